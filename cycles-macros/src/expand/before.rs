@@ -1,0 +1,198 @@
+//! The statements that run before anything is reserved. Each option gets one of its own, so no
+//! borrow or temporary of one is held across an await.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::{Expr, GenericParam, PatIdent, Stmt, Type};
+
+use super::{Expander, borrow, local};
+use crate::options::{Capture, Constant, Step, Time, Unit, Value};
+use crate::tokens::{ends, has_word};
+
+impl Value {
+    /// Runs `statement` with the closure's parameters checked against the arguments they name.
+    fn around(&self, statement: &TokenStream) -> TokenStream {
+        let checks = self.typed.iter().map(|(name, declared)| {
+            let at = ends(name).0;
+            match declared {
+                // Borrowed again, so that `&str` fits a `String` as well as a `&str`.
+                Type::Reference(to)
+                    if to.mutability.is_none() && !has_word(to, |word| word == "dyn") =>
+                {
+                    quote_spanned!(at=> let #name: #declared = &#name;)
+                }
+                _ => quote_spanned!(at=> let _: &#declared = &#name;),
+            }
+        });
+        quote!({ #(#checks)* #statement })
+    }
+}
+
+impl Capture {
+    fn variable(&self) -> Ident {
+        local(&format!("for_{}", self.option))
+    }
+
+    /// Each variable is declared twice, and its `mut` may be needed only once.
+    fn excuse_mut(&self) -> TokenStream {
+        let mutable = self.variables.iter().filter(|variable| variable.mutability.is_some());
+        mutable.map(|PatIdent { ident, .. }| quote!(let _ = &mut #ident;)).collect()
+    }
+
+    /// Runs the statements, keeping what they declare out of the body's sight.
+    fn take(&self) -> TokenStream {
+        let (variable, statements, names) = (self.variable(), &self.statements, self.names());
+        let excuse = self.excuse_mut();
+        quote!(let #variable = { #(#statements)* #excuse (#(#names,)*) };)
+    }
+
+    /// Brings it back into sight.
+    pub(super) fn restore(&self) -> TokenStream {
+        let items = self.statements.iter().filter(|statement| matches!(statement, Stmt::Item(_)));
+        let patterns = self
+            .variables
+            .iter()
+            .map(|PatIdent { mutability, ident, .. }| quote!(#mutability #ident));
+        let (variable, excuse) = (self.variable(), self.excuse_mut());
+        quote!(#(#items)* let (#(#patterns,)*) = #variable; #excuse)
+    }
+}
+
+impl Expander<'_> {
+    /// Evaluates `value` at compile time, and fails with `rule` unless it passes `check`.
+    fn constant(
+        &self,
+        kind: &TokenStream,
+        value: &TokenStream,
+        check: &str,
+        rule: &str,
+        written: &Expr,
+    ) -> TokenStream {
+        let (at, last) = ends(written);
+        let (private, check, it) = (self.private(at), Ident::new(check, at), local("value"));
+        let arguments = quote_spanned!(last=> (#private::#check(#it), #rule));
+        let checked =
+            quote_spanned!(at=> { let #it: #kind = #value; ::core::assert! #arguments; #it });
+        // An item fails `cargo check`, where an inline block fails only a build; but an item cannot
+        // use generics. Those of an enclosing `impl` are told by their one-letter names.
+        let is_generic = |word: &str| {
+            let named = |parameter: &GenericParam| match parameter {
+                GenericParam::Type(parameter) => parameter.ident == word,
+                GenericParam::Const(parameter) => parameter.ident == word,
+                GenericParam::Lifetime(_) => false,
+            };
+            word == "Self"
+                || (word.len() == 1 && word.starts_with(char::is_uppercase))
+                || self.function.signature.generics.params.iter().any(named)
+        };
+        if has_word(written, is_generic) {
+            quote_spanned!(at=> const #checked)
+        } else {
+            quote_spanned!(at=> { const CYCLES_OPTION: #kind = #checked; CYCLES_OPTION })
+        }
+    }
+
+    fn unit(&self) -> TokenStream {
+        let runtime = self.runtime(Span::mixed_site());
+        let variant = match &self.options.unit {
+            None => "UsdMicrocents",
+            Some(Unit::Named(variant)) => variant,
+            Some(Unit::Const(unit)) => {
+                let (check, rule) = match self.options.dollars {
+                    Some(_) => (
+                        "is_dollars",
+                        "a dollar amount needs `Unit::UsdMicrocents`; write a plain count, or remove `unit`",
+                    ),
+                    None => ("is_unit", "`Unit::Unknown` cannot be reserved"),
+                };
+                return self.constant(
+                    &quote!(#runtime::Unit),
+                    &unit.to_token_stream(),
+                    check,
+                    rule,
+                    unit,
+                );
+            }
+        };
+        let variant = Ident::new(variant, Span::mixed_site());
+        quote!(#runtime::Unit::#variant)
+    }
+
+    fn time(&self, time: Time, constant: &Constant) -> TokenStream {
+        let (spec, duration) = (local("spec"), quote!(::core::time::Duration));
+        let (method, check) = match time {
+            Time::Ttl => (quote!(ttl), "is_ttl"),
+            Time::GracePeriod => (quote!(grace_period), "is_grace_period"),
+        };
+        let value = match constant {
+            Constant::Millis(ms) => quote!(#duration::from_millis(#ms)),
+            Constant::Duration(expr) => self.constant(
+                &quote_spanned!(ends(expr).0=> ::core::time::Duration),
+                &expr.to_token_stream(),
+                check,
+                time.rule(),
+                expr,
+            ),
+            Constant::Integer(expr) => {
+                let at = ends(expr).0;
+                let private = self.private(at);
+                let value =
+                    quote_spanned!(at=> #private::from_millis((#expr) as ::core::primitive::i128));
+                self.constant(&duration, &value, check, time.rule(), expr)
+            }
+        };
+        quote!(#spec.#method(#value);)
+    }
+
+    fn step(&self, step: &Step) -> TokenStream {
+        let (spec, here) = (local("spec"), Span::mixed_site());
+        let call = |method: &str, key: TokenStream, value: &Value| {
+            let (method, borrowed) = (Ident::new(method, ends(&value.expr).0), borrow(&value.expr));
+            value.around(&quote!(#spec.#method(#key #borrowed);))
+        };
+        let quantity = |value: &Value| self.quantity(&borrow(&value.expr), &value.expr);
+        match step {
+            Step::Estimate(value) => {
+                let quantity = quantity(value);
+                value.around(&quote!(#spec.estimate(#quantity);))
+            }
+            Step::Actual(value) => {
+                let (actual, quantity) = (local("actual"), quantity(value));
+                quote!(let #actual = #quantity;)
+            }
+            Step::Capture(capture) => capture.take(),
+            Step::Text(option, value) => call(&option.to_string(), TokenStream::new(), value),
+            Step::Tag(value) => call("tag", TokenStream::new(), value),
+            Step::Tags(value @ Value { expr, .. }) => {
+                let (tag, at) = (Ident::new("tag", ends(expr).0), ends(expr).0);
+                value.around(&quote_spanned!(at=> for #tag in (#expr).iter() { #spec.tag(#tag); }))
+            }
+            Step::Dimension(key, value) => call("dimension", quote!(#key,), value),
+            Step::Metadata(key, value) => call("metadata", quote!(#key,), value),
+            Step::Time(time, constant) => self.time(*time, constant),
+            Step::Choice { method, of, variant } => {
+                let runtime = self.runtime(here);
+                let [method, of, variant] =
+                    [&method.to_string(), *of, *variant].map(|name| Ident::new(name, here));
+                quote!(#spec.#method(#runtime::#of::#variant);)
+            }
+            Step::DryRun(value @ Value { expr, .. }) => {
+                value.around(&quote_spanned!(ends(expr).0=> #spec.dry_run(#expr);))
+            }
+            Step::Shadow => quote!(#spec.shadow();),
+            Step::Client(value) => {
+                let at = ends(&value.expr).0;
+                let (private, client) = (self.private(at), borrow(&value.expr));
+                value.around(&quote_spanned!(at=> #private::use_client(&mut #spec, #client);))
+            }
+        }
+    }
+
+    pub(super) fn before(&self) -> TokenStream {
+        let (private, spec) = (self.private(Span::mixed_site()), local("spec"));
+        let (name, unit) = (self.function.signature.ident.unraw().to_string(), self.unit());
+        let steps = self.options.steps.iter().map(|step| self.step(step));
+        quote!(let mut #spec = #private::Spec::new(#name, #unit); #(#steps)*)
+    }
+}

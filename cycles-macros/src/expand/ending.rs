@@ -1,0 +1,152 @@
+//! Runs the body, reads its cost, and gives what is left to wait for.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Expr, Pat};
+
+use super::{Expander, local};
+use crate::options::{Actual, Callback, Capture, Stream};
+use crate::tokens::{ends, has_word};
+
+impl Callback {
+    /// Evaluates `call` with what the callback's block had copied for it in scope.
+    fn around(&self, call: TokenStream) -> TokenStream {
+        match self.capture.as_ref().map(Capture::restore) {
+            Some(restore) => quote!({ #restore #call }),
+            None => call,
+        }
+    }
+
+    /// Where an error about its result belongs.
+    fn result(&self) -> &Expr {
+        if let Expr::Closure(closure) = &self.function { &closure.body } else { &self.function }
+    }
+}
+
+impl Expander<'_> {
+    fn apply(&self, callback: &Callback, value: &Ident) -> TokenStream {
+        let at = ends(&callback.function).0;
+        let (private, function) = (self.private(at), &callback.function);
+        callback.around(quote_spanned!(at=> #private::apply(#value, #function)))
+    }
+
+    fn measure(&self) -> TokenStream {
+        let [hold, shape, output, value, actual] =
+            ["hold", "shape", "output", "value", "actual"].map(local);
+        let actual = self.options.actual.as_ref().map(|given| match given {
+            Actual::Known => actual.to_token_stream(),
+            Actual::Path(path) => {
+                let private = self.private(ends(path).0);
+                quote_spanned!(ends(path).0=> #private::read_path(#value, #path))
+            }
+            Actual::Closure(callback) => {
+                let applied = self.apply(callback, &value);
+                self.quantity(&quote!(&#applied), callback.result())
+            }
+        });
+        let actual = actual.map(|quantity| quote!(#hold.actual(|| #quantity);));
+        let metrics = self.options.metrics.as_ref().map(|callback| {
+            let at = ends(&callback.function).0;
+            let (runtime, private) = (self.runtime(at), self.private(at));
+            let function = &callback.function;
+            let read = callback.around(
+                quote_spanned!(at=> #private::apply::<_, #runtime::Metrics>(#value, #function)),
+            );
+            quote!(#hold.metrics(|| #read);)
+        });
+        if actual.is_none() && metrics.is_none() {
+            return TokenStream::new();
+        }
+        quote!(if let ::core::option::Option::Some(#value) = #shape.peek(&#output) { #actual #metrics })
+    }
+
+    /// Returns at once with a result that cannot wait for its settlement.
+    fn finish(&self, output: &TokenStream, value_carrier: &TokenStream) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        let [hold, shape, it] = ["hold", "shape", "it"].map(local);
+        quote! {
+            match #private::finish(&mut #hold, #shape, #output, #value_carrier, #shape.error().carrier()) {
+                ::core::ops::ControlFlow::Continue(#it) => #it,
+                ::core::ops::ControlFlow::Break(#it) => return #it,
+            }
+        }
+    }
+
+    fn totals(&self, stream: &Stream, source: &Ident) -> TokenStream {
+        let Stream::Totals(callback) = stream else {
+            return quote!(|_: &_| ::core::option::Option::None);
+        };
+        let [items, item, read] = ["items", "item", "read"].map(local);
+        let mut function = callback.function.clone();
+        if let Expr::Closure(closure) = &mut function {
+            // It outlives the function, so it must own what it uses.
+            closure.capture.get_or_insert(syn::token::Move(closure.inputs_begin.span));
+            // A wrong type on the parameter is then one error, not one for each use of the closure.
+            if let Some(typed @ Pat::Type(_)) = closure.inputs.first_mut() {
+                let (item, body) = (Ident::new(&item.to_string(), ends(&*typed).0), &closure.body);
+                *closure.body = Expr::Verbatim(quote!({ let #typed = #item; #body }));
+                *typed = Pat::Verbatim(item.into_token_stream());
+            }
+        }
+        let at = ends(&callback.function).0;
+        let private = self.private(at);
+        let reader = callback.around(quote_spanned!(at=> #private::reader(#items, #function)));
+        let quantity = self.quantity(&quote!(&#read(#item)), callback.result());
+        quote!({
+            let #items = #private::Witness::of_item(&#source).shape();
+            let mut #read = #reader;
+            #private::totals(#items, move |#item| #quantity)
+        })
+    }
+
+    fn stream_ending(&self, stream: &Stream) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        let [returns, gives, hold, shape, output, source, totals, error] =
+            ["returns", "gives", "hold", "shape", "output", "source", "totals", "error"].map(local);
+        // Behind `impl Stream` the function gives our wrapper, and the body some other stream.
+        let opaque = has_word(&self.function.output, |word| word == "impl");
+        let loosen = opaque.then(|| quote!(.with_any_value()));
+        let (body, read) = (self.body(&gives), self.totals(stream, &source));
+        let failed = self.finish(&quote!(#shape.fail(#error)), &quote!(#private::HandOff));
+        let at = ends(&self.function.output).0;
+        let metered = |totals| quote_spanned!(at=> return #shape.succeed(#hold.meter(#source, #totals)));
+        // Tells inference the declared type of the items before the closure needs it.
+        let hint = opaque.then(|| metered(quote!(#totals.never())));
+        let metered = metered(totals.to_token_stream());
+        quote! {
+            let #gives = #returns #loosen;
+            let #output = #hold.run(#body).await;
+            let #shape = #returns.shape();
+            match #gives.shape().split(#output) {
+                ::core::result::Result::Ok(#source) => {
+                    let #totals = #private::Witness::NEW;
+                    if false { #hint; }
+                    let #totals = #totals.is(#read);
+                    #metered;
+                }
+                ::core::result::Result::Err(#error) => #failed,
+            }
+        }
+    }
+
+    pub(super) fn ending(&self) -> TokenStream {
+        if let Some(stream) = &self.options.stream {
+            return self.stream_ending(stream);
+        }
+        let private = self.private(Span::mixed_site());
+        let [returns, hold, shape, output] = ["returns", "hold", "shape", "output"].map(local);
+        let carrier = if self.options.in_background {
+            quote!(#shape.value().carrier())
+        } else {
+            quote!(#private::Across)
+        };
+        let (body, measure) = (self.body(&returns), self.measure());
+        let finish = self.finish(&output.to_token_stream(), &carrier);
+        quote! {
+            let #output = #hold.run(#body).await;
+            let #shape = #returns.shape();
+            #measure
+            #finish
+        }
+    }
+}

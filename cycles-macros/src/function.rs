@@ -1,0 +1,166 @@
+//! The annotated function. Its body stays unparsed, so its syntax errors are the compiler's own.
+
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::parse::{ParseStream, Parser};
+use syn::{
+    Attribute, Block, Expr, FnArg, Local, Pat, PatIdent, ReturnType, Signature, Stmt, Type,
+    Visibility,
+};
+
+use crate::errors::Errors;
+use crate::tokens::{bindings, keep_precedence, replace_self};
+
+pub(crate) struct Function {
+    /// Everything before the body.
+    pub(crate) head: TokenStream,
+    pub(crate) signature: Signature,
+    pub(crate) inner_attributes: Vec<Attribute>,
+    /// With the user's own braces, whose edition decides when its temporaries are dropped.
+    pub(crate) body: TokenStream,
+    pub(crate) braces: Span,
+    pub(crate) output: Option<Type>,
+    pub(crate) arguments: Vec<Argument>,
+    pub(crate) boxed: Option<Boxed>,
+}
+
+/// One name that the function's parameters bind, `self` included.
+pub(crate) struct Argument {
+    pub(crate) name: Ident,
+    pub(crate) attributes: Vec<Attribute>,
+}
+
+/// What `#[async_trait]`, which expands first, has put around the body.
+pub(crate) struct Boxed {
+    /// The statements before `Box::pin(async move { .. })`.
+    pub(crate) before: Vec<Stmt>,
+    /// The statements in that block that move the arguments into it.
+    pub(crate) preamble: Vec<Stmt>,
+}
+
+fn arguments_of(pattern: &Pat, attributes: &[Attribute]) -> Vec<Argument> {
+    let argument =
+        |bound: PatIdent| Argument { name: bound.ident, attributes: attributes.to_vec() };
+    bindings(pattern).into_iter().map(argument).collect()
+}
+
+fn split(input: ParseStream<'_>) -> syn::Result<(TokenStream, Signature, Option<Group>)> {
+    let attributes = input.call(Attribute::parse_outer)?;
+    let (visibility, signature): (Visibility, Signature) = (input.parse()?, input.parse()?);
+    let mut body = input.parse()?;
+    // A `$body:block` of `macro_rules!` arrives inside invisible delimiters.
+    while let TokenTree::Group(group) = &body
+        && group.delimiter() == Delimiter::None
+    {
+        body = syn::parse2(group.stream())?;
+    }
+    let body = if let TokenTree::Group(group) = body { Some(group) } else { None };
+    Ok((quote!(#(#attributes)* #visibility #signature), signature, body))
+}
+
+impl Function {
+    /// Gives `None` only if `item` is no function, so that other mistakes are still found.
+    pub(crate) fn parse(item: TokenStream, errors: &mut Errors) -> Option<Self> {
+        let Ok((head, signature, body)) = split.parse2(item) else {
+            errors.at(
+                TokenStream::new(),
+                "`#[cycles]` goes on an `async fn`; move it to the function that spends",
+            );
+            return None;
+        };
+        let inner =
+            |input: ParseStream<'_>| Ok((input.call(Attribute::parse_inner)?, input.parse()?));
+        let content = body.as_ref().map(Group::stream).unwrap_or_default();
+        let (inner_attributes, statements) = errors.take(inner.parse2(content)).unwrap_or_default();
+        let braces = body.as_ref().map_or_else(Span::call_site, Group::span);
+        let mut block = Group::new(Delimiter::Brace, keep_precedence(statements));
+        block.set_span(braces);
+
+        let arguments = signature.inputs.iter().flat_map(|input| match input {
+            FnArg::Typed(typed) => arguments_of(&typed.pat, &typed.attrs),
+            FnArg::Receiver(receiver) => {
+                let name = Ident::new("self", receiver.self_token.span);
+                vec![Argument { name, attributes: receiver.attrs.clone() }]
+            }
+        });
+        let mut function = Self {
+            head,
+            inner_attributes,
+            body: block.into_token_stream(),
+            braces,
+            output: if let ReturnType::Type(_, output) = &signature.output {
+                Some((**output).clone())
+            } else {
+                None
+            },
+            arguments: arguments.collect(),
+            boxed: None,
+            signature,
+        };
+        let Signature { asyncness, fn_token, ident, .. } = function.signature.clone();
+        if body.is_none() {
+            errors.at(
+                ident,
+                "this method has no body to guard; put `#[cycles]` on each implementation",
+            );
+        } else if asyncness.is_none() && function.unbox().is_none() {
+            errors.at(
+                fn_token,
+                format!("`#[cycles]` waits for a reservation; write `async fn {ident}`"),
+            );
+        }
+        Some(function)
+    }
+
+    /// Finds the user's body inside the expansion of `#[async_trait]`.
+    fn unbox(&mut self) -> Option<()> {
+        self.signature.generics.lifetimes().find(|l| l.lifetime.ident == "async_trait")?;
+        let mut before = syn::parse2::<Block>(self.body.clone()).ok()?.stmts;
+        let Stmt::Expr(Expr::Call(call), None) = before.pop()? else { return None };
+        let Expr::Async(future) = call.args.first()? else { return None };
+
+        // The body is the value of the last `let`, unless another attribute has rewritten it.
+        let statements = &future.block.stmts;
+        let found = statements.iter().enumerate().rev().find_map(|(at, statement)| {
+            let Stmt::Local(Local { pat: Pat::Type(typed), init: Some(init), .. }) = statement
+            else {
+                return None;
+            };
+            let is_result = bindings(&typed.pat).iter().all(|bound| bound.ident == "__ret");
+            is_result.then_some((at, &*typed.ty, &*init.expr))
+        });
+        let preamble = found.map_or(&[][..], |(at, ..)| &statements[..at]).to_vec();
+        self.output = found.map(|(_, output, _)| output.clone());
+        self.body =
+            found.map_or_else(|| future.block.to_token_stream(), |found| found.2.to_token_stream());
+
+        let declared = preamble.iter().flat_map(|statement| match statement {
+            Stmt::Local(local) => arguments_of(&local.pat, &local.attrs),
+            _ => Vec::new(),
+        });
+        let mut arguments: Vec<Argument> = declared.collect();
+        let is_replaced = |name: &Ident| {
+            (name == "self" && found.is_some())
+                || name.to_string().starts_with("__arg")
+                || arguments.iter().any(|argument| argument.name == *name)
+        };
+        self.arguments.retain(|argument| !is_replaced(&argument.name));
+        arguments.append(&mut self.arguments);
+        self.arguments = arguments;
+        self.boxed = Some(Boxed { before, preamble });
+        Some(())
+    }
+
+    pub(crate) fn argument(&self, name: &Ident) -> Option<&Argument> {
+        use syn::ext::IdentExt;
+        self.arguments.iter().find(|argument| argument.name.unraw() == name.unraw())
+    }
+
+    /// `#[async_trait]` has moved `self` into `__self`, in the body but not in our options.
+    pub(crate) fn map_self(&self, options: TokenStream) -> TokenStream {
+        match self.arguments.iter().find(|argument| argument.name == "__self") {
+            Some(receiver) if self.boxed.is_some() => replace_self(options, &receiver.name),
+            _ => options,
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The `#[cycles]` attribute. Depend on `cycles-runtime`, which re-exports and documents it.
+//!
+//! `attr` and `function` parse, `valid` checks, and `expand` writes calls into the runtime.
+
+mod attr;
+mod errors;
+mod expand;
+mod function;
+mod limits;
+mod options;
+mod tokens;
+mod valid;
+
+use proc_macro::TokenStream;
+
+use crate::errors::Errors;
+use crate::function::Function;
+
+#[proc_macro_attribute]
+pub fn cycles(options: TokenStream, item: TokenStream) -> TokenStream {
+    let (options, item) = (options.into(), proc_macro2::TokenStream::from(item));
+    let mut errors = Errors::default();
+    let function = Function::parse(item.clone(), &mut errors);
+    let expanded = function.map(|function| {
+        let entries = attr::parse(function.map_self(tokens::keep_precedence(options)), &mut errors);
+        (valid::options(&entries, &function, &mut errors), function)
+    });
+    // After a mistake the item is emitted too, so that its callers and editors keep working.
+    match expanded {
+        Some((options, function)) if errors.is_empty() => {
+            expand::function(&function, &options).into()
+        }
+        // Its options are gone, and they may have been all that used an argument.
+        Some(_) => errors.beside(quote::quote!(#[allow(unused_variables)] #item)).into(),
+        None => errors.beside(item).into(),
+    }
+}

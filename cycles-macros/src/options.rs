@@ -1,0 +1,114 @@
+//! The options once they are known to be valid.
+
+use proc_macro2::{Ident, TokenStream};
+use syn::{Expr, LitStr, PatIdent, Path, Stmt, Type};
+
+#[derive(Default)]
+pub(crate) struct Options {
+    /// Every value as written, to tell which arguments the options use.
+    pub(crate) written: TokenStream,
+    pub(crate) runtime: Option<Path>,
+    pub(crate) unit: Option<Unit>,
+    /// What happens before anything is reserved, in the order written.
+    pub(crate) steps: Vec<Step>,
+    pub(crate) actual: Option<Actual>,
+    pub(crate) metrics: Option<Callback>,
+    pub(crate) stream: Option<Stream>,
+    pub(crate) fallback: Option<Expr>,
+    pub(crate) in_background: bool,
+    /// The first dollar literal, which the unit must agree with.
+    pub(crate) dollars: Option<Expr>,
+}
+
+pub(crate) enum Unit {
+    Named(&'static str),
+    Const(Expr),
+}
+
+/// An expression over the arguments, or the body of a closure that names them.
+pub(crate) struct Value {
+    /// The closure's parameters that have a type.
+    pub(crate) typed: Vec<(Ident, Type)>,
+    pub(crate) expr: Expr,
+}
+
+pub(crate) enum Step {
+    Estimate(Value),
+    /// An `actual` that needs no result, and so is known beforehand.
+    Actual(Value),
+    /// Copies from arguments for a closure that runs after the body.
+    Capture(Capture),
+    /// Calls the method of this name with text.
+    Text(Ident, Value),
+    Tag(Value),
+    Tags(Value),
+    Dimension(LitStr, Value),
+    Metadata(LitStr, Value),
+    Time(Time, Constant),
+    /// Calls the method of this name with a variant of one of the runtime's enums.
+    Choice {
+        method: Ident,
+        of: &'static str,
+        variant: &'static str,
+    },
+    DryRun(Value),
+    Shadow,
+    Client(Value),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Time {
+    Ttl,
+    GracePeriod,
+}
+
+impl Time {
+    pub(crate) fn rule(self) -> &'static str {
+        match self {
+            Self::Ttl => "the ttl must be from 1 second to 24 hours",
+            Self::GracePeriod => "the grace period must be from 0 to 60 seconds",
+        }
+    }
+}
+
+pub(crate) enum Constant {
+    /// Already checked.
+    Millis(u64),
+    Duration(Expr),
+    Integer(Expr),
+}
+
+pub(crate) enum Actual {
+    /// A `Step::Actual` has it.
+    Known,
+    Closure(Callback),
+    /// A function or a constant.
+    Path(Expr),
+}
+
+pub(crate) enum Stream {
+    /// The body records its own spend.
+    Bare,
+    Totals(Box<Callback>),
+}
+
+/// A closure or function that is called after the body.
+pub(crate) struct Callback {
+    pub(crate) function: Expr,
+    pub(crate) capture: Option<Capture>,
+}
+
+/// The statements of a block that ends in a closure.
+#[derive(Clone)]
+pub(crate) struct Capture {
+    pub(crate) option: Ident,
+    pub(crate) statements: Vec<Stmt>,
+    /// The variables that the closure takes from them.
+    pub(crate) variables: Vec<PatIdent>,
+}
+
+impl Capture {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &Ident> {
+        self.variables.iter().map(|variable| &variable.ident)
+    }
+}

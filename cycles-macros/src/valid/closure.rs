@@ -1,0 +1,139 @@
+//! Checks closures: those that name arguments, and those that are called after the body.
+
+use proc_macro2::Ident;
+use quote::{ToTokens, quote};
+use syn::visit_mut::VisitMut;
+use syn::{Expr, ExprClosure, Pat, PatIdent, ReturnType, Stmt};
+
+use crate::errors::{Errors, fail};
+use crate::function::Function;
+use crate::options::{Callback, Capture, Value};
+use crate::tokens::{bindings, has_word, peel, uses};
+
+/// A closure's body is written out in place, where `return` would leave the whole function.
+struct ReturnsToBreaks(bool);
+
+impl VisitMut for ReturnsToBreaks {
+    fn visit_expr_mut(&mut self, expr: &mut Expr) {
+        if matches!(expr, Expr::Closure(_) | Expr::Async(_)) {
+            return;
+        }
+        syn::visit_mut::visit_expr_mut(self, expr);
+        if let Expr::Return(syn::ExprReturn { expr: value, .. }) = expr {
+            *expr = Expr::Verbatim(quote!(break '__cycles_value #value));
+            self.0 = true;
+        }
+    }
+
+    fn visit_item_mut(&mut self, _: &mut syn::Item) {}
+}
+
+/// A closure's body, as an expression with the closure's value.
+pub(crate) fn inlined(closure: &ExprClosure) -> Expr {
+    let mut body = (*closure.body).clone();
+    let mut returns = ReturnsToBreaks(false);
+    returns.visit_expr_mut(&mut body);
+    let body = match (peel(&body), returns.0) {
+        (Expr::Async(_), _) => quote!(#body.await),
+        (Expr::Block(block), true) => quote!('__cycles_value: #block),
+        (_, true) => quote!('__cycles_value: { #body }),
+        _ if matches!(closure.output, ReturnType::Default) => return body,
+        _ => body.into_token_stream(),
+    };
+    Expr::Verbatim(match &closure.output {
+        ReturnType::Type(_, output) => quote!(::core::convert::identity::<#output>(#body)),
+        ReturnType::Default => body,
+    })
+}
+
+fn no_such_argument(pattern: &Pat, function: &Function) -> String {
+    let names = function.arguments.iter().map(|argument| argument.name.to_string());
+    let names: Vec<String> = names
+        .filter(|name| name != "self" && !name.starts_with("__"))
+        .map(|n| format!("`{n}`"))
+        .collect();
+    let (written, function) = (pattern.to_token_stream(), &function.signature.ident);
+    let choices = if names.is_empty() {
+        "which has none".to_owned()
+    } else {
+        format!("which are {}", names.join(", "))
+    };
+    format!(
+        "`{written}` is not an argument; a parameter here names one of the arguments of `{function}`, {choices}"
+    )
+}
+
+pub(super) fn value(expr: &Expr, function: &Function, errors: &mut Errors) -> Value {
+    let Expr::Closure(closure) = peel(expr) else {
+        return Value { typed: Vec::new(), expr: expr.clone() };
+    };
+    let mut typed = Vec::new();
+    for parameter in &closure.inputs {
+        let (pattern, declared) = match parameter {
+            Pat::Type(typed) => (&*typed.pat, Some(&*typed.ty)),
+            _ => (parameter, None),
+        };
+        match pattern {
+            Pat::Ident(name) if function.argument(&name.ident).is_some() => {
+                // A `let` cannot have an `impl Trait` type, so there is nothing to check it with.
+                let declared =
+                    declared.filter(|declared| !has_word(declared, |word| word == "impl"));
+                typed.extend(declared.map(|declared| (name.ident.clone(), declared.clone())));
+            }
+            _ => errors.at(pattern, no_such_argument(pattern, function)),
+        }
+    }
+    Value { typed, expr: inlined(closure) }
+}
+
+/// Refuses a closure that cannot be called with the one value that `example` shows.
+pub(super) fn takes_one(option: &Ident, closure: &ExprClosure, example: &str) -> syn::Result<()> {
+    if closure.inputs.len() == 1 {
+        return Ok(());
+    }
+    let ExprClosure { inputs_begin, inputs, inputs_end, .. } = closure;
+    fail(
+        quote!(#inputs_begin #inputs #inputs_end),
+        format!(
+            "`{option}` takes one parameter, as in `{example}`; its body can use the arguments directly"
+        ),
+    )
+}
+
+fn capture(option: &Ident, statements: &[Stmt], closure: &ExprClosure) -> Capture {
+    let declared = statements.iter().rev().flat_map(|statement| match statement {
+        Stmt::Local(local) => bindings(&local.pat),
+        _ => Vec::new(),
+    });
+    let mut variables: Vec<PatIdent> = Vec::new();
+    for variable in declared.filter(|variable| uses(closure, &variable.ident)) {
+        if variables.iter().all(|later| later.ident != variable.ident) {
+            variables.push(variable);
+        }
+    }
+    Capture { option: option.clone(), statements: statements.to_vec(), variables }
+}
+
+/// Gives `None` if `expr` is neither a closure nor a block that ends in one.
+pub(super) fn callback(
+    option: &Ident,
+    expr: &Expr,
+    example: &str,
+) -> Option<syn::Result<Callback>> {
+    let (closure, statements) = match peel(expr) {
+        Expr::Closure(closure) => (closure, &[][..]),
+        Expr::Block(block) => match block.block.stmts.split_last()? {
+            (Stmt::Expr(Expr::Closure(closure), None), statements) => (closure, statements),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    if let Some(asyncness) = closure.asyncness {
+        let message =
+            format!("`{option}` cannot wait; await in the body, and record with `current()`");
+        return Some(fail(asyncness, message));
+    }
+    let capture = (!statements.is_empty()).then(|| capture(option, statements, closure));
+    let callback = Callback { function: Expr::Closure(closure.clone()), capture };
+    Some(takes_one(option, closure, example).map(|()| callback))
+}

@@ -1,0 +1,117 @@
+//! Checks the options against each other and against the function.
+
+use proc_macro2::TokenStream;
+use syn::{GenericArgument, Lit, Path, PathArguments, Type, TypeParamBound};
+
+use super::names;
+use crate::attr::{Entry, Given};
+use crate::errors::Errors;
+use crate::function::Function;
+use crate::options::{Options, Unit};
+use crate::tokens::literal;
+
+/// Options that exclude each other, and what to do about it.
+const EXCLUSIVE: [(&str, &str, &str); 5] = [
+    ("ttl", "ttl_ms", "they set the same thing, so keep one"),
+    ("grace_period", "grace_period_ms", "they set the same thing, so keep one"),
+    (
+        "dry_run",
+        "shadow",
+        "a dry run never runs the body and a shadow call always does, so keep one",
+    ),
+    ("stream", "actual", "give the running total with `stream = |item| ..`"),
+    ("stream", "metrics", "call `current()` and `set_metrics` while the stream is polled"),
+];
+
+fn is_false(entry: &Entry) -> bool {
+    matches!(&entry.value, Given::Expr(expr) if matches!(literal(expr), Some(Lit::Bool(b)) if !b.value))
+}
+
+/// The type inside any `Result`, `Pin` and `Box`.
+fn value_of(output: &Type) -> &Type {
+    let inner = match output {
+        Type::Group(inner) => Some(&*inner.elem),
+        Type::Paren(inner) => Some(&*inner.elem),
+        Type::Path(path) => path.path.segments.last().and_then(|last| {
+            let name = last.ident.to_string();
+            let wraps = name.ends_with("Result") || name == "Pin" || name == "Box";
+            let PathArguments::AngleBracketed(arguments) = &last.arguments else { return None };
+            match arguments.args.first()? {
+                GenericArgument::Type(inner) if wraps => Some(inner),
+                _ => None,
+            }
+        }),
+        _ => None,
+    };
+    inner.map_or(output, value_of)
+}
+
+/// Gives `None` where the words do not tell, as with an alias.
+fn is_stream(value: &Type) -> Option<bool> {
+    const STREAMS: [&str; 3] = ["Stream", "TryStream", "FusedStream"];
+    const OTHERS: [&str; 11] = ["String", "Vec", "Option", "bool", "u8", "u16", "u32", "u64", "usize", "i32", "i64"];
+    let name = |path: &Path| path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
+    let bounds = match value {
+        Type::ImplTrait(opaque) => &opaque.bounds,
+        Type::TraitObject(object) => &object.bounds,
+        Type::Path(path) if name(&path.path).ends_with("BoxStream") => return Some(true),
+        Type::Path(path) => return OTHERS.contains(&&*name(&path.path)).then_some(false),
+        Type::Tuple(_) | Type::Array(_) => return Some(false),
+        _ => return None,
+    };
+    let names_stream = |bound: &_| matches!(bound, TypeParamBound::Trait(it) if STREAMS.contains(&&*name(&it.path)));
+    bounds.iter().any(names_stream).then_some(true)
+}
+
+pub(super) fn check(
+    entries: &[Entry],
+    options: &Options,
+    function: &Function,
+    errors: &mut Errors,
+) {
+    let find = |name: &str| entries.iter().position(|entry| entry.name == name && !is_false(entry));
+    // A misspelt option is one mistake, so it is not also missing.
+    let meant = |name: &str| {
+        entries.iter().any(|entry| names::nearest(&entry.name.to_string()) == Some(name))
+    };
+
+    if !meant("estimate") {
+        let message = "`#[cycles]` needs an estimate to reserve, as in `estimate = 500` or `estimate = \"$0.02\"`";
+        errors.at(TokenStream::new(), message);
+    }
+    for (one, other, advice) in EXCLUSIVE {
+        if let Some((a, b)) = find(one).zip(find(other)) {
+            errors
+                .at(&entries[a.max(b)].name, format!("`{one}` cannot go with `{other}`; {advice}"));
+        }
+    }
+    let strict =
+        entries.iter().find(|e| e.name == "use_estimate_if_actual_not_provided" && is_false(e));
+    if let Some(strict) = strict.filter(|_| !meant("actual") && !meant("stream")) {
+        errors.at(
+            &strict.name,
+            "with this off the call needs its real cost; add `actual = |value| ..`",
+        );
+    }
+    if let (Some(dollars), Some(Unit::Named(unit))) = (&options.dollars, &options.unit)
+        && *unit != "UsdMicrocents"
+    {
+        errors.at(
+            dollars,
+            "this is in dollars and `unit` is not; write a plain count, or remove `unit`",
+        );
+    }
+    let Some(output) = &function.output else { return };
+    let message = match (meant("stream"), is_stream(value_of(output))) {
+        (true, _) if matches!(output, Type::ImplTrait(_)) => {
+            "a refusal has no way out of this; return `Result<impl Stream<..>, E>`"
+        }
+        (true, Some(false)) => "this is not a stream; remove `stream`, and give its cost with `actual`",
+        (false, Some(true)) => {
+            "this would be charged before its first item; add `stream = |item| ..` giving the \
+             total so far, or a bare `stream` if the body records its spend"
+        }
+        _ => return,
+    };
+    errors.at(value_of(output), message);
+}
