@@ -1,0 +1,155 @@
+//! The budgets a user defines, and which one covers a scope.
+
+use std::collections::HashMap;
+
+use super::Period;
+use crate::error::Error;
+use crate::protocol::{Amount, Caps, Level, Unit, limits};
+use crate::text::excerpt;
+
+/// A limit kept by the embedded ledger.
+///
+/// ```
+/// use cycles_runtime::{Amount, Budget, Period, usd};
+///
+/// let whole_tenant = Budget::new("tenant:acme", Amount::tokens(10_000));
+/// let each_agent = Budget::new("tenant:acme/agent:*", usd!("$5")).period(Period::Day);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub(crate) scope: String,
+    pub(crate) limit: Amount,
+    pub(crate) overdraft_limit: Option<Amount>,
+    pub(crate) period: Option<Period>,
+    pub(crate) caps: Option<Caps>,
+}
+
+impl Budget {
+    /// Limits `scope`: `level:value` segments joined by `/`, widest level first.
+    ///
+    /// A value of `*` gives each value a budget of its own. Letter case does not count.
+    pub fn new(scope: impl Into<String>, limit: impl Into<Amount>) -> Self {
+        let (scope, limit) = (scope.into(), limit.into());
+        Self { scope, limit, overdraft_limit: None, period: None, caps: None }
+    }
+
+    /// Allows this much debt to calls with
+    /// [`AllowWithOverdraft`](crate::OveragePolicy::AllowWithOverdraft).
+    #[must_use]
+    pub fn overdraft_limit(mut self, limit: impl Into<Amount>) -> Self {
+        self.overdraft_limit = Some(limit.into());
+        self
+    }
+
+    /// Starts afresh each `period`. Without one, the budget never resets.
+    #[must_use]
+    pub fn period(mut self, period: Period) -> Self {
+        self.period = Some(period);
+        self
+    }
+
+    /// Gives these caps to calls whose narrowest scope is this budget's.
+    #[must_use]
+    pub fn caps(mut self, caps: Caps) -> Self {
+        self.caps = Some(caps);
+        self
+    }
+
+    /// This budget with its scope in the form that calls derive.
+    pub(crate) fn checked(mut self) -> Result<Self, Error> {
+        self.scope = canonical_scope(&self.scope)?;
+        self.limit.check("limit")?;
+        let overdraft = self.overdraft_limit.unwrap_or(self.limit);
+        overdraft.check("overdraft_limit")?;
+        if overdraft.unit != self.limit.unit {
+            return Err(Error::invalid(format!(
+                "`overdraft_limit` is in {} and `limit` in {}; use one unit",
+                overdraft.unit, self.limit.unit
+            )));
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn is_wildcard(&self) -> bool {
+        self.scope.contains('*')
+    }
+
+    fn covers(&self, scope: &str) -> bool {
+        let mut segments = scope.split('/');
+        let all_match = self.scope.split('/').all(|pattern| {
+            segments.next().is_some_and(|segment| match pattern.strip_suffix('*') {
+                Some(level) => segment.starts_with(level),
+                None => segment == pattern,
+            })
+        });
+        all_match && segments.next().is_none()
+    }
+}
+
+pub(crate) fn canonical_scope(written: &str) -> Result<String, Error> {
+    let refuse = |problem: &str| {
+        let order = Level::ALL.map(Level::name).join(", ");
+        Error::invalid(format!(
+            "the scope {:?} {problem}; write it as in \"tenant:acme/agent:*\", \
+             with levels in the order {order}",
+            excerpt(written, 80)
+        ))
+    };
+    let mut segments = Vec::new();
+    let mut wider = None;
+    for segment in written.trim().trim_end_matches('/').to_ascii_lowercase().split('/') {
+        let (name, value) = segment.split_once(':').ok_or_else(|| refuse("lacks a `:`"))?;
+        let (name, value) = (name.trim(), value.trim());
+        let level = Level::ALL.into_iter().find(|level| level.name() == name);
+        if level.is_none() {
+            return Err(refuse("has an unknown level"));
+        }
+        if level <= wider {
+            return Err(refuse("has a level out of order"));
+        }
+        if value != "*" {
+            limits::subject_value(name, value)?;
+        }
+        wider = level;
+        segments.push(format!("{name}:{value}"));
+    }
+    Ok(segments.join("/"))
+}
+
+/// Every budget of one ledger.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    exact: HashMap<String, Vec<Budget>>,
+    /// In order of precedence.
+    wildcards: Vec<Budget>,
+}
+
+impl Plan {
+    /// Takes checked budgets, at most one for each scope and unit.
+    pub(crate) fn new(budgets: impl IntoIterator<Item = Budget>) -> Self {
+        let mut plan = Self::default();
+        for budget in budgets {
+            if budget.is_wildcard() {
+                plan.wildcards.push(budget);
+            } else {
+                plan.exact.entry(budget.scope.clone()).or_default().push(budget);
+            }
+        }
+        // Fewer wildcards win; then the pattern that names a wider level exactly.
+        plan.wildcards.sort_by_cached_key(|budget| {
+            let open: Vec<bool> = budget.scope.split('/').map(|s| s.ends_with('*')).collect();
+            (budget.scope.matches('*').count(), open)
+        });
+        plan
+    }
+
+    pub(super) fn covering(&self, scope: &str, unit: Unit) -> Option<&Budget> {
+        let exact = self.exact.get(scope).into_iter().flatten();
+        let wildcards = self.wildcards.iter().filter(|budget| budget.covers(scope));
+        exact.chain(wildcards).find(|budget| budget.limit.unit == unit)
+    }
+
+    pub(crate) fn budgets(&self) -> impl Iterator<Item = &Budget> {
+        self.exact.values().flatten().chain(&self.wildcards)
+    }
+}

@@ -1,0 +1,178 @@
+//! The embedded ledger: the reference server's rules, over memory or a file.
+
+mod account;
+mod admit;
+mod books;
+mod budget;
+#[cfg(feature = "sqlite")]
+mod file;
+mod finish;
+mod memory;
+mod period;
+mod read;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod standing;
+mod store;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+
+#[cfg(any(feature = "cli", feature = "testing"))]
+pub(crate) use account::Account;
+pub use budget::Budget;
+pub(crate) use budget::{Plan, canonical_scope};
+pub use period::Period;
+pub(crate) use period::timestamp;
+pub(crate) use standing::Standing;
+
+use self::books::Books;
+use self::memory::Memory;
+use self::store::Store;
+use super::{Answer, Attempt, Authority, Reach, Request};
+use crate::error::Error;
+use crate::executor::{Executor, Started};
+use crate::protocol::{Reply, ReplyInfo};
+use crate::sync::lock;
+
+/// Unix time in milliseconds.
+pub(crate) type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Changes nothing and creates no file.
+    Read,
+    Write,
+}
+
+#[derive(Clone)]
+pub(crate) struct Ledger {
+    plan: Arc<Plan>,
+    clock: WallClock,
+    place: Place,
+}
+
+#[derive(Clone)]
+enum Place {
+    Memory(Arc<Mutex<Memory>>),
+    #[cfg(feature = "sqlite")]
+    File(file::LedgerFile),
+}
+
+impl Ledger {
+    pub(crate) fn in_memory(plan: Plan, clock: WallClock) -> Self {
+        Self { plan: Arc::new(plan), clock, place: Place::Memory(Arc::default()) }
+    }
+
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn open(self, path: &Path, access: Access) -> Result<Self, Error> {
+        // A reader of a file that is not there yet sees an unused ledger.
+        Ok(match file::LedgerFile::open(path, access)? {
+            Some(file) => Self { place: Place::File(file), ..self },
+            None => self,
+        })
+    }
+
+    #[cfg(not(feature = "sqlite"))]
+    #[expect(clippy::unused_self, reason = "it has the signature of the one that works")]
+    pub(crate) fn open(self, path: &Path, _: Access) -> Result<Self, Error> {
+        let message = format!(
+            "`ledger.path` is {}, but this program was built without the `sqlite` feature of \
+             cycles-runtime; turn the feature on, or remove the path to keep budgets in memory",
+            path.display()
+        );
+        Err(Error::new(crate::error::ErrorKind::InvalidConfig, message))
+    }
+
+    /// Runs `work` as one transaction. On a file it waits for the lock as long as it takes.
+    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_async))]
+    async fn with<T: Send + 'static>(
+        &self,
+        access: Access,
+        work: impl FnOnce(&mut Books<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        match &self.place {
+            Place::Memory(memory) => self.within(&mut *lock(memory), access, work),
+            #[cfg(feature = "sqlite")]
+            Place::File(file) => {
+                let ledger = self.clone();
+                let work = move |store: &mut dyn Store| ledger.within(store, access, work);
+                Box::pin(file.transact(access, work)).await
+            }
+        }
+    }
+
+    /// Like `with`, for a caller on any thread.
+    fn start<T: Send + 'static>(
+        &self,
+        executor: &Executor,
+        access: Access,
+        work: impl FnOnce(&mut Books<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Started<Result<T, Error>> {
+        let ledger = self.clone();
+        self.reach().start(executor, async move { ledger.with(access, work).await })
+    }
+
+    /// Every exact budget, and every scope that has used a wildcard, by scope. It only reads.
+    pub(crate) async fn survey(&self, executor: &Executor) -> Result<Vec<Standing>, Error> {
+        self.start(executor, Access::Read, |books| books.survey()).await?
+    }
+
+    /// Rewrites the account of `scope` in `unit`, if it has a budget. Gives it before and after.
+    #[cfg(any(feature = "cli", feature = "testing"))]
+    pub(crate) async fn adjust(
+        &self,
+        executor: &Executor,
+        scope: String,
+        unit: crate::protocol::Unit,
+        change: impl FnOnce(&mut Account) + Send + 'static,
+    ) -> Result<Option<[crate::protocol::Balance; 2]>, Error> {
+        self.start(executor, Access::Write, move |books| books.adjust(&scope, unit, change)).await?
+    }
+
+    fn within<T>(
+        &self,
+        store: &mut dyn Store,
+        access: Access,
+        work: impl FnOnce(&mut Books<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut books = Books { store, plan: &self.plan, now_ms: (self.clock)() };
+        if access == Access::Write {
+            books.sweep()?;
+        }
+        work(&mut books)
+    }
+}
+
+impl Authority for Ledger {
+    fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer> {
+        let access = match request {
+            Request::Get(_) | Request::List(_) | Request::Balances(_) => Access::Read,
+            _ => Access::Write,
+        };
+        // A busy file is no reason to refuse a call. Anything else is retried if it times out.
+        let patient = self.reach() == Reach::Memory || matches!(request, Request::Reserve(_));
+        Box::pin(async move {
+            let answer = self.with(access, move |books| books.answer(&request));
+            let body = if patient {
+                answer.await
+            } else {
+                let timed = Box::pin(tokio::time::timeout(attempt.timeout, answer)).await;
+                timed.unwrap_or_else(|_| {
+                    Err(super::timed_out(attempt.timeout).with_note("the ledger's file is locked"))
+                })
+            };
+            Ok(Reply { body: body?, info: ReplyInfo::default() })
+        })
+    }
+
+    fn reach(&self) -> Reach {
+        match self.place {
+            Place::Memory(_) => Reach::Memory,
+            #[cfg(feature = "sqlite")]
+            Place::File(_) => Reach::File,
+        }
+    }
+}

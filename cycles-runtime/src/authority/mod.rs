@@ -1,0 +1,169 @@
+//! The one interface to whoever keeps the budgets: a server or the embedded ledger.
+
+mod body;
+pub(crate) mod http;
+pub(crate) mod ledger;
+pub(crate) mod wire;
+
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use body::Body;
+
+use crate::error::{Error, ErrorKind};
+use crate::executor::{Executor, Started};
+use crate::protocol::trace::Trace;
+use crate::protocol::{
+    BalanceQuery, BalanceResponse, CommitRequest, CommitResponse, DecisionRequest,
+    DecisionResponse, Envelope, EventCreateRequest, EventCreateResponse, Jwks, ReleaseRequest,
+    ReleaseResponse, Reply, ReservationCreateRequest, ReservationCreateResponse, ReservationDetail,
+    ReservationExtendRequest, ReservationExtendResponse, ReservationListResponse, ReservationQuery,
+};
+
+pub(crate) type ReservationId = Arc<str>;
+pub(crate) type Answer<T = Response> = Result<Reply<T>, Error>;
+
+pub(crate) trait Authority: Send + Sync {
+    /// Makes one attempt. Poll the future on the executor, unless the reach is `Memory`.
+    fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer>;
+
+    fn reach(&self) -> Reach;
+
+    /// Fails if no request could ever be answered.
+    fn ready(&self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl dyn Authority {
+    /// Makes one attempt, and gives the answer its own type.
+    pub(crate) async fn ask<T>(&self, request: Request, attempt: Attempt) -> Answer<T>
+    where
+        T: TryFrom<Response, Error = Error>,
+    {
+        let Reply { body, info } = self.send(request, attempt).await?;
+        Ok(Reply { body: body.try_into()?, info })
+    }
+}
+
+/// How far a request travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// The answer is usually ready at once, on any thread.
+    Memory,
+    File,
+    Network,
+}
+
+impl Reach {
+    /// Starts work that begins with a request, sparing a memory ledger the change of thread.
+    pub(crate) fn start<T: Send + 'static>(
+        self,
+        executor: &Executor,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Started<T> {
+        if self == Self::Memory { executor.begin_here(work) } else { executor.spawn(work) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempt {
+    pub(crate) trace: Trace,
+    /// For the whole attempt, from waiting for a connection to the last byte of the reply.
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Request {
+    Decide(Arc<DecisionRequest>),
+    Reserve(Arc<ReservationCreateRequest>),
+    Commit(ReservationId, Body<CommitRequest>),
+    Release(ReservationId, Arc<ReleaseRequest>),
+    Extend(ReservationId, Arc<ReservationExtendRequest>),
+    Event(Body<EventCreateRequest>),
+    Get(ReservationId),
+    List(Arc<ReservationQuery>),
+    Balances(Arc<BalanceQuery>),
+    Evidence(String),
+    Jwks,
+}
+
+macro_rules! responses {
+    ($($operation:ident($body:ty),)*) => {
+        #[derive(Clone, Debug, serde::Serialize)]
+        #[serde(untagged)]
+        pub(crate) enum Response {
+            $($operation(Arc<$body>),)*
+        }
+
+        $(impl TryFrom<Response> for Arc<$body> {
+            type Error = Error;
+
+            fn try_from(response: Response) -> Result<Self, Error> {
+                match response {
+                    Response::$operation(body) => Ok(body),
+                    _ => Err(Error::new(ErrorKind::UnexpectedReply, "the answer is to another request")),
+                }
+            }
+        })*
+    };
+}
+
+responses! {
+    Decide(DecisionResponse),
+    Reserve(ReservationCreateResponse),
+    Commit(CommitResponse),
+    Release(ReleaseResponse),
+    Extend(ReservationExtendResponse),
+    Event(EventCreateResponse),
+    Get(ReservationDetail),
+    List(ReservationListResponse),
+    Balances(BalanceResponse),
+    Evidence(Envelope),
+    Jwks(Jwks),
+}
+
+/// Stands in when there is neither a server nor a budget, so that nothing runs unguarded.
+pub(crate) struct Unconfigured;
+
+impl Unconfigured {
+    pub(crate) fn error() -> Error {
+        Error::of_lines(
+            ErrorKind::NotConfigured,
+            [
+                "no budget and no server is configured, so guarded calls are refused.",
+                "Either give the embedded ledger a budget, in cycles.toml:",
+                "    tenant = \"acme\"",
+                "    [[budget]]",
+                "    scope = \"tenant:acme\"",
+                "    limit = \"$5\"",
+                "  or with Client::builder().tenant(..).budget(Budget::new(..)),",
+                "or use a Cycles server: set CYCLES_BASE_URL, CYCLES_API_KEY and CYCLES_TENANT,",
+                "  or call Client::builder().base_url(..).api_key(..).tenant(..).",
+                "A client built in code takes effect through set_default_client or Client::scope.",
+            ],
+        )
+    }
+}
+
+impl Authority for Unconfigured {
+    fn send(&self, _: Request, _: Attempt) -> BoxFuture<'_, Answer> {
+        Box::pin(ready(Err(Self::error())))
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::Memory
+    }
+
+    fn ready(&self) -> Result<(), Error> {
+        Err(Self::error())
+    }
+}
+
+pub(crate) fn timed_out(timeout: Duration) -> Error {
+    let timeout = humantime::format_duration(timeout);
+    Error::new(ErrorKind::Unreachable, format!("no answer came within {timeout}"))
+}

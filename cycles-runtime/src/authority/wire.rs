@@ -1,0 +1,147 @@
+//! How requests and answers look in HTTP. No I/O.
+
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::HeaderMap;
+use serde::Serialize;
+
+use super::{Answer, Request, Response};
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{Reply, ReplyInfo, Unit};
+use crate::text::excerpt;
+
+pub(crate) const API_KEY: &str = "x-cycles-api-key";
+pub(crate) const IDEMPOTENCY_KEY: &str = "x-idempotency-key";
+pub(crate) const TRACE_ID: &str = "x-cycles-trace-id";
+pub(crate) const REQUEST_ID: &str = "x-request-id";
+
+/// A request in HTTP's terms.
+#[derive(Debug)]
+pub(crate) struct Encoded {
+    /// The path and query, to follow the base URL.
+    pub(crate) target: String,
+    /// JSON for a POST; a GET has none.
+    pub(crate) body: Option<Vec<u8>>,
+    pub(crate) idempotency_key: Option<String>,
+}
+
+fn segment(id: &str) -> Result<String, Error> {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    // A URL has no spelling for these that parsers and proxies leave alone.
+    if matches!(id, "" | "." | "..") {
+        return Err(Error::invalid(format!("the id {id:?} cannot be part of a URL")));
+    }
+    Ok(utf8_percent_encode(id, RESERVED).to_string())
+}
+
+fn post(target: String, body: &impl Serialize, key: Option<String>) -> Result<Encoded, Error> {
+    let body = serde_json::to_vec(body).map_err(|cause| Error::invalid(cause.to_string()))?;
+    Ok(Encoded { target, body: Some(body), idempotency_key: key })
+}
+
+fn get(path: &str, query: &impl Serialize) -> Result<Encoded, Error> {
+    let query =
+        serde_urlencoded::to_string(query).map_err(|cause| Error::invalid(cause.to_string()))?;
+    let target = if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") };
+    Ok(Encoded { target, body: None, idempotency_key: None })
+}
+
+pub(crate) fn encode(request: &Request) -> Result<Encoded, Error> {
+    let on = |id: &str, verb: &str| Ok(format!("/v1/reservations/{}{verb}", segment(id)?));
+    let key = |key: &String| Some(key.clone());
+    match request {
+        Request::Decide(body) => post("/v1/decide".into(), body, key(&body.idempotency_key)),
+        Request::Reserve(body) => post("/v1/reservations".into(), body, key(&body.idempotency_key)),
+        Request::Commit(id, body) => {
+            post(on(id, "/commit")?, body, body.key(|b| &b.idempotency_key))
+        }
+        Request::Release(id, body) => post(on(id, "/release")?, body, key(&body.idempotency_key)),
+        Request::Extend(id, body) => post(on(id, "/extend")?, body, key(&body.idempotency_key)),
+        Request::Event(body) => post("/v1/events".into(), body, body.key(|b| &b.idempotency_key)),
+        Request::Get(id) => get(&on(id, "")?, &()),
+        Request::List(query) => get("/v1/reservations", query),
+        Request::Balances(query) => get("/v1/balances", query),
+        Request::Evidence(id) => get(&format!("/v1/evidence/{}", segment(id)?), &()),
+        Request::Jwks => get("/v1/.well-known/cycles-jwks.json", &()),
+    }
+}
+
+pub(crate) fn success_status(request: &Request) -> u16 {
+    if matches!(request, Request::Event(_)) { 201 } else { 200 }
+}
+
+pub(crate) fn reply_info(status: u16, headers: &HeaderMap) -> ReplyInfo {
+    let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
+    // Only delta-seconds count. Too many digits for a u64 is a very long wait, not a malformed one.
+    let number = |name: &str| {
+        let digits = text(name).filter(|t| !t.is_empty() && t.bytes().all(|b| b.is_ascii_digit()));
+        digits.map(|digits| digits.parse().unwrap_or(u64::MAX))
+    };
+    ReplyInfo {
+        status: Some(status),
+        request_id: text(REQUEST_ID).map(str::to_owned),
+        trace_id: text(TRACE_ID).map(str::to_owned),
+        tenant: text("x-cycles-tenant").map(str::to_owned),
+        rate_limit_remaining: number("x-ratelimit-remaining"),
+        rate_limit_reset: number("x-ratelimit-reset"),
+        retry_after: number("retry-after").map(Duration::from_secs),
+        round_trip: Duration::ZERO,
+    }
+}
+
+/// Only the operation's own status with a well-formed body is a success.
+pub(crate) fn decode(request: &Request, info: ReplyInfo, body: &[u8]) -> Answer {
+    let status = info.status.unwrap_or_default();
+    let problem = match status {
+        _ if status == success_status(request) => match success(request, body) {
+            Ok(body) => return Ok(Reply { body, info }),
+            Err(cause) => format!("a body that is not the protocol's ({cause})"),
+        },
+        200..300 => format!("success, where the protocol has {}", success_status(request)),
+        300..400 => "a redirect, which is not followed; set the base URL to its target".to_owned(),
+        _ => match serde_json::from_slice(body) {
+            Ok(body) => return Err(Error::from_response(body, info)),
+            Err(_) => "no Cycles error code; check the base URL and any proxy".to_owned(),
+        },
+    };
+    let kind = match status {
+        401 => ErrorKind::Unauthorized,
+        403 => ErrorKind::Forbidden,
+        410 => ErrorKind::ReservationExpired,
+        429 => ErrorKind::LimitExceeded,
+        _ => ErrorKind::UnexpectedReply,
+    };
+    let start = excerpt(String::from_utf8_lossy(body).trim(), 120);
+    let problem = excerpt(&problem, 200);
+    let message = format!("the server answered HTTP {status} with {problem}. It sent: \"{start}\"");
+    Err(Error::new(kind, message).with_info(info))
+}
+
+fn success(request: &Request, body: &[u8]) -> serde_json::Result<Response> {
+    use serde::de::Error;
+    use serde_json::from_slice;
+
+    let response = match request {
+        Request::Decide(_) => Response::Decide(from_slice(body)?),
+        Request::Reserve(_) => Response::Reserve(from_slice(body)?),
+        Request::Commit(..) => Response::Commit(from_slice(body)?),
+        Request::Release(..) => Response::Release(from_slice(body)?),
+        Request::Extend(..) => Response::Extend(from_slice(body)?),
+        Request::Event(_) => Response::Event(from_slice(body)?),
+        Request::Get(_) => Response::Get(from_slice(body)?),
+        Request::List(_) => Response::List(from_slice(body)?),
+        Request::Balances(_) => Response::Balances(from_slice(body)?),
+        Request::Evidence(_) => Response::Evidence(from_slice(body)?),
+        Request::Jwks => Response::Jwks(from_slice(body)?),
+    };
+    match &response {
+        Response::Commit(commit) if commit.charged.unit == Unit::Unknown => {
+            Err(Error::custom("`charged` is in an unknown unit"))
+        }
+        Response::Event(event) if event.event_id.is_empty() => {
+            Err(Error::custom("`event_id` is empty"))
+        }
+        _ => Ok(response),
+    }
+}

@@ -1,0 +1,5 @@
+//! The `cycles` command.
+
+fn main() -> std::process::ExitCode {
+    cycles_runtime::__private::cli()
+}

@@ -1,0 +1,218 @@
+//! Decides whether a body may run: the client, the run, and then the authority.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use super::context::Context;
+use super::outcome::Terms;
+use super::run::Pass;
+use super::spec::Draft;
+use super::{Call, Hold, Host, Mode, Spec};
+use crate::authority::{Answer, Attempt, Reach, Request};
+use crate::error::{Error, ErrorKind};
+use crate::executor::Started;
+use crate::lease::{Grant, Held};
+use crate::occurrence::Occurrence;
+use crate::protocol::trace::Trace;
+use crate::protocol::{Decision, Reply, ReservationCreateRequest, ReservationCreateResponse};
+use crate::settlement::{Claim, Phase, Settle};
+
+type Reserved = Reply<Arc<ReservationCreateResponse>>;
+
+/// Starts the call at once. If the result is dropped, a hold that comes is released.
+pub(crate) fn begin(
+    spec: Spec,
+    host: Arc<dyn Host>,
+    around: Context,
+) -> impl Future<Output = Result<Hold, Error>> {
+    let started = match Admission::new(spec, host, around) {
+        Ok(admission) => {
+            let host = Arc::clone(&admission.host);
+            let reach = host.route().authority.reach();
+            reach.start(&host.engine().settler.executor, admission.ask())
+        }
+        Err(error) => Started::Finished(Some(Err(error))),
+    };
+    async move { started.await?.map(Hold::started) }
+}
+
+fn denied(host: &dyn Host, request: &ReservationCreateRequest, error: Error) -> Error {
+    let action = request.action.name.clone();
+    host.engine().report(&Occurrence::Denied { action, error: error.clone() });
+    error
+}
+
+struct Admission {
+    host: Arc<dyn Host>,
+    around: Context,
+    request: Arc<ReservationCreateRequest>,
+    claim: Claim,
+    pass: Option<Pass>,
+    terms: Terms,
+    settle: Settle,
+    shadow: Option<Shadow>,
+}
+
+struct Shadow {
+    /// A run's refusal, which a shadow call only reports.
+    ceiling: Option<Error>,
+}
+
+impl Admission {
+    fn new(spec: Spec, host: Arc<dyn Host>, around: Context) -> Result<Box<Self>, Error> {
+        let Draft { mut request, terms, settle, shadow, problem, .. } = *spec.0;
+        let engine = host.engine();
+        request.subject.fill_from(host.defaults());
+        // The ticket comes first, so that a shutdown either waits for this call or refuses it.
+        let ticket = engine.settler.tracker.live(Phase::Reserving);
+        let ready = host.route().authority.ready().and_then(|()| engine.settler.admit());
+        ready
+            .and_then(|()| problem.map_or_else(|| request.check(), Err))
+            .map_err(|error| denied(&*host, &request, error))?;
+
+        let in_shadow = !request.dry_run && (shadow || engine.mode == Mode::Shadow);
+        let (pass, ceiling) = match around.run_of(&*host).map(|run| run.admit(request.estimate)) {
+            Some(Err(error)) if !in_shadow => return Err(denied(&*host, &request, error)),
+            Some(Err(error)) => (None, Some(error)),
+            // One call in shadow must not use up a run that is enforced on the others.
+            Some(Ok(pass)) if !in_shadow || engine.mode == Mode::Shadow => (Some(pass), None),
+            _ => (None, None),
+        };
+        request.dry_run |= in_shadow;
+        let trace = around.trace.unwrap_or_else(Trace::fresh);
+        let claim = Claim { route: host.route().clone(), trace, ticket, lease: None };
+        let (request, shadow) = (Arc::new(request), in_shadow.then_some(Shadow { ceiling }));
+        Ok(Box::new(Self { host, around, request, claim, pass, terms, settle, shadow }))
+    }
+
+    async fn ask(mut self: Box<Self>) -> Result<Hold, Error> {
+        let answer = self.reserve().await.map_err(|error| self.explain(error));
+        if let Some(shadow) = self.shadow.take() {
+            return Ok(self.run_in_shadow(answer, shadow));
+        }
+        let (host, request) = (Arc::clone(&self.host), Arc::clone(&self.request));
+        answer.and_then(|reply| self.accept(reply)).map_err(|error| match error.kind() {
+            ErrorKind::DryRun => error,
+            _ => denied(&*host, &request, error),
+        })
+    }
+
+    /// An ambiguous attempt is repeated once, with the same key.
+    async fn reserve(&self) -> Answer<Arc<ReservationCreateResponse>> {
+        let attempt =
+            Attempt { trace: self.claim.trace, timeout: self.host.engine().settler.timeout };
+        let ask =
+            || self.claim.route.authority.ask(Request::Reserve(Arc::clone(&self.request)), attempt);
+        match ask().await {
+            Err(error) if error.is_ambiguous() => {}
+            answer => return answer,
+        }
+        ask().await
+    }
+
+    fn asked(&self) -> String {
+        format!("{} for {}", self.request.estimate, self.request.subject.scope_path())
+    }
+
+    /// Adds what a server leaves out of its refusals.
+    fn explain(&self, error: Error) -> Error {
+        if self.claim.route.authority.reach() != Reach::Network && error.info().status.is_none() {
+            return error;
+        }
+        let (asked, unit) = (self.asked(), self.request.estimate.unit);
+        let detail = |key| error.details().get(key);
+        let note = match (error.kind(), detail("expected_units"), detail("remaining")) {
+            (ErrorKind::UnitMismatch, Some(units), _) => {
+                format!(
+                    "the call is in {unit} and the budget in {units}, so change the call's `unit`"
+                )
+            }
+            (ErrorKind::UnitMismatch | ErrorKind::NotFound, ..) => {
+                format!("asked {asked}; check that one of its scopes has a budget in {unit}")
+            }
+            (.., Some(left)) if error.is_ceiling() => format!("asked {asked}, with {left} left"),
+            _ if error.is_ceiling() => format!("asked {asked}"),
+            _ => return error,
+        };
+        error.with_note(&note)
+    }
+
+    /// The error for an answer that is not an allow.
+    fn refusal(&self, reply: &Reserved) -> Option<Error> {
+        let reason = reply.reason_code.as_deref().unwrap_or("no reason given");
+        let (kind, mut message) = match reply.decision {
+            Decision::Allow | Decision::AllowWithCaps => return None,
+            Decision::Deny => (ErrorKind::from_reason(reason), format!("denied ({reason})")),
+            Decision::Unknown => {
+                (ErrorKind::UnexpectedReply, "the decision is not one this release knows".into())
+            }
+        };
+        write!(message, ": asked {}", self.asked()).unwrap_or_default();
+        if let Some(tightest) = reply.balances.iter().min_by_key(|b| b.remaining.amount) {
+            write!(message, ", with {} left in {}", tightest.remaining, tightest.scope_path)
+                .unwrap_or_default();
+        }
+        Some(Error::new(kind, message).with_info(reply.info.clone()).with_answer(reply))
+    }
+
+    fn accept(mut self: Box<Self>, reply: Reserved) -> Result<Hold, Error> {
+        let id = reply.reservation_id.as_deref().filter(|id| !id.is_empty());
+        let error = match (self.refusal(&reply), id) {
+            (Some(refusal), _) => refusal,
+            (None, _) if self.request.dry_run => {
+                let message = format!("dry run: {} would be allowed", self.asked());
+                Error::new(ErrorKind::DryRun, message)
+                    .with_info(reply.info.clone())
+                    .with_answer(&reply)
+            }
+            (None, None) => Error::new(
+                ErrorKind::UnexpectedReply,
+                "the server allowed the call but holds nothing for it, as it does for a tenant in \
+                 observe mode; turn that off, or set mode = \"shadow\" here",
+            )
+            .with_info(reply.info.clone()),
+            (None, Some(id)) => {
+                let authority = Arc::clone(&self.claim.route.authority);
+                let held = Held { id: id.into(), authority, trace: self.claim.trace };
+                let grant = Grant {
+                    remaining_ttl_ms: reply.remaining_ttl_ms,
+                    expires_at_ms: reply.expires_at_ms,
+                    round_trip: reply.info.round_trip,
+                };
+                let keeper = &self.host.engine().keeper;
+                self.claim.lease = Some(keeper.keep(held, self.request.ttl_or_default(), grant));
+                return Ok(self.open(Some(reply.body)));
+            }
+        };
+        if let Some(id) = id {
+            self.host.engine().settler.release(self.claim, id.into(), "refused");
+        }
+        Err(error)
+    }
+
+    fn run_in_shadow(
+        self: Box<Self>,
+        answer: Result<Reserved, Error>,
+        Shadow { ceiling }: Shadow,
+    ) -> Hold {
+        let action = self.request.action.name.clone();
+        let verdict = match (ceiling, &answer) {
+            (Some(error), _) => Err(error),
+            (None, Err(error)) => Err(error.clone()),
+            (None, Ok(reply)) => self.refusal(reply).map_or(Ok(reply.decision), Err),
+        };
+        self.host.engine().report(&match verdict {
+            Ok(decision) => Occurrence::ShadowAllowed { action, decision },
+            Err(error) => Occurrence::ShadowDenied { action, error },
+        });
+        self.open(answer.ok().map(|reply| reply.body))
+    }
+
+    fn open(self: Box<Self>, answer: Option<Arc<ReservationCreateResponse>>) -> Hold {
+        let Self { host, around, request, claim, pass, terms, settle, .. } = *self;
+        let run = around.run_of(&*host).cloned();
+        let call = Call::new(Arc::clone(&host), request, answer, claim.trace, run);
+        let context = Context { call: Some(call.clone()), ..around.with_host(host) };
+        Hold::new(call, context, claim, pass, (terms, settle))
+    }
+}

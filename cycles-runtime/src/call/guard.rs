@@ -1,0 +1,154 @@
+//! The lifecycle by hand, for work that is not one function.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+
+use super::context::{Context, Scoped};
+use super::{AmountValue, Call, Charge, End, Hold, Host, Quantity, Settling, Spec, begin};
+use crate::error::Error;
+use crate::protocol::{Amount, Level, OveragePolicy, level_setters};
+use crate::settlement::Settle;
+
+/// A reservation to be made; see [`Client::reserve`](crate::Client::reserve). Await it.
+///
+/// Each method is the option of the same name of [`#[cycles]`](macro@crate::cycles).
+#[must_use = "nothing is reserved until this is awaited"]
+pub struct ReserveBuilder {
+    host: Arc<dyn Host>,
+    spec: Spec,
+}
+
+impl ReserveBuilder {
+    pub(crate) fn new(host: Arc<dyn Host>, estimate: Amount) -> Self {
+        let spec = Spec::new("unknown", estimate.unit);
+        Self { host, spec }.with(|spec| spec.estimate(Quantity::of(&estimate)))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Spec)) -> Self {
+        change(&mut self.spec);
+        self
+    }
+
+    fn with_level(self, level: Level, value: String) -> Self {
+        self.with(|spec| spec.level(level, Some(value)))
+    }
+
+    level_setters!("Charges this");
+
+    /// Sets the action's kind and name. Both are `unknown` otherwise.
+    pub fn action(self, kind: &str, name: &str) -> Self {
+        self.with(|spec| spec.action_kind(kind)).with(|spec| spec.action_name(name))
+    }
+
+    /// Adds a tag to the action.
+    pub fn tag(self, tag: &str) -> Self {
+        self.with(|spec| spec.tag(tag))
+    }
+
+    /// Adds a label to the subject.
+    pub fn dimension(self, key: &str, value: &str) -> Self {
+        self.with(|spec| spec.dimension(key, value))
+    }
+
+    /// Adds an entry to the metadata of the reserve and the commit.
+    pub fn metadata(self, key: &str, value: impl Serialize) -> Self {
+        self.with(|spec| spec.metadata(key, &value))
+    }
+
+    /// Sets how long the hold lasts between heartbeats.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|spec| spec.ttl(ttl))
+    }
+
+    /// Sets how long after expiry a commit is still taken.
+    pub fn grace_period(self, grace: Duration) -> Self {
+        self.with(|spec| spec.grace_period(grace))
+    }
+
+    /// Sets what a commit above the estimate does.
+    pub fn overage_policy(self, policy: OveragePolicy) -> Self {
+        self.with(|spec| spec.overage_policy(policy))
+    }
+
+    /// Sets the charge for a guard that is dropped during a panic.
+    pub fn on_error(self, charge: Charge) -> Self {
+        self.with(|spec| spec.on_error(charge))
+    }
+
+    /// Sets the charge for a guard that is dropped otherwise.
+    pub fn on_cancel(self, charge: Charge) -> Self {
+        self.with(|spec| spec.on_cancel(charge))
+    }
+
+    /// Sets what awaiting the commit waits for.
+    pub fn settle(self, settle: Settle) -> Self {
+        self.with(|spec| spec.settle(settle))
+    }
+
+    /// Asks as a dry run, reports the answer, gives a guard whatever it was, and charges nothing.
+    pub fn shadow(self) -> Self {
+        self.with(Spec::shadow)
+    }
+}
+
+impl IntoFuture for ReserveBuilder {
+    type Output = Result<Guard, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { begin(self.spec, self.host, Context::current()).await.map(Guard) })
+    }
+}
+
+impl fmt::Debug for ReserveBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ReserveBuilder").field(&self.spec).finish()
+    }
+}
+
+/// A hold, kept alive until it is committed, released or dropped.
+///
+/// Dropping it is a cancellation: recorded spend is committed, and with none the hold is released.
+#[must_use = "dropping a guard ends its hold; call `commit` or `release` when the work is done"]
+#[derive(Debug)]
+pub struct Guard(Hold);
+
+impl Guard {
+    /// The call's id, caps and balances, and where to record its spend, metrics and metadata.
+    #[must_use]
+    pub fn call(&self) -> &Call {
+        self.0.call()
+    }
+
+    /// Makes this the [`current`](crate::current) call inside `future`.
+    pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
+        self.0.scope(future)
+    }
+
+    /// Charges `actual`; if that is not known, the recorded spend; with none, the estimate.
+    ///
+    /// It cannot fail here: a commit that does not land is retried, and one that is refused is
+    /// reported as an [`Occurrence`](crate::Occurrence).
+    pub fn commit(mut self, actual: impl AmountValue) -> Settling {
+        self.0.actual(|| Quantity::of(&actual));
+        self.0.end(End::Success)
+    }
+
+    /// Gives the hold back. Spend that was recorded is committed instead.
+    #[expect(clippy::must_use_candidate, reason = "the release goes on if this is dropped")]
+    pub fn release(mut self) -> Settling {
+        self.0.end(End::Released)
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.end(End::Panic);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The handle through which a body learns of its call and records its spend.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+
+use super::{AmountValue, Engine, Host, Quantity, Run};
+use crate::journal::Record;
+use crate::occurrence::Occurrence;
+use crate::protocol::trace::Trace;
+use crate::protocol::{
+    Action, Amount, Balance, Caps, Decision, EventCreateRequest, Metadata, Metrics,
+    ReservationCreateRequest, ReservationCreateResponse, Subject, limits,
+};
+use crate::settlement::{Claim, Phase, Settle};
+use crate::sync::lock;
+
+/// A guarded call, from the inside. Get it with [`current`](crate::current); clones are cheap.
+#[derive(Clone)]
+pub struct Call(Arc<State>);
+
+struct State {
+    host: Arc<dyn Host>,
+    request: Arc<ReservationCreateRequest>,
+    /// Absent in a shadow call that got no answer.
+    answer: Option<Arc<ReservationCreateResponse>>,
+    trace: Trace,
+    run: Option<Arc<Run>>,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+pub(super) struct Notes {
+    pub(super) spend: Option<u64>,
+    pub(super) metrics: Option<Box<Metrics>>,
+    pub(super) metadata: Metadata,
+    /// Once the call has ended: the total up to which recorded spend is accounted for.
+    pub(super) accounted: Option<u64>,
+}
+
+impl Call {
+    pub(super) fn new(
+        host: Arc<dyn Host>,
+        request: Arc<ReservationCreateRequest>,
+        answer: Option<Arc<ReservationCreateResponse>>,
+        trace: Trace,
+        run: Option<Arc<Run>>,
+    ) -> Self {
+        Self(Arc::new(State { host, request, answer, trace, run, notes: Mutex::default() }))
+    }
+
+    /// The reservation's id. A shadow call has none.
+    #[must_use]
+    pub fn id(&self) -> Option<&str> {
+        self.0.answer.as_ref().filter(|_| !self.0.request.dry_run)?.reservation_id.as_deref()
+    }
+
+    /// The authority's answer. Only in a shadow call can it be other than an allow, and there
+    /// [`Decision::Unknown`] means that none came.
+    #[must_use]
+    pub fn decision(&self) -> Decision {
+        self.0.answer.as_ref().map_or(Decision::Unknown, |answer| answer.decision)
+    }
+
+    /// The soft limits that the body is asked to honour.
+    #[must_use]
+    pub fn caps(&self) -> Option<&Caps> {
+        self.0.answer.as_ref()?.caps.as_ref()
+    }
+
+    /// The scopes that are charged, widest first.
+    #[must_use]
+    pub fn scopes(&self) -> &[String] {
+        self.0.answer.as_ref().map_or(&[], |answer| &answer.affected_scopes)
+    }
+
+    /// The budgets as they stood once the estimate was held.
+    #[must_use]
+    pub fn balances(&self) -> &[Balance] {
+        self.0.answer.as_ref().map_or(&[], |answer| &answer.balances)
+    }
+
+    /// Who is charged.
+    #[must_use]
+    pub fn subject(&self) -> &Subject {
+        &self.0.request.subject
+    }
+
+    /// For what.
+    #[must_use]
+    pub fn action(&self) -> &Action {
+        &self.0.request.action
+    }
+
+    /// What is held.
+    #[must_use]
+    pub fn estimate(&self) -> Amount {
+        self.0.request.estimate
+    }
+
+    /// The trace id that this call's requests share, in hex.
+    #[must_use]
+    pub fn trace_id(&self) -> String {
+        self.0.trace.id()
+    }
+
+    /// The spend recorded so far.
+    #[must_use]
+    pub fn spend(&self) -> Option<Amount> {
+        self.notes(|notes| notes.spend).map(|spend| Amount::new(self.estimate().unit, spend))
+    }
+
+    /// Records spend, which is then charged even if the body fails, panics or is dropped.
+    ///
+    /// Spend recorded after the call has ended, as by a task that outlives it, is charged as an
+    /// event, as far as it goes beyond what the call was charged.
+    pub fn add_spend(&self, amount: impl AmountValue) {
+        self.record(Quantity::of(&amount), u64::saturating_add);
+    }
+
+    /// Like [`add_spend`](Self::add_spend), given the total so far.
+    pub fn set_spend(&self, total: impl AmountValue) {
+        self.record(Quantity::of(&total), |_, total| total);
+    }
+
+    /// Adds measurements to the commit. Each one that is set replaces an earlier one.
+    pub fn set_metrics(&self, metrics: Metrics) {
+        self.notes(|notes| notes.metrics.get_or_insert_default().update(metrics));
+    }
+
+    /// Adds an entry to the commit's metadata.
+    pub fn set_metadata(&self, key: impl Into<String>, value: impl Serialize) {
+        let key = key.into();
+        match serde_json::to_value(value) {
+            Ok(value) => drop(self.notes(|notes| notes.metadata.insert(key, value))),
+            Err(cause) => self.ignore(format!("`metadata.{key}` is not JSON: {cause}")),
+        }
+    }
+
+    fn record(&self, quantity: Quantity, combine: fn(u64, u64) -> u64) {
+        let Some(amount) = self.usable(quantity, "the recorded spend") else { return };
+        let late = self.notes(|notes| {
+            let total = combine(notes.spend.unwrap_or(0), amount).min(limits::AMOUNT);
+            notes.spend = Some(total);
+            let accounted = notes.accounted.as_mut().filter(|accounted| total > **accounted)?;
+            Some((total - std::mem::replace(accounted, total), total))
+        });
+        if let Some(((amount, total), id)) = late.zip(self.id()) {
+            self.charge_late(id, Amount::new(self.estimate().unit, amount), total);
+        }
+    }
+
+    fn charge_late(&self, id: &str, amount: Amount, total: u64) {
+        let State { host, request, trace, run, .. } = &*self.0;
+        if let Some(run) = run {
+            run.add(amount);
+        }
+        let mut event =
+            EventCreateRequest::new(request.subject.clone(), request.action.clone(), amount);
+        event.metadata.clone_from(&request.metadata);
+        event.metadata.insert("recovered_reservation_id".into(), id.into());
+        event.metadata.insert("recovery_reason".into(), "spend_after_settlement".into());
+        let settler = &host.engine().settler;
+        let ticket = settler.tracker.live(Phase::Running);
+        let claim = Claim { route: host.route().clone(), trace: *trace, ticket, lease: None };
+        // The total only rises, so it gives each late record a name of its own.
+        let record = Record::event(format!("{id}+{total}").into(), event);
+        settler.spend(claim, record, Settle::Await);
+    }
+
+    /// The amount, or `None` after reporting why `what` is of no use.
+    pub(super) fn usable(&self, quantity: Quantity, what: &str) -> Option<u64> {
+        let amount = quantity.in_unit(self.estimate().unit);
+        amount.map_err(|problem| self.ignore(format!("{what} {problem}"))).ok()
+    }
+
+    pub(super) fn ignore(&self, reason: String) {
+        let action = self.action().name.clone();
+        self.engine().report(&Occurrence::ValueIgnored { action, reason });
+    }
+
+    pub(super) fn notes<T>(&self, with: impl FnOnce(&mut Notes) -> T) -> T {
+        with(&mut lock(&self.0.notes))
+    }
+
+    pub(crate) fn trace(&self) -> Trace {
+        self.0.trace
+    }
+
+    pub(super) fn engine(&self) -> &Engine {
+        self.0.host.engine()
+    }
+
+    pub(super) fn request(&self) -> &Arc<ReservationCreateRequest> {
+        &self.0.request
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("id", &self.id())
+            .field("action", &self.action().name)
+            .field("estimate", &self.estimate())
+            .finish_non_exhaustive()
+    }
+}

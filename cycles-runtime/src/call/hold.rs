@@ -1,0 +1,220 @@
+//! A call that was admitted and has not ended. However it ends, it is settled exactly once.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use tokio::time::Instant;
+
+use super::context::{Context, Scoped};
+use super::outcome::{self, End, Progress, Settlement, Spend, Terms};
+use super::run::Pass;
+use super::{Call, Quantity};
+use crate::executor::{Started, millis};
+use crate::journal::Record;
+use crate::occurrence::Occurrence;
+use crate::protocol::{Amount, CommitRequest, Metrics};
+use crate::settlement::{Claim, Phase, Settle};
+
+/// Dropping it ends the call as cancelled, or as panicked if that happened inside a poll.
+#[doc(hidden)]
+pub struct Hold {
+    call: Call,
+    open: Option<Box<Open>>,
+}
+
+struct Open {
+    /// For the body, and for its stream.
+    context: Context,
+    claim: Claim,
+    pass: Option<Pass>,
+    terms: Terms,
+    settle: Settle,
+    began: Instant,
+    progress: Progress,
+    measured: Option<u64>,
+    if_dropped: End,
+}
+
+#[doc(hidden)]
+impl Hold {
+    pub(super) fn new(
+        call: Call,
+        context: Context,
+        claim: Claim,
+        pass: Option<Pass>,
+        (terms, settle): (Terms, Settle),
+    ) -> Self {
+        let open = Open {
+            context,
+            claim,
+            pass,
+            terms,
+            settle,
+            began: call.engine().settler.executor.now(),
+            progress: Progress::NotStarted,
+            measured: None,
+            if_dropped: End::Cancelled,
+        };
+        Self { call, open: Some(Box::new(open)) }
+    }
+
+    fn update(&mut self, change: impl FnOnce(&mut Open)) {
+        self.open.as_deref_mut().map(change);
+    }
+
+    /// The caller has the hold, and its work begins.
+    pub(super) fn started(mut self) -> Self {
+        self.update(|open| {
+            open.claim.ticket.enter(Phase::Running);
+            open.progress = Progress::Started;
+        });
+        self
+    }
+
+    pub(super) fn streaming(&mut self) {
+        self.update(|open| open.progress = Progress::Streaming);
+    }
+
+    pub(super) fn call(&self) -> &Call {
+        &self.call
+    }
+
+    pub(super) fn scope<F>(&self, inner: F) -> Scoped<F> {
+        Scoped::within(
+            self.open.as_ref().map(|open| open.context.clone()).unwrap_or_default(),
+            inner,
+        )
+    }
+
+    /// If `poll` unwinds, the call has panicked; a panic elsewhere only cancels it.
+    pub(super) fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        self.update(|open| open.if_dropped = End::Panic);
+        let polled = poll();
+        self.update(|open| open.if_dropped = End::Cancelled);
+        polled
+    }
+
+    pub fn run<F: Future>(&mut self, body: F) -> Running<'_, F> {
+        Running { body: self.scope(body), hold: self }
+    }
+
+    /// Runs a user's closure, whose panic must not cost them a result they have paid for.
+    pub(super) fn callback<T>(&self, option: &str, closure: impl FnOnce() -> T) -> Option<T> {
+        let caught = catch_unwind(AssertUnwindSafe(closure));
+        caught.map_err(|_| self.call.ignore(format!("`{option}` panicked"))).ok()
+    }
+
+    pub(super) fn measure(&mut self, quantity: Quantity, what: &str) {
+        let amount = self.call.usable(quantity, what);
+        self.update(|open| open.measured = amount.or(open.measured));
+    }
+
+    pub fn actual(&mut self, read: impl FnOnce() -> Quantity) {
+        if let Some(quantity) = self.callback("actual", read) {
+            self.measure(quantity, "`actual`");
+        }
+    }
+
+    pub fn metrics(&self, read: impl FnOnce() -> Metrics) {
+        if let Some(metrics) = self.callback("metrics", read) {
+            self.call.set_metrics(metrics);
+        }
+    }
+
+    /// Hands the call to settlement, which goes on whether or not the result is awaited.
+    pub(crate) fn end(&mut self, end: End) -> Settling {
+        let started = self.open.take().and_then(|open| open.settle(&self.call, end));
+        Settling(started.unwrap_or(Started::Finished(Some(()))))
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Some(end) = self.open.as_ref().map(|open| open.if_dropped) {
+            self.end(end);
+        }
+    }
+}
+
+impl fmt::Debug for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.call.fmt(f)
+    }
+}
+
+impl Open {
+    /// Gives `None` for a shadow call, which has nothing to settle.
+    fn settle(self: Box<Self>, call: &Call, end: End) -> Option<Started<()>> {
+        let (engine, request, estimate) = (call.engine(), call.request(), call.estimate());
+        let (settlement, spent, metrics, metadata) = call.notes(|notes| {
+            let known =
+                Spend { measured: self.measured, recorded: notes.spend, estimate: estimate.amount };
+            let settlement = outcome::settlement(end, self.progress, known, self.terms);
+            let spent = match settlement {
+                Settlement::Commit(amount) => Some(amount),
+                Settlement::CommitEstimate => Some(estimate.amount),
+                Settlement::Release(_) => None,
+            };
+            notes.accounted = Some(spent.max(notes.spend).unwrap_or(0));
+            (settlement, spent, notes.metrics.take(), std::mem::take(&mut notes.metadata))
+        });
+        let mut metrics = metrics.map(|metrics| *metrics).unwrap_or_default();
+        let spent = spent.map(|amount| Amount::new(estimate.unit, amount));
+        if let Some(pass) = self.pass.filter(|_| self.progress != Progress::NotStarted) {
+            for meter in pass.count(spent, metrics.tokens()) {
+                engine.name_uncounted(meter, &request.action.name, estimate.unit);
+            }
+        }
+
+        let id = Arc::clone(&self.claim.lease.as_ref()?.held().id);
+        if let Settlement::Release(reason) = settlement {
+            let released = engine.settler.release(self.claim, id, reason);
+            return (self.settle == Settle::Await).then_some(released);
+        }
+        metrics
+            .latency_ms
+            .get_or_insert_with(|| millis(engine.settler.executor.now() - self.began));
+        metrics.clamp();
+        let mut commit = CommitRequest::new(spent?);
+        commit.metrics = Some(metrics);
+        commit.metadata.extend(request.metadata.clone().into_iter().chain(metadata));
+        if settlement == Settlement::CommitEstimate {
+            commit.metadata.insert("actual_source".into(), "estimate".into());
+            engine.report(&Occurrence::EstimateUsed { reservation_id: id.to_string(), estimate });
+        }
+        let record = Record::commit(id, Arc::clone(request), commit);
+        Some(engine.settler.spend(self.claim, record, self.settle))
+    }
+}
+
+pin_project_lite::pin_project! {
+    pub struct Running<'a, F> {
+        #[pin]
+        body: Scoped<F>,
+        hold: &'a mut Hold,
+    }
+}
+
+impl<F: Future> Future for Running<'_, F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        this.hold.watch(|| this.body.poll(cx))
+    }
+}
+
+/// A settlement under way. Await it to wait for its first attempt; it goes on if dropped.
+#[derive(Debug)]
+pub struct Settling(Started<()>);
+
+impl Future for Settling {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<()> {
+        Pin::new(&mut self.0).poll(cx).map(drop)
+    }
+}

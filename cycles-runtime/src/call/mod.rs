@@ -1,0 +1,103 @@
+//! One guarded call, from admission to settlement. The attribute, the manual guard and streams
+//! all go through here.
+
+mod admit;
+pub(crate) mod context;
+mod guard;
+mod handle;
+mod hold;
+mod outcome;
+mod run;
+mod spec;
+mod stream;
+mod value;
+
+use std::any::Any;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+pub use guard::{Guard, ReserveBuilder};
+pub use handle::Call;
+pub use hold::{Hold, Settling};
+pub use outcome::Charge;
+pub use run::{RunLeft, RunLimits};
+pub use spec::Spec;
+pub use value::{AmountValue, SubjectValue};
+
+pub(crate) use admit::begin;
+pub(crate) use outcome::End;
+pub(crate) use run::{Meter, Run};
+pub(crate) use value::Quantity;
+
+use crate::lease::Keeper;
+use crate::occurrence::Occurrence;
+use crate::protocol::{Subject, Unit};
+use crate::settlement::{Route, Settler};
+use crate::sync::lock;
+
+/// Action names may be computed, so only this many are remembered as having been named.
+const MOST_NAMED: usize = 1_000;
+
+/// Whether a client's limits refuse calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// They do.
+    #[default]
+    Enforce,
+    /// Every call asks as a dry run, reports the answer, runs anyway and is not charged.
+    Shadow,
+}
+
+/// A client, as a call sees it.
+pub(crate) trait Host: Any + Send + Sync {
+    fn engine(&self) -> &Engine;
+    fn route(&self) -> &Route;
+    fn defaults(&self) -> &Subject;
+}
+
+/// What a client shares with those derived from it.
+pub(crate) struct Engine {
+    pub(crate) settler: Arc<Settler>,
+    keeper: Arc<Keeper>,
+    mode: Mode,
+    pub(crate) run_defaults: RunLimits,
+    /// Counts the calls that are in no other run.
+    pub(crate) lifelong_run: Option<Arc<Run>>,
+    named: Mutex<HashSet<(Meter, String)>>,
+}
+
+impl Engine {
+    pub(crate) fn new(settler: Arc<Settler>, mode: Mode, run_defaults: RunLimits) -> Self {
+        Self {
+            keeper: Keeper::start(&settler.executor, settler.reporter.clone(), settler.timeout),
+            settler,
+            mode,
+            run_defaults,
+            lifelong_run: (run_defaults != RunLimits::new())
+                .then(|| Run::begin(run_defaults, None)),
+            named: Mutex::default(),
+        }
+    }
+
+    fn report(&self, occurrence: &Occurrence) {
+        self.settler.reporter.report(occurrence);
+    }
+
+    fn name_uncounted(&self, meter: Meter, action: &str, unit: Unit) {
+        let mut named = lock(&self.named);
+        if named.len() >= MOST_NAMED || !named.insert((meter, action.to_owned())) {
+            return;
+        }
+        drop(named);
+        let lack = if meter == Meter::Tokens { " and reports no token metrics" } else { "" };
+        let message = format!("{} cannot count `{action}`, which is in {unit}{lack}", meter.key());
+        self.report(&Occurrence::Notice { message });
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.settler.close();
+    }
+}

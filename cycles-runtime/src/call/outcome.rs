@@ -1,0 +1,74 @@
+//! What each way of ending is charged. No I/O.
+
+/// What an error, a panic or a cancellation is charged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Charge {
+    /// The spend recorded so far. With none, the hold is released.
+    #[default]
+    Recorded,
+    /// The larger of that and the estimate.
+    Estimate,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Terms {
+    pub(crate) on_error: Charge,
+    pub(crate) on_cancel: Charge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    Success,
+    Error,
+    Panic,
+    Cancelled,
+    /// A manual guard was released.
+    Released,
+}
+
+/// How far the work got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// The caller was gone before the hold came.
+    NotStarted,
+    Started,
+    /// The body gave a stream, which a provider is charging for.
+    Streaming,
+}
+
+/// What is known of the spend.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spend {
+    /// By `actual`, or a stream's last total.
+    pub(super) measured: Option<u64>,
+    pub(super) recorded: Option<u64>,
+    pub(super) estimate: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Settlement {
+    Commit(u64),
+    CommitEstimate,
+    /// The reason is a fixed word, since an error's text may be private.
+    Release(&'static str),
+}
+
+pub(super) fn settlement(end: End, progress: Progress, spend: Spend, terms: Terms) -> Settlement {
+    let (charge, reason) = match end {
+        _ if progress == Progress::NotStarted => return Settlement::Release("cancelled"),
+        End::Success => (Charge::Recorded, None),
+        End::Error => (terms.on_error, Some("error")),
+        End::Panic => (terms.on_error, Some("panic")),
+        End::Cancelled => (terms.on_cancel, Some("cancelled")),
+        End::Released => (Charge::Recorded, Some("released")),
+    };
+    match (spend.measured.or(spend.recorded), charge, reason) {
+        (Some(known), Charge::Estimate, _) if known < spend.estimate => Settlement::CommitEstimate,
+        (Some(known), ..) => Settlement::Commit(known),
+        (None, Charge::Recorded, Some(reason)) if progress != Progress::Streaming => {
+            Settlement::Release(reason)
+        }
+        (None, ..) => Settlement::CommitEstimate,
+    }
+}

@@ -1,0 +1,280 @@
+//! Run ceilings: bounds on all the guarded calls inside one future.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::error::{Error, ErrorKind};
+use crate::executor::millis;
+use crate::money::Usd;
+use crate::protocol::{Amount, Unit};
+use crate::sync::lock;
+
+/// The ceilings of a run; see [`Client::run`](crate::Client::run).
+///
+/// One that is not set comes from the client's `[run]` settings, if they have it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunLimits {
+    pub(crate) steps: Option<u64>,
+    pub(crate) tokens: Option<u64>,
+    pub(crate) cost: Option<Usd>,
+    pub(crate) duration: Option<Duration>,
+}
+
+impl RunLimits {
+    /// No ceilings but the client's.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Bounds how many guarded calls start.
+    #[must_use]
+    pub fn max_steps(self, steps: u64) -> Self {
+        Self { steps: Some(steps), ..self }
+    }
+
+    /// Bounds the amounts of calls in tokens, plus the token metrics of other calls.
+    #[must_use]
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        Self { tokens: Some(tokens), ..self }
+    }
+
+    /// Bounds the amounts of calls in dollars.
+    #[must_use]
+    pub fn max_cost(self, cost: Usd) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    /// Bounds how long after the run's start a call may start.
+    #[must_use]
+    pub fn max_duration(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
+    }
+
+    pub(crate) fn or(self, defaults: Self) -> Self {
+        Self {
+            steps: self.steps.or(defaults.steps),
+            tokens: self.tokens.or(defaults.tokens),
+            cost: self.cost.or(defaults.cost),
+            duration: self.duration.or(defaults.duration),
+        }
+    }
+
+    fn of(self, meter: Meter) -> Option<u64> {
+        match meter {
+            Meter::Steps => self.steps,
+            Meter::Tokens => self.tokens,
+            Meter::Cost => self.cost.map(Usd::microcents),
+            Meter::Time => self.duration.map(millis),
+        }
+    }
+}
+
+/// What the enclosing runs still allow, after what running calls hold. `None` is no ceiling.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RunLeft {
+    /// Calls.
+    pub steps: Option<u64>,
+    /// Tokens.
+    pub tokens: Option<u64>,
+    /// Dollars.
+    pub cost: Option<Usd>,
+    /// Time.
+    pub duration: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Meter {
+    Steps,
+    Tokens,
+    Cost,
+    Time,
+}
+
+impl Meter {
+    const ALL: [Self; 4] = [Self::Steps, Self::Tokens, Self::Cost, Self::Time];
+
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Steps => "run.max_steps",
+            Self::Tokens => "run.max_tokens",
+            Self::Cost => "run.max_cost",
+            Self::Time => "run.max_duration",
+        }
+    }
+
+    pub(crate) fn show(self, quantity: u64) -> String {
+        match self {
+            Self::Steps => format!("{quantity} step{}", if quantity == 1 { "" } else { "s" }),
+            Self::Tokens => Amount::tokens(quantity).to_string(),
+            Self::Cost => Amount::usd_microcents(quantity).to_string(),
+            Self::Time => humantime::format_duration(Duration::from_millis(quantity)).to_string(),
+        }
+    }
+
+    /// What `amount` is on this meter, if that can be told from the amount.
+    fn reads(self, amount: Amount) -> Option<u64> {
+        match (self, amount.unit) {
+            (Self::Tokens, Unit::Tokens) | (Self::Cost, Unit::UsdMicrocents) => Some(amount.amount),
+            _ => None,
+        }
+    }
+
+    fn asked_by(self, estimate: Amount) -> Option<u64> {
+        if self == Self::Steps { Some(1) } else { self.reads(estimate) }
+    }
+}
+
+/// One ceiling, and how near it is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gauge {
+    pub(crate) meter: Meter,
+    pub(crate) limit: u64,
+    pub(crate) used: u64,
+    held: u64,
+}
+
+impl Gauge {
+    pub(crate) fn left(self) -> u64 {
+        self.limit.saturating_sub(self.used).saturating_sub(self.held)
+    }
+
+    /// A call whose size on this meter is not known beforehand passes until the limit is reached.
+    fn admit(self, asked: Option<u64>) -> Result<(), Error> {
+        let Self { meter, limit, used, held } = self;
+        let total = |asked| u128::from(used) + u128::from(held) + u128::from(asked);
+        if asked.map_or(used < limit, |asked| total(asked) <= u128::from(limit)) {
+            return Ok(());
+        }
+        let mut facts = vec![format!("{} used", meter.show(used))];
+        facts.extend((held > 0).then(|| format!("{} held by running calls", meter.show(held))));
+        facts.extend(asked.map(|asked| format!("{} asked", meter.show(asked))));
+        let (key, shown) = (meter.key(), meter.show(limit));
+        let message = format!("the run is at its ceiling, {key} = {shown}: {}", facts.join(", "));
+        Err(Error::new(ErrorKind::RunCeiling, message)
+            .with_detail("key", key)
+            .with_detail("limit", limit)
+            .with_detail("used", used))
+    }
+}
+
+#[derive(Debug, Default)]
+struct Usage {
+    used: [u64; 4],
+    /// Sums of estimates, which must come back out exactly however large they are.
+    held: [u128; 4],
+}
+
+#[derive(Debug)]
+pub(crate) struct Run {
+    limits: RunLimits,
+    outer: Option<Arc<Run>>,
+    began: Instant,
+    usage: Mutex<Usage>,
+}
+
+impl Run {
+    pub(crate) fn begin(limits: RunLimits, outer: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self { limits, outer, began: Instant::now(), usage: Mutex::default() })
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |run| run.outer.as_deref())
+    }
+
+    fn gauge(&self, meter: Meter, usage: &Usage) -> Option<Gauge> {
+        let limit = self.limits.of(meter)?;
+        let used = match meter {
+            Meter::Time => millis(self.began.elapsed()),
+            _ => usage.used[meter as usize],
+        };
+        let held = u64::try_from(usage.held[meter as usize]).unwrap_or(u64::MAX);
+        Some(Gauge { meter, limit, used, held })
+    }
+
+    /// This run's own ceilings.
+    pub(crate) fn gauges(&self) -> Vec<Gauge> {
+        let usage = lock(&self.usage);
+        Meter::ALL.into_iter().filter_map(|meter| self.gauge(meter, &usage)).collect()
+    }
+
+    pub(crate) fn left(&self) -> RunLeft {
+        let gauges: Vec<Gauge> = self.chain().flat_map(Self::gauges).collect();
+        let least = |meter| gauges.iter().filter(|g| g.meter == meter).map(|g| g.left()).min();
+        RunLeft {
+            steps: least(Meter::Steps),
+            tokens: least(Meter::Tokens),
+            cost: least(Meter::Cost).map(Usd::from_microcents),
+            duration: least(Meter::Time).map(Duration::from_millis),
+        }
+    }
+
+    /// Holds a step and the estimate in this run and every outer one, or in none.
+    pub(super) fn admit(self: &Arc<Self>, estimate: Amount) -> Result<Pass, Error> {
+        // Always locked from the inside out, so two calls cannot wait for each other.
+        let mut locked: Vec<_> = self.chain().map(|run| (run, lock(&run.usage))).collect();
+        for (run, usage) in &locked {
+            let mut gauges = Meter::ALL.into_iter().filter_map(|meter| run.gauge(meter, usage));
+            gauges.try_for_each(|gauge| gauge.admit(gauge.meter.asked_by(estimate)))?;
+        }
+        for (_, usage) in &mut locked {
+            for meter in Meter::ALL {
+                usage.held[meter as usize] += u128::from(meter.asked_by(estimate).unwrap_or(0));
+            }
+        }
+        Ok(Pass { run: Arc::clone(self), estimate, used: [0; 4] })
+    }
+
+    /// Counts spend that came after its call had ended.
+    pub(super) fn add(&self, spent: Amount) {
+        self.exchange([0; 4], Meter::ALL.map(|meter| meter.reads(spent).unwrap_or(0)));
+    }
+
+    fn exchange(&self, held: [u64; 4], used: [u64; 4]) {
+        for run in self.chain() {
+            let mut usage = lock(&run.usage);
+            for index in 0..Meter::ALL.len() {
+                usage.held[index] -= u128::from(held[index]);
+                usage.used[index] = usage.used[index].saturating_add(used[index]);
+            }
+        }
+    }
+}
+
+/// A call's hold on its runs. Dropping it gives the hold back, and counts what `count` was told.
+#[derive(Debug)]
+pub(super) struct Pass {
+    run: Arc<Run>,
+    estimate: Amount,
+    used: [u64; 4],
+}
+
+impl Pass {
+    /// Counts a call that ran. Gives the ceilings that cannot count what it spent.
+    pub(super) fn count(mut self, spent: Option<Amount>, tokens: Option<u64>) -> Vec<Meter> {
+        self.used[Meter::Steps as usize] = 1;
+        let mut uncounted = Vec::new();
+        for (meter, otherwise) in [(Meter::Tokens, tokens), (Meter::Cost, None)] {
+            match spent.and_then(|spent| meter.reads(spent)).or(otherwise) {
+                Some(used) => self.used[meter as usize] = used,
+                None if spent.is_some()
+                    && self.run.chain().any(|r| r.limits.of(meter).is_some()) =>
+                {
+                    uncounted.push(meter);
+                }
+                None => {}
+            }
+        }
+        uncounted
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let held = Meter::ALL.map(|meter| meter.asked_by(self.estimate).unwrap_or(0));
+        self.run.exchange(held, self.used);
+    }
+}

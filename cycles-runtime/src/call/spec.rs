@@ -1,0 +1,142 @@
+//! What a call asks for, gathered option by option.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::outcome::Terms;
+use super::{Charge, Host, Quantity, SubjectValue};
+use crate::error::Error;
+use crate::executor::millis;
+use crate::protocol::{
+    Action, Amount, Level, OveragePolicy, ReservationCreateRequest, Subject, Unit, limits,
+};
+use crate::settlement::Settle;
+
+/// Boxed, so that the future of an annotated function holds one pointer.
+#[doc(hidden)]
+pub struct Spec(pub(super) Box<Draft>);
+
+pub(super) struct Draft {
+    pub(super) request: ReservationCreateRequest,
+    pub(super) host: Option<Arc<dyn Host>>,
+    pub(super) terms: Terms,
+    pub(super) settle: Settle,
+    pub(super) shadow: bool,
+    /// The first value that could not be used.
+    pub(super) problem: Option<Error>,
+}
+
+fn text(value: &(impl SubjectValue + ?Sized)) -> Option<String> {
+    value.subject_value().map(Cow::into_owned)
+}
+
+macro_rules! levels {
+    ($($name:ident $level:ident),*) => {$(
+        pub fn $name(&mut self, value: &(impl SubjectValue + ?Sized)) {
+            self.level(Level::$level, text(value));
+        }
+    )*};
+}
+
+#[doc(hidden)]
+impl Spec {
+    #[must_use]
+    pub fn new(name: &str, unit: Unit) -> Self {
+        let action = Action::new("unknown", name);
+        let mut request =
+            ReservationCreateRequest::new(Subject::new(), action, Amount::new(unit, 0));
+        request.ttl_ms = Some(limits::DEFAULT_TTL_MS);
+        let (terms, settle) = (Terms::default(), Settle::Await);
+        Self(Box::new(Draft { request, host: None, terms, settle, shadow: false, problem: None }))
+    }
+
+    pub(crate) fn host(&mut self) -> &mut Option<Arc<dyn Host>> {
+        &mut self.0.host
+    }
+
+    fn refuse(&mut self, message: &str) {
+        self.0.problem.get_or_insert_with(|| Error::invalid(message));
+    }
+
+    pub fn estimate(&mut self, quantity: Quantity) {
+        match quantity.in_unit(self.0.request.estimate.unit) {
+            Ok(amount) => self.0.request.estimate.amount = amount,
+            Err(problem) => self.refuse(&format!("`estimate` {problem}")),
+        }
+    }
+
+    pub(super) fn level(&mut self, level: Level, value: Option<String>) {
+        *self.0.request.subject.slot(level) = value;
+    }
+
+    levels!(tenant Tenant, workspace Workspace, app App, workflow Workflow, agent Agent, toolset Toolset);
+
+    pub fn action_kind(&mut self, value: &(impl SubjectValue + ?Sized)) {
+        if let Some(kind) = text(value) {
+            self.0.request.action.kind = kind;
+        }
+    }
+
+    pub fn action_name(&mut self, value: &(impl SubjectValue + ?Sized)) {
+        if let Some(name) = text(value) {
+            self.0.request.action.name = name;
+        }
+    }
+
+    pub fn tag(&mut self, value: &(impl SubjectValue + ?Sized)) {
+        self.0.request.action.tags.extend(text(value));
+    }
+
+    pub fn dimension(&mut self, key: &str, value: &(impl SubjectValue + ?Sized)) {
+        self.0.request.subject.dimensions.extend(text(value).map(|value| (key.to_owned(), value)));
+    }
+
+    pub fn metadata(&mut self, key: &str, value: &(impl Serialize + ?Sized)) {
+        match serde_json::to_value(value) {
+            Ok(value) => drop(self.0.request.metadata.insert(key.to_owned(), value)),
+            Err(cause) => self.refuse(&format!("`metadata.{key}` is not JSON: {cause}")),
+        }
+    }
+
+    pub fn ttl(&mut self, ttl: Duration) {
+        self.0.request.ttl_ms = Some(millis(ttl));
+    }
+
+    pub fn grace_period(&mut self, grace: Duration) {
+        self.0.request.grace_period_ms = Some(millis(grace));
+    }
+
+    pub fn overage_policy(&mut self, policy: OveragePolicy) {
+        self.0.request.overage_policy = Some(policy);
+    }
+
+    pub fn on_error(&mut self, charge: Charge) {
+        self.0.terms.on_error = charge;
+    }
+
+    pub fn on_cancel(&mut self, charge: Charge) {
+        self.0.terms.on_cancel = charge;
+    }
+
+    pub fn settle(&mut self, settle: Settle) {
+        self.0.settle = settle;
+    }
+
+    pub fn dry_run(&mut self, dry_run: bool) {
+        self.0.request.dry_run = dry_run;
+    }
+
+    pub fn shadow(&mut self) {
+        self.0.shadow = true;
+    }
+}
+
+impl fmt::Debug for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.request.fmt(f)
+    }
+}

@@ -1,0 +1,90 @@
+//! `cycles journal`.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{inspect, say};
+use crate::authority::ledger::timestamp;
+use crate::client::{Client, ClientBuilder};
+use crate::error::{Error, ErrorKind};
+use crate::journal::{Listed, Mode, Record};
+use crate::occurrence::Occurrence;
+use crate::text::printable;
+
+fn visit(client: &Client, visit: impl FnMut(Listed)) -> Result<(), Error> {
+    let Some(journal) = client.0.route.journal() else {
+        let why = client.0.core.config.inert("journal.dir").unwrap_or_default();
+        return Err(Error::new(ErrorKind::InvalidConfig, format!("there is no journal: {why}")));
+    };
+    let listed = journal.list(visit);
+    listed.map_err(|cause| Error::new(ErrorKind::Storage, journal.failure(&cause).to_string()))
+}
+
+fn show(record: &Record) {
+    say(printable(&record.id));
+    let spend = record.actual().map_or("not readable".to_owned(), |actual| actual.to_string());
+    say(format!("  spend: {spend}"));
+    say(format!("  to send: {}", if record.mode == Mode::Commit { "commit" } else { "event" }));
+    say(format!("  recorded: {:.0}", timestamp(record.recorded_at_ms)));
+    if let Some(floor) = record.not_before_ms {
+        say(format!("  not before: {:.0}", timestamp(floor)));
+    }
+}
+
+pub(super) fn list(client: &Client) -> Result<(), Error> {
+    let (mut pending, mut set_aside) = (Vec::new(), Vec::new());
+    visit(client, |listed| match listed {
+        Listed::Pending(record) => pending.push(record),
+        Listed::SetAside(path) => set_aside.push(path),
+    })?;
+    pending.sort_by_key(|record| record.recorded_at_ms);
+    set_aside.sort();
+    say(format!("Pending records: {}", pending.len()));
+    pending.iter().for_each(show);
+    say(format!("Set-aside records: {}", set_aside.len()));
+    for path in set_aside {
+        say(printable(&path.to_string_lossy()));
+    }
+    Ok(())
+}
+
+pub(super) async fn flush(
+    builder: ClientBuilder,
+    timeout: Option<Duration>,
+) -> Result<ExitCode, Error> {
+    // It draws only on a terminal.
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} settled");
+    let bar =
+        ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let (trouble, troubles) = std::sync::mpsc::channel();
+    let last_failure = tokio::sync::watch::Sender::new(None);
+    let (progress, failure) = (bar.clone(), last_failure.clone());
+    let client = inspect(builder.observer(move |occurrence| match occurrence {
+        Occurrence::Committed { .. } | Occurrence::RecoveredByEvent { .. } => progress.inc(1),
+        Occurrence::Retry { error, .. } | Occurrence::Retained { error, .. } => {
+            failure.send_replace(Some(error.clone()));
+        }
+        other => trouble.send(other.clone()).unwrap_or_default(),
+    }))?;
+    visit(&client, |listed| bar.inc_length(matches!(listed, Listed::Pending(_)).into()))?;
+
+    let report = client.shutdown(timeout).await;
+    bar.finish_and_clear();
+    let mut refused = 0;
+    for occurrence in troubles.try_iter() {
+        refused += usize::from(matches!(occurrence, Occurrence::CommitRefused { .. }));
+        writeln!(std::io::stderr(), "{occurrence}").unwrap_or_default();
+    }
+    say(format!("Settled: {}", bar.position()));
+    say(format!("Refused: {refused}"));
+    say(format!("Pending records: {}", report.pending));
+    say(format!("Set-aside records: {}", report.set_aside));
+    if let Some(error) = last_failure.borrow().as_ref().filter(|_| !report.is_settled()) {
+        say(format!("Last failure: {error}"));
+    }
+    let clean = report.is_settled() && report.set_aside == 0 && refused == 0;
+    Ok(if clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

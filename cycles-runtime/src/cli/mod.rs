@@ -1,0 +1,185 @@
+//! The `cycles` command.
+
+#![expect(clippy::doc_markdown, reason = "the doc comments here are the help text")]
+
+mod journal;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use crate::authority::ledger::{Account, canonical_scope};
+use crate::client::assemble::{self, Backend, Purpose};
+use crate::client::{Client, ClientBuilder};
+use crate::config::Config;
+use crate::error::{Error, ErrorKind};
+use crate::executor::{no_thread, now_ms};
+use crate::protocol::Unit;
+use crate::text::printable;
+
+/// Shows and looks after the budgets of a program that uses cycles-runtime.
+///
+/// It reads the same configuration as that program: cycles.toml, then the CYCLES_* variables.
+#[derive(Debug, Parser)]
+#[command(name = "cycles", version)]
+struct Cli {
+    /// Read this file instead of $CYCLES_CONFIG or ./cycles.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Show budgets, ceilings, unsettled records and settings
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Print one line
+        #[arg(long, conflicts_with = "json")]
+        line: bool,
+        /// Show only budgets whose scope has these segments, such as agent:ada
+        #[arg(long)]
+        scope: Option<String>,
+    },
+    /// Check the configuration, offline; exit with 1 on any problem
+    Check,
+    /// Look at or settle the spend that has not reached the server
+    #[command(subcommand)]
+    Journal(JournalCommand),
+    /// Clear what one scope of the ledger's file has spent and owes
+    Reset {
+        /// The scope, such as tenant:acme/agent:ada
+        scope: String,
+        /// Reset only the budget in this unit
+        #[arg(long, value_parser = unit)]
+        unit: Option<Unit>,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+enum JournalCommand {
+    /// List pending and set-aside records
+    List,
+    /// Send pending records; exit with 1 if any are left
+    Flush {
+        /// How long to keep trying, such as 30s [default: retry.flush_timeout]
+        #[arg(long, value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+    },
+}
+
+fn unit(word: &str) -> Result<Unit, String> {
+    let found = Unit::KNOWN.into_iter().find(|unit| unit.as_str().eq_ignore_ascii_case(word));
+    found.ok_or_else(|| "write usd_microcents, tokens, credits or risk_points".to_owned())
+}
+
+/// Prints text that is already safe. A reader that has gone, as `head` does, is no error.
+fn say(text: impl std::fmt::Display) {
+    writeln!(std::io::stdout(), "{text}").unwrap_or_default();
+}
+
+/// Runs the command that the process's arguments name.
+#[must_use]
+pub fn main() -> ExitCode {
+    let Cli { config, command } = Cli::parse();
+    let builder = ClientBuilder::with_config(Config::load(config));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    let outcome = runtime.map_err(|cause| no_thread(&cause));
+    outcome.and_then(|runtime| runtime.block_on(run(command, builder))).unwrap_or_else(|error| {
+        writeln!(std::io::stderr(), "cycles: {error}").unwrap_or_default();
+        ExitCode::FAILURE
+    })
+}
+
+fn inspect(builder: ClientBuilder) -> Result<Client, Error> {
+    assemble::client(builder, Purpose::Inspect)
+}
+
+async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error> {
+    match command {
+        Command::Status { json, line, scope } => {
+            let status = inspect(builder)?.status_of(&scope.unwrap_or_default()).await;
+            match (json, line) {
+                (true, _) => say(terminal_json(&status)),
+                (_, true) => say(status.line()),
+                _ => say(status),
+            }
+        }
+        Command::Check => check(&inspect(builder)?)?,
+        Command::Journal(JournalCommand::List) => journal::list(&inspect(builder)?)?,
+        Command::Journal(JournalCommand::Flush { timeout }) => {
+            return journal::flush(builder, timeout).await;
+        }
+        Command::Reset { scope, unit } => reset(builder, &scope, unit).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// JSON escapes only the ASCII control characters, and terminals obey others too.
+fn terminal_json(status: &crate::Status) -> String {
+    let json = serde_json::to_string_pretty(status).unwrap_or_default();
+    let safe = |c: char| match c {
+        c if c != '\n' && crate::text::is_unsafe(c) => format!("\\u{:04x}", u32::from(c)),
+        c => c.to_string(),
+    };
+    json.chars().map(safe).collect()
+}
+
+fn check(client: &Client) -> Result<(), Error> {
+    let core = &client.0.core;
+    for notice in core.config.notices() {
+        say(printable(&format!("notice: {notice}")));
+    }
+    client.0.route.authority.ready()?;
+    let file = core.config.file.as_ref().map_or("none".into(), |path| path.to_string_lossy());
+    say(printable(&format!("File: {file}")));
+    say(printable(&format!("Authority: {}", core.authority_name())));
+    say("No problems found.");
+    Ok(())
+}
+
+async fn reset(builder: ClientBuilder, scope: &str, only: Option<Unit>) -> Result<(), Error> {
+    let scope = canonical_scope(scope)?;
+    if scope.contains('*') {
+        return Err(Error::invalid("name one scope, with a value in place of `*`"));
+    }
+    let client = inspect(builder)?;
+    let core = &client.0.core;
+    let (Backend::Ledger { ledger, .. }, Some(path)) =
+        (&core.backend, &core.config.settings.ledger_path.value)
+    else {
+        let message = format!(
+            "only a ledger in a file can be reset; the authority is: {}",
+            core.authority_name()
+        );
+        return Err(Error::new(ErrorKind::InvalidConfig, message));
+    };
+    if !path.exists() {
+        return Err(Error::new(
+            ErrorKind::Storage,
+            format!("there is no ledger {} yet", path.display()),
+        ));
+    }
+    // Holds stay, since their calls are still running.
+    let clear = |account: &mut Account| {
+        *account =
+            Account { spent: 0, debt: 0, over_limit: false, touched_ms: now_ms(), ..*account };
+    };
+    let mut found = false;
+    for unit in Unit::KNOWN.into_iter().filter(|&unit| only.is_none_or(|only| only == unit)) {
+        let executor = &core.engine.settler.executor;
+        if let Some([before, after]) = ledger.adjust(executor, scope.clone(), unit, clear).await? {
+            say(format!("{scope}: {} left, up from {}", after.remaining, before.remaining));
+            found = true;
+        }
+    }
+    found
+        .then_some(())
+        .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{scope} has no such budget")))
+}

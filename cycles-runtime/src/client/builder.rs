@@ -1,0 +1,168 @@
+//! The one way to a client, whichever layers its settings come from.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Client;
+use super::assemble::{self, Purpose};
+use crate::authority::ledger::Budget;
+use crate::call::{Mode, RunLimits};
+use crate::config::{Config, Source};
+use crate::error::Error;
+use crate::occurrence::{Occurrence, Reporter};
+use crate::protocol::{Level, level_setters};
+
+/// Configures a [`Client`].
+///
+/// Weakest first, the layers are: defaults, the file, `CYCLES_*` variables, and calls on this
+/// builder. Each method names its key in `cycles.toml`.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientBuilder {
+    pub(crate) config: Config,
+    pub(crate) reporter: Reporter,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $method:ident($type:ty) => $field:ident;)*) => {$(
+        $(#[$doc])*
+        pub fn $method(mut self, value: $type) -> Self {
+            self.config.settings.$field.set(value);
+            self
+        }
+    )*};
+}
+
+impl ClientBuilder {
+    /// Starts from the file that `CYCLES_CONFIG` names, else `./cycles.toml` if there is one, and
+    /// then the `CYCLES_*` variables.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidConfig`](crate::ErrorKind::InvalidConfig), listing all that could not be read.
+    pub fn load() -> Result<Self, Error> {
+        Self::readable(Config::load(None))
+    }
+
+    /// Starts from one file, and reads no variables.
+    ///
+    /// # Errors
+    ///
+    /// As for [`load`](Self::load).
+    pub fn from_file(path: impl Into<PathBuf>) -> Result<Self, Error> {
+        Self::readable(Config::from_file(path.into()))
+    }
+
+    fn readable(config: Config) -> Result<Self, Error> {
+        config.readable().map(|()| Self::with_config(config))
+    }
+
+    pub(crate) fn with_config(config: Config) -> Self {
+        Self { config, reporter: Reporter::default() }
+    }
+
+    fn with_level(mut self, level: Level, value: String) -> Self {
+        self.config.settings.level(level).set(Some(value));
+        self
+    }
+
+    level_setters!("Sets the default");
+
+    /// `server.base_url`: uses the Cycles server there instead of the embedded ledger. The URL may
+    /// have a path, and does not include `/v1`.
+    pub fn base_url(mut self, url: impl AsRef<str>) -> Self {
+        self.config.read(self.config.settings.base_url.key, url.as_ref(), &Source::Builder);
+        self
+    }
+
+    /// The server's API key. It never comes from the file, and is never shown or stored.
+    pub fn api_key(mut self, key: impl AsRef<str>) -> Self {
+        self.config.read(self.config.settings.api_key.key, key.as_ref(), &Source::Builder);
+        self
+    }
+
+    /// Sends requests through `client`, for a proxy or TLS of your own. The read timeout still
+    /// holds. Build it with `redirect(Policy::none())`, or a redirect takes the API key along.
+    pub fn http_client(mut self, client: reqwest::Client) -> Self {
+        self.config.http_client = Some(client);
+        self
+    }
+
+    setters! {
+        /// `mode`: whether limits refuse calls, or only report that they would.
+        mode(Mode) => mode;
+        /// `server.connect_timeout`: the longest wait for a connection. 2 s by default.
+        connect_timeout(Duration) => connect_timeout;
+        /// `server.read_timeout`: the longest one attempt takes in all. 5 s by default.
+        read_timeout(Duration) => read_timeout;
+        /// `retry.enabled`: whether settlements are retried without a flush. On by default.
+        retry_enabled(bool) => retry_enabled;
+        /// `retry.max_attempts`: the retries in one round. 5 by default.
+        retry_max_attempts(u64) => max_attempts;
+        /// `retry.initial_delay`: the wait before the first retry. 500 ms by default.
+        retry_initial_delay(Duration) => initial_delay;
+        /// `retry.multiplier`: how much each wait grows. 2 by default.
+        retry_multiplier(f64) => multiplier;
+        /// `retry.max_delay`: the longest wait; rounds are twice this apart. 30 s by default.
+        retry_max_delay(Duration) => max_delay;
+        /// `retry.flush_timeout`: the timeout of a flush that is given none. 10 s by default.
+        retry_flush_timeout(Duration) => flush_timeout;
+        /// `journal.enabled`: whether spend is written down before it is sent to a server. On by
+        /// default.
+        journal_enabled(bool) => journal_enabled;
+        /// `journal.sync`: whether the journal survives power loss as well as a crash. On by
+        /// default.
+        journal_sync(bool) => journal_sync;
+    }
+
+    /// `journal.dir`: where the journal is. `~/.runcycles/commit-journal` by default.
+    pub fn journal_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.config.settings.journal_dir.set(Some(dir.into()));
+        self
+    }
+
+    /// `[[budget]]`: adds a budget to the embedded ledger, replacing any for its scope and unit.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.config.add_budget(budget, &Source::Builder);
+        self
+    }
+
+    /// `ledger.path`: keeps the embedded ledger in this file, which processes may share. It needs
+    /// the `sqlite` feature.
+    pub fn ledger_path(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config.settings.ledger_path.set(Some(path.into()));
+        self
+    }
+
+    /// `[run]`: the default ceilings of each run. Calls outside any run count against one that
+    /// lasts as long as the client.
+    pub fn run_limits(mut self, limits: RunLimits) -> Self {
+        let settings = &mut self.config.settings;
+        limits.steps.inspect(|&most| settings.max_steps.set(Some(most)));
+        limits.tokens.inspect(|&most| settings.max_tokens.set(Some(most)));
+        limits.cost.inspect(|&most| settings.max_cost.set(Some(most)));
+        limits.duration.inspect(|&most| settings.max_duration.set(Some(most)));
+        self
+    }
+
+    /// Adds a function that is told every [`Occurrence`], from start-up notices on.
+    ///
+    /// It may be called on any thread, also the one that keeps leases, so it must not block.
+    pub fn observer(mut self, observer: impl Fn(&Occurrence) + Send + Sync + 'static) -> Self {
+        self.reporter.add(observer);
+        self
+    }
+
+    /// Makes the client, reports its notices, and starts replaying its journal. It needs no
+    /// runtime.
+    ///
+    /// With neither a server nor a budget it succeeds, and the client refuses every call.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidConfig`](crate::ErrorKind::InvalidConfig), listing every problem, or
+    /// [`Storage`](crate::ErrorKind::Storage) if the ledger's file cannot be used.
+    pub fn build(self) -> Result<Client, Error> {
+        assemble::client(self, Purpose::Serve)
+    }
+}

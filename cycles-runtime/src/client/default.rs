@@ -1,0 +1,50 @@
+//! Finding the client of a call that names none.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex};
+
+use super::Client;
+use crate::call::RunLeft;
+use crate::call::context::Context;
+use crate::error::Error;
+use crate::sync::lock;
+
+static DEFAULT: Mutex<Option<Client>> = Mutex::new(None);
+
+/// Makes `client` the one for every call that has no `client` option and is in no scope.
+///
+/// It replaces any earlier default. Calls that have begun keep theirs.
+pub fn set_default_client(client: Client) {
+    let earlier = lock(&DEFAULT).replace(client);
+    drop(earlier);
+}
+
+/// What the enclosing runs still allow, so that a loop can wrap up before it is refused.
+#[must_use]
+pub fn run_left() -> RunLeft {
+    let around = Context::current();
+    let lifelong = || Client::current().ok()?.0.core.engine.lifelong_run.clone();
+    around.run.or_else(lifelong).map(|run| run.left()).unwrap_or_default()
+}
+
+impl Client {
+    /// The client that a call made here would use: that of the enclosing call or scope, else the
+    /// process default, else one from [`Client::load`], which then becomes the default.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Client::load`], if it comes to that.
+    pub fn current() -> Result<Self, Error> {
+        let host = Context::current().host.map(|host| host as Arc<dyn Any + Send + Sync>);
+        host.and_then(|host| host.downcast().ok()).map(Self).map_or_else(Self::process_default, Ok)
+    }
+
+    pub(crate) fn process_default() -> Result<Self, Error> {
+        // Held while loading, so that racing first calls share one ledger.
+        let mut default = lock(&DEFAULT);
+        match &*default {
+            Some(client) => Ok(client.clone()),
+            None => Ok(default.insert(Self::load()?).clone()),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The client: a cheap handle on an authority, its settings and its background work.
+
+mod api;
+pub(crate) mod assemble;
+mod builder;
+mod default;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use api::Api;
+pub use builder::ClientBuilder;
+pub use default::{run_left, set_default_client};
+
+use self::assemble::{Backend, Purpose};
+use crate::authority::http::ApiKey;
+use crate::call::context::{Context, Scoped};
+use crate::call::{Engine, Host, ReserveBuilder, Run, RunLimits};
+use crate::config::Config;
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{Amount, Subject, limits};
+use crate::settlement::{Finish, FlushReport, Route};
+
+/// Talks to a Cycles server or keeps an embedded ledger. Clones are cheap and share everything.
+///
+/// Its requests, heartbeats and retries run on a background thread, so it can be built before a
+/// runtime exists and used from any number of them.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub(crate) core: Arc<Core>,
+    pub(crate) route: Route,
+    pub(crate) defaults: Subject,
+}
+
+/// What derived clients share.
+pub(crate) struct Core {
+    pub(crate) engine: Engine,
+    pub(crate) backend: Backend,
+    pub(crate) config: Config,
+    pub(crate) purpose: Purpose,
+}
+
+impl Host for Inner {
+    fn engine(&self) -> &Engine {
+        &self.core.engine
+    }
+
+    fn route(&self) -> &Route {
+        &self.route
+    }
+
+    fn defaults(&self) -> &Subject {
+        &self.defaults
+    }
+}
+
+impl Client {
+    /// Starts from the defaults alone. [`ClientBuilder::load`] also reads the file and variables.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// A client from `cycles.toml` and the `CYCLES_*` variables.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClientBuilder::build`].
+    pub fn load() -> Result<Self, Error> {
+        ClientBuilder::with_config(Config::load(None)).build()
+    }
+
+    pub(crate) fn into_host(self) -> Arc<dyn Host> {
+        self.0
+    }
+
+    fn derive(&self, route: Route, mut defaults: Subject) -> Self {
+        defaults.fill_from(&self.0.defaults);
+        Self(Arc::new(Inner { core: Arc::clone(&self.0.core), route, defaults }))
+    }
+
+    /// This client with other defaults for the levels and dimensions that `subject` sets.
+    #[must_use]
+    pub fn with_subject(&self, subject: Subject) -> Self {
+        self.derive(self.0.route.clone(), subject)
+    }
+
+    /// A client for another tenant, which shares this one's connections and workers.
+    ///
+    /// The first one for a tenant starts replaying that tenant's journal. The embedded ledger has
+    /// no use for the key, and accepts any.
+    ///
+    /// # Errors
+    ///
+    /// If the tenant is not a valid subject value, or the key cannot be sent.
+    pub fn for_tenant(&self, tenant: &str, api_key: &str) -> Result<Self, Error> {
+        limits::subject_value("tenant", tenant)?;
+        let key = match (ApiKey::new(api_key), &self.0.core.backend) {
+            (Err(problem), Backend::Server(_)) => {
+                return Err(Error::new(ErrorKind::InvalidConfig, format!("`api_key`: {problem}")));
+            }
+            (key, _) => key.ok(),
+        };
+        Ok(self.derive(self.0.core.route(Some(tenant), key), Subject::new().tenant(tenant)))
+    }
+
+    /// Makes this the client of the calls inside `future`.
+    pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
+        let host = self.clone().into_host();
+        Scoped::deriving(move |around| around.with_host(host), future)
+    }
+
+    /// Like [`scope`](Self::scope), and bounds all those calls together by `limits`.
+    ///
+    /// The run starts when `future` is first polled. A ceiling refuses the next call with
+    /// [`RunCeiling`](ErrorKind::RunCeiling), and never stops a running one. Calls in a nested run
+    /// count against the outer one too.
+    ///
+    /// ```
+    /// # use cycles_runtime::{Amount, Budget, Client, Error, RunLimits, cycles};
+    /// #[cycles(estimate = 100, unit = "tokens")]
+    /// async fn step() -> Result<(), Error> {
+    ///     Ok(())
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// # let budget = Budget::new("tenant:acme", Amount::tokens(10_000));
+    /// # let client = Client::builder().tenant("acme").budget(budget).build()?;
+    /// let agent = async {
+    ///     let mut steps = 0;
+    ///     while step().await.is_ok() {
+    ///         steps += 1;
+    ///     }
+    ///     steps
+    /// };
+    /// assert_eq!(client.run(RunLimits::new().max_steps(3), agent).await, 3);
+    /// # Ok(()) }
+    /// ```
+    pub fn run<F: Future>(&self, limits: RunLimits, future: F) -> Scoped<F> {
+        let host = self.clone().into_host();
+        let derive = move |around: Context| {
+            let run = Run::begin(limits.or(host.engine().run_defaults), around.run.clone());
+            around.with_host(host).with_run(run)
+        };
+        Scoped::deriving(derive, future)
+    }
+
+    /// Reserves by hand, for work that is not one function.
+    ///
+    /// ```
+    /// # use cycles_runtime::{Amount, Budget, Client, Error};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// # let budget = Budget::new("tenant:acme", Amount::tokens(10_000));
+    /// # let client = Client::builder().tenant("acme").budget(budget).build()?;
+    /// let guard = client.reserve(Amount::tokens(500)).agent("ada").action("llm", "m-2").await?;
+    /// // The work goes here. The hold is kept alive meanwhile.
+    /// guard.commit(420).await;
+    /// # Ok(()) }
+    /// ```
+    pub fn reserve(&self, estimate: impl Into<Amount>) -> ReserveBuilder {
+        ReserveBuilder::new(self.clone().into_host(), estimate.into())
+    }
+
+    /// The protocol's operations, one request each, with no heartbeat, journal or retry.
+    #[must_use]
+    pub fn api(&self) -> Api {
+        Api(self.clone())
+    }
+
+    /// Settles what is pending now, retrying until `timeout`, and reports what is left.
+    ///
+    /// A timeout of `None` is `retry.flush_timeout`. It covers derived clients too.
+    pub async fn flush(&self, timeout: impl Into<Option<Duration>>) -> FlushReport {
+        self.finish(Finish::Flush, timeout.into()).await
+    }
+
+    /// Refuses new calls, here and in derived clients, waits for running ones, and flushes.
+    ///
+    /// What is left after `timeout` stays in the journal for the next start.
+    pub async fn shutdown(&self, timeout: impl Into<Option<Duration>>) -> FlushReport {
+        self.finish(Finish::Shutdown, timeout.into()).await
+    }
+
+    async fn finish(&self, finish: Finish, timeout: Option<Duration>) -> FlushReport {
+        let Core { engine, config, .. } = &*self.0.core;
+        engine.settler.flush(finish, timeout.unwrap_or(config.settings.flush_timeout.value)).await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("authority", &self.0.core.authority_name())
+            .field("defaults", &self.0.defaults)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Core {
+    pub(crate) fn authority_name(&self) -> String {
+        match (&self.backend, &self.config.settings.ledger_path.value) {
+            (Backend::Unconfigured, _) => "none, so every call is refused".to_owned(),
+            (Backend::Server(server), _) => {
+                format!("server {}", server.connections.base().written())
+            }
+            (Backend::Ledger { .. }, Some(path)) => {
+                format!("embedded ledger in {}", path.display())
+            }
+            (Backend::Ledger { .. }, None) => "embedded ledger in memory".to_owned(),
+        }
+    }
+}

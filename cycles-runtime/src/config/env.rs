@@ -1,0 +1,34 @@
+//! The `CYCLES_*` variables.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use super::{Config, Source};
+
+pub(super) const FILE: &str = "CYCLES_CONFIG";
+/// Other programs use the prefix too, so only a name this near to ours counts as a slip.
+const MOST_SLIPS: usize = 3;
+
+pub(super) fn read(config: &mut Config, variables: impl Iterator<Item = (OsString, OsString)>) {
+    let known: Vec<_> = config.settings.all().iter().map(|s| (s.variable(), s.key())).collect();
+    let ours: BTreeMap<String, OsString> = variables
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
+        .filter(|(name, _)| name.starts_with("CYCLES_") && name != FILE)
+        .collect();
+    for (name, value) in ours {
+        let distance = |variable: &str| strsim::damerau_levenshtein(&name, variable);
+        let Some(&(variable, key)) = known.iter().min_by_key(|known| distance(known.0)) else {
+            continue;
+        };
+        match (distance(variable), value.to_str()) {
+            // Deployment files set a variable to nothing to mean that it is not set.
+            (_, Some(text)) if text.trim().is_empty() => {}
+            (0, Some(text)) => config.read(key, text, &Source::Variable(variable)),
+            (0, None) => config.problem(variable, key, "the value is not UTF-8"),
+            (1..=MOST_SLIPS, _) => {
+                config.notices.push(format!("{name} is not a setting; the nearest is {variable}"));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Configuration in layers: defaults, the file, variables, builder calls.
+
+mod budgets;
+mod env;
+mod file;
+mod review;
+mod settings;
+mod value;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+pub(crate) use settings::{AnySetting, Settings, Source};
+
+use crate::authority::ledger::Budget;
+use crate::error::{Error, ErrorKind};
+use crate::protocol::Unit;
+
+const DEFAULT_FILE: &str = "cycles.toml";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Config {
+    pub(crate) settings: Settings,
+    pub(crate) budgets: BTreeMap<(String, Unit), (Budget, Source)>,
+    pub(crate) http_client: Option<reqwest::Client>,
+    /// The file that was read.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(crate) file: Option<PathBuf>,
+    /// Gathered so that all are told at once.
+    problems: Vec<String>,
+    /// Those that arose while layering; `review` adds the rest.
+    notices: Vec<String>,
+}
+
+impl Config {
+    /// The defaults, then `file` or the usual one, then the variables.
+    pub(crate) fn load(file: Option<PathBuf>) -> Self {
+        let named =
+            file.or_else(|| std::env::var_os(env::FILE).filter(|v| !v.is_empty()).map(Into::into));
+        let usual = || Path::new(DEFAULT_FILE).symlink_metadata().ok().map(|_| DEFAULT_FILE.into());
+        let mut config = named.or_else(usual).map(Self::from_file).unwrap_or_default();
+        env::read(&mut config, std::env::vars_os());
+        config
+    }
+
+    pub(crate) fn from_file(path: PathBuf) -> Self {
+        let mut config = Self::default();
+        file::read(&mut config, &path);
+        Self { file: Some(path), ..config }
+    }
+
+    fn problem(&mut self, place: impl Display, key: &str, problem: impl Display) {
+        self.problems.push(format!("{place}: {key}: {problem}"));
+    }
+
+    /// Sets a known key from text.
+    pub(crate) fn read(&mut self, key: &str, text: &str, source: &Source) {
+        let setting = self.settings.all_mut().into_iter().find(|setting| setting.key() == key);
+        if let Some(Err(problem)) = setting.map(|setting| setting.read(text, source.clone())) {
+            self.problem(source, key, problem);
+        }
+    }
+
+    pub(crate) fn add_budget(&mut self, budget: Budget, source: &Source) {
+        let budget = match budget.checked() {
+            Ok(budget) => budget,
+            Err(error) => return self.problem(source, "budget", error),
+        };
+        let (scope, limit) = (budget.scope.clone(), budget.limit);
+        let added = (budget, source.clone());
+        match self.budgets.insert((scope.clone(), limit.unit), added) {
+            None => {}
+            Some((_, first)) if *source != Source::Builder => {
+                let problem = format!("{scope} already has one in {}, at {first}; keep one", limit.unit);
+                self.problem(source, "budget", problem);
+            }
+            Some((dropped, from)) => self.notices.push(format!(
+                "the budget of {} for {scope} ({from}) is not in force: {limit} ({source}) replaces it",
+                dropped.limit
+            )),
+        }
+    }
+
+    /// Refuses what could not be read.
+    pub(crate) fn readable(&self) -> Result<(), Error> {
+        refuse(&self.problems)
+    }
+}
+
+fn refuse(problems: &[String]) -> Result<(), Error> {
+    let heading = match problems.len() {
+        0 => return Ok(()),
+        1 => "the configuration has a problem:".to_owned(),
+        count => format!("the configuration has {count} problems:"),
+    };
+    let lines = problems.iter().map(|problem| format!("  {problem}"));
+    Err(Error::of_lines(ErrorKind::InvalidConfig, std::iter::once(heading).chain(lines)))
+}
+
+/// The known name that `typed` was most likely meant to be.
+fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = crate::text::excerpt(typed, 64).to_lowercase();
+    let last = |name: &str| name.rsplit('.').next().unwrap_or(name).to_owned();
+    // A key in the wrong section is as near as a slip of one letter.
+    let distance = |name: &&str| {
+        let whole = strsim::damerau_levenshtein(&typed, name);
+        whole.min(strsim::damerau_levenshtein(&last(&typed), &last(name)) + 1)
+    };
+    known.into_iter().min_by_key(distance)
+}

@@ -1,0 +1,91 @@
+//! Judges the settings together: what is missing, and what has no effect.
+
+use super::{AnySetting, Config, Source, refuse};
+use crate::error::Error;
+
+impl Config {
+    fn has_server(&self) -> bool {
+        self.settings.base_url.value.is_some()
+    }
+
+    pub(crate) fn journal_dir(&self) -> Option<&std::path::Path> {
+        let wanted = self.has_server() && self.settings.journal_enabled.value;
+        self.settings.journal_dir.value.as_deref().filter(|_| wanted)
+    }
+
+    /// Refuses with every problem at once.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let (settings, mut problems) = (&self.settings, self.problems.clone());
+        let mut add = |setting: &dyn AnySetting, problem: &str| {
+            problems.push(format!("{}: {}: {problem}", setting.source(), setting.key()));
+        };
+        for setting in settings.all() {
+            if let Err(problem) = setting.check() {
+                add(setting, &problem);
+            }
+        }
+        if self.has_server() && settings.api_key.value.is_none() {
+            add(&settings.base_url, "a server needs a key; set CYCLES_API_KEY or call `api_key`");
+        }
+        if self.has_server() && settings.journal_enabled.value && self.journal_dir().is_none() {
+            add(&settings.journal_dir, "there is no home folder; set CYCLES_JOURNAL_DIR");
+        }
+        refuse(&problems)
+    }
+
+    /// Why the setting `key` has no effect, given the others.
+    pub(crate) fn inert(&self, key: &str) -> Option<&'static str> {
+        let settings = &self.settings;
+        let has_file = settings.ledger_path.value.is_some();
+        let (section, name) = key.split_once('.')?;
+        match (section, name) {
+            ("server", "base_url") | ("retry", "enabled" | "flush_timeout") => None,
+            ("server", "read_timeout") if has_file => None,
+            ("server" | "journal", _) if !self.has_server() => Some("no server is configured"),
+            ("ledger", _) if self.has_server() => Some("the server keeps the budgets"),
+            ("ledger", _) if self.budgets.is_empty() => Some("no budget is configured"),
+            ("journal", "dir" | "sync") if !settings.journal_enabled.value => {
+                Some("the journal is off")
+            }
+            ("retry", _) if !settings.retry_enabled.value => Some("retries are off"),
+            ("retry", "initial_delay")
+                if settings.initial_delay.value > settings.max_delay.value =>
+            {
+                Some("retry.max_delay is shorter")
+            }
+            ("server", "connect_timeout") if self.http_client.is_some() => {
+                Some("the client given to `http_client` makes the connections")
+            }
+            ("server", "connect_timeout")
+                if settings.connect_timeout.value > settings.read_timeout.value =>
+            {
+                Some("server.read_timeout is shorter, and includes connecting")
+            }
+            _ => None,
+        }
+    }
+
+    /// Everything to say at start-up, each thing once.
+    pub(crate) fn notices(&self) -> Vec<String> {
+        let mut notices = self.notices.clone();
+        for setting in self.settings.all().iter().filter(|s| *s.source() != Source::Default) {
+            let (key, source) = (setting.key(), setting.source());
+            notices.extend(setting.remark().map(|remark| format!("{key} ({source}): {remark}")));
+            let inert = self.inert(key);
+            notices.extend(inert.map(|why| format!("{key} ({source}) is not in force: {why}")));
+        }
+        if self.http_client.is_some() && !self.has_server() {
+            notices.push("`http_client` is not in force: no server is configured".to_owned());
+        }
+        for (budget, source) in self.budgets.values() {
+            let name = format!("the budget of {} for {} ({source})", budget.limit, budget.scope);
+            if self.has_server() {
+                notices.push(format!("{name} is not in force: the server keeps the budgets"));
+            } else if budget.period.is_some() && self.settings.ledger_path.value.is_none() {
+                notices
+                    .push(format!("{name} restarts with the process; set ledger.path to keep it"));
+            }
+        }
+        notices
+    }
+}

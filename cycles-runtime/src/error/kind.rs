@@ -1,0 +1,112 @@
+//! The sorts of error, and their protocol codes.
+
+/// What sort of thing went wrong. The first 17 are the protocol's error codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A value is outside the protocol's bounds. The message names the field.
+    InvalidRequest,
+    /// The server does not accept the API key.
+    Unauthorized,
+    /// The API key belongs to another tenant, or lacks a permission.
+    Forbidden,
+    /// No budget covers the subject, or there is no such reservation.
+    NotFound,
+    /// A budget has less left than was asked.
+    BudgetExceeded,
+    /// An operator has paused a budget.
+    BudgetFrozen,
+    /// An operator has closed a budget.
+    BudgetClosed,
+    /// The reservation ran out of time.
+    ReservationExpired,
+    /// The reservation is already committed or released.
+    ReservationFinalized,
+    /// The idempotency key was used for a different request.
+    IdempotencyMismatch,
+    /// The budget counts another unit.
+    UnitMismatch,
+    /// A budget is over its limit, or a charge would put it past its overdraft.
+    OverdraftLimitExceeded,
+    /// A budget has debt and no overdraft.
+    DebtOutstanding,
+    /// The reservation cannot be extended again.
+    MaxExtensionsExceeded,
+    /// The server is throttling requests.
+    LimitExceeded,
+    /// The tenant is closed.
+    TenantClosed,
+    /// The server failed.
+    InternalError,
+    /// The server denied the call for a reason that has no kind here; see `Error::code`.
+    Denied,
+    /// A run has reached one of its ceilings.
+    RunCeiling,
+    /// The call was a dry run, and would have been allowed.
+    DryRun,
+    /// There is neither a server nor a budget.
+    NotConfigured,
+    /// A setting is wrong. The message lists every problem.
+    InvalidConfig,
+    /// No answer came, or earlier spend is piling up unsettled.
+    Unreachable,
+    /// What came back is not the protocol's answer, such as a proxy's error page.
+    UnexpectedReply,
+    /// The embedded ledger's file could not be read or written.
+    Storage,
+    /// The client was shut down.
+    ShutDown,
+    /// An error code from a newer server; see `Error::code`.
+    Unknown,
+}
+
+/// Each protocol code, with the HTTP status that carries it.
+const CODES: [(ErrorKind, &str, u16); 17] = [
+    (ErrorKind::InvalidRequest, "INVALID_REQUEST", 400),
+    (ErrorKind::Unauthorized, "UNAUTHORIZED", 401),
+    (ErrorKind::Forbidden, "FORBIDDEN", 403),
+    (ErrorKind::NotFound, "NOT_FOUND", 404),
+    (ErrorKind::BudgetExceeded, "BUDGET_EXCEEDED", 409),
+    (ErrorKind::BudgetFrozen, "BUDGET_FROZEN", 409),
+    (ErrorKind::BudgetClosed, "BUDGET_CLOSED", 409),
+    (ErrorKind::ReservationExpired, "RESERVATION_EXPIRED", 410),
+    (ErrorKind::ReservationFinalized, "RESERVATION_FINALIZED", 409),
+    (ErrorKind::IdempotencyMismatch, "IDEMPOTENCY_MISMATCH", 409),
+    (ErrorKind::UnitMismatch, "UNIT_MISMATCH", 400),
+    (ErrorKind::OverdraftLimitExceeded, "OVERDRAFT_LIMIT_EXCEEDED", 409),
+    (ErrorKind::DebtOutstanding, "DEBT_OUTSTANDING", 409),
+    (ErrorKind::MaxExtensionsExceeded, "MAX_EXTENSIONS_EXCEEDED", 409),
+    (ErrorKind::LimitExceeded, "LIMIT_EXCEEDED", 429),
+    (ErrorKind::TenantClosed, "TENANT_CLOSED", 409),
+    (ErrorKind::InternalError, "INTERNAL_ERROR", 500),
+];
+
+/// What a dry run says where a live request gets `NOT_FOUND`.
+const BUDGET_NOT_FOUND: &str = "BUDGET_NOT_FOUND";
+
+impl ErrorKind {
+    pub(crate) fn from_code(code: &str) -> Option<Self> {
+        CODES.iter().find(|row| row.1 == code).map(|row| row.0)
+    }
+
+    /// The kind of a denial's `reason_code`.
+    pub(crate) fn from_reason(reason: &str) -> Self {
+        match reason {
+            BUDGET_NOT_FOUND => Self::NotFound,
+            _ => Self::from_code(reason).unwrap_or(Self::Denied),
+        }
+    }
+
+    pub(crate) fn reason(self) -> Option<&'static str> {
+        if self == Self::NotFound { Some(BUDGET_NOT_FOUND) } else { self.code() }
+    }
+
+    pub(crate) fn code(self) -> Option<&'static str> {
+        CODES.iter().find(|row| row.0 == self).map(|row| row.1)
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn http_status(self) -> u16 {
+        CODES.iter().find(|row| row.0 == self).map_or(500, |row| row.2)
+    }
+}

@@ -1,0 +1,231 @@
+//! The one error type.
+
+mod kind;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use kind::ErrorKind;
+
+use crate::protocol::{
+    Caps, Decision, ErrorResponse, EvidenceRef, Metadata, ReplyInfo, ReservationCreateResponse,
+};
+use crate::text::{excerpt, printable};
+
+/// Why a call was refused or a request failed. Its message says what to do.
+#[derive(Clone)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    /// Free of control characters, but for the line breaks of [`Error::of_lines`].
+    message: String,
+    code: Option<String>,
+    info: ReplyInfo,
+    details: Metadata,
+    decision: Option<Decision>,
+    caps: Option<Caps>,
+    evidence: Option<EvidenceRef>,
+}
+
+impl Error {
+    /// What sort of error this is.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether a limit held: a budget, a policy or a run ceiling said no, and nothing is broken.
+    #[must_use]
+    pub fn is_ceiling(&self) -> bool {
+        matches!(
+            self.0.kind,
+            ErrorKind::BudgetExceeded
+                | ErrorKind::BudgetFrozen
+                | ErrorKind::BudgetClosed
+                | ErrorKind::OverdraftLimitExceeded
+                | ErrorKind::DebtOutstanding
+                | ErrorKind::Denied
+                | ErrorKind::RunCeiling
+        )
+    }
+
+    /// Whether the authority is down, overloaded or throttling, so that a later try may work.
+    #[must_use]
+    pub fn is_outage(&self) -> bool {
+        self.is_ambiguous() || self.is_throttled()
+    }
+
+    /// The protocol's error code or denial reason, such as `BUDGET_EXCEEDED`.
+    #[must_use]
+    pub fn code(&self) -> Option<&str> {
+        self.0.code.as_deref().or(self.0.kind.code())
+    }
+
+    /// The status and headers of the server's reply.
+    #[must_use]
+    pub fn info(&self) -> &ReplyInfo {
+        &self.0.info
+    }
+
+    /// The server's name for the request.
+    #[must_use]
+    pub fn request_id(&self) -> Option<&str> {
+        self.0.info.request_id.as_deref()
+    }
+
+    /// The trace that the request belongs to.
+    #[must_use]
+    pub fn trace_id(&self) -> Option<&str> {
+        self.0.info.trace_id.as_deref()
+    }
+
+    /// How long until trying again makes sense: a server's `Retry-After`, or a budget's reset.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.info.retry_after
+    }
+
+    /// What else the authority said, such as `scope` or `expected_units`.
+    #[must_use]
+    pub fn details(&self) -> &Metadata {
+        &self.0.details
+    }
+
+    /// The answer to a dry run.
+    #[must_use]
+    pub fn decision(&self) -> Option<Decision> {
+        self.0.decision
+    }
+
+    /// The caps that came with the answer to a dry run.
+    #[must_use]
+    pub fn caps(&self) -> Option<&Caps> {
+        self.0.caps.as_ref()
+    }
+
+    /// Signed evidence of the refusal.
+    #[must_use]
+    pub fn evidence(&self) -> Option<&EvidenceRef> {
+        self.0.evidence.as_ref()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
+        Self::of_lines(kind, [message])
+    }
+
+    pub(crate) fn of_lines(kind: ErrorKind, lines: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let lines: Vec<String> = lines.into_iter().map(|line| printable(line.as_ref())).collect();
+        Self(Box::new(Inner {
+            kind,
+            message: lines.join("\n"),
+            code: None,
+            info: ReplyInfo::default(),
+            details: Metadata::new(),
+            decision: None,
+            caps: None,
+            evidence: None,
+        }))
+    }
+
+    pub(crate) fn invalid(message: impl AsRef<str>) -> Self {
+        Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    pub(crate) fn from_response(body: ErrorResponse, mut info: ReplyInfo) -> Self {
+        let kind = ErrorKind::from_code(&body.error).unwrap_or(ErrorKind::Unknown);
+        let message = format!("{}: {}", excerpt(&body.error, 128), excerpt(&body.message, 1000));
+        info.request_id = body.request_id.or(info.request_id);
+        info.trace_id = body.trace_id.or(info.trace_id);
+        let mut error = Self::new(kind, message).with_info(info);
+        error.0.code = Some(body.error);
+        error.0.details = body.details;
+        error.0.evidence = body.cycles_evidence;
+        error
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn to_response(&self, request_id: String, trace_id: String) -> ErrorResponse {
+        ErrorResponse {
+            error: self.code().unwrap_or("INTERNAL_ERROR").to_owned(),
+            message: self.0.message.clone(),
+            request_id: Some(request_id),
+            trace_id: Some(trace_id),
+            details: self.0.details.clone(),
+            cycles_evidence: None,
+        }
+    }
+
+    pub(crate) fn with_info(mut self, info: ReplyInfo) -> Self {
+        self.0.info = info;
+        self
+    }
+
+    pub(crate) fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.0.info.retry_after = Some(wait);
+        self
+    }
+
+    pub(crate) fn with_detail(mut self, key: &str, value: impl Into<serde_json::Value>) -> Self {
+        self.0.details.insert(key.to_owned(), value.into());
+        self
+    }
+
+    /// Carries an answer that did not lead to a hold.
+    pub(crate) fn with_answer(mut self, answer: &ReservationCreateResponse) -> Self {
+        self.0.decision = Some(answer.decision);
+        self.0.caps.clone_from(&answer.caps);
+        self.0.code.clone_from(&answer.reason_code);
+        self.0.evidence.clone_from(&answer.cycles_evidence);
+        match answer.retry_after_ms {
+            Some(ms) => self.with_retry_after(Duration::from_millis(ms)),
+            None => self,
+        }
+    }
+
+    pub(crate) fn with_note(mut self, note: &str) -> Self {
+        self.0.message.extend(["; ", &printable(note)]);
+        self
+    }
+
+    /// Whether the request may or may not have taken effect.
+    pub(crate) fn is_ambiguous(&self) -> bool {
+        match self.0.info.status {
+            Some(500..) => true,
+            Some(300..500) => false,
+            _ => matches!(
+                self.0.kind,
+                ErrorKind::Unreachable
+                    | ErrorKind::UnexpectedReply
+                    | ErrorKind::InternalError
+                    | ErrorKind::Storage
+            ),
+        }
+    }
+
+    pub(crate) fn is_throttled(&self) -> bool {
+        self.0.info.status == Some(429) || self.0.kind == ErrorKind::LimitExceeded
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        for (label, id) in [("request", self.request_id()), ("trace", self.trace_id())] {
+            if let Some(id) = id {
+                write!(f, " [{label} {}]", printable(&excerpt(id, 128)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Keeps the message readable, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)
+    }
+}
+
+impl std::error::Error for Error {}

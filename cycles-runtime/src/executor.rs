@@ -1,0 +1,157 @@
+//! Where background work runs, and what time it is there.
+//!
+//! Requests, heartbeats and retries run on one thread that the whole process shares. No caller
+//! owns that work, so it goes on when a future is dropped or a runtime ends.
+
+use std::future::{Future, pending};
+use std::pin::Pin;
+use std::sync::OnceLock;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::Notify;
+use tokio::task::{AbortHandle, JoinHandle};
+use tokio::time::Instant;
+
+use crate::error::{Error, ErrorKind};
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+pub(crate) fn unix_ms(time: SystemTime) -> u64 {
+    millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+pub(crate) fn now_ms() -> u64 {
+    unix_ms(SystemTime::now())
+}
+
+/// `now + delay`, where a delay too long for the clock means a year.
+pub(crate) fn after(now: Instant, delay: Duration) -> Instant {
+    now + delay.min(Duration::from_secs(365 * 86_400))
+}
+
+/// Waits for a notification, but no longer than until `deadline`.
+pub(crate) async fn notified_by(notify: &Notify, deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => drop(tokio::time::timeout_at(deadline, notify.notified()).await),
+        None => notify.notified().await,
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Executor {
+    handle: Handle,
+    clock: Clock,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Clock {
+    System,
+    /// The runtime's own, which a test may have paused.
+    #[cfg(feature = "testing")]
+    Runtime,
+}
+
+impl Executor {
+    pub(crate) fn shared() -> Result<Self, Error> {
+        static SHARED: OnceLock<std::io::Result<Handle>> = OnceLock::new();
+        let started = SHARED.get_or_init(|| {
+            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let handle = runtime.handle().clone();
+            let thread = std::thread::Builder::new().name("cycles-worker".to_owned());
+            thread.spawn(move || runtime.block_on(pending::<()>()))?;
+            Ok(handle)
+        });
+        match started {
+            Ok(handle) => Ok(Self { handle: handle.clone(), clock: Clock::System }),
+            Err(cause) => Err(no_thread(cause)),
+        }
+    }
+
+    /// The caller's own runtime if there is one, so that background work follows its clock.
+    #[cfg(feature = "testing")]
+    pub(crate) fn ambient() -> Result<Self, Error> {
+        match Handle::try_current() {
+            Ok(handle) => Ok(Self { handle, clock: Clock::Runtime }),
+            Err(_) => Self::shared(),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        match self.clock {
+            Clock::System => Instant::from_std(std::time::Instant::now()),
+            #[cfg(feature = "testing")]
+            Clock::Runtime => self.enter(Instant::now),
+        }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _entered = self.handle.enter();
+        work()
+    }
+
+    /// Starts `work`. Dropping the result does not stop it.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Started<T> {
+        Started::Spawned(self.handle.spawn(work))
+    }
+
+    pub(crate) fn spawn_abortable(
+        &self,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> AbortHandle {
+        self.handle.spawn(work).abort_handle()
+    }
+
+    /// Starts work that waits on a disk.
+    pub(crate) fn spawn_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Started<T> {
+        Started::Spawned(self.handle.spawn_blocking(work))
+    }
+
+    /// Like `spawn`, but runs `work` on this thread until it first has to wait. Up to that point
+    /// it must not touch a timer, since there may be no runtime here.
+    pub(crate) fn begin_here<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Started<T> {
+        let mut work = Box::pin(work);
+        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(output) => Started::Finished(Some(output)),
+            Poll::Pending => self.spawn(work),
+        }
+    }
+}
+
+pub(crate) fn no_thread(cause: &std::io::Error) -> Error {
+    Error::new(ErrorKind::InternalError, format!("could not start a background thread: {cause}"))
+}
+
+/// Work under way. Awaiting it fails only if its runtime has ended.
+#[derive(Debug)]
+pub(crate) enum Started<T> {
+    Finished(Option<T>),
+    Spawned(JoinHandle<T>),
+}
+
+impl<T: Unpin> Future for Started<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let output = match self.get_mut() {
+            Self::Finished(output) => output.take(),
+            Self::Spawned(task) => std::task::ready!(Pin::new(task).poll(cx)).ok(),
+        };
+        Poll::Ready(
+            output.ok_or_else(|| Error::new(ErrorKind::ShutDown, "the background work has ended")),
+        )
+    }
+}

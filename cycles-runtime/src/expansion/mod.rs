@@ -1,0 +1,82 @@
+//! What the code that `#[cycles]` writes refers to. None of it is public API.
+
+mod amount;
+mod shape;
+mod stream;
+
+use std::time::Duration;
+
+pub use amount::{Dollars, NotDollars, Reading, apply, is_dollars, read_path};
+pub use shape::{Across, HandOff, Witness, finish, refuse};
+pub use stream::{reader, totals};
+
+/// Imported by a glob, which the compiler does not call unused if one trait of it is used.
+pub mod prelude {
+    pub use super::amount::{AnyAmount as _, MoneyAmount as _, WideAmount as _};
+    pub use super::shape::{AnyType as _, Shape as _};
+}
+
+pub use crate::call::{Hold, Spec};
+#[cfg(feature = "cli")]
+pub use crate::cli::main as cli;
+
+use crate::call::context::Context;
+use crate::client::Client;
+use crate::error::Error;
+use crate::money::Usd;
+use crate::protocol::{Unit, limits};
+
+/// One type for every annotated function, so that its code exists once.
+pub async fn begin(mut spec: Spec) -> Result<Hold, Error> {
+    let admission = {
+        let around = Context::current();
+        let host = match spec.host().take().or_else(|| around.host.clone()) {
+            Some(host) => host,
+            None => Client::process_default()?.into_host(),
+        };
+        crate::call::begin(spec, host, around)
+    };
+    admission.await
+}
+
+pub fn use_client(spec: &mut Spec, client: &Client) {
+    *spec.host() = Some(client.clone().into_host());
+}
+
+/// Moves an argument into the body's future.
+#[must_use]
+pub fn consume<T>(_: T) -> &'static mut () {
+    Box::leak(Box::new(()))
+}
+
+pub const fn parse_usd(text: &str) -> Result<Usd, &'static str> {
+    Usd::parse(text)
+}
+
+const fn is_within(duration: Duration, range: &std::ops::RangeInclusive<u64>) -> bool {
+    let (least, most) =
+        (Duration::from_millis(*range.start()), Duration::from_millis(*range.end()));
+    duration.as_nanos() >= least.as_nanos() && duration.as_nanos() <= most.as_nanos()
+}
+
+#[must_use]
+pub const fn is_ttl(ttl: Duration) -> bool {
+    is_within(ttl, &limits::TTL_MS)
+}
+
+#[must_use]
+pub const fn is_grace_period(grace: Duration) -> bool {
+    is_within(grace, &limits::GRACE_MS)
+}
+
+#[must_use]
+pub const fn is_unit(unit: Unit) -> bool {
+    !matches!(unit, Unit::Unknown)
+}
+
+/// A count out of range becomes a duration out of range.
+#[must_use]
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "checked first")]
+pub const fn from_millis(ms: i128) -> Duration {
+    if ms < 0 || ms > u64::MAX as i128 { Duration::MAX } else { Duration::from_millis(ms as u64) }
+}

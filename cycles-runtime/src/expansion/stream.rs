@@ -1,0 +1,20 @@
+//! Types the closure of `stream`.
+
+use super::shape::Shape;
+use crate::call::Quantity;
+
+/// Gives the user's closure the type of its parameter.
+pub fn reader<S: Shape, A>(
+    _: S,
+    closure: impl FnMut(&S::Value) -> A,
+) -> impl FnMut(&S::Value) -> A {
+    closure
+}
+
+/// Applies `read` to each item that is not an error.
+pub fn totals<S: Shape>(
+    items: S,
+    mut read: impl FnMut(&S::Value) -> Quantity,
+) -> impl FnMut(&S::Whole) -> Option<Quantity> {
+    move |item| items.peek(item).map(&mut read)
+}

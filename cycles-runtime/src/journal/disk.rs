@@ -1,0 +1,107 @@
+//! The journal's dealings with single files. Everything here blocks.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use super::record::Record;
+use crate::random::unique;
+
+const MAX_RECORD_BYTES: u64 = 16 << 20;
+
+pub(super) const RECORD: &str = "json";
+pub(super) const TEMPORARY: &str = "tmp";
+pub(super) const LOG: &str = "wal";
+pub(super) const CORRUPT: &str = "corrupt";
+pub(super) const UNRESOLVED: &str = "unresolved";
+
+/// Whether a write waits until it would survive a power cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Durability {
+    ProcessCrash,
+    PowerLoss,
+}
+
+pub(super) fn extension(path: &Path) -> &str {
+    path.extension().and_then(|extension| extension.to_str()).unwrap_or_default()
+}
+
+/// Another process may have got to the file first.
+pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub(super) fn remove(path: &Path) -> io::Result<()> {
+    unless_missing(fs::remove_file(path)).map(drop)
+}
+
+pub(super) fn sync_file(path: &Path) -> io::Result<()> {
+    OpenOptions::new().write(true).open(path)?.sync_all()
+}
+
+/// Makes the folder's names durable. Windows has no way to, and logs them by itself.
+pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
+}
+
+fn create_dir(dir: &Path) -> io::Result<()> {
+    let dir = std::path::absolute(dir)?;
+    let missing: Vec<&Path> = dir.ancestors().take_while(|dir| !dir.exists()).collect();
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(&dir)?;
+    missing.iter().filter_map(|dir| dir.parent()).try_for_each(sync_dir)
+}
+
+/// Creates a private file that no other writer shares, and its folder if need be.
+pub(super) fn create_temporary(dir: &Path) -> io::Result<(File, PathBuf)> {
+    let path = dir.join(format!("{}.{TEMPORARY}", unique()));
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true);
+    let file = match unless_missing(options.open(&path))? {
+        Some(file) => file,
+        None => create_dir(dir).and_then(|()| options.open(&path))?,
+    };
+    Ok((file, path))
+}
+
+/// Puts `bytes` in `dir` under `name`, so that readers see all of them or none.
+pub(super) fn publish(dir: &Path, name: &str, bytes: &[u8], wait: Durability) -> io::Result<()> {
+    let (mut file, temporary) = create_temporary(dir)?;
+    let sync = wait == Durability::PowerLoss;
+    let published = file
+        .write_all(bytes)
+        .and_then(|()| if sync { file.sync_all() } else { Ok(()) })
+        .and_then(|()| fs::rename(&temporary, dir.join(name)));
+    published.inspect_err(|_| drop(fs::remove_file(&temporary)))?;
+    if sync { sync_dir(dir) } else { Ok(()) }
+}
+
+/// The outer error is the disk's; the inner one says why the content is no record.
+pub(super) fn read_record(path: &Path) -> io::Result<Result<(Record, String), String>> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Ok(Err("it is not a regular file".to_owned()));
+    }
+    if metadata.len() > MAX_RECORD_BYTES {
+        return Ok(Err(format!("it is over the limit of {} MiB", MAX_RECORD_BYTES >> 20)));
+    }
+    let mut bytes = Vec::with_capacity(1024);
+    File::open(path)?.take(MAX_RECORD_BYTES).read_to_end(&mut bytes)?;
+    Ok(Record::from_json(&bytes))
+}
+
+/// Renames a record out of replay's way, never over one that is already set aside.
+pub(super) fn set_aside(path: &Path, extension: &str) -> io::Result<PathBuf> {
+    let mut aside = path.with_extension(extension);
+    if aside.exists() {
+        aside = path.with_extension(format!("{}.{extension}", unique()));
+    }
+    fs::rename(path, &aside).map(|()| aside)
+}

@@ -1,0 +1,147 @@
+//! Writing one tenant's records. Only the writer thread does this.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::disk::{self, Durability};
+use super::log::{self, Entry, Log};
+use super::record::Name;
+
+/// A record that outlives its first attempt gets a sync of its own, and leaves the log.
+const LINGERING: Duration = Duration::from_secs(1);
+const MOST_SYNCS_AT_ONCE: usize = 32;
+/// An unused log is closed, so that quiet tenants hold no descriptor.
+const IDLE: Duration = Duration::from_secs(60);
+
+pub(super) struct Put {
+    pub(super) name: Name,
+    pub(super) json: Vec<u8>,
+    pub(super) done: oneshot::Sender<io::Result<()>>,
+}
+
+/// Changes that are made together, with one sync.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) puts: Vec<Put>,
+    pub(super) removals: Vec<Name>,
+}
+
+#[derive(Default)]
+pub(super) struct Folder {
+    /// The records that this client is settling, which a scan must not hand out again.
+    pub(super) owned: HashSet<Name>,
+    log: Option<Log>,
+    /// The records that only the log makes durable, and since when.
+    logged: HashMap<Name, (Vec<u8>, Instant)>,
+    last_write: Option<Instant>,
+}
+
+impl Folder {
+    pub(super) fn has_log(&self) -> bool {
+        self.log.is_some()
+    }
+
+    /// Each put is told its own result. The error is that of a removal.
+    pub(super) fn apply(
+        &mut self,
+        dir: &Path,
+        batch: Batch,
+        promise: Durability,
+    ) -> io::Result<()> {
+        let now = Instant::now();
+        self.last_write = Some(now);
+        let mut frames = Vec::new();
+        for name in &batch.removals {
+            self.owned.remove(name);
+            if self.logged.remove(name).is_some() {
+                log::encode(&mut frames, *name, Entry::Settled);
+            }
+        }
+        let must_sync = promise == Durability::PowerLoss && !batch.puts.is_empty();
+        if must_sync {
+            for put in &batch.puts {
+                log::encode(&mut frames, put.name, Entry::Put(&put.json));
+            }
+        }
+        let wait = if must_sync { Durability::PowerLoss } else { Durability::ProcessCrash };
+        let in_log = !frames.is_empty() && self.append(dir, &frames, wait).is_ok();
+        // Without a log, each file waits for the disk by itself.
+        let file_wait = if in_log { Durability::ProcessCrash } else { promise };
+        for Put { name, json, done } in batch.puts {
+            self.owned.insert(name);
+            drop(done.send(disk::publish(dir, &name.file(), &json, file_wait)));
+            if in_log && must_sync {
+                self.logged.insert(name, (json, now));
+            }
+        }
+        let removals = batch.removals.iter().map(|name| disk::remove(&dir.join(name.file())));
+        removals.fold(Ok(()), Result::and)
+    }
+
+    fn append(&mut self, dir: &Path, frames: &[u8], wait: Durability) -> io::Result<()> {
+        let appended = match &mut self.log {
+            Some(log) if log.has_room(frames) => log.append(frames, wait),
+            _ => self.rotate(dir, frames),
+        };
+        // A log that failed may end in a torn frame, behind which nothing would be read.
+        appended.inspect_err(|_| drop(self.close(dir)))
+    }
+
+    /// Starts a new log with what the old one still answers for, and then `frames`.
+    fn rotate(&mut self, dir: &Path, frames: &[u8]) -> io::Result<()> {
+        let mut carried = Vec::new();
+        for (name, (json, _)) in &self.logged {
+            log::encode(&mut carried, *name, Entry::Put(json));
+        }
+        carried.extend(frames);
+        let fresh = Log::create(dir, carried, self.log.as_ref())?;
+        self.log
+            .replace(fresh)
+            .map_or(Ok(()), |old| old.delete().and_then(|()| disk::sync_dir(dir)))
+    }
+
+    /// Makes these records durable without the log.
+    pub(super) fn hand_over(&mut self, dir: &Path, names: &[Name]) -> io::Result<()> {
+        let mut frames = Vec::new();
+        for name in names.iter().filter(|name| self.logged.contains_key(name)) {
+            disk::unless_missing(disk::sync_file(&dir.join(name.file())))?;
+            log::encode(&mut frames, *name, Entry::Synced);
+        }
+        if frames.is_empty() {
+            return Ok(());
+        }
+        disk::unless_missing(disk::sync_dir(dir))?;
+        for name in names {
+            self.logged.remove(name);
+        }
+        if self.has_log() { self.append(dir, &frames, Durability::ProcessCrash) } else { Ok(()) }
+    }
+
+    /// Leaves the folder as any SDK would: durable record files, and no log.
+    pub(super) fn close(&mut self, dir: &Path) -> io::Result<()> {
+        let Some(log) = self.log.take() else { return Ok(()) };
+        let names: Vec<Name> = self.logged.keys().copied().collect();
+        let handed_over = self.hand_over(dir, &names);
+        self.logged.clear();
+        // If that failed the log stays, unlocked, for the next scan to recover from.
+        handed_over?;
+        disk::unless_missing(disk::sync_dir(dir))?;
+        log.delete()
+    }
+
+    pub(super) fn tidy(&mut self, dir: &Path, now: Instant) -> io::Result<()> {
+        if self.last_write.is_some_and(|at| now - at >= IDLE) {
+            return self.close(dir);
+        }
+        let lingering = self.logged.iter().filter(|(_, (_, since))| now - *since >= LINGERING);
+        let names: Vec<Name> = lingering.map(|(name, _)| *name).take(MOST_SYNCS_AT_ONCE).collect();
+        self.hand_over(dir, &names)
+    }
+}
+
+#[cfg(test)]
+mod tests;

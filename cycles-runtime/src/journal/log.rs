@@ -1,0 +1,167 @@
+//! The write-ahead log, which makes many records survive a power cut with one wait for the disk.
+//!
+//! Record files are written unsynced. Their content goes to the log first, and whoever finds a
+//! log with no living writer restores from it what the disk lost.
+//!
+//! A log is zeros, overwritten from the start by frames: a length and a CRC-32 (4 bytes each,
+//! little-endian), then that many bytes holding a kind, the record's name and, for a put, its JSON.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use super::disk::{self, Durability};
+use super::record::{Name, Record};
+use crate::executor::now_ms;
+use crate::occurrence::Occurrence;
+
+/// Part of the file's name, so that a later format is not mistaken for this one.
+const FORMAT: &str = "v1";
+const FIRST_BYTES: usize = 64 << 10;
+const MOST_BYTES: usize = 2 << 20;
+/// How long the reference server remembers an event's key.
+pub(crate) const EVENT_MEMORY_MS: u64 = 7 * 86_400_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Entry<'a> {
+    Put(&'a [u8]),
+    /// The record is finished with, and its file must not come back.
+    Settled,
+    /// The record's file is durable by itself, and the log has no more to say about it.
+    Synced,
+}
+
+pub(super) fn encode(frames: &mut Vec<u8>, name: Name, entry: Entry<'_>) {
+    let (kind, json): (u8, &[u8]) = match entry {
+        Entry::Put(json) => (b'P', json),
+        Entry::Settled => (b'D', &[]),
+        Entry::Synced => (b'S', &[]),
+    };
+    let payload = [&[kind], &name.0[..], json].concat();
+    frames.extend(u32::try_from(payload.len()).unwrap_or(u32::MAX).to_le_bytes());
+    frames.extend(crc32fast::hash(&payload).to_le_bytes());
+    frames.extend(payload);
+}
+
+/// The last entry for each record, up to the first frame that is torn or blank.
+fn decode(mut log: &[u8]) -> BTreeMap<Name, Entry<'_>> {
+    let next = || {
+        let (length, rest) = log.split_first_chunk()?;
+        let (checksum, rest) = rest.split_first_chunk()?;
+        let (payload, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        log = rest;
+        let intact = crc32fast::hash(payload) == u32::from_le_bytes(*checksum);
+        let (kind, payload) = payload.split_first().filter(|_| intact)?;
+        let (name, json) = payload.split_first_chunk()?;
+        let entry = match kind {
+            b'P' => Entry::Put(json),
+            b'D' => Entry::Settled,
+            _ => Entry::Synced,
+        };
+        Some((Name(*name), entry))
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// A log that this process writes. Its lock tells others that the writer lives.
+#[derive(Debug)]
+pub(super) struct Log {
+    file: File,
+    path: PathBuf,
+    size: usize,
+    used: usize,
+}
+
+impl Log {
+    /// A durable log that starts with `frames`. Each is larger than the one `before`, to a limit.
+    pub(super) fn create(
+        dir: &Path,
+        mut frames: Vec<u8>,
+        before: Option<&Self>,
+    ) -> io::Result<Self> {
+        let used = frames.len();
+        let size = before.map_or(FIRST_BYTES, |log| (log.size * 4).min(MOST_BYTES)).max(used * 2);
+        // Written out in full now, so that later syncs have no file growth to record.
+        frames.resize(size, 0);
+        let (mut file, temporary) = disk::create_temporary(dir)?;
+        let path = temporary.with_extension(format!("{FORMAT}.{}", disk::LOG));
+        let mut prepare = || {
+            file.lock()?;
+            file.write_all(&frames)?;
+            file.sync_all()?;
+            file.seek(io::SeekFrom::Start(used as u64))?;
+            fs::rename(&temporary, &path)
+        };
+        prepare().inspect_err(|_| drop(fs::remove_file(&temporary)))?;
+        disk::sync_dir(dir)?;
+        Ok(Self { file, path, size, used })
+    }
+
+    pub(super) fn has_room(&self, frames: &[u8]) -> bool {
+        self.used + frames.len() <= self.size
+    }
+
+    pub(super) fn append(&mut self, frames: &[u8], wait: Durability) -> io::Result<()> {
+        self.file.write_all(frames)?;
+        self.used += frames.len();
+        if wait == Durability::PowerLoss { self.file.sync_data() } else { Ok(()) }
+    }
+
+    /// Removes the file before the lock goes, so that nobody recovers from it.
+    pub(super) fn delete(self) -> io::Result<()> {
+        disk::remove(&self.path)
+    }
+}
+
+/// Makes `dir` agree with the log at `path` and removes the log, unless its writer lives.
+pub(super) fn recover(dir: &Path, path: &Path) -> io::Result<Vec<Occurrence>> {
+    let ours = path.file_stem().is_some_and(|stem| disk::extension(Path::new(stem)) == FORMAT);
+    let Some(mut file) = disk::unless_missing(File::open(path))?.filter(|_| ours) else {
+        return Ok(Vec::new());
+    };
+    match file.try_lock() {
+        Ok(()) if path.exists() => {}
+        Ok(()) | Err(TryLockError::WouldBlock) => return Ok(Vec::new()),
+        Err(TryLockError::Error(cause)) => return Err(cause),
+    }
+    let mut log = Vec::new();
+    file.read_to_end(&mut log)?;
+    let mut set_aside = Vec::new();
+    for (name, entry) in decode(&log) {
+        match entry {
+            Entry::Put(json) => set_aside.extend(restore(dir, name, json)?),
+            Entry::Settled => disk::remove(&dir.join(name.file()))?,
+            Entry::Synced => {}
+        }
+    }
+    disk::sync_dir(dir)?;
+    disk::remove(path)?;
+    Ok(set_aside)
+}
+
+fn restore(dir: &Path, name: Name, json: &[u8]) -> io::Result<Option<Occurrence>> {
+    let Ok((logged, _)) = Record::from_json(json) else { return Ok(None) };
+    let path = dir.join(name.file());
+    let progress = |record: &Record| (record.mode, record.not_before_ms);
+    let found = disk::unless_missing(disk::read_record(&path))?;
+    if let Some(Ok((record, _))) = &found
+        && progress(record) >= progress(&logged)
+    {
+        return disk::unless_missing(disk::sync_file(&path)).map(|_| None);
+    }
+    disk::publish(dir, &name.file(), json, Durability::PowerLoss)?;
+    // A missing file may have been settled by another SDK, which cannot mark this log. Sending it
+    // again is harmless only while the server would recognise its fallback event.
+    if found.is_some() || now_ms().saturating_sub(logged.recorded_at_ms) <= EVENT_MEMORY_MS {
+        return Ok(None);
+    }
+    Ok(Some(Occurrence::RecordSetAside {
+        reservation_id: Some(logged.id.to_string()),
+        path: Some(disk::set_aside(&path, disk::UNRESOLVED)?),
+        reason: "it was restored from a log over 7 days old, and may be settled already".to_owned(),
+    }))
+}
+
+#[cfg(test)]
+mod tests;

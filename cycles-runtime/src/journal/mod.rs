@@ -1,0 +1,148 @@
+//! Unsettled spend on disk, in the format that the other Cycles SDKs read and write too.
+
+mod disk;
+mod folder;
+mod log;
+mod record;
+mod scan;
+mod writer;
+
+use std::fs::ReadDir;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use sha2::Sha256;
+use tokio::sync::oneshot::{self, Receiver};
+
+pub(crate) use disk::Durability;
+pub(crate) use log::EVENT_MEMORY_MS;
+pub(crate) use record::{Mode, Record};
+pub(crate) use scan::{Listed, Page};
+pub(crate) use writer::Writer;
+
+use self::folder::{Folder, Put};
+use self::record::Name;
+use self::writer::Command;
+use crate::authority::http::ApiKey;
+use crate::occurrence::Occurrence;
+
+/// Whose records a folder holds. A tenant's outlive its API keys.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Owner(String);
+
+impl Owner {
+    pub(crate) fn new(tenant: Option<&str>, key: &ApiKey) -> Self {
+        Self(match tenant {
+            Some(tenant) => format!("tenant\n{tenant}"),
+            None => format!("key\n{}", key.expose()),
+        })
+    }
+}
+
+struct Place {
+    base: PathBuf,
+    base_url: String,
+    owner: Owner,
+    dir: OnceLock<Arc<Path>>,
+}
+
+impl Place {
+    /// Slow on purpose the first time, so never call it on an executor.
+    fn dir(&self) -> &Arc<Path> {
+        self.dir.get_or_init(|| {
+            let salt = format!("runcycles-commit-journal\n{}", self.base_url);
+            let password = self.owner.0.as_bytes();
+            let key = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(password, salt.as_bytes(), 30_000);
+            self.base.join(hex::encode(&key[..8])).into()
+        })
+    }
+}
+
+/// One owner's folder. Each method queues its work at once, whether or not it is awaited.
+#[derive(Clone)]
+pub(crate) struct Journal {
+    writer: Writer,
+    place: Arc<Place>,
+}
+
+impl Journal {
+    pub(crate) fn new(writer: Writer, base: PathBuf, base_url: &str, owner: Owner) -> Self {
+        let place = Place { base, base_url: base_url.to_owned(), owner, dir: OnceLock::new() };
+        Self { writer, place: Arc::new(place) }
+    }
+
+    pub(crate) fn writer(&self) -> &Writer {
+        &self.writer
+    }
+
+    pub(crate) fn failure(&self, cause: &io::Error) -> Occurrence {
+        writer::failure(&self.place.base, cause)
+    }
+
+    /// Resolves when the record is as durable as the client promises.
+    pub(crate) fn put(&self, record: &Record) -> Receiver<io::Result<()>> {
+        let (done, written) = oneshot::channel();
+        match record.to_json(&self.place.base_url) {
+            Ok(json) => {
+                let put = Put { name: Name::of(&record.id), json, done };
+                self.writer.send(Command::Put(Arc::clone(&self.place), put));
+            }
+            Err(cause) => drop(done.send(Err(cause.into()))),
+        }
+        written
+    }
+
+    pub(crate) fn remove(&self, id: &str) {
+        self.writer.send(Command::Remove(Arc::clone(&self.place), Name::of(id)));
+    }
+
+    fn chore<T: Send + 'static>(
+        &self,
+        chore: impl FnOnce(&mut Folder, &Path) -> io::Result<T> + Send + 'static,
+    ) -> Receiver<T> {
+        let (done, finished) = oneshot::channel();
+        let chore = move |folder: &mut Folder, dir: &Path| {
+            chore(folder, dir).map(|outcome| drop(done.send(outcome)))
+        };
+        self.writer.send(Command::Chore(Arc::clone(&self.place), Box::new(chore)));
+        finished
+    }
+
+    /// Leaves the record on disk for a later scan.
+    pub(crate) fn disown(&self, id: &str) {
+        let name = Name::of(id);
+        drop(self.chore(move |folder, dir| {
+            folder.owned.remove(&name);
+            folder.hand_over(dir, &[name])
+        }));
+    }
+
+    /// Gives where the record went, if it was on disk.
+    pub(crate) fn set_aside(&self, id: &str) -> Receiver<Option<PathBuf>> {
+        let name = Name::of(id);
+        self.chore(move |folder, dir| {
+            folder.hand_over(dir, &[name])?;
+            let aside = disk::set_aside(&dir.join(name.file()), disk::UNRESOLVED);
+            let aside = disk::unless_missing(aside)?;
+            folder.owned.remove(&name);
+            Ok(aside)
+        })
+    }
+
+    /// Starts a scan, or goes on `from` the page before.
+    pub(crate) fn scan(&self, from: Option<ReadDir>) -> Receiver<Page> {
+        let base_url = self.place.base_url.clone();
+        self.chore(move |folder, dir| Ok(Page::read(dir, from, &base_url, &mut folder.owned)))
+    }
+
+    /// Syncs what is left and removes the log. A later put starts another.
+    pub(crate) fn checkpoint(&self) -> Receiver<()> {
+        self.chore(Folder::close)
+    }
+
+    /// Blocks, and only reads.
+    pub(crate) fn list(&self, visit: impl FnMut(Listed)) -> io::Result<()> {
+        scan::list(self.place.dir(), &self.place.base_url, visit)
+    }
+}

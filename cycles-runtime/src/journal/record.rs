@@ -1,0 +1,189 @@
+//! One unsettled spend, and its JSON as the Cycles SDKs share it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use crate::authority::{Body, Request, ReservationId};
+use crate::executor::now_ms;
+use crate::protocol::{Amount, CommitRequest, EventCreateRequest, ReservationCreateRequest};
+
+const VERSION: u64 = 1;
+
+/// Names a record's file, whatever characters its id has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Name(pub(super) [u8; 32]);
+
+impl Name {
+    pub(super) fn of(reservation_id: &str) -> Self {
+        Self(Sha256::digest(reservation_id).into())
+    }
+
+    pub(super) fn file(self) -> String {
+        format!("v2-{}.json", hex::encode(self.0))
+    }
+}
+
+/// Ordered as a record moves: from commit to event, never back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    #[default]
+    Commit,
+    Event,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    pub(crate) id: ReservationId,
+    pub(crate) mode: Mode,
+    pub(crate) recorded_at_ms: u64,
+    pub(crate) not_before_ms: Option<u64>,
+    bodies: Bodies,
+}
+
+#[derive(Clone, Debug)]
+enum Bodies {
+    /// The fallback event is derived when it is needed.
+    Live {
+        reserve: Arc<ReservationCreateRequest>,
+        commit: Arc<CommitRequest>,
+    },
+    Given {
+        commit: Option<Body<CommitRequest>>,
+        event: Option<Body<EventCreateRequest>>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Json<Text, Commit, Event> {
+    version: u64,
+    reservation_id: Text,
+    #[serde(default)]
+    base_url: Text,
+    #[serde(default)]
+    mode: Mode,
+    commit_body: Option<Commit>,
+    event_fallback_body: Option<Event>,
+    #[serde(default)]
+    recorded_at_ms: u64,
+    not_before_ms: Option<u64>,
+}
+
+fn stored<T>(name: &str, body: Option<Arc<RawValue>>) -> Result<Option<Body<T>>, String> {
+    match body {
+        Some(json) if !json.get().starts_with('{') => Err(format!("`{name}` is not an object")),
+        body => Ok(body.map(Body::Stored)),
+    }
+}
+
+impl Record {
+    fn new(id: ReservationId, mode: Mode, bodies: Bodies) -> Self {
+        Self { id, mode, recorded_at_ms: now_ms(), not_before_ms: None, bodies }
+    }
+
+    pub(crate) fn commit(
+        id: ReservationId,
+        reserve: Arc<ReservationCreateRequest>,
+        commit: CommitRequest,
+    ) -> Self {
+        Self::new(id, Mode::Commit, Bodies::Live { reserve, commit: Arc::new(commit) })
+    }
+
+    pub(crate) fn event(id: ReservationId, event: EventCreateRequest) -> Self {
+        let event = Some(Body::Typed(Arc::new(event)));
+        Self::new(id, Mode::Event, Bodies::Given { commit: None, event })
+    }
+
+    fn commit_body(&self) -> Option<Body<CommitRequest>> {
+        match &self.bodies {
+            Bodies::Live { commit, .. } => Some(Body::Typed(Arc::clone(commit))),
+            Bodies::Given { commit, .. } => commit.clone(),
+        }
+    }
+
+    fn event_body(&self) -> Option<Body<EventCreateRequest>> {
+        let (reserve, commit) = match &self.bodies {
+            Bodies::Live { reserve, commit } => (reserve, commit),
+            Bodies::Given { event, .. } => return event.clone(),
+        };
+        let mut metadata = commit.metadata.clone();
+        metadata.insert("recovered_reservation_id".into(), (*self.id).into());
+        metadata.insert("recovery_reason".into(), "commit_after_reservation_expired".into());
+        Some(Body::Typed(Arc::new(EventCreateRequest {
+            idempotency_key: commit.idempotency_key.clone(),
+            subject: reserve.subject.clone(),
+            action: reserve.action.clone(),
+            actual: commit.actual,
+            overage_policy: None,
+            metrics: commit.metrics.clone(),
+            client_time_ms: None,
+            metadata,
+        })))
+    }
+
+    /// The request that settles it. Another SDK's record may have no fallback event.
+    pub(crate) fn request(&self, mode: Mode) -> Option<Request> {
+        match mode {
+            Mode::Commit => Some(Request::Commit(Arc::clone(&self.id), self.commit_body()?)),
+            Mode::Event => self.event_body().map(Request::Event),
+        }
+    }
+
+    pub(crate) fn actual(&self) -> Option<Amount> {
+        match self.commit_body() {
+            Some(commit) => commit.typed().ok().map(|commit| commit.actual),
+            None => self.event_body()?.typed().ok().map(|event| event.actual),
+        }
+    }
+
+    pub(super) fn to_json(&self, base_url: &str) -> serde_json::Result<Vec<u8>> {
+        let json = Json {
+            version: VERSION,
+            reservation_id: &*self.id,
+            base_url,
+            mode: self.mode,
+            commit_body: self.commit_body(),
+            event_fallback_body: self.event_body(),
+            recorded_at_ms: self.recorded_at_ms,
+            not_before_ms: self.not_before_ms,
+        };
+        let mut bytes = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut bytes, &json).map(|()| bytes)
+    }
+
+    /// Gives the record and its server's base URL, or what is wrong with it.
+    pub(super) fn from_json(bytes: &[u8]) -> Result<(Self, String), String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let corrupt = |cause| format!("it is not a journal record ({cause})");
+        // An operator may have saved it from an editor that adds a byte order mark.
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let Versioned { version } = serde_json::from_slice(bytes).map_err(corrupt)?;
+        if version != VERSION {
+            return Err(format!("it has version {version}, and this release reads {VERSION}"));
+        }
+        let json: Json<String, _, _> = serde_json::from_slice(bytes).map_err(corrupt)?;
+        let record = Self {
+            id: json.reservation_id.into(),
+            mode: json.mode,
+            recorded_at_ms: json.recorded_at_ms,
+            not_before_ms: json.not_before_ms,
+            bodies: Bodies::Given {
+                commit: stored("commit_body", json.commit_body)?,
+                event: stored("event_fallback_body", json.event_fallback_body)?,
+            },
+        };
+        if record.id.is_empty() {
+            return Err("its `reservation_id` is empty".to_owned());
+        }
+        if record.request(record.mode).is_none() {
+            return Err("it lacks the body for its mode".to_owned());
+        }
+        Ok((record, json.base_url))
+    }
+}

@@ -1,0 +1,127 @@
+//! Finding the records in a folder, and putting right what earlier processes left there.
+
+use std::collections::HashSet;
+use std::fs::{self, ReadDir};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::disk::{self, extension, unless_missing};
+use super::log;
+use super::record::{Name, Record};
+use super::writer::failure;
+use crate::occurrence::Occurrence;
+
+/// Few enough that a live commit is not kept waiting behind them.
+const FILES_A_PAGE: usize = 32;
+const STALE: Duration = Duration::from_secs(3600);
+
+/// One step of a scan.
+#[derive(Debug, Default)]
+pub(crate) struct Page {
+    /// Now this client's to settle.
+    pub(crate) records: Vec<Record>,
+    pub(crate) occurrences: Vec<Occurrence>,
+    /// Where the scan goes on, unless it is over.
+    pub(crate) rest: Option<ReadDir>,
+}
+
+impl Page {
+    pub(super) fn read(
+        dir: &Path,
+        from: Option<ReadDir>,
+        base_url: &str,
+        owned: &mut HashSet<Name>,
+    ) -> Self {
+        let mut page = Self::default();
+        let entries = from.map_or_else(|| page.begin(dir), |entries| Ok(Some(entries)));
+        let Some(mut entries) = page.checked(dir, entries).flatten() else { return page };
+        for _ in 0..FILES_A_PAGE {
+            let Some(entry) = page.checked(dir, entries.next().transpose()).flatten() else {
+                return page;
+            };
+            let path = entry.path();
+            if extension(&path) == disk::RECORD {
+                let found = unless_missing(page.adopt(dir, &path, base_url));
+                let record = page.checked(&path, found).flatten().flatten();
+                page.records.extend(record.filter(|record| owned.insert(Name::of(&record.id))));
+            }
+        }
+        Self { rest: Some(entries), ..page }
+    }
+
+    fn checked<T>(&mut self, path: &Path, result: io::Result<T>) -> Option<T> {
+        result.inspect_err(|cause| self.occurrences.push(failure(path, cause))).ok()
+    }
+
+    /// Logs come first, since they mend record files that would otherwise look corrupt.
+    fn begin(&mut self, dir: &Path) -> io::Result<Option<ReadDir>> {
+        for entry in unless_missing(fs::read_dir(dir))?.into_iter().flatten() {
+            let path = entry?.path();
+            let tidied = match extension(&path) {
+                disk::LOG => log::recover(dir, &path).map(|found| self.occurrences.extend(found)),
+                disk::TEMPORARY if is_stale(&path) => disk::remove(&path),
+                _ => Ok(()),
+            };
+            self.checked(&path, tidied);
+        }
+        unless_missing(fs::read_dir(dir))
+    }
+
+    /// The record at `path` if it is for this server, moved to its standard name if need be.
+    fn adopt(&mut self, dir: &Path, path: &Path, base_url: &str) -> io::Result<Option<Record>> {
+        let Some((record, _)) = self.valid(path)?.filter(|(_, url)| url == base_url) else {
+            return Ok(None);
+        };
+        let standard = dir.join(Name::of(&record.id).file());
+        if path == standard {
+            return Ok(Some(record));
+        }
+        // Old names collide, so only the id inside a file says whose it is.
+        match unless_missing(self.valid(&standard))?.flatten() {
+            None => fs::rename(path, &standard).map(|()| Some(record)),
+            Some((newer, _)) if newer.id == record.id => disk::remove(path).map(|()| None),
+            Some(_) => Ok(None),
+        }
+    }
+
+    fn valid(&mut self, path: &Path) -> io::Result<Option<(Record, String)>> {
+        let reason = match disk::read_record(path)? {
+            Ok(found) => return Ok(Some(found)),
+            Err(reason) => reason,
+        };
+        let path = Some(disk::set_aside(path, disk::CORRUPT)?);
+        self.occurrences.push(Occurrence::RecordSetAside { reservation_id: None, path, reason });
+        Ok(None)
+    }
+}
+
+fn is_stale(path: &Path) -> bool {
+    let modified = fs::metadata(path).and_then(|metadata| metadata.modified());
+    modified.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > STALE))
+}
+
+/// A file in the journal, as someone who only looks sees it.
+#[derive(Debug)]
+pub(crate) enum Listed {
+    Pending(Record),
+    /// Set aside already, or so by the next scan.
+    SetAside(#[cfg_attr(not(feature = "cli"), expect(dead_code))] PathBuf),
+}
+
+/// Shows `visit` every record for `base_url`. It changes nothing.
+pub(super) fn list(dir: &Path, base_url: &str, mut visit: impl FnMut(Listed)) -> io::Result<()> {
+    for entry in unless_missing(fs::read_dir(dir))?.into_iter().flatten() {
+        let path = entry?.path();
+        match extension(&path) {
+            disk::CORRUPT | disk::UNRESOLVED => visit(Listed::SetAside(path)),
+            disk::RECORD => match unless_missing(disk::read_record(&path))? {
+                Some(Ok((record, url))) if url == base_url => visit(Listed::Pending(record)),
+                Some(Err(_)) => visit(Listed::SetAside(path)),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+    Ok(())
+}

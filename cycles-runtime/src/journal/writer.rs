@@ -1,0 +1,133 @@
+//! The thread that does a client's waiting for the disk.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use super::Place;
+use super::disk::Durability;
+use super::folder::{Batch, Folder, Put};
+use super::record::Name;
+use crate::error::Error;
+use crate::executor::no_thread;
+use crate::occurrence::{Occurrence, Reporter};
+
+const MOST_IN_A_BATCH: usize = 256;
+const TIDY_EVERY: Duration = Duration::from_millis(250);
+
+type Chore = dyn FnOnce(&mut Folder, &Path) -> io::Result<()> + Send;
+
+pub(super) enum Command {
+    Put(Arc<Place>, Put),
+    Remove(Arc<Place>, Name),
+    /// Runs once every earlier command is done.
+    Chore(Arc<Place>, Box<Chore>),
+    /// Runs once every earlier command is done, without ending the batch.
+    Then(Box<dyn FnOnce() + Send>),
+}
+
+/// The thread ends with the last clone of this.
+#[derive(Clone, Debug)]
+pub(crate) struct Writer(Sender<Command>);
+
+impl Writer {
+    pub(crate) fn start(promise: Durability, reporter: Reporter) -> Result<Self, Error> {
+        let (sender, commands) = mpsc::channel();
+        let desk = Desk { promise, reporter, folders: HashMap::new(), batches: HashMap::new() };
+        let thread = std::thread::Builder::new().name("cycles-journal".to_owned());
+        thread.spawn(move || desk.serve(&commands)).map_err(|cause| no_thread(&cause))?;
+        Ok(Self(sender))
+    }
+
+    /// If the thread is gone the command is dropped, which whoever waits for it will notice.
+    pub(super) fn send(&self, command: Command) {
+        drop(self.0.send(command));
+    }
+
+    /// Resolves once everything asked so far is done.
+    pub(crate) fn caught_up(&self) -> tokio::sync::oneshot::Receiver<()> {
+        let (done, finished) = tokio::sync::oneshot::channel();
+        self.send(Command::Then(Box::new(move || done.send(()).unwrap_or_default())));
+        finished
+    }
+}
+
+struct Desk {
+    promise: Durability,
+    reporter: Reporter,
+    folders: HashMap<Arc<Path>, Folder>,
+    batches: HashMap<Arc<Path>, Batch>,
+}
+
+impl Desk {
+    fn serve(mut self, commands: &Receiver<Command>) {
+        let mut tidied = Instant::now();
+        let mut any_log = false;
+        loop {
+            match commands.recv_timeout(if any_log { TIDY_EVERY } else { Duration::MAX }) {
+                Ok(first) => {
+                    any_log = true;
+                    self.work(std::iter::once(first).chain(commands.try_iter()));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return self.each(Folder::close),
+            }
+            if tidied.elapsed() >= TIDY_EVERY {
+                tidied = Instant::now();
+                self.each(|folder, dir| folder.tidy(dir, tidied));
+                any_log = self.folders.values().any(Folder::has_log);
+            }
+        }
+    }
+
+    fn work(&mut self, commands: impl Iterator<Item = Command>) {
+        let mut waiting = Vec::new();
+        for command in commands.take(MOST_IN_A_BATCH) {
+            match command {
+                Command::Put(place, put) => self.batch(&place).puts.push(put),
+                Command::Remove(place, name) => self.batch(&place).removals.push(name),
+                Command::Then(then) => waiting.push(then),
+                Command::Chore(place, chore) => {
+                    self.apply();
+                    let dir = place.dir();
+                    let done = chore(self.folders.entry(Arc::clone(dir)).or_default(), dir);
+                    report(&self.reporter, dir, done);
+                }
+            }
+        }
+        self.apply();
+        for then in waiting {
+            then();
+        }
+    }
+
+    fn batch(&mut self, place: &Place) -> &mut Batch {
+        self.batches.entry(Arc::clone(place.dir())).or_default()
+    }
+
+    fn apply(&mut self) {
+        for (dir, batch) in self.batches.drain() {
+            let folder = self.folders.entry(Arc::clone(&dir)).or_default();
+            report(&self.reporter, &dir, folder.apply(&dir, batch, self.promise));
+        }
+    }
+
+    fn each(&mut self, chore: impl Fn(&mut Folder, &Path) -> io::Result<()>) {
+        for (dir, folder) in &mut self.folders {
+            report(&self.reporter, dir, chore(folder, dir));
+        }
+    }
+}
+
+pub(super) fn failure(path: &Path, cause: &io::Error) -> Occurrence {
+    Occurrence::JournalFailure { reason: format!("{}: {cause}", path.display()) }
+}
+
+fn report(reporter: &Reporter, dir: &Path, result: io::Result<()>) {
+    if let Err(cause) = result {
+        reporter.report(&failure(dir, &cause));
+    }
+}

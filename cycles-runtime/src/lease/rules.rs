@@ -1,0 +1,192 @@
+//! When to extend a hold: the protocol's heartbeat algorithm, with no I/O and no clock.
+//!
+//! Times are milliseconds since the reserve reply arrived.
+
+use std::time::Duration;
+
+use crate::error::{Error, ErrorKind};
+
+const SECOND: u64 = 1_000;
+const LONGEST_PAUSE: u64 = 30 * SECOND;
+/// Half the shortest lease a server may grant, so a first beat this early is in time for any.
+const QUICKEST_BEAT: u64 = 500;
+
+/// Rounds up, so that rounding never eats into a margin.
+pub(super) fn ceil_ms(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+}
+
+/// What a successful reserve or extend said about the lease.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grant {
+    pub(crate) remaining_ttl_ms: Option<u64>,
+    pub(crate) expires_at_ms: Option<u64>,
+    pub(crate) round_trip: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// Twice running, the lease could not hold an attempt, a retry and a margin.
+    LeaseTooShort,
+    NoTimeToRetry,
+    /// Asking again cannot help.
+    Refused,
+}
+
+/// The wait before the next attempt, or why there is none.
+pub(super) type Next = Result<u64, Stop>;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Heartbeat {
+    ttl: u64,
+    /// The client's request timeout.
+    timeout_limit: u64,
+    max_rtt: u64,
+    /// When the last success arrived.
+    confirmed_at: u64,
+    expires_at: Option<u64>,
+    /// The sum of every extension's measured length.
+    granted: u64,
+    /// The time and retry window of the last failure since that success.
+    last_failure: Option<(u64, u64)>,
+    lead: Lead,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Lead {
+    /// The server says what is left: the primary algorithm.
+    Told { remaining: u64, floor: u64, no_delay: bool },
+    /// It does not: the fallback. `grant` is the last extension's measured length.
+    Measured { grant: u64, cadence: u64, clamped: bool },
+}
+
+impl Heartbeat {
+    /// Also gives the wait before the first beat.
+    pub(super) fn start(ttl: u64, timeout_limit: u64, grant: Grant) -> (Self, u64) {
+        let mut heartbeat = Self {
+            ttl,
+            timeout_limit,
+            max_rtt: ceil_ms(grant.round_trip),
+            confirmed_at: 0,
+            expires_at: grant.expires_at_ms,
+            granted: 0,
+            last_failure: None,
+            lead: Lead::Measured { grant: 0, cadence: QUICKEST_BEAT, clamped: false },
+        };
+        let told = grant.remaining_ttl_ms.map(|left| heartbeat.told(left, grant.round_trip));
+        (heartbeat, told.unwrap_or(QUICKEST_BEAT))
+    }
+
+    pub(super) fn extend_by(&self) -> u64 {
+        self.ttl
+    }
+
+    /// The timeout to enforce on the next attempt. Two attempts fit in a third of the lease, and
+    /// the algorithm budgets a second for each however little is enforced.
+    pub(super) fn timeout(&self) -> u64 {
+        let lease = match self.lead {
+            Lead::Told { remaining, .. } => remaining.min(self.ttl),
+            Lead::Measured { .. } => self.ttl,
+        };
+        (lease / 6).max(SECOND).min(self.timeout_limit)
+    }
+
+    pub(super) fn seems_clamped(&self) -> bool {
+        matches!(self.lead, Lead::Measured { clamped: true, .. })
+    }
+
+    fn margin(&self) -> u64 {
+        self.max_rtt.saturating_mul(2).max(SECOND)
+    }
+
+    fn attempt_budget(&self) -> u64 {
+        self.timeout().max(self.margin())
+    }
+
+    pub(super) fn on_success(&mut self, grant: Grant, now: u64) -> Next {
+        let elapsed = now.saturating_sub(self.confirmed_at);
+        let expiries = grant.expires_at_ms.zip(self.expires_at);
+        let measured = expiries.map_or(0, |(new, old)| new.saturating_sub(old));
+        self.granted = self.granted.saturating_add(measured);
+        self.expires_at = grant.expires_at_ms;
+        self.max_rtt = self.max_rtt.max(ceil_ms(grant.round_trip));
+        self.confirmed_at = now;
+        self.last_failure = None;
+
+        let had_no_delay = matches!(self.lead, Lead::Told { no_delay: true, .. });
+        match grant.remaining_ttl_ms.map(|left| self.told(left, grant.round_trip)) {
+            Some(0) if had_no_delay => Err(Stop::LeaseTooShort),
+            Some(delay) => Ok(delay),
+            None => Ok(self.measured(measured, elapsed, now)),
+        }
+    }
+
+    fn told(&mut self, remaining: u64, round_trip: Duration) -> u64 {
+        let floor = remaining.saturating_sub(ceil_ms(round_trip));
+        self.lead = Lead::Told { remaining, floor, no_delay: false };
+        let retry_reserve = self.attempt_budget().saturating_mul(2).saturating_add(self.margin());
+        let delay = floor.saturating_sub(retry_reserve);
+        self.lead = Lead::Told { remaining, floor, no_delay: delay == 0 };
+        delay
+    }
+
+    fn measured(&mut self, grant: u64, elapsed: u64, now: u64) -> u64 {
+        let full = grant >= self.ttl - self.ttl / 10;
+        // A clamp on the lead makes each grant echo the time since the last. A clamp on the grant
+        // gives the same one whatever the spacing, which may happen to match it.
+        let echoes = grant.abs_diff(elapsed) <= elapsed / 4;
+        let steady = matches!(self.lead, Lead::Measured { grant: last, clamped: false, .. } if last == grant);
+        let clamped = grant == 0 || (!full && echoes && !steady);
+        let cadence = if clamped {
+            (self.ttl / 2).min(LONGEST_PAUSE)
+        } else {
+            (grant / 2).max(QUICKEST_BEAT)
+        };
+        self.lead = Lead::Measured { grant, cadence, clamped };
+
+        // Beats are skipped while the lead is provably one and a half grants or more.
+        let needed = now.saturating_add(cadence).saturating_add(grant.saturating_add(grant / 2));
+        match self.granted.checked_sub(needed) {
+            Some(spare) if !clamped => cadence.saturating_mul(spare / cadence + 2),
+            _ => cadence,
+        }
+    }
+
+    /// The next attempt, if any, must reuse the failed one's key.
+    pub(super) fn on_failure(&mut self, error: &Error, now: u64) -> Next {
+        let permanent = matches!(
+            error.kind(),
+            ErrorKind::ReservationExpired
+                | ErrorKind::ReservationFinalized
+                | ErrorKind::MaxExtensionsExceeded
+                | ErrorKind::TenantClosed
+                | ErrorKind::NotFound
+        );
+        if permanent || !error.is_outage() {
+            return Err(Stop::Refused);
+        }
+        let retry_after = error.retry_after().map(ceil_ms).filter(|_| error.is_throttled());
+        let floor = match self.lead {
+            Lead::Told { floor, .. } => floor,
+            Lead::Measured { cadence, .. } => {
+                let pause = (cadence / 4).min(LONGEST_PAUSE);
+                return Ok(pause.max(retry_after.unwrap_or(0)));
+            }
+        };
+        let lead = floor.saturating_sub(now.saturating_sub(self.confirmed_at));
+        let window = lead.checked_sub(self.attempt_budget().saturating_add(self.margin()));
+        let window = window.ok_or(Stop::NoTimeToRetry)?;
+        if let Some((at, last_window)) = self.last_failure.replace((now, window))
+            && (last_window == 0 || now <= at)
+        {
+            return Err(Stop::NoTimeToRetry);
+        }
+        if error.is_throttled() {
+            return retry_after.filter(|&wait| wait <= window).ok_or(Stop::NoTimeToRetry);
+        }
+        Ok((lead / 4).min(window).min(LONGEST_PAUSE))
+    }
+}
+
+#[cfg(test)]
+mod tests;

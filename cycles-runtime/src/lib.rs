@@ -1,0 +1,89 @@
+//! Hard spending limits for async Rust: reserve an estimate, do the work, commit what it cost.
+//!
+//! ```
+//! use cycles_runtime::{Amount, Budget, Client, Error, cycles};
+//!
+//! #[cycles(estimate = prompt.len() * 2, actual = |reply| reply.len(), unit = "tokens")]
+//! async fn ask(prompt: &str) -> Result<String, Error> {
+//!     Ok(prompt.to_uppercase())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Error> {
+//!     let budget = Budget::new("tenant:acme", Amount::tokens(12));
+//!     cycles_runtime::set_default_client(Client::builder().tenant("acme").budget(budget).build()?);
+//!
+//!     assert_eq!(ask("hello").await?, "HELLO");
+//!     assert!(ask("again").await.unwrap_err().is_ceiling());
+//!     Ok(())
+//! }
+//! ```
+//!
+//! [`#[cycles]`](macro@cycles) is the reference for the attribute. A [`Client`] keeps budgets in an
+//! embedded ledger or on a Cycles server, and [`current`] gives a body its call.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `rustls` (default) | https |
+//! | `sqlite` | an embedded ledger in a file, which lasts and which processes share |
+//! | `evidence` | the `evidence` module, which verifies a server's signed evidence |
+//! | `testing` | the `testing` module, a kit for testing guarded code |
+//! | `cli` | the `cycles` command, and `sqlite` |
+
+#![warn(missing_docs)]
+
+// Imports point down this list.
+#[doc(hidden)]
+#[path = "expansion/mod.rs"]
+pub mod __private;
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "evidence")]
+pub mod evidence;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+mod status;
+
+mod client;
+
+mod config;
+
+mod call;
+
+mod settlement;
+
+mod journal;
+mod lease;
+
+mod authority;
+
+mod executor;
+mod money;
+mod occurrence;
+
+mod error;
+pub mod protocol;
+
+mod random;
+mod sync;
+mod text;
+
+#[doc = include_str!("attribute.md")]
+pub use cycles_macros::cycles;
+
+pub use crate::authority::ledger::{Budget, Period};
+pub use crate::call::context::{Scoped, current, inherit, with_traceparent};
+pub use crate::call::{
+    AmountValue, Call, Charge, Guard, Mode, ReserveBuilder, RunLeft, RunLimits, Settling,
+    SubjectValue,
+};
+pub use crate::client::{Api, Client, ClientBuilder, run_left, set_default_client};
+pub use crate::error::{Error, ErrorKind};
+pub use crate::money::{Price, Usd};
+pub use crate::occurrence::Occurrence;
+pub use crate::protocol::{Amount, Caps, Decision, Metrics, OveragePolicy, Subject, Unit};
+pub use crate::settlement::{FlushReport, Settle};
+pub use crate::status::Status;

@@ -1,0 +1,227 @@
+//! Dollars, prices and written amounts, all exact.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::Add;
+use std::str::FromStr;
+
+use crate::error::Error;
+use crate::protocol::{Amount, Unit, limits};
+use crate::text::excerpt;
+
+/// An exact sum of dollars, for calls and budgets in [`Unit::UsdMicrocents`].
+///
+/// Write a constant with [`usd!`](crate::usd), or `parse` text. Sums stop at `i64::MAX`
+/// microcents, about $92 billion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Usd(u64);
+
+/// Makes a [`Usd`] from a literal, at compile time: `usd!("$2.50")`.
+///
+/// ```compile_fail
+/// let finer_than_a_microcent = cycles_runtime::usd!("$0.000000001");
+/// ```
+#[macro_export]
+macro_rules! usd {
+    ($dollars:expr) => {{
+        const USD: $crate::Usd = match $crate::__private::parse_usd($dollars) {
+            ::core::result::Result::Ok(usd) => usd,
+            ::core::result::Result::Err(problem) => ::core::panic!("{}", problem),
+        };
+        USD
+    }};
+}
+
+impl Usd {
+    /// So many millionths of a cent.
+    #[must_use]
+    pub const fn from_microcents(microcents: u64) -> Self {
+        Self(if microcents > limits::AMOUNT { limits::AMOUNT } else { microcents })
+    }
+
+    /// This sum in millionths of a cent.
+    #[must_use]
+    pub const fn microcents(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) const fn parse(text: &str) -> Result<Self, &'static str> {
+        let [b'$', number @ ..] = text.as_bytes() else {
+            return Err("dollars start with a dollar sign, as in \"$0.02\"");
+        };
+        match scaled(number.trim_ascii(), 8) {
+            Ok(microcents) => Ok(Self(microcents)),
+            Err(Flaw::TooFine) => Err("the smallest sum is one microcent, $0.00000001"),
+            Err(flaw) => Err(flaw.message()),
+        }
+    }
+}
+
+impl FromStr for Usd {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let amount: Amount = text.parse()?;
+        if amount.unit == Unit::UsdMicrocents {
+            Ok(Self(amount.amount))
+        } else {
+            Err(unreadable(text, "write dollars, as in \"$2.50\""))
+        }
+    }
+}
+
+impl fmt::Display for Usd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Amount::from(*self).fmt(f)
+    }
+}
+
+impl Add for Usd {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self::from_microcents(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sum for Usd {
+    fn sum<I: Iterator<Item = Self>>(sums: I) -> Self {
+        sums.fold(Self(0), Add::add)
+    }
+}
+
+impl From<Usd> for Amount {
+    fn from(usd: Usd) -> Self {
+        Self::usd_microcents(usd.0)
+    }
+}
+
+/// What a model charges, as providers quote it: dollars per million tokens.
+///
+/// A price is not an amount, and there is no per-token constructor, so a quoted price cannot be
+/// charged a million times over by mistake.
+///
+/// ```
+/// use cycles_runtime::{Price, usd};
+///
+/// const PRICE: Price = Price::per_million_tokens(usd!("$2.50"), usd!("$10"));
+/// assert_eq!(PRICE.cost(1_000, 200), usd!("$0.0045"));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Price {
+    input: Usd,
+    output: Usd,
+}
+
+impl Price {
+    /// The price of a million input tokens, and of a million output tokens.
+    #[must_use]
+    pub const fn per_million_tokens(input: Usd, output: Usd) -> Self {
+        Self { input, output }
+    }
+
+    /// The cost of one request, rounded up to a microcent.
+    #[must_use]
+    #[expect(clippy::cast_possible_truncation, reason = "checked on the line before")]
+    pub const fn cost(self, input_tokens: u64, output_tokens: u64) -> Usd {
+        // Each product is below 2^127, so their sum fits.
+        let input = self.input.0 as u128 * input_tokens as u128;
+        let output = self.output.0 as u128 * output_tokens as u128;
+        let microcents = (input + output).div_ceil(1_000_000);
+        if microcents > limits::AMOUNT as u128 {
+            Usd(limits::AMOUNT)
+        } else {
+            Usd(microcents as u64)
+        }
+    }
+}
+
+impl FromStr for Amount {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let dollars = |text: &str| Usd::parse(text).map(Self::from);
+        let written = text.trim().to_ascii_lowercase();
+        let (number, noun) =
+            written.split_at(written.find(char::is_alphabetic).unwrap_or(written.len()));
+        let number = number.trim();
+        let whole = |unit| count(number).map(|amount| Self::new(unit, amount));
+        let amount = match noun.replace([' ', '-'], "_").trim_end_matches('s') {
+            "" | "usd" if number.starts_with('$') => dollars(number),
+            "usd" | "dollar" => dollars(&format!("${number}")),
+            "usd_microcent" | "microcent" => whole(Unit::UsdMicrocents),
+            "token" => whole(Unit::Tokens),
+            "credit" => whole(Unit::Credits),
+            "risk_point" => whole(Unit::RiskPoints),
+            _ => Err("write a number and its unit, as in \"$50\", \"100 tokens\", \
+                      \"500 credits\" or \"20 risk points\""),
+        };
+        amount.map_err(|problem| unreadable(text, problem))
+    }
+}
+
+fn unreadable(text: &str, problem: &str) -> Error {
+    Error::invalid(format!("cannot read {:?}: {problem}", excerpt(text, 40)))
+}
+
+/// Reads a whole number, which may have `,` or `_` between its thousands.
+pub(crate) fn count(text: &str) -> Result<u64, &'static str> {
+    // In much of the world "1.000" is a thousand, so a point is refused even before zeros.
+    let number = if text.contains('.') { Err(Flaw::TooFine) } else { scaled(text.as_bytes(), 0) };
+    number.map_err(Flaw::message)
+}
+
+#[derive(Clone, Copy)]
+enum Flaw {
+    NotANumber,
+    Comma,
+    TooFine,
+    TooLarge,
+}
+
+impl Flaw {
+    const fn message(self) -> &'static str {
+        match self {
+            Self::NotANumber => "the number must be zero or more, in digits",
+            Self::Comma => "a comma may only separate thousands; write decimals with a point",
+            Self::TooFine => "the number must be whole, with no point",
+            Self::TooLarge => "the number is above the largest amount, 2^63 - 1 of its unit",
+        }
+    }
+}
+
+/// Reads a decimal number as a count of its `places`-th decimal place.
+const fn scaled(mut text: &[u8], mut places: u32) -> Result<u64, Flaw> {
+    let mut value: u64 = 0;
+    let (mut any_digit, mut past_point) = (false, false);
+    while let [byte, rest @ ..] = text {
+        match *byte {
+            b'0' if past_point && places == 0 => {}
+            b'1'..=b'9' if past_point && places == 0 => return Err(Flaw::TooFine),
+            b'0'..=b'9' => {
+                value = value.saturating_mul(10).saturating_add((*byte - b'0') as u64);
+                places -= past_point as u32;
+                any_digit = true;
+            }
+            b'.' if !past_point => past_point = true,
+            b'_' if any_digit => {}
+            b',' if !past_point && value > 0 && starts_with_three_digits(rest) => {}
+            b',' => return Err(Flaw::Comma),
+            _ => return Err(Flaw::NotANumber),
+        }
+        text = rest;
+    }
+    match value.saturating_mul(10_u64.pow(places)) {
+        _ if !any_digit => Err(Flaw::NotANumber),
+        value if value > limits::AMOUNT => Err(Flaw::TooLarge),
+        value => Ok(value),
+    }
+}
+
+const fn starts_with_three_digits(text: &[u8]) -> bool {
+    matches!(
+        text,
+        [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9']
+            | [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b',' | b'.', ..]
+    )
+}

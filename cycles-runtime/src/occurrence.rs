@@ -1,0 +1,293 @@
+//! Everything that happens behind a caller's back, reported to the observer and to `tracing`.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::Error;
+use crate::protocol::{Amount, Decision};
+use crate::text::printable;
+
+/// Something worth knowing that no return value tells. See
+/// [`ClientBuilder::observer`](crate::ClientBuilder::observer).
+///
+/// Each also goes to `tracing` under the target `cycles`, at the level given here.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Occurrence {
+    /// A call was refused and its body did not run. Info for a ceiling, otherwise warn.
+    #[non_exhaustive]
+    Denied {
+        /// The action's name.
+        action: String,
+        /// What the caller was told.
+        error: Error,
+    },
+    /// A shadow call would have been refused, and ran. Info for a ceiling, otherwise warn.
+    #[non_exhaustive]
+    ShadowDenied {
+        /// The action's name.
+        action: String,
+        /// What the caller would have been told.
+        error: Error,
+    },
+    /// A shadow call would have been allowed. Debug.
+    #[non_exhaustive]
+    ShadowAllowed {
+        /// The action's name.
+        action: String,
+        /// The answer.
+        decision: Decision,
+    },
+    /// A commit landed. Debug.
+    #[non_exhaustive]
+    Committed {
+        /// The reservation.
+        reservation_id: String,
+        /// What was charged.
+        charged: Amount,
+    },
+    /// A hold was given back. Debug.
+    #[non_exhaustive]
+    Released {
+        /// The reservation.
+        reservation_id: String,
+    },
+    /// A budget could not cover all that was spent. Warn.
+    #[non_exhaustive]
+    Capped {
+        /// The reservation.
+        reservation_id: String,
+        /// What was spent.
+        actual: Amount,
+        /// What was charged.
+        charged: Amount,
+    },
+    /// The estimate stands in for a measured amount. Debug.
+    #[non_exhaustive]
+    EstimateUsed {
+        /// The reservation.
+        reservation_id: String,
+        /// What is committed.
+        estimate: Amount,
+    },
+    /// An amount, metric or metadata value could not be used. Warn.
+    #[non_exhaustive]
+    ValueIgnored {
+        /// The action's name.
+        action: String,
+        /// Which value, and why.
+        reason: String,
+    },
+    /// The authority will not take this spend, so it is not charged. Error.
+    #[non_exhaustive]
+    CommitRefused {
+        /// The reservation.
+        reservation_id: String,
+        /// What was spent, if its record says.
+        actual: Option<Amount>,
+        /// The refusal.
+        error: Error,
+    },
+    /// A commit or release failed and will be sent again. Warn.
+    #[non_exhaustive]
+    Retry {
+        /// The reservation.
+        reservation_id: String,
+        /// How long until then.
+        delay: Duration,
+        /// The failure.
+        error: Error,
+    },
+    /// Spend is still unsettled after a round of attempts, and is kept for a later one. Warn.
+    #[non_exhaustive]
+    Retained {
+        /// The reservation.
+        reservation_id: String,
+        /// The last failure.
+        error: Error,
+    },
+    /// The hold was gone, so the spend was charged as an event. Info.
+    #[non_exhaustive]
+    RecoveredByEvent {
+        /// The reservation.
+        reservation_id: String,
+        /// What was charged, if known.
+        charged: Option<Amount>,
+    },
+    /// Unsettled spend was given up: its client is gone and no journal holds it. Error.
+    #[non_exhaustive]
+    Abandoned {
+        /// The reservation.
+        reservation_id: String,
+        /// What was spent.
+        actual: Option<Amount>,
+    },
+    /// A hold could not be given back, and will expire by itself. Warn.
+    #[non_exhaustive]
+    ReleaseFailed {
+        /// The reservation.
+        reservation_id: String,
+        /// The last failure.
+        error: Error,
+    },
+    /// An extension failed and will be sent again. Warn.
+    #[non_exhaustive]
+    LeaseRetry {
+        /// The reservation.
+        reservation_id: String,
+        /// How long until then.
+        delay: Duration,
+        /// The failure.
+        error: Error,
+    },
+    /// The server seems to limit how far ahead a hold reaches, so extensions will run out. Warn.
+    #[non_exhaustive]
+    LeaseClamped {
+        /// The reservation.
+        reservation_id: String,
+    },
+    /// The heartbeat has stopped. The body goes on, and its spend is still settled. Warn.
+    #[non_exhaustive]
+    LeaseLost {
+        /// The reservation.
+        reservation_id: String,
+        /// Why.
+        reason: String,
+    },
+    /// A record is corrupt, or its outcome cannot be known, and it needs an operator. Error.
+    #[non_exhaustive]
+    RecordSetAside {
+        /// The reservation, if the record could be read.
+        reservation_id: Option<String>,
+        /// Where the record is now, if it is on disk.
+        path: Option<PathBuf>,
+        /// Why.
+        reason: String,
+    },
+    /// The journal could not be read or written. Commits are still sent. Error.
+    #[non_exhaustive]
+    JournalFailure {
+        /// What failed.
+        reason: String,
+    },
+    /// A setting is not in force, or was read in a way that could surprise. Warn.
+    #[non_exhaustive]
+    Notice {
+        /// What to know.
+        message: String,
+    },
+}
+
+impl Occurrence {
+    fn describe(&self) -> String {
+        let spend = |amount: &Option<Amount>| {
+            amount.map_or_else(|| "an unknown amount".to_owned(), |amount| amount.to_string())
+        };
+        match self {
+            Self::Denied { action, error } => format!("`{action}` was refused: {error}"),
+            Self::ShadowDenied { action, error } => {
+                format!("`{action}` runs in shadow, and would have been refused: {error}")
+            }
+            Self::ShadowAllowed { action, .. } => {
+                format!("`{action}` runs in shadow, and would have been allowed")
+            }
+            Self::Committed { reservation_id: id, charged } => format!("{id}: charged {charged}"),
+            Self::Released { reservation_id: id } => format!("{id}: released"),
+            Self::Capped { reservation_id: id, actual, charged } => {
+                format!("{id}: spent {actual}, of which the budget covered {charged}")
+            }
+            Self::EstimateUsed { reservation_id: id, estimate } => {
+                format!("{id}: committing the estimate, {estimate}")
+            }
+            Self::ValueIgnored { action, reason } => format!("`{action}`: {reason}"),
+            Self::CommitRefused { reservation_id: id, actual, error } => {
+                format!("{id}: {} is not charged: {error}", spend(actual))
+            }
+            Self::Retry { reservation_id: id, delay, error } => {
+                format!("{id}: not settled, retrying in {delay:.1?}: {error}")
+            }
+            Self::Retained { reservation_id: id, error } => {
+                format!("{id}: not settled, kept for later: {error}")
+            }
+            Self::RecoveredByEvent { reservation_id: id, charged } => {
+                format!("{id}: the hold was gone, so {} was charged as an event", spend(charged))
+            }
+            Self::Abandoned { reservation_id: id, actual } => {
+                format!("{id}: gave up on {}, which no journal holds", spend(actual))
+            }
+            Self::ReleaseFailed { reservation_id: id, error } => {
+                format!("{id}: not released, so the hold will expire: {error}")
+            }
+            Self::LeaseRetry { reservation_id: id, delay, error } => {
+                format!("{id}: not extended, retrying in {delay:.1?}: {error}")
+            }
+            Self::LeaseClamped { reservation_id: id } => {
+                format!("{id}: the server limits how far a hold reaches; extensions will run out")
+            }
+            Self::LeaseLost { reservation_id: id, reason } => {
+                format!("{id}: the heartbeat stops and the work goes on: {reason}")
+            }
+            Self::RecordSetAside { reservation_id, path, reason } => {
+                let id = reservation_id.as_deref().unwrap_or("a record");
+                let place = path.as_ref().map(|path| format!(" as {}", path.display()));
+                format!("{id} is set aside{}: {reason}", place.unwrap_or_default())
+            }
+            Self::JournalFailure { reason } => format!("the journal failed: {reason}"),
+            Self::Notice { message } => message.clone(),
+        }
+    }
+
+    fn log(&self) {
+        match self {
+            Self::ShadowAllowed { .. }
+            | Self::Committed { .. }
+            | Self::Released { .. }
+            | Self::EstimateUsed { .. } => tracing::debug!(target: "cycles", "{self}"),
+            Self::Denied { error, .. } | Self::ShadowDenied { error, .. } if error.is_ceiling() => {
+                tracing::info!(target: "cycles", "{self}");
+            }
+            Self::RecoveredByEvent { .. } => tracing::info!(target: "cycles", "{self}"),
+            Self::CommitRefused { .. }
+            | Self::Abandoned { .. }
+            | Self::RecordSetAside { .. }
+            | Self::JournalFailure { .. } => tracing::error!(target: "cycles", "{self}"),
+            _ => tracing::warn!(target: "cycles", "{self}"),
+        }
+    }
+}
+
+/// One line, with no control characters.
+impl fmt::Display for Occurrence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.describe()))
+    }
+}
+
+type Observer = dyn Fn(&Occurrence) + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(crate) struct Reporter(Vec<Arc<Observer>>);
+
+impl Reporter {
+    pub(crate) fn add(&mut self, observer: impl Fn(&Occurrence) + Send + Sync + 'static) {
+        self.0.push(Arc::new(observer));
+    }
+
+    /// Call this with no lock held: an observer may use the client.
+    pub(crate) fn report(&self, occurrence: &Occurrence) {
+        // Someone else's panic must not cost a settlement. The panic hook has already shown it.
+        drop(catch_unwind(AssertUnwindSafe(|| occurrence.log())));
+        for observer in &self.0 {
+            drop(catch_unwind(AssertUnwindSafe(|| observer(occurrence))));
+        }
+    }
+}
+
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} observers", self.0.len())
+    }
+}

@@ -1,0 +1,139 @@
+//! Quantities and their units.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::limits;
+use crate::error::Error;
+
+/// What a budget counts. Each unit has budgets of its own, and nothing converts between them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum Unit {
+    /// Millionths of a cent: 100,000,000 to the dollar.
+    UsdMicrocents,
+    /// Model tokens.
+    Tokens,
+    /// A currency of your own.
+    Credits,
+    /// A measure of how much harm an action could do.
+    RiskPoints,
+    /// A unit from a newer server. It cannot be sent.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Unit {
+    pub(crate) const KNOWN: [Self; 4] =
+        [Self::UsdMicrocents, Self::Tokens, Self::Credits, Self::RiskPoints];
+
+    /// The protocol's spelling, such as `TOKENS`.
+    #[must_use]
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::UsdMicrocents => "USD_MICROCENTS",
+            Self::Tokens => "TOKENS",
+            Self::Credits => "CREDITS",
+            Self::RiskPoints => "RISK_POINTS",
+            Self::Unknown => "UNKNOWN",
+        }
+    }
+
+    fn write(self, quantity: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let noun = match self {
+            Self::UsdMicrocents => {
+                let fraction = format!("{:08}", quantity % 100_000_000);
+                let (cents, finer) = fraction.split_at(2);
+                let dollars = quantity / 100_000_000;
+                return write!(f, "${dollars}.{cents}{}", finer.trim_end_matches('0'));
+            }
+            Self::Tokens => "token",
+            Self::Credits => "credit",
+            Self::RiskPoints => "risk point",
+            Self::Unknown => "unknown unit",
+        };
+        write!(f, "{quantity} {noun}{}", if quantity == 1 { "" } else { "s" })
+    }
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A quantity of one unit, at most `i64::MAX`.
+///
+/// It prints as `$0.02` or `500 tokens`, and parses from the same forms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Amount {
+    /// What is counted.
+    pub unit: Unit,
+    /// How many.
+    pub amount: u64,
+}
+
+impl Amount {
+    /// So many of `unit`.
+    #[must_use]
+    pub const fn new(unit: Unit, amount: u64) -> Self {
+        Self { unit, amount }
+    }
+
+    /// So many millionths of a cent. For dollars, convert from [`usd!`](crate::usd).
+    #[must_use]
+    pub const fn usd_microcents(amount: u64) -> Self {
+        Self::new(Unit::UsdMicrocents, amount)
+    }
+
+    /// So many tokens.
+    #[must_use]
+    pub const fn tokens(amount: u64) -> Self {
+        Self::new(Unit::Tokens, amount)
+    }
+
+    /// So many credits.
+    #[must_use]
+    pub const fn credits(amount: u64) -> Self {
+        Self::new(Unit::Credits, amount)
+    }
+
+    /// So many risk points.
+    #[must_use]
+    pub const fn risk_points(amount: u64) -> Self {
+        Self::new(Unit::RiskPoints, amount)
+    }
+
+    pub(crate) fn check(self, field: &str) -> Result<(), Error> {
+        if self.unit == Unit::Unknown {
+            return Err(Error::invalid(format!("`{field}` is in an unknown unit")));
+        }
+        limits::within(field, self.amount, &(0..=limits::AMOUNT))
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.unit.write(self.amount, f)
+    }
+}
+
+/// A quantity that is negative when a budget is overdrawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SignedAmount {
+    /// What is counted.
+    pub unit: Unit,
+    /// How many.
+    pub amount: i64,
+}
+
+impl fmt::Display for SignedAmount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.amount < 0 {
+            f.write_str("-")?;
+        }
+        self.unit.write(self.amount.unsigned_abs(), f)
+    }
+}

@@ -1,0 +1,120 @@
+//! Asking without reserving, and the answers.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Amount, EvidenceRef, Metadata, Subject, is_default, limits, nullable};
+use crate::error::Error;
+use crate::random::unique;
+
+/// An authority's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum Decision {
+    /// Go ahead.
+    Allow,
+    /// Go ahead within the [`Caps`].
+    AllowWithCaps,
+    /// Do not.
+    Deny,
+    /// An answer from a newer server. It is not an allow.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Decision {
+    /// Whether the work may go ahead.
+    #[must_use]
+    pub const fn is_allowed(self) -> bool {
+        matches!(self, Self::Allow | Self::AllowWithCaps)
+    }
+}
+
+/// Soft limits that come with an allow. Honouring them is up to the body.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Caps {
+    /// The most tokens to ask a model for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u64>,
+    /// How many more steps to take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_steps_remaining: Option<u64>,
+    /// If not empty, the only tools allowed.
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub tool_allowlist: Vec<String>,
+    /// Tools not allowed, unless there is an allowlist.
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub tool_denylist: Vec<String>,
+    /// How long to pause between calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cooldown_ms: Option<u64>,
+}
+
+impl Caps {
+    /// Whether `tool` may be used. An allowlist overrides the denylist; letter case counts.
+    #[must_use]
+    pub fn is_tool_allowed(&self, tool: &str) -> bool {
+        let lists = |list: &[String]| list.iter().any(|name| name == tool);
+        if self.tool_allowlist.is_empty() {
+            !lists(&self.tool_denylist)
+        } else {
+            lists(&self.tool_allowlist)
+        }
+    }
+}
+
+/// Asks whether a reservation would be allowed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DecisionRequest {
+    /// Makes a repeat of this request harmless.
+    pub idempotency_key: String,
+    /// Who would be charged.
+    pub subject: Subject,
+    /// For what.
+    pub action: Action,
+    /// How much.
+    pub estimate: Amount,
+    /// Anything else worth recording.
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub metadata: Metadata,
+}
+
+impl DecisionRequest {
+    /// A request with a fresh key.
+    #[must_use]
+    pub fn new(subject: Subject, action: Action, estimate: Amount) -> Self {
+        Self { idempotency_key: unique(), subject, action, estimate, metadata: Metadata::new() }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        limits::key(&self.idempotency_key)?;
+        self.subject.check()?;
+        self.action.check()?;
+        self.estimate.check("estimate")
+    }
+}
+
+/// The answer to a [`DecisionRequest`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DecisionResponse {
+    /// The answer.
+    pub decision: Decision,
+    /// The caps of an [`AllowWithCaps`](Decision::AllowWithCaps).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caps: Option<Caps>,
+    /// Why it is a denial, such as `BUDGET_EXCEEDED`. The set of reasons is open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason_code: Option<String>,
+    /// When to ask again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
+    /// The subject's scopes, widest first.
+    #[serde(default, deserialize_with = "nullable")]
+    pub affected_scopes: Vec<String>,
+    /// Signed evidence of this answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycles_evidence: Option<EvidenceRef>,
+}

@@ -1,0 +1,111 @@
+//! Signed evidence and the keys that sign it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Metadata;
+
+/// Names the evidence of one answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EvidenceRef {
+    /// What to pass to [`Api::get_evidence`](crate::Api::get_evidence).
+    pub evidence_id: String,
+    /// Where the server says it is. This crate never fetches from it.
+    pub cycles_evidence_url: String,
+}
+
+/// The evidence of each step of a reservation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ReservationEvidence {
+    /// Of its creation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserve: Option<EvidenceRef>,
+    /// Of its commit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<EvidenceRef>,
+    /// Of its release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<EvidenceRef>,
+}
+
+/// A signed record of one request and its answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Envelope {
+    /// The envelope's format.
+    pub schema_version: String,
+    /// `decide`, `reserve`, `commit`, `release` or `error`.
+    pub artifact_type: String,
+    /// The server that issued it.
+    pub server_id: String,
+    /// The signer: a public key in hex, or a `did:cycles` name.
+    pub signer_did: String,
+    /// When it was issued.
+    pub issued_at_ms: i64,
+    /// The request and its answer.
+    pub payload: Metadata,
+    /// The SHA-256 of its content, in hex.
+    pub evidence_id: String,
+    /// The Ed25519 signature, in hex.
+    pub signature: String,
+    /// Every other member, exactly as it came, since the signature covers those too.
+    #[serde(flatten)]
+    pub other: Metadata,
+}
+
+impl Envelope {
+    /// The trace that the request belonged to.
+    #[must_use]
+    pub fn trace_id(&self) -> Option<&str> {
+        self.other.get("trace_id")?.as_str()
+    }
+}
+
+/// A server's signing keys, retired ones too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Jwks {
+    /// The keys. One with a member of the wrong type is kept with only its `kid`.
+    #[serde(deserialize_with = "each_key")]
+    pub keys: Vec<Jwk>,
+}
+
+/// A malformed key is no candidate, but must not make the rest of the set unreadable.
+fn each_key<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Jwk>, D::Error> {
+    let read = |key: serde_json::Value| {
+        let kid = key["kid"].as_str().map(str::to_owned);
+        Jwk::deserialize(key).unwrap_or(Jwk { kid, ..Jwk::default() })
+    };
+    Ok(Vec::deserialize(deserializer)?.into_iter().map(read).collect())
+}
+
+/// One signing key and when it is valid. A key that lacks a required member verifies nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Jwk {
+    /// `OKP`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kty: Option<String>,
+    /// `Ed25519`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crv: Option<String>,
+    /// `EdDSA`, if present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alg: Option<String>,
+    /// The public key, in unpadded base64url.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub x: Option<String>,
+    /// The key's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kid: Option<String>,
+    /// The first instant it is valid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycles_nbf_ms: Option<i64>,
+    /// The first instant it is no longer valid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycles_exp_ms: Option<i64>,
+    /// `active` or `retired`, for information only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<String>,
+}

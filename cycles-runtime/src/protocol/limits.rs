@@ -1,0 +1,65 @@
+//! The protocol's bounds, and the checks that name the field which breaks one.
+
+use std::ops::RangeInclusive;
+
+use crate::error::Error;
+use crate::text::excerpt;
+
+pub(crate) const AMOUNT: u64 = i64::MAX.unsigned_abs();
+pub(crate) const TTL_MS: RangeInclusive<u64> = 1_000..=86_400_000;
+pub(crate) const GRACE_MS: RangeInclusive<u64> = 0..=60_000;
+pub(crate) const EXTEND_MS: RangeInclusive<u64> = 1..=86_400_000;
+pub(crate) const PAGE: RangeInclusive<u64> = 1..=200;
+pub(crate) const DEFAULT_TTL_MS: u64 = 60_000;
+pub(crate) const DEFAULT_GRACE_MS: u64 = 5_000;
+pub(crate) const SUBJECT_CHARS: usize = 128;
+pub(crate) const KIND_CHARS: usize = 64;
+pub(crate) const NAME_CHARS: usize = 256;
+pub(crate) const TAGS: usize = 10;
+pub(crate) const TAG_CHARS: usize = 64;
+pub(crate) const DIMENSIONS: usize = 16;
+pub(crate) const DIMENSION_CHARS: usize = 256;
+pub(crate) const KEY_CHARS: usize = 256;
+pub(crate) const REASON_CHARS: usize = 256;
+pub(crate) const MODEL_CHARS: usize = 128;
+
+pub(crate) fn within(field: &str, value: u64, range: &RangeInclusive<u64>) -> Result<(), Error> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let (least, most) = (range.start(), range.end());
+    Err(Error::invalid(format!("`{field}` is {value}; it must be from {least} to {most}")))
+}
+
+pub(crate) fn count(field: &str, found: usize, most: usize, noun: &str) -> Result<(), Error> {
+    if found <= most {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("`{field}` has {found} {noun}; the most allowed is {most}")))
+}
+
+pub(crate) fn length(field: &str, text: &str, most: usize) -> Result<(), Error> {
+    count(field, text.chars().count(), most, "characters")
+}
+
+fn filled(field: &str, text: &str, most: usize) -> Result<(), Error> {
+    if text.is_empty() {
+        return Err(Error::invalid(format!("`{field}` is empty")));
+    }
+    length(field, text, most)
+}
+
+pub(crate) fn key(key: &str) -> Result<(), Error> {
+    filled("idempotency_key", key, KEY_CHARS)
+}
+
+pub(crate) fn subject_value(field: &str, text: &str) -> Result<(), Error> {
+    filled(field, text, SUBJECT_CHARS)?;
+    match text.chars().find(|c| !c.is_ascii_alphanumeric() && !"_.-".contains(*c)) {
+        None => Ok(()),
+        Some(c) => Err(Error::invalid(format!(
+            "`{field}` is {:?}, which has {c:?}; use only a-z, A-Z, 0-9, `_`, `.` and `-`",
+            excerpt(text, 40)
+        ))),
+    }
+}

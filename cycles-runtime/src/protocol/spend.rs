@@ -1,0 +1,233 @@
+//! Recording what was spent: commits, events and their metrics.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Action, Amount, Balance, EvidenceRef, Metadata, OveragePolicy, Subject, is_default, limits,
+    nullable,
+};
+use crate::error::Error;
+use crate::random::unique;
+
+/// Measurements that go with a charge.
+///
+/// ```
+/// # use cycles_runtime::Metrics;
+/// let metrics = Metrics::new().tokens_input(1200_u32).tokens_output(80_u32).model_version("m-2");
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// Tokens read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_input: Option<u64>,
+    /// Tokens written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_output: Option<u64>,
+    /// How long the work took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_ms: Option<u64>,
+    /// The model that answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_version: Option<String>,
+    /// Measurements of your own.
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub custom: Metadata,
+}
+
+impl Metrics {
+    /// No measurements.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the tokens read. A negative count is left out.
+    #[must_use]
+    pub fn tokens_input(mut self, tokens: impl TryInto<u64>) -> Self {
+        self.tokens_input = tokens.try_into().ok();
+        self
+    }
+
+    /// Sets the tokens written. A negative count is left out.
+    #[must_use]
+    pub fn tokens_output(mut self, tokens: impl TryInto<u64>) -> Self {
+        self.tokens_output = tokens.try_into().ok();
+        self
+    }
+
+    /// Sets the model that answered.
+    #[must_use]
+    pub fn model_version(mut self, model: impl Into<String>) -> Self {
+        self.model_version = Some(model.into());
+        self
+    }
+
+    /// Adds a measurement of your own.
+    #[must_use]
+    pub fn custom(mut self, key: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
+        self.custom.insert(key.into(), value.into());
+        self
+    }
+
+    /// Takes whatever `newer` sets.
+    pub(crate) fn update(&mut self, newer: Self) {
+        self.tokens_input = newer.tokens_input.or(self.tokens_input);
+        self.tokens_output = newer.tokens_output.or(self.tokens_output);
+        self.latency_ms = newer.latency_ms.or(self.latency_ms);
+        self.model_version = newer.model_version.or(self.model_version.take());
+        self.custom.extend(newer.custom);
+    }
+
+    pub(crate) fn tokens(&self) -> Option<u64> {
+        [self.tokens_input, self.tokens_output].into_iter().flatten().reduce(u64::saturating_add)
+    }
+
+    /// Cuts values to what the reference server takes (32-bit counts, lengths in UTF-16), so
+    /// that no metric gets a commit refused.
+    pub(crate) fn clamp(&mut self) {
+        let counts = [&mut self.tokens_input, &mut self.tokens_output, &mut self.latency_ms];
+        for count in counts.into_iter().flatten() {
+            *count = (*count).min(i32::MAX.unsigned_abs().into());
+        }
+        if let Some(model) = &mut self.model_version {
+            let mut units = 0;
+            model.retain(|c| {
+                units += c.len_utf16();
+                units <= limits::MODEL_CHARS
+            });
+        }
+    }
+}
+
+/// Turns a hold into a charge.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CommitRequest {
+    /// Makes a repeat of this request harmless.
+    pub idempotency_key: String,
+    /// What was spent.
+    pub actual: Amount,
+    /// Measurements of the work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Metrics>,
+    /// Anything else worth recording.
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub metadata: Metadata,
+}
+
+impl CommitRequest {
+    /// A request with a fresh key.
+    #[must_use]
+    pub fn new(actual: Amount) -> Self {
+        Self { idempotency_key: unique(), actual, metrics: None, metadata: Metadata::new() }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        limits::key(&self.idempotency_key)?;
+        self.actual.check("actual")
+    }
+}
+
+/// The status of a commit that worked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum CommitStatus {
+    /// The charge is made.
+    Committed,
+}
+
+/// The answer to a [`CommitRequest`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CommitResponse {
+    /// Always committed.
+    pub status: CommitStatus,
+    /// What was charged: less than was spent if a budget could not cover it.
+    pub charged: Amount,
+    /// The part of the hold that went back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released: Option<Amount>,
+    /// The budgets afterwards.
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub balances: Vec<Balance>,
+    /// Signed evidence of this answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycles_evidence: Option<EvidenceRef>,
+}
+
+/// Charges without a hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EventCreateRequest {
+    /// Makes a repeat of this request harmless.
+    pub idempotency_key: String,
+    /// Who is charged.
+    pub subject: Subject,
+    /// For what.
+    pub action: Action,
+    /// What was spent.
+    pub actual: Amount,
+    /// What happens if a budget cannot cover it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overage_policy: Option<OveragePolicy>,
+    /// Measurements of the work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Metrics>,
+    /// When it happened, for information only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_time_ms: Option<u64>,
+    /// Anything else worth recording.
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub metadata: Metadata,
+}
+
+impl EventCreateRequest {
+    /// A request with a fresh key.
+    #[must_use]
+    pub fn new(subject: Subject, action: Action, actual: Amount) -> Self {
+        Self {
+            idempotency_key: unique(),
+            subject,
+            action,
+            actual,
+            overage_policy: None,
+            metrics: None,
+            client_time_ms: None,
+            metadata: Metadata::new(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        limits::key(&self.idempotency_key)?;
+        self.subject.check()?;
+        self.action.check()?;
+        self.actual.check("actual")
+    }
+}
+
+/// The status of an event that worked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum EventStatus {
+    /// The charge is made.
+    Applied,
+}
+
+/// The answer to an [`EventCreateRequest`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EventCreateResponse {
+    /// Always applied.
+    pub status: EventStatus,
+    /// Names the event.
+    pub event_id: String,
+    /// What was charged, if a budget could not cover it all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub charged: Option<Amount>,
+    /// The budgets afterwards.
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub balances: Vec<Balance>,
+}

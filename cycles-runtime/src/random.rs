@@ -1,0 +1,24 @@
+//! Random numbers for keys, ids and jitter.
+
+use std::sync::{LazyLock, Mutex};
+
+use rand::RngExt;
+use rand::distr::{Distribution, StandardUniform};
+use rand::rngs::StdRng;
+
+use crate::sync::lock;
+
+/// Not thread-local, because calls are also settled while a thread's locals are being destroyed.
+static GENERATOR: LazyLock<Mutex<StdRng>> = LazyLock::new(|| Mutex::new(rand::make_rng()));
+
+pub(crate) fn random<T>() -> T
+where
+    StandardUniform: Distribution<T>,
+{
+    lock(&GENERATOR).random()
+}
+
+/// 128 random bits in hex: an idempotency key, or the unique part of a name.
+pub(crate) fn unique() -> String {
+    format!("{:032x}", random::<u128>())
+}

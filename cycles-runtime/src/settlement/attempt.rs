@@ -1,0 +1,216 @@
+//! One attempt at a settlement, and acting on what the rules make of its answer.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot::Receiver;
+
+use super::rules::{self, Verdict};
+use super::tracker::{Kept, Stage};
+use super::{Job, Settler, Task};
+use crate::authority::{Attempt, Request, Response};
+use crate::error::Error;
+use crate::executor::{after, millis, now_ms};
+use crate::journal::{Mode, Record};
+use crate::occurrence::Occurrence;
+use crate::random::random;
+
+pub(super) type Written = Receiver<io::Result<()>>;
+
+impl Job {
+    fn record(&self) -> Option<&Record> {
+        match &self.task {
+            Task::Spend(record) => Some(record),
+            Task::Release(..) => None,
+        }
+    }
+
+    pub(super) fn actual(&self) -> Option<crate::protocol::Amount> {
+        self.record()?.actual()
+    }
+
+    fn request(&self) -> Result<Request, &'static str> {
+        match &self.task {
+            Task::Release(id, body) => Ok(Request::Release(Arc::clone(id), Arc::clone(body))),
+            Task::Spend(record) if rules::is_too_old_to_repeat(record, now_ms()) => {
+                Err("its event is over 7 days old, so sending it again could charge it twice")
+            }
+            Task::Spend(record) => record.request(record.mode).ok_or("it has nothing to send"),
+        }
+    }
+
+    fn forget(&self) {
+        if let Some((journal, record)) = self.claim.route.journal().zip(self.record()) {
+            journal.remove(&record.id);
+        }
+    }
+}
+
+impl Settler {
+    /// A journal that fails or hangs is reported, and does not hold up the commit.
+    pub(super) async fn await_journal(&self, job: &mut Job, written: Written) {
+        let outcome = match tokio::time::timeout(self.timeout, written).await {
+            Ok(Ok(outcome)) => outcome,
+            _ => Err(io::Error::new(io::ErrorKind::TimedOut, "the write did not finish in time")),
+        };
+        job.kept = if outcome.is_ok() { Kept::InJournal } else { Kept::InMemory };
+        if let (Err(cause), Some(journal)) = (outcome, job.claim.route.journal()) {
+            self.reporter.report(&journal.failure(&cause));
+        }
+    }
+
+    async fn rewrite(&self, job: &mut Job, change: impl FnOnce(&mut Record)) {
+        let Task::Spend(record) = &mut job.task else { return };
+        change(record);
+        if let Some(written) = job.claim.route.journal().map(|journal| journal.put(record)) {
+            self.await_journal(job, written).await;
+        }
+    }
+
+    /// Gives the job back if it is to be attempted again at once, as an event.
+    pub(super) async fn attempt(self: &Arc<Self>, job: Box<Job>) -> Option<Box<Job>> {
+        let request = match job.request() {
+            Ok(request) => request,
+            Err(reason) => {
+                Box::pin(self.set_aside(job, reason.to_owned())).await;
+                return None;
+            }
+        };
+        let attempt = Attempt { trace: job.claim.trace, timeout: self.timeout };
+        match job.claim.route.authority.send(request, attempt).await {
+            Ok(reply) => {
+                self.landed(&job, &reply.body);
+                None
+            }
+            Err(error) if job.record().is_some() => Box::pin(self.spend_failed(job, error)).await,
+            Err(error) => {
+                self.release_failed(job, error);
+                None
+            }
+        }
+    }
+
+    fn landed(&self, job: &Job, response: &Response) {
+        job.forget();
+        let (reservation_id, actual) = (job.id(), job.actual());
+        let (charged, occurrence) = match response {
+            Response::Commit(commit) => {
+                let charged = commit.charged;
+                (Some(charged), Occurrence::Committed { reservation_id, charged })
+            }
+            Response::Event(event) => {
+                let charged = event.charged.or(actual);
+                (charged, Occurrence::RecoveredByEvent { reservation_id, charged })
+            }
+            _ => (None, Occurrence::Released { reservation_id }),
+        };
+        self.reporter.report(&occurrence);
+        if let Some((actual, charged)) = actual.zip(charged)
+            && charged.amount < actual.amount
+        {
+            self.reporter.report(&Occurrence::Capped { reservation_id: job.id(), actual, charged });
+        }
+    }
+
+    async fn spend_failed(self: &Arc<Self>, mut job: Box<Job>, error: Error) -> Option<Box<Job>> {
+        let record = job.record()?;
+        match rules::judge(&error, record.mode) {
+            Verdict::Retry => self.retry(job, error),
+            Verdict::Keep => self.retain(job, error),
+            Verdict::Throttled(wait) => {
+                let not_before_ms = Some(now_ms() + millis(wait) + 1);
+                job.floor = Some(after(self.executor.now(), wait));
+                self.rewrite(&mut job, |record| record.not_before_ms = not_before_ms).await;
+                self.retry(job, error);
+            }
+            Verdict::Expired if record.request(Mode::Event).is_some() => {
+                job.claim.lease = None;
+                let to_event = |record: &mut Record| {
+                    // The event's age counts from when it could first have been sent.
+                    (record.mode, record.recorded_at_ms) = (Mode::Event, now_ms());
+                    record.not_before_ms = None;
+                };
+                self.rewrite(&mut job, to_event).await;
+                return Some(job);
+            }
+            Verdict::Expired => {
+                self.set_aside(job, "its hold expired, and it has no fallback event".into()).await;
+            }
+            Verdict::Unknowable => {
+                self.set_aside(job, format!("whether it was charged cannot be known: {error}"))
+                    .await;
+            }
+            Verdict::Refused => {
+                job.forget();
+                let (reservation_id, actual) = (job.id(), job.actual());
+                self.reporter.report(&Occurrence::CommitRefused { reservation_id, actual, error });
+            }
+        }
+        None
+    }
+
+    fn release_failed(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
+        match rules::judge(&error, Mode::Commit) {
+            Verdict::Retry => self.retry(job, error),
+            Verdict::Throttled(wait) => {
+                job.floor = Some(after(self.executor.now(), wait));
+                self.retry(job, error);
+            }
+            // The hold is gone, which is all that a release is for.
+            Verdict::Expired => {
+                self.reporter.report(&Occurrence::Released { reservation_id: job.id() });
+            }
+            Verdict::Keep | Verdict::Unknowable | Verdict::Refused => self.retain(job, error),
+        }
+    }
+
+    fn retry(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
+        job.failures = job.failures.saturating_add(1);
+        let backoff = self.policy.backoff(job.failures, random());
+        let Some(backoff) = backoff.filter(|_| self.has_room_for(&job, Stage::Retrying)) else {
+            return self.retain(job, error);
+        };
+        let floor = job.floor.map_or(Duration::ZERO, |floor| floor - self.executor.now());
+        let delay = backoff.max(floor);
+        self.reporter.report(&Occurrence::Retry { reservation_id: job.id(), delay, error });
+        self.enqueue(job, Stage::Retrying, delay);
+    }
+
+    /// Ends the job's round.
+    fn retain(self: &Arc<Self>, job: Box<Job>, error: Error) {
+        let reservation_id = job.id();
+        if job.record().is_none() {
+            return self.reporter.report(&Occurrence::ReleaseFailed { reservation_id, error });
+        }
+        self.reporter.report(&Occurrence::Retained { reservation_id, error });
+        if self.has_room_for(&job, Stage::Resting) {
+            self.enqueue(job, Stage::Resting, self.policy.rest());
+        } else {
+            self.let_go(&job);
+        }
+    }
+
+    /// Gives up on a job in this process.
+    pub(super) fn let_go(&self, job: &Job) {
+        let Some(record) = job.record() else { return };
+        match job.claim.route.journal().filter(|_| job.kept == Kept::InJournal) {
+            Some(journal) => journal.disown(&record.id),
+            None => self
+                .reporter
+                .report(&Occurrence::Abandoned { reservation_id: job.id(), actual: job.actual() }),
+        }
+    }
+
+    async fn set_aside(&self, job: Box<Job>, reason: String) {
+        let path = match job.claim.route.journal() {
+            Some(journal) => {
+                let moved = tokio::time::timeout(self.timeout, journal.set_aside(&job.id())).await;
+                moved.ok().and_then(Result::ok).flatten()
+            }
+            None => None,
+        };
+        let reservation_id = Some(job.id());
+        self.reporter.report(&Occurrence::RecordSetAside { reservation_id, path, reason });
+    }
+}

@@ -1,0 +1,100 @@
+//! Keeps a program that ends normally from outrunning its own spend.
+//!
+//! A destructor cannot wait on an executor, so it only hands its spend to other threads. Each
+//! runtime that has done so gets one idle task. The runtime drops that task as it shuts down,
+//! and then blocking is harmless: it waits until that spend is journaled, or has been sent once.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Handle, Id};
+use tokio::sync::oneshot::error::TryRecvError;
+use tokio::sync::watch;
+
+use super::tracker::{Kept, Phase, Stage, Tracker};
+use crate::journal::Writer;
+use crate::sync::lock;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// After a wait runs out, so many dropped calls that follow do not each wait as long.
+const NO_WAIT_FOR: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_micros(200);
+
+pub(super) struct Exit {
+    shared: Arc<Shared>,
+    /// Dropping this ends the idle tasks.
+    alive: watch::Sender<()>,
+}
+
+struct Shared {
+    tracker: Tracker,
+    writer: Option<Writer>,
+    watched: Mutex<HashSet<Id>>,
+    gave_up: Mutex<Option<Instant>>,
+}
+
+struct Sentry(Option<(Arc<Shared>, Id)>);
+
+impl Exit {
+    pub(super) fn new(tracker: Tracker, writer: Option<Writer>) -> Self {
+        let shared =
+            Shared { tracker, writer, watched: Mutex::default(), gave_up: Mutex::default() };
+        Self { shared: Arc::new(shared), alive: watch::Sender::new(()) }
+    }
+
+    /// Call this after handing spend over.
+    pub(super) fn guard(&self) {
+        let Ok(runtime) = Handle::try_current() else { return self.shared.wait() };
+        if !lock(&self.shared.watched).insert(runtime.id()) {
+            return;
+        }
+        let mut sentry = Sentry(Some((Arc::clone(&self.shared), runtime.id())));
+        let (mut alive, writer) = (self.alive.subscribe(), self.shared.writer.clone());
+        // A runtime that is already shutting down drops the task on the spot.
+        runtime.spawn(async move {
+            drop(alive.changed().await);
+            if let Some(writer) = writer {
+                drop(writer.caught_up().await);
+            }
+            sentry.stand_down();
+        });
+    }
+}
+
+impl Sentry {
+    fn stand_down(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Sentry {
+    fn drop(&mut self) {
+        if let Some((shared, runtime)) = &self.0 {
+            lock(&shared.watched).remove(runtime);
+            shared.wait();
+        }
+    }
+}
+
+impl Shared {
+    fn wait(&self) {
+        if lock(&self.gave_up).is_some_and(|at| at.elapsed() < NO_WAIT_FOR) {
+            return;
+        }
+        let (began, mark) = (Instant::now(), self.tracker.mark());
+        let mut journal = self.writer.as_ref().map(Writer::caught_up);
+        let exposed = |phase| phase == Phase::Spending(Stage::First, Kept::InMemory);
+        loop {
+            journal.take_if(|caught_up| caught_up.try_recv() != Err(TryRecvError::Empty));
+            if journal.is_none() && !self.tracker.any(mark, exposed) {
+                return;
+            }
+            if began.elapsed() >= LONGEST_WAIT {
+                *lock(&self.gave_up) = Some(Instant::now());
+                return;
+            }
+            std::thread::sleep(LOOK_EVERY);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Waiting for what is pending to settle, and counting what is left.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Settler;
+use super::tracker::{Kept, Mark, Phase, Stage};
+use crate::executor::{after, now_ms};
+use crate::journal::{Journal, Listed};
+use crate::sync::lock;
+
+const LOOK_EVERY: Duration = Duration::from_millis(2);
+/// How long past its timeout a flush may wait for the disk, in order to report.
+const TIME_TO_COUNT: Duration = Duration::from_secs(1);
+
+/// What [`Client::flush`](crate::Client::flush) or [`shutdown`](crate::Client::shutdown) left.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FlushReport {
+    /// Commits that have not landed. Those in the journal are sent again later.
+    pub pending: usize,
+    /// Holds not yet given back. They expire by themselves.
+    pub releases: usize,
+    /// Calls that have not finished.
+    pub calls_in_flight: usize,
+    /// Records in the journal that need an operator.
+    pub set_aside: usize,
+    /// Why the journal could not be counted, in which case more may be pending.
+    pub journal_error: Option<String>,
+}
+
+impl FlushReport {
+    /// Whether every finished call is settled.
+    #[must_use]
+    pub fn is_settled(&self) -> bool {
+        self.pending == 0 && self.releases == 0 && self.journal_error.is_none()
+    }
+}
+
+impl fmt::Display for FlushReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pending, releases, calls_in_flight, set_aside, journal_error } = self;
+        write!(f, "commits pending: {pending}, releases pending: {releases}, ")?;
+        write!(f, "calls in flight: {calls_in_flight}, records set aside: {set_aside}")?;
+        journal_error.as_ref().map_or(Ok(()), |error| write!(f, "; journal not counted: {error}"))
+    }
+}
+
+/// What the journals hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Backlog {
+    pub(crate) pending: usize,
+    pub(crate) set_aside: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Finish {
+    Flush,
+    /// Also waits for running calls, and then stops retrying what the journal holds.
+    Shutdown,
+}
+
+impl Settler {
+    pub(super) fn is_flushing(&self) -> bool {
+        self.flushes.load(Ordering::SeqCst) > 0
+    }
+
+    fn journals(&self) -> Vec<Journal> {
+        lock(&self.outboxes).iter().map(|outbox| outbox.journal.clone()).collect()
+    }
+
+    /// Starts at once, and goes on if the result is dropped.
+    pub(crate) fn flush(
+        self: &Arc<Self>,
+        finish: Finish,
+        limit: Duration,
+    ) -> impl Future<Output = FlushReport> + use<> {
+        self.flushes.fetch_add(1, Ordering::SeqCst);
+        if finish == Finish::Shutdown {
+            self.close();
+        }
+        let (settler, mark) = (Arc::clone(self), self.tracker.mark());
+        let flushed = self.executor.spawn(async move {
+            let report = settler.settle_by(after(Instant::now(), limit), finish, mark).await;
+            settler.flushes.fetch_sub(1, Ordering::SeqCst);
+            if finish == Finish::Shutdown {
+                settler.let_go_of(|job, _| job.kept == Kept::InJournal);
+            }
+            settler.wake.notify_one();
+            report
+        });
+        let settler = Arc::clone(self);
+        async move { flushed.await.unwrap_or_else(|ended| settler.report(mark, Err(ended.to_string()))) }
+    }
+
+    async fn settle_by(
+        self: &Arc<Self>,
+        deadline: Instant,
+        finish: Finish,
+        mark: Mark,
+    ) -> FlushReport {
+        // Records of later calls are not this flush's to wait for; after a shutdown there are none.
+        let until_ms = if finish == Finish::Flush { now_ms() } else { u64::MAX };
+        let busy = |phase| match phase {
+            Phase::Running => finish == Finish::Shutdown,
+            Phase::Spending(stage, _) => stage != Stage::Resting,
+            Phase::Reserving | Phase::Releasing | Phase::Scanning => true,
+        };
+        loop {
+            self.hurry();
+            self.scan_all();
+            while self.tracker.any(mark, busy) && Instant::now() < deadline {
+                sleep(LOOK_EVERY).await;
+            }
+            let counted = async {
+                for journal in self.journals() {
+                    drop(journal.checkpoint().await);
+                }
+                self.backlog(until_ms).await
+            };
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            let backlog = timeout(time_left + TIME_TO_COUNT, counted).await;
+            let backlog = backlog.unwrap_or_else(|_| Err("the disk did not answer in time".into()));
+            let report = self.report(mark, backlog);
+            let again = after(Instant::now(), self.policy.initial_delay);
+            if report.pending == 0 || !self.policy.enabled || again >= deadline {
+                return report;
+            }
+            tokio::time::sleep_until(again).await;
+        }
+    }
+
+    /// Counts the records written up to `until_ms`. It only reads.
+    pub(crate) async fn backlog(&self, until_ms: u64) -> Result<Backlog, String> {
+        let mut backlog = Backlog::default();
+        for journal in self.journals() {
+            drop(journal.writer().caught_up().await);
+            let counted = self.executor.spawn_blocking(move || {
+                let listed = journal.list(|listed| match listed {
+                    Listed::Pending(record) if !is_later(&record, until_ms) => backlog.pending += 1,
+                    Listed::Pending(_) => {}
+                    Listed::SetAside(_) => backlog.set_aside += 1,
+                });
+                listed.map(|()| backlog).map_err(|cause| journal.failure(&cause).to_string())
+            });
+            backlog = counted.await.map_err(|ended| ended.to_string())??;
+        }
+        Ok(backlog)
+    }
+
+    /// Adds what is only in memory to what the journals hold.
+    pub(crate) fn report(&self, mark: Mark, backlog: Result<Backlog, String>) -> FlushReport {
+        let count = |is: &dyn Fn(Phase) -> bool| self.tracker.count(mark, is);
+        let kept = |place| count(&|phase| matches!(phase, Phase::Spending(_, at) if at == place));
+        let on_disk = backlog.clone().unwrap_or_default();
+        FlushReport {
+            pending: kept(Kept::InMemory) + on_disk.pending.max(kept(Kept::InJournal)),
+            releases: count(&|phase| phase == Phase::Releasing),
+            calls_in_flight: count(&|phase| matches!(phase, Phase::Reserving | Phase::Running)),
+            set_aside: on_disk.set_aside,
+            journal_error: backlog.err(),
+        }
+    }
+}
+
+/// A record dated in the future is not from a later call, but from a clock that was ahead.
+fn is_later(record: &crate::journal::Record, until_ms: u64) -> bool {
+    record.recorded_at_ms > until_ms && record.recorded_at_ms <= now_ms()
+}

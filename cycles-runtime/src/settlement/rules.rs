@@ -1,0 +1,88 @@
+//! What a failed settlement means, and when to try again. No I/O.
+
+use std::time::Duration;
+
+use crate::error::{Error, ErrorKind};
+use crate::journal::{EVENT_MEMORY_MS, Mode, Record};
+
+/// The longest `Retry-After` that is honoured.
+const LONGEST_FLOOR: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// It may or may not have landed. Send the same bytes again.
+    Retry,
+    /// The same, but no sooner than this.
+    Throttled(Duration),
+    /// Something other than the ledger said no, and may be mended. Try again much later.
+    Keep,
+    /// The hold is gone and the commit never landed. Charge it as an event.
+    Expired,
+    /// The server has forgotten it, so whether it landed cannot be known.
+    Unknowable,
+    Refused,
+}
+
+pub(super) fn judge(error: &Error, mode: Mode) -> Verdict {
+    let status = error.info().status;
+    match error.kind() {
+        _ if error.is_throttled() => {
+            error.retry_after().map_or(Verdict::Retry, |w| Verdict::Throttled(w.min(LONGEST_FLOOR)))
+        }
+        _ if error.is_ambiguous() => Verdict::Retry,
+        _ if matches!(status, Some(401 | 403)) => Verdict::Keep,
+        kind if status == Some(410) || kind == ErrorKind::ReservationExpired => match mode {
+            Mode::Commit => Verdict::Expired,
+            Mode::Event => Verdict::Keep,
+        },
+        ErrorKind::NotFound => Verdict::Unknowable,
+        ErrorKind::InternalError => Verdict::Retry,
+        ErrorKind::Unauthorized | ErrorKind::Forbidden => Verdict::Keep,
+        kind if kind.code().is_some() => Verdict::Refused,
+        _ => Verdict::Keep,
+    }
+}
+
+/// Whether the server may have forgotten this event's key, and would charge a repeat again.
+pub(super) fn is_too_old_to_repeat(record: &Record, now_ms: u64) -> bool {
+    record.mode == Mode::Event && now_ms.saturating_sub(record.recorded_at_ms) > EVENT_MEMORY_MS
+}
+
+/// What is left of a record's stored rate-limit floor.
+pub(super) fn floor_left(record: &Record, now_ms: u64) -> Duration {
+    let left = record.not_before_ms.map_or(0, |floor| floor.saturating_sub(now_ms));
+    Duration::from_millis(left).min(LONGEST_FLOOR)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RetryPolicy {
+    pub(crate) enabled: bool,
+    /// Retries in one round.
+    pub(crate) max_attempts: u64,
+    pub(crate) initial_delay: Duration,
+    pub(crate) multiplier: f64,
+    pub(crate) max_delay: Duration,
+}
+
+impl RetryPolicy {
+    /// The wait after `failures` in a row, or `None` when the round is over.
+    ///
+    /// `jitter`, from 0 to 1, takes up to a quarter off, so that clients do not retry in step.
+    pub(super) fn backoff(&self, failures: u32, jitter: f64) -> Option<Duration> {
+        if !self.enabled || u64::from(failures) > self.max_attempts {
+            return None;
+        }
+        let growth = self.multiplier.powf(f64::from(failures) - 1.0);
+        let grown = Duration::try_from_secs_f64(self.initial_delay.as_secs_f64() * growth);
+        let delay = grown.unwrap_or(self.max_delay).min(self.max_delay);
+        Some(delay.saturating_sub(delay.mul_f64(jitter / 4.0)))
+    }
+
+    /// The pause between rounds, and between scans of the journal.
+    pub(super) fn rest(&self) -> Duration {
+        if self.enabled { self.max_delay.saturating_mul(2) } else { Duration::MAX }
+    }
+}
+
+#[cfg(test)]
+mod tests;

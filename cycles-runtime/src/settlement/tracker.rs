@@ -1,0 +1,103 @@
+//! What a client has under way, so that `flush`, `shutdown` and `status` can tell.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use crate::sync::lock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Reserving,
+    Running,
+    Releasing,
+    Scanning,
+    Spending(Stage, Kept),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    First,
+    Retrying,
+    /// Between rounds.
+    Resting,
+}
+
+/// Where a spend is written down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kept {
+    InMemory,
+    InJournal,
+}
+
+/// Tickets are numbered in order of issue. Those of old work are all below this.
+const FIRST_LIVE: u64 = 1 << 62;
+
+/// Divides the work begun so far from later work, which a flush does not wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark(u64);
+
+#[derive(Debug, Default)]
+struct Tickets {
+    phases: BTreeMap<u64, Phase>,
+    live: u64,
+    old: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tracker(Arc<Mutex<Tickets>>);
+
+/// Follows one piece of work from its start until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    tracker: Tracker,
+    number: u64,
+}
+
+impl Tracker {
+    /// For a call that starts now.
+    pub(crate) fn live(&self, phase: Phase) -> Ticket {
+        self.issue(phase, |tickets| {
+            tickets.live += 1;
+            FIRST_LIVE + tickets.live
+        })
+    }
+
+    /// For work that comes from the journal, which is before every mark.
+    pub(super) fn old(&self, phase: Phase) -> Ticket {
+        self.issue(phase, |tickets| {
+            tickets.old += 1;
+            tickets.old
+        })
+    }
+
+    fn issue(&self, phase: Phase, number: impl FnOnce(&mut Tickets) -> u64) -> Ticket {
+        let mut tickets = lock(&self.0);
+        let number = number(&mut tickets);
+        tickets.phases.insert(number, phase);
+        Ticket { tracker: self.clone(), number }
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        Mark(FIRST_LIVE + lock(&self.0).live)
+    }
+
+    pub(super) fn any(&self, before: Mark, is: impl Fn(Phase) -> bool) -> bool {
+        lock(&self.0).phases.range(..=before.0).any(|(_, &phase)| is(phase))
+    }
+
+    pub(crate) fn count(&self, before: Mark, is: impl Fn(Phase) -> bool) -> usize {
+        lock(&self.0).phases.range(..=before.0).filter(|&(_, &phase)| is(phase)).count()
+    }
+}
+
+impl Ticket {
+    pub(crate) fn enter(&self, phase: Phase) {
+        lock(&self.tracker.0).phases.insert(self.number, phase);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        lock(&self.tracker.0).phases.remove(&self.number);
+    }
+}

@@ -1,0 +1,137 @@
+//! The budget rows of a status, from the ledger or from a server.
+
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::{BudgetRow, Facts, Known, ONLY_THE_PROGRAM};
+use crate::authority::ledger::{Budget, Ledger, Standing, timestamp};
+use crate::client::Client;
+use crate::client::assemble::{Backend, Purpose};
+use crate::error::Error;
+use crate::protocol::{Amount, Balance, BalanceQuery, Subject};
+
+const MOST_SHOWN: usize = 20;
+const MOST_FETCHED: usize = 10_000;
+
+/// Whether `scope` has every segment of `filter`, in which `*` is any value.
+fn matches(scope: &str, filter: &str) -> bool {
+    filter.split('/').filter(|wanted| !wanted.is_empty()).all(|wanted| {
+        scope.split('/').any(|segment| match wanted.strip_suffix('*') {
+            Some(start) => segment.starts_with(start),
+            None => segment == wanted,
+        })
+    })
+}
+
+/// The share that is left, in millionths. With no limit known, a budget counts as untouched.
+fn share_left(balance: &Balance) -> Option<u128> {
+    let left = if balance.is_over_limit { 0 } else { balance.remaining.amount };
+    let limit = u128::from(balance.allocated?.amount).max(1);
+    Some((u128::try_from(left).unwrap_or(0) * 1_000_000).div_ceil(limit).min(1_000_000))
+}
+
+fn balance_row(balance: &Balance) -> BudgetRow {
+    let amounts = [
+        ("spent", balance.spent),
+        ("held", balance.reserved.filter(|held| held.amount > 0)),
+        ("debt", balance.debt.filter(|debt| debt.amount > 0)),
+        ("overdraft", balance.overdraft_limit.filter(|limit| limit.amount > 0)),
+    ];
+    let shown = |(label, amount): (_, Option<Amount>)| Some((label, amount?.to_string()));
+    let mut more: Vec<_> = amounts.into_iter().filter_map(shown).collect();
+    more.extend(balance.is_over_limit.then(|| ("blocked", "over its limit".to_owned())));
+    let percent = |share: u128| if share == 0 { 0 } else { (share / 10_000).max(1) };
+    BudgetRow {
+        scope: balance.scope_path.clone(),
+        unit: balance.remaining.unit.as_str(),
+        limit: match balance.allocated {
+            Some(limit) => Known::Yes(limit.to_string()),
+            None => Known::not("the server does not say"),
+        },
+        left: Some(Known::Yes(balance.remaining.to_string())),
+        percent_left: share_left(balance).and_then(|share| percent(share).try_into().ok()),
+        more: Facts(more),
+    }
+}
+
+fn standing_row(standing: &Standing) -> BudgetRow {
+    let mut row = balance_row(&standing.balance());
+    row.more.0.extend(standing.period.map(|period| ("period", period.name().to_owned())));
+    row.more.0.extend(standing.resets_ms().map(|at| ("resets", timestamp(at).to_string())));
+    row
+}
+
+/// A budget as it is defined, with no word of its use.
+fn definition_row(budget: &Budget) -> BudgetRow {
+    let (limit, left) = if budget.is_wildcard() {
+        (format!("{} each", budget.limit), None)
+    } else {
+        (budget.limit.to_string(), Some(Known::not(ONLY_THE_PROGRAM)))
+    };
+    let period = budget.period.map(|period| ("period", period.name().to_owned()));
+    let overdraft = budget.overdraft_limit.map(|limit| ("overdraft", limit.to_string()));
+    BudgetRow {
+        scope: budget.scope.clone(),
+        unit: budget.limit.unit.as_str(),
+        limit: Known::Yes(limit),
+        left,
+        percent_left: None,
+        more: Facts(overdraft.into_iter().chain(period).collect()),
+    }
+}
+
+/// The rows of the most used `items`, and how many others there are.
+fn most_used<T>(
+    mut items: Vec<T>,
+    share: impl Fn(&T) -> Option<u128>,
+    row: impl Fn(&T) -> BudgetRow,
+) -> (Vec<BudgetRow>, usize) {
+    items.sort_by_cached_key(|item| share(item).unwrap_or(u128::MAX));
+    (items.iter().take(MOST_SHOWN).map(row).collect(), items.len().saturating_sub(MOST_SHOWN))
+}
+
+async fn of_ledger(
+    client: &Client,
+    ledger: &Ledger,
+    filter: &str,
+) -> Result<(Vec<BudgetRow>, usize), Error> {
+    let core = &client.0.core;
+    let elsewhere =
+        core.purpose != Purpose::Serve && core.config.settings.ledger_path.value.is_none();
+    let defined = core.config.budgets.values().map(|(budget, _)| budget);
+    let defined = defined.filter(|b| (elsewhere || b.is_wildcard()) && matches(&b.scope, filter));
+    let (definitions, more_defined) = most_used(defined.collect(), |_| None, |b| definition_row(b));
+    if elsewhere {
+        return Ok((definitions, more_defined));
+    }
+    let mut standings = ledger.survey(&core.engine.settler.executor).await?;
+    standings.retain(|standing| matches(&standing.scope, filter));
+    let (mut rows, more) = most_used(standings, |s| share_left(&s.balance()), standing_row);
+    rows.extend(definitions);
+    Ok((rows, more + more_defined))
+}
+
+async fn of_server(client: &Client, filter: &str) -> Result<(Vec<BudgetRow>, usize), Error> {
+    let Some((level, value)) = client.0.defaults.levels().next() else {
+        return Err(Error::invalid("set `tenant`, to say whose budgets to ask the server for"));
+    };
+    let widest = Subject::new().with_level(level, value.to_owned());
+    let query = BalanceQuery { include_children: Some(true), limit: Some(200), ..widest.into() };
+    let fetched = client.api().balances(query).take(MOST_FETCHED + 1);
+    let mut balances: Vec<Balance> = fetched.try_collect().await?;
+    if balances.len() > MOST_FETCHED {
+        return Err(Error::invalid(format!("the server has over {MOST_FETCHED} of them")));
+    }
+    balances.retain(|balance| matches(&balance.scope_path, filter));
+    Ok(most_used(balances, share_left, balance_row))
+}
+
+/// The rows to show, and how many more there are.
+pub(super) async fn rows(client: &Client, filter: &str) -> (Known<Vec<BudgetRow>>, usize) {
+    let filter = filter.trim().to_lowercase();
+    let found = match &client.0.core.backend {
+        Backend::Unconfigured => Ok((Vec::new(), 0)),
+        Backend::Ledger { ledger, .. } => of_ledger(client, ledger, &filter).await,
+        Backend::Server(_) => of_server(client, &filter).await,
+    };
+    found.map_or_else(|error| (Known::not(error), 0), |(rows, more)| (Known::Yes(rows), more))
+}

@@ -1,0 +1,67 @@
+//! Gathers the facts of a status. It only reads.
+
+use super::{CeilingRow, Known, ONLY_THE_PROGRAM, SettingRow, Status, budgets};
+use crate::client::assemble::Purpose;
+use crate::client::{Client, Core};
+use crate::config::AnySetting;
+
+impl Client {
+    /// The authority, each budget and ceiling with what is left, what is unsettled, and each
+    /// setting with the layer it came from. It changes nothing and shows no secret.
+    ///
+    /// Of many budgets it shows the 20 most used.
+    pub async fn status(&self) -> Status {
+        self.status_of("").await
+    }
+
+    /// Like [`status`](Self::status), with only the budgets whose scope has every segment of
+    /// `scope`, such as `agent:ada` or `tenant:acme/agent:*`.
+    pub async fn status_of(&self, scope: &str) -> Status {
+        let Core { engine, config, purpose, .. } = &*self.0.core;
+        let (budgets, budgets_not_shown) = budgets::rows(self, scope).await;
+        let backlog = engine.settler.backlog(u64::MAX).await;
+        let report = engine.settler.report(engine.settler.tracker.mark(), backlog);
+
+        let outside = *purpose != Purpose::Serve;
+        let has_journal = self.0.route.journal().is_some();
+        let counted = |count| report.journal_error.as_ref().map_or(Known::Yes(count), Known::not);
+        let gauges = engine.lifelong_run.iter().flat_map(|run| run.gauges());
+        let ceilings = gauges.map(|gauge| CeilingRow {
+            key: gauge.meter.key(),
+            limit: gauge.meter.show(gauge.limit),
+            left: inside(outside, gauge.meter.show(gauge.left())),
+        });
+        Status {
+            authority: self.0.core.authority_name(),
+            mode: config.settings.mode.show().unwrap_or_default(),
+            budgets,
+            budgets_not_shown,
+            ceilings: ceilings.collect(),
+            calls_in_flight: inside(outside, report.calls_in_flight),
+            pending_records: if has_journal {
+                counted(report.pending)
+            } else {
+                inside(outside, report.pending)
+            },
+            set_aside_records: counted(report.set_aside),
+            notices: config.notices(),
+            settings: config.settings.all().into_iter().map(|s| self.setting_row(s)).collect(),
+        }
+    }
+
+    fn setting_row(&self, setting: &dyn AnySetting) -> SettingRow {
+        let key = setting.key();
+        let own = self.0.defaults.levels().find(|(level, _)| level.name() == key);
+        let (value, source) = match own.map(|(_, value)| value.to_owned()) {
+            own @ Some(_) if own != setting.show() => (own, "derived client".to_owned()),
+            _ => (setting.show(), setting.source().to_string()),
+        };
+        let not_in_force = value.as_ref().and(self.0.core.config.inert(key));
+        SettingRow { key, variable: setting.variable(), value, source, not_in_force }
+    }
+}
+
+/// A fact that lives in the memory of the program that makes the calls.
+fn inside<T>(outside: bool, fact: T) -> Known<T> {
+    if outside { Known::not(ONLY_THE_PROGRAM) } else { Known::Yes(fact) }
+}

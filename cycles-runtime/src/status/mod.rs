@@ -1,0 +1,94 @@
+//! What a client's limits are and how they stand. Every form shows the same composed facts.
+
+mod budgets;
+mod compose;
+mod render;
+
+use std::fmt;
+
+use serde::Serialize;
+
+const ONLY_THE_PROGRAM: &str = "only the running program can tell";
+
+/// A client's state at one moment; see [`Client::status`](crate::Client::status).
+///
+/// It prints as a page. [`line`](Self::line) and [`to_json`](Self::to_json) are the other forms.
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    authority: String,
+    mode: String,
+    /// The most used first.
+    budgets: Known<Vec<BudgetRow>>,
+    budgets_not_shown: usize,
+    ceilings: Vec<CeilingRow>,
+    calls_in_flight: Known<usize>,
+    pending_records: Known<usize>,
+    set_aside_records: Known<usize>,
+    notices: Vec<String>,
+    settings: Vec<SettingRow>,
+}
+
+/// A fact, or in its place the words that say why there is none.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+enum Known<T> {
+    Yes(T),
+    No(String),
+}
+
+impl<T> Known<T> {
+    fn not(why: impl fmt::Display) -> Self {
+        Self::No(format!("not known: {why}"))
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Known<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Yes(fact) => fact.fmt(f),
+            Self::No(why) => f.write_str(why),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct BudgetRow {
+    scope: String,
+    unit: &'static str,
+    limit: Known<String>,
+    /// A wildcard has none itself; each scope that it covers has a row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    left: Option<Known<String>>,
+    /// Rounded down, but to 0 only when nothing is left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    percent_left: Option<u8>,
+    #[serde(flatten)]
+    more: Facts,
+}
+
+/// Labelled facts that keep their order.
+#[derive(Clone, Debug, Default)]
+struct Facts(Vec<(&'static str, String)>);
+
+impl Serialize for Facts {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(label, fact)| (label, fact)))
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct CeilingRow {
+    key: &'static str,
+    limit: String,
+    left: Known<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct SettingRow {
+    key: &'static str,
+    variable: &'static str,
+    value: Option<String>,
+    source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_in_force: Option<&'static str>,
+}

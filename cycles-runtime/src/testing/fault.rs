@@ -1,0 +1,137 @@
+//! What a test can make happen to one request.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::error::ErrorKind;
+use crate::protocol::Caps;
+
+/// Holds requests or replies back until the test opens it.
+#[derive(Clone, Debug, Default)]
+pub struct Gate(watch::Sender<bool>);
+
+impl Gate {
+    /// A closed gate.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets through whatever waits, now or later.
+    pub fn open(&self) {
+        self.0.send_replace(true);
+    }
+
+    pub(super) async fn passed(&self) {
+        drop(self.0.subscribe().wait_for(|open| *open).await);
+    }
+}
+
+/// A reply as HTTP would carry it.
+#[derive(Clone, Debug)]
+pub(super) struct Raw {
+    pub(super) status: u16,
+    pub(super) headers: Vec<(String, String)>,
+    pub(super) body: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub(super) enum Effect {
+    Deny(ErrorKind),
+    LoseRequest,
+    LoseReply,
+    Delay(Duration),
+    HoldRequest(Gate),
+    HoldReply(Gate),
+    Reply(Raw),
+    Edit(Arc<dyn Fn(&mut Value) + Send + Sync>),
+}
+
+/// A departure from the ledger's usual answer; see [`TestKit::script`](super::TestKit::script).
+#[derive(Clone)]
+pub struct Fault(pub(super) Effect);
+
+impl Fault {
+    /// Refuses with `kind`, and leaves the ledger alone.
+    #[must_use]
+    pub fn deny(kind: ErrorKind) -> Self {
+        Self(Effect::Deny(kind))
+    }
+
+    /// Adds `caps` to an allow.
+    #[must_use]
+    pub fn caps(caps: &Caps) -> Self {
+        let caps = json!(caps);
+        Self::edit_reply(move |reply| {
+            if reply["decision"].as_str().is_some_and(|decision| decision.starts_with("ALLOW")) {
+                reply["decision"] = json!("ALLOW_WITH_CAPS");
+                reply["caps"] = caps.clone();
+            }
+        })
+    }
+
+    /// Breaks the connection before the ledger sees the request.
+    #[must_use]
+    pub fn lose_request() -> Self {
+        Self(Effect::LoseRequest)
+    }
+
+    /// Breaks the connection after the ledger has acted.
+    #[must_use]
+    pub fn lose_reply() -> Self {
+        Self(Effect::LoseReply)
+    }
+
+    /// Lets the ledger see the request only after `delay`.
+    #[must_use]
+    pub fn delay(delay: Duration) -> Self {
+        Self(Effect::Delay(delay))
+    }
+
+    /// Never answers.
+    #[must_use]
+    pub fn hang() -> Self {
+        Self::hold_request(&Gate::new())
+    }
+
+    /// Lets the ledger see the request only once `gate` is open.
+    #[must_use]
+    pub fn hold_request(gate: &Gate) -> Self {
+        Self(Effect::HoldRequest(gate.clone()))
+    }
+
+    /// Lets the ledger act, and sends its reply only once `gate` is open.
+    #[must_use]
+    pub fn hold_reply(gate: &Gate) -> Self {
+        Self(Effect::HoldReply(gate.clone()))
+    }
+
+    /// Answers 429, with a `Retry-After` of so many seconds.
+    #[must_use]
+    pub fn throttle(seconds: u64) -> Self {
+        let body =
+            json!({ "error": "LIMIT_EXCEEDED", "message": "slow down", "request_id": "scripted" });
+        Self::reply(429, &[("retry-after", &seconds.to_string())], body.to_string())
+    }
+
+    /// Answers with exactly this, and leaves the ledger alone.
+    pub fn reply(status: u16, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> Self {
+        let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        Self(Effect::Reply(Raw { status, headers, body: body.into() }))
+    }
+
+    /// Lets the ledger act, and changes the JSON of its reply.
+    pub fn edit_reply(edit: impl Fn(&mut Value) + Send + Sync + 'static) -> Self {
+        Self(Effect::Edit(Arc::new(edit)))
+    }
+}
+
+impl fmt::Debug for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fault").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,268 @@
+//! A private ledger for one test, which records what happened and can be told to misbehave.
+//!
+//! ```
+//! use cycles_runtime::testing::{Fault, Operation, TestKit};
+//! use cycles_runtime::{Amount, Error, ErrorKind, cycles};
+//!
+//! #[cycles(estimate = 100, actual = |words| *words, unit = "tokens")]
+//! async fn count(text: &str) -> Result<usize, Error> {
+//!     Ok(text.split(' ').count())
+//! }
+//!
+//! # #[tokio::main] async fn main() {
+//! let kit = TestKit::unlimited();
+//! kit.scope(count("one two three")).await.unwrap();
+//! assert_eq!(kit.committed()[0].amount, Amount::tokens(3));
+//!
+//! kit.script(Operation::Reserve, Fault::deny(ErrorKind::BudgetExceeded));
+//! assert!(kit.scope(count("four")).await.unwrap_err().is_ceiling());
+//! # }
+//! ```
+
+mod fault;
+mod log;
+mod server;
+mod stage;
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::watch;
+
+pub use fault::{Fault, Gate};
+pub use log::{Entry, Operation, Received};
+pub use server::LoopbackServer;
+
+use self::stage::{Direct, Stage};
+use crate::authority::ledger::{Account, Budget, Standing, canonical_scope};
+use crate::call::context::Scoped;
+use crate::client::assemble::{self, Backend, Purpose};
+use crate::client::{Client, ClientBuilder};
+use crate::config::{Settings, Source};
+use crate::error::{Error, ErrorKind};
+use crate::executor::{Executor, millis, now_ms, unix_ms};
+use crate::occurrence::Occurrence;
+use crate::protocol::{Amount, Balance, Unit, limits};
+use crate::sync::lock;
+
+/// A client on a ledger of its own. It reads no file or variable and sets no default, so tests
+/// can run side by side.
+///
+/// Made inside a runtime, it runs heartbeats, retries and expiry on that runtime's clock, so they
+/// follow `tokio::time::pause`.
+#[derive(Clone)]
+pub struct TestKit {
+    client: Client,
+    /// For clients of the loopback server.
+    builder: ClientBuilder,
+    stage: Arc<Stage>,
+    clock: Arc<Clock>,
+    occurrences: watch::Sender<Vec<Occurrence>>,
+}
+
+/// The ledger's wall clock: the runtime's, plus an offset that wraps.
+struct Clock {
+    executor: Executor,
+    began: tokio::time::Instant,
+    offset_ms: AtomicU64,
+}
+
+impl Clock {
+    fn elapsed_ms(&self) -> u64 {
+        millis(self.executor.now() - self.began)
+    }
+
+    fn now_ms(&self) -> u64 {
+        let now = self.offset_ms.load(Ordering::SeqCst).wrapping_add(self.elapsed_ms());
+        now.min(limits::AMOUNT)
+    }
+}
+
+impl TestKit {
+    /// A kit with these budgets, whose client's tenant is `test`.
+    ///
+    /// # Panics
+    ///
+    /// If a budget is invalid, which fails the test.
+    pub fn new(budgets: impl IntoIterator<Item = Budget>) -> Self {
+        let builder =
+            budgets.into_iter().fold(Client::builder().tenant("test"), ClientBuilder::budget);
+        Self::from_builder(builder).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// A kit in which every tenant has all it can use of every unit.
+    #[must_use]
+    pub fn unlimited() -> Self {
+        Self::new(
+            Unit::KNOWN.map(|unit| Budget::new("tenant:*", Amount::new(unit, limits::AMOUNT))),
+        )
+    }
+
+    /// A kit with the budgets and settings of `builder`, such as your program's own.
+    ///
+    /// It leaves out the server, the journal, and any ledger path that a file or variable gave.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClientBuilder::build`].
+    pub fn from_builder(builder: ClientBuilder) -> Result<Self, Error> {
+        let occurrences = watch::Sender::new(Vec::new());
+        let record = occurrences.clone();
+        let mut builder =
+            builder.observer(move |seen| record.send_modify(|all| all.push(seen.clone())));
+        let (settings, defaults) = (&mut builder.config.settings, Settings::default());
+        (settings.base_url, settings.api_key) = (defaults.base_url, defaults.api_key);
+        if settings.ledger_path.source != Source::Builder {
+            settings.ledger_path = defaults.ledger_path.clone();
+        }
+        builder.config.check()?;
+
+        let executor = Executor::ambient()?;
+        let clock =
+            Clock { began: executor.now(), executor: executor.clone(), offset_ms: now_ms().into() };
+        let clock = Arc::new(clock);
+        let time = Arc::clone(&clock);
+        let ledger =
+            assemble::ledger(&builder.config, Arc::new(move || time.now_ms()), Purpose::Serve)?;
+        let stage = Arc::new(Stage {
+            ledger: ledger.clone(),
+            executor: executor.clone(),
+            log: watch::Sender::default(),
+            script: Mutex::default(),
+            rule: Mutex::default(),
+        });
+        let backend = Backend::Ledger { ledger, authority: Arc::new(Direct(Arc::clone(&stage))) };
+        let client = assemble::around(backend, builder.clone(), executor, Purpose::Serve);
+        builder.config.budgets.clear();
+        builder.config.settings.ledger_path = defaults.ledger_path;
+        Ok(Self { client, builder, stage, clock, occurrences })
+    }
+
+    /// The kit's client.
+    #[must_use]
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Makes the kit's client that of the calls inside `future`.
+    pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
+        self.client.scope(future)
+    }
+
+    /// Serves this kit's ledger, script and record on a loopback port.
+    ///
+    /// # Errors
+    ///
+    /// If no port can be had.
+    pub fn serve(&self) -> std::io::Result<LoopbackServer> {
+        LoopbackServer::start(Arc::clone(&self.stage), self.builder.clone())
+    }
+
+    /// Makes `fault` happen to the next request for `operation` that has no fault yet.
+    pub fn script(&self, operation: Operation, fault: Fault) {
+        lock(&self.stage.script).entry(operation).or_default().push_back(fault);
+    }
+
+    /// Asks `rule` about each request that the script has nothing for. It replaces any earlier rule.
+    pub fn intercept(&self, rule: impl Fn(&Received) -> Option<Fault> + Send + Sync + 'static) {
+        *lock(&self.stage.rule) = Some(Arc::new(rule));
+    }
+
+    /// Moves the ledger's clock forward, without clients noticing that time has passed.
+    pub fn advance(&self, by: Duration) {
+        self.clock.offset_ms.fetch_add(millis(by), Ordering::SeqCst);
+    }
+
+    /// Sets the ledger's clock, which then goes on from there.
+    pub fn set_time(&self, time: SystemTime) {
+        let offset = unix_ms(time).wrapping_sub(self.clock.elapsed_ms());
+        self.clock.offset_ms.store(offset, Ordering::SeqCst);
+    }
+
+    /// Every hold taken, in order.
+    #[must_use]
+    pub fn reserved(&self) -> Vec<Entry> {
+        self.stage.log.borrow().reserved.clone()
+    }
+
+    /// Every charge, by commit or by event, in order.
+    #[must_use]
+    pub fn committed(&self) -> Vec<Entry> {
+        self.stage.log.borrow().committed.clone()
+    }
+
+    /// Every hold given back, in order.
+    #[must_use]
+    pub fn released(&self) -> Vec<Entry> {
+        self.stage.log.borrow().released.clone()
+    }
+
+    /// Every request, in order of arrival.
+    #[must_use]
+    pub fn requests(&self) -> Vec<Received> {
+        self.stage.log.borrow().requests.clone()
+    }
+
+    /// Waits until the requests so far satisfy `done`.
+    pub async fn wait_for_requests(&self, mut done: impl FnMut(&[Received]) -> bool) {
+        drop(self.stage.log.subscribe().wait_for(|log| done(&log.requests)).await);
+    }
+
+    /// Everything that the kit's clients have reported, in order.
+    #[must_use]
+    pub fn occurrences(&self) -> Vec<Occurrence> {
+        self.occurrences.borrow().clone()
+    }
+
+    /// Waits until the occurrences so far satisfy `done`.
+    pub async fn wait_for_occurrences(&self, mut done: impl FnMut(&[Occurrence]) -> bool) {
+        drop(self.occurrences.subscribe().wait_for(|all| done(all)).await);
+    }
+
+    /// Every exact budget, and every scope that has used a wildcard, ordered by scope and unit.
+    ///
+    /// # Errors
+    ///
+    /// If the ledger is in a file that cannot be read.
+    pub async fn balances(&self) -> Result<Vec<Balance>, Error> {
+        let standings = self.stage.ledger.survey(&self.stage.executor).await?;
+        Ok(standings.iter().map(Standing::balance).collect())
+    }
+
+    /// Starts the budget of `scope` in `unit` from a state of use.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such budget.
+    pub async fn seed(&self, scope: &str, unit: Unit, seed: Seed) -> Result<(), Error> {
+        let scope = canonical_scope(scope)?;
+        let missing = Error::new(ErrorKind::NotFound, format!("{scope} has no budget in {unit}"));
+        let change = move |account: &mut Account| {
+            account.spent = seed.spent.min(limits::AMOUNT);
+            account.debt = seed.debt.min(limits::AMOUNT);
+            account.over_limit = seed.is_over_limit;
+        };
+        let found = self.stage.ledger.adjust(&self.stage.executor, scope, unit, change).await?;
+        found.map(drop).ok_or(missing)
+    }
+}
+
+/// A budget's state of use; see [`TestKit::seed`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Seed {
+    /// What is spent.
+    pub spent: u64,
+    /// What is owed.
+    pub debt: u64,
+    /// Whether new reservations are blocked.
+    pub is_over_limit: bool,
+}
+
+impl fmt::Debug for TestKit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestKit").field("client", &self.client).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,171 @@
+//! Stands between clients and the kit's ledger, recording each request and playing the script.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+use reqwest::header::HeaderMap;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::fault::{Effect, Raw};
+use super::log::Log;
+use super::{Fault, Operation, Received};
+use crate::authority::ledger::Ledger;
+use crate::authority::{Answer, Attempt, Authority, Reach, Request, timed_out, wire};
+use crate::error::{Error, ErrorKind};
+use crate::executor::Executor;
+use crate::random::unique;
+use crate::sync::lock;
+
+pub(super) type Rule = Arc<dyn Fn(&Received) -> Option<Fault> + Send + Sync>;
+
+pub(super) struct Stage {
+    pub(super) ledger: Ledger,
+    pub(super) executor: Executor,
+    pub(super) log: watch::Sender<Log>,
+    pub(super) script: Mutex<HashMap<Operation, VecDeque<Fault>>>,
+    pub(super) rule: Mutex<Option<Rule>>,
+}
+
+/// One request on its way through.
+pub(super) struct Scene {
+    request: Request,
+    attempt: Attempt,
+    effect: Option<Effect>,
+    /// In the log.
+    place: usize,
+}
+
+pub(super) struct Outcome {
+    pub(super) raw: Raw,
+    /// The same reply, unless a fault has changed it.
+    answer: Option<Answer>,
+}
+
+pub(super) fn error_json(error: &Error, attempt: Attempt) -> (u16, Value) {
+    (error.kind().http_status(), json!(error.to_response(unique(), attempt.trace.id())))
+}
+
+impl Raw {
+    pub(super) fn json((status, body): (u16, Value)) -> Self {
+        let headers = vec![("content-type".to_owned(), "application/json".to_owned())];
+        Self { status, headers, body: body.to_string().into() }
+    }
+
+    pub(super) fn header_map(&self) -> HeaderMap {
+        let valid =
+            |(name, value): &(String, String)| Some((name.parse().ok()?, value.parse().ok()?));
+        self.headers.iter().filter_map(valid).collect()
+    }
+}
+
+impl Stage {
+    pub(super) fn receive(&self, request: Request, attempt: Attempt, received: Received) -> Scene {
+        let scripted =
+            lock(&self.script).get_mut(&received.operation).and_then(VecDeque::pop_front);
+        let rule = lock(&self.rule).clone();
+        let effect = scripted.or_else(|| rule?(&received)).map(|fault| fault.0);
+        let mut place = 0;
+        self.log.send_modify(|log| {
+            place = log.requests.len();
+            log.requests.push(received);
+        });
+        Scene { request, attempt, effect, place }
+    }
+
+    /// Gives `None` for a broken connection.
+    pub(super) async fn play(&self, scene: Scene) -> Option<Outcome> {
+        let Scene { request, attempt, effect, place } = scene;
+        let outcome = self.act(&request, attempt, effect.as_ref()).await?;
+        let reply = serde_json::from_slice(&outcome.raw.body).unwrap_or_default();
+        self.log.send_modify(|log| log.requests[place].reply = Some((outcome.raw.status, reply)));
+        match effect {
+            Some(Effect::LoseReply) => return None,
+            Some(Effect::HoldReply(gate)) => gate.passed().await,
+            _ => {}
+        }
+        Some(outcome)
+    }
+
+    async fn act(
+        &self,
+        request: &Request,
+        attempt: Attempt,
+        effect: Option<&Effect>,
+    ) -> Option<Outcome> {
+        let changed = |raw| Some(Outcome { raw, answer: None });
+        match effect {
+            Some(Effect::LoseRequest) => return None,
+            Some(Effect::Reply(raw)) => return changed(raw.clone()),
+            Some(Effect::Deny(kind)) => return changed(Raw::json(denial(request, *kind, attempt))),
+            Some(Effect::Delay(delay)) => tokio::time::sleep(*delay).await,
+            Some(Effect::HoldRequest(gate)) => gate.passed().await,
+            _ => {}
+        }
+        let answer = self.ledger.send(request.clone(), attempt).await;
+        let (status, mut body) = match &answer {
+            Ok(reply) => {
+                self.log.send_modify(|log| log.note(request, &reply.body).unwrap_or_default());
+                (wire::success_status(request), json!(reply.body))
+            }
+            Err(error) => error_json(error, attempt),
+        };
+        if let Some(Effect::Edit(edit)) = effect {
+            edit(&mut body);
+            return changed(Raw::json((status, body)));
+        }
+        Some(Outcome { raw: Raw::json((status, body)), answer: Some(answer) })
+    }
+}
+
+/// A question gets its denial as an answer, and anything else gets an error.
+fn denial(request: &Request, kind: ErrorKind, attempt: Attempt) -> (u16, Value) {
+    let error = Error::new(kind, "refused by the test's script");
+    let asks_only = match request {
+        Request::Reserve(body) => body.dry_run,
+        other => matches!(other, Request::Decide(_)),
+    };
+    if kind == ErrorKind::Denied || (asks_only && error.is_ceiling()) {
+        (200, json!({ "decision": "DENY", "reason_code": kind.reason(), "affected_scopes": [] }))
+    } else {
+        error_json(&error, attempt)
+    }
+}
+
+/// The stage as a client in this process reaches it.
+pub(super) struct Direct(pub(super) Arc<Stage>);
+
+impl Authority for Direct {
+    fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer> {
+        Box::pin(async move {
+            let encoded = wire::encode(&request)?;
+            let received =
+                Received::new(&request, encoded.target, &encoded.body.unwrap_or_default());
+            let scene = self.0.receive(request.clone(), attempt, received);
+            let waits = matches!(
+                scene.effect,
+                Some(Effect::Delay(_) | Effect::HoldRequest(_) | Effect::HoldReply(_))
+            );
+            let outcome = if waits {
+                // Like a server, the ledger still acts after the client has stopped waiting.
+                let (stage, executor) = (Arc::clone(&self.0), &self.0.executor);
+                let played = executor.spawn(async move { stage.play(scene).await });
+                let timed = async move { tokio::time::timeout(attempt.timeout, played).await };
+                executor.spawn(timed).await?.map_err(|_| timed_out(attempt.timeout))??
+            } else {
+                self.0.play(scene).await
+            };
+            let lost =
+                || Error::new(ErrorKind::Unreachable, "the test's script broke the connection");
+            let Outcome { raw, answer } = outcome.ok_or_else(lost)?;
+            answer.unwrap_or_else(|| {
+                wire::decode(&request, wire::reply_info(raw.status, &raw.header_map()), &raw.body)
+            })
+        })
+    }
+
+    fn reach(&self) -> Reach {
+        self.0.ledger.reach()
+    }
+}

@@ -1,0 +1,236 @@
+//! The built `cycles` binary, run as a process.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use cycles_runtime::testing::{Fault, Operation, TestKit};
+use cycles_runtime::{Amount, ClientBuilder, Error};
+use serde_json::Value;
+
+const LEDGER: &str = "tenant = 'acme'\nledger.path = 'ledger.db'\nrun.max_steps = 4\n\
+    [[budget]]\nscope = 'tenant:acme/agent:*'\nlimit = '100 tokens'\n\
+    [[budget]]\nscope = 'tenant:acme'\nlimit = '$1'\n";
+
+struct Home {
+    dir: tempfile::TempDir,
+    variables: Vec<(String, String)>,
+}
+
+impl Home {
+    fn new(file: &str) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("cycles.toml"), file).unwrap();
+        Self { dir, variables: Vec::new() }
+    }
+
+    fn with(mut self, variables: &[(&str, &str)]) -> Self {
+        self.variables.extend(variables.iter().map(|&(name, value)| (name.into(), value.into())));
+        self
+    }
+
+    /// Gives the exit status and all that it printed.
+    fn run(&self, arguments: &str) -> (i32, String) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cycles"));
+        command.env_clear().env("HOME", self.dir.path()).envs(self.variables.clone());
+        let output =
+            command.current_dir(self.dir.path()).args(arguments.split(' ')).output().unwrap();
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(
+            !printed.contains(|c: char| c != '\n' && (c.is_control() || c == '\u{202e}')),
+            "{printed:?}"
+        );
+        (output.status.code().unwrap(), printed)
+    }
+
+    fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.run(arguments).1).unwrap()
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        std::fs::read_dir(self.dir.path()).unwrap().map(|entry| entry.unwrap().path()).collect()
+    }
+
+    fn builder(&self) -> ClientBuilder {
+        ClientBuilder::from_file(self.dir.path().join("cycles.toml")).unwrap()
+    }
+}
+
+#[test]
+fn status_and_check_are_complete_before_the_first_call_and_create_no_file() {
+    let home = Home::new(LEDGER);
+    let (code, page) = home.run("status");
+    for row in [
+        "Authority: embedded ledger in ledger.db",
+        "    left: $1.00",
+        "    limit: 100 tokens each",
+        "Calls in flight: not known: only the running program can tell",
+        "  tenant: acme (cycles.toml:1)",
+    ] {
+        assert!(code == 0 && page.lines().any(|line| line == row), "{row} in {page}");
+    }
+    assert_eq!(home.run("status --line").1.lines().count(), 1);
+    assert_eq!(
+        home.run("check"),
+        (
+            0,
+            "File: cycles.toml\nAuthority: embedded ledger in ledger.db\nNo problems found.\n"
+                .into()
+        )
+    );
+    assert_eq!(home.run("reset tenant:acme").0, 1);
+    assert_eq!(home.files().len(), 1);
+}
+
+#[test]
+fn the_use_of_a_ledger_in_memory_is_not_shown_as_none() {
+    let status = Home::new(&LEDGER.replace("ledger.path", "#")).json("status --json");
+    assert_eq!(status["budgets"][0]["limit"], "$1.00");
+    for unknown in
+        [&status["budgets"][0]["left"], &status["ceilings"][0]["left"], &status["pending_records"]]
+    {
+        assert!(unknown.as_str().unwrap().starts_with("not known"));
+    }
+}
+
+#[test]
+fn check_exits_with_1_on_any_problem() {
+    let (code, printed) = Home::new("\"te\\u001b[2Jnat\" = 1\nmode = 3")
+        .with(&[("CYCLES_RETRY_ENABLED", "maybe")])
+        .run("check");
+    assert!(
+        code == 1
+            && printed.contains("3 problems")
+            && printed.contains("CYCLES_RETRY_ENABLED: retry.enabled"),
+        "{printed}"
+    );
+    assert!(Home::new("").run("check").1.contains("[[budget]]"));
+    assert_eq!(
+        [Home::new("").run("check").0, Home::new(LEDGER).run("check --config missing.toml").0],
+        [1, 1]
+    );
+
+    let home = Home::new(LEDGER);
+    std::fs::write(home.dir.path().join("ledger.db"), "not a database, ".repeat(20)).unwrap();
+    assert_eq!(home.run("check").0, 1);
+}
+
+#[test]
+fn the_other_sdks_variables_are_read() {
+    let variables = [
+        ("CYCLES_BASE_URL", "http://127.0.0.1:9"),
+        ("CYCLES_CONNECT_TIMEOUT", "1s"),
+        ("CYCLES_RETRY_ENABLED", "true"),
+        ("CYCLES_RETRY_MAX_ATTEMPTS", "7"),
+        ("CYCLES_RETRY_INITIAL_DELAY", "250ms"),
+        ("CYCLES_RETRY_MULTIPLIER", "1.5"),
+        ("CYCLES_RETRY_MAX_DELAY", "1m"),
+        ("CYCLES_RETRY_FLUSH_TIMEOUT", "3s"),
+        ("CYCLES_JOURNAL_ENABLED", "true"),
+        ("CYCLES_JOURNAL_DIR", "j\u{9b}\u{202e}"),
+    ];
+    let home = Home::new("")
+        .with(&variables)
+        .with(&[("CYCLES_API_KEY", "k"), ("CYCLES_READ_TIMEOUT", "2500")]);
+    let home = home.with(&[("CYCLES_TENNANT", "a"), ("CYCLES_SOMETHING_ELSE", "b")]);
+    let status = home.json("status --json");
+    for (variable, value) in variables {
+        assert!(
+            status["settings"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|row| row["source"] == variable && row["value"] == value),
+            "{variable}"
+        );
+    }
+    let notices = [
+        "CYCLES_TENNANT is not a setting; the nearest is CYCLES_TENANT",
+        "server.read_timeout (CYCLES_READ_TIMEOUT): 2500 has no unit, and is taken as 2500 milliseconds; write \"2s 500ms\"",
+    ];
+    assert_eq!(status["notices"], serde_json::json!(notices));
+    for ambiguous in ["5", "99", "150.0"] {
+        let (code, printed) =
+            Home::new(LEDGER).with(&[("CYCLES_READ_TIMEOUT", ambiguous)]).run("check");
+        assert!(
+            code == 1 && printed.contains(&format!("\"{ambiguous}ms\" or \"{ambiguous}s\"")),
+            "{printed}"
+        );
+    }
+    assert_eq!(Home::new(LEDGER).with(&[("CYCLES_READ_TIMEOUT", "100")]).run("check").0, 0);
+}
+
+#[tokio::test]
+async fn status_filters_a_ledger_in_use_and_reset_clears_one_scope() -> Result<(), Error> {
+    let home = Home::new(LEDGER);
+    let client = home.builder().build()?;
+    client.reserve(Amount::tokens(10)).agent("ada").await?.commit(500).await;
+    client.reserve(Amount::tokens(10)).agent("bob").await?.commit(10).await;
+    let _running = client.reserve(Amount::tokens(5)).agent("bob").await?;
+    assert!(home.run("status").1.contains("agent:ada\n    [....................] 0% left\n"));
+    assert_eq!(
+        home.json("status --json --scope agent:bob")["budgets"].as_array().unwrap().len(),
+        1
+    );
+
+    assert_eq!(
+        home.run("reset Tenant:acme/agent:ADA"),
+        (0, "tenant:acme/agent:ada: 100 tokens left, up from 0 tokens\n".into())
+    );
+    client.reserve(Amount::tokens(100)).agent("ada").await?.release().await;
+    assert_eq!(home.json("status --json")["budgets"][0]["left"], "85 tokens");
+    assert!(home.run("reset tenant:acme/agent:bob --unit tokens").1.contains("95 tokens left"));
+    for wrong in ["tenant:acme/agent:*", "tenant:other", "tenant:acme --unit tokens"] {
+        assert_eq!(home.run(&format!("reset {wrong}")).0, 1, "{wrong}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_journal_is_listed_and_flushed_and_never_replayed_by_looking() -> Result<(), Error> {
+    let kit = TestKit::unlimited();
+    let server = kit.serve().unwrap();
+    let home = Home::new(&format!(
+        "tenant = 'test'\nserver.base_url = '{}'\njournal.dir = 'j'",
+        server.url()
+    ));
+    let home = home.with(&[("CYCLES_API_KEY", "secret-key")]);
+    assert_eq!((home.run("check").0, server.connections()), (0, 0));
+    assert_eq!(
+        (home.json("status --json")["pending_records"].as_u64(), home.files().len()),
+        (Some(0), 1)
+    );
+
+    let hostile = r#"{"error":"INTERNAL_ERROR","message":"\u001b[2Jdown"}"#;
+    kit.intercept(move |request| {
+        (request.operation == Operation::Commit).then(|| Fault::reply(500, &[], hostile))
+    });
+    let client = home.builder().api_key("secret-key").retry_enabled(false).build()?;
+    client.reserve(Amount::tokens(10)).await?.commit(7).await;
+    let (listing, page) = (home.run("journal list").1, home.run("status").1);
+    assert!(
+        listing.starts_with(&format!(
+            "Pending records: 1\n{}\n  spend: 7 tokens\n",
+            kit.reserved()[0].id
+        )),
+        "{listing}"
+    );
+    assert!(page.contains("Pending records: 1\n") && !page.contains("secret-key"), "{page}");
+    assert_eq!(
+        kit.requests().iter().filter(|request| request.operation == Operation::Commit).count(),
+        1
+    );
+
+    let (code, printed) = home.run("journal flush --timeout 2s");
+    assert!(
+        code == 1 && printed.contains("Pending records: 1\n") && printed.contains("down"),
+        "{printed}"
+    );
+    kit.intercept(|_| None);
+    assert_eq!(
+        home.run("journal flush"),
+        (0, "Settled: 1\nRefused: 0\nPending records: 0\nSet-aside records: 0\n".into())
+    );
+    assert_eq!(kit.committed().len(), 1);
+    assert!(Home::new(LEDGER).run("journal list").1.contains("no server is configured"));
+    Ok(())
+}
