@@ -1,0 +1,48 @@
+//! A server that allows and commits everything, doing as little as it can.
+
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::{Request, Response};
+
+static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
+static RESERVATIONS: AtomicU64 = AtomicU64::new(0);
+static COMMITS: AtomicU64 = AtomicU64::new(0);
+
+async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (head, body) = request.into_parts();
+    drop(body.collect().await);
+    let reply = match head.uri.path().rsplit('/').next() {
+        Some("reservations") => format!(
+            r#"{{"decision":"ALLOW","reservation_id":"rsv_{:032}","affected_scopes":["tenant:bench"],"scope_path":"tenant:bench","reserved":{{"unit":"TOKENS","amount":10}},"expires_at_ms":{},"remaining_ttl_ms":60000}}"#,
+            RESERVATIONS.fetch_add(1, Ordering::Relaxed),
+            std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() + 60_000,
+        ),
+        Some("commit") => {
+            COMMITS.fetch_add(1, Ordering::Relaxed);
+            r#"{"status":"COMMITTED","charged":{"unit":"TOKENS","amount":7}}"#.to_owned()
+        }
+        Some("connections") => CONNECTIONS.load(Ordering::Relaxed).to_string(),
+        Some("commits") => COMMITS.load(Ordering::Relaxed).to_string(),
+        _ => "{}".to_owned(),
+    };
+    Ok(Response::builder().header("content-type", "application/json").body(reply.into()).unwrap())
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn serve() {
+    // It ends with the benchmark, however that ends.
+    std::thread::spawn(|| std::process::exit(i32::from(std::io::stdin().lines().count() > 0)));
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let listener = socket.listen(4096).unwrap();
+    println!("http://{}", listener.local_addr().unwrap());
+    while let Ok((socket, _)) = listener.accept().await {
+        CONNECTIONS.fetch_add(1, Ordering::Relaxed);
+        socket.set_nodelay(true).unwrap();
+        let (socket, service) = (hyper_util::rt::TokioIo::new(socket), hyper::service::service_fn(answer));
+        tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(socket, service));
+    }
+}

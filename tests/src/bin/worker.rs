@@ -1,0 +1,90 @@
+//! A program that uses the library, for tests that need a process to kill or an environment.
+//!
+//! It takes its configuration from `cycles.toml` and `CYCLES_*`, and its job from its arguments.
+
+use std::future::pending;
+
+use cycles_runtime::{ClientBuilder, Error, Subject, current, cycles};
+use cycles_tests::spend;
+use futures_util::FutureExt;
+
+#[cycles(estimate = 10, unit = "tokens")]
+async fn spend_and_stall(
+    spent: u64,
+    stalled: tokio::sync::oneshot::Sender<()>,
+) -> Result<(), Error> {
+    current().unwrap().add_spend(spent);
+    stalled.send(()).unwrap();
+    pending().await
+}
+
+#[cycles(estimate = 10, actual = 7, unit = "tokens", settle = "background")]
+async fn spend_in_background() -> Result<(), Error> {
+    Ok(())
+}
+
+#[cycles(estimate = 1, unit = "tokens", toolset = "attribute")]
+async fn subject() -> Result<Subject, Error> {
+    Ok(current().unwrap().subject().clone())
+}
+
+/// Lives until it is killed, or the test that started it is gone.
+async fn linger() {
+    tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await.unwrap();
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Error> {
+    let (stalled, is_stalled) = tokio::sync::oneshot::channel();
+    match std::env::args().nth(1).unwrap().as_str() {
+        "spend" => println!("{}", spend(10, 7).await?),
+        "spend-for-test" => {
+            let client =
+                cycles_runtime::Client::load()?.with_subject(Subject::new().tenant("test"));
+            client.scope(spend(10, 7)).await?;
+        }
+        "spend-and-linger" => {
+            println!("{}", spend(10, 7).await?);
+            linger().await;
+        }
+        "spend-in-background" => {
+            spend_in_background().await?;
+            std::process::exit(1);
+        }
+        "linger" => {
+            let _client = ClientBuilder::load()?.observer(|seen| println!("{seen}")).build()?;
+            linger().await;
+        }
+        "flush" => println!("{}", cycles_runtime::Client::load()?.flush(None).await),
+        "cancel-and-exit" => {
+            let call = spend_and_stall(7, stalled).boxed();
+            drop(futures_util::future::select(call, is_stalled).await);
+        }
+        "exit-while-running" => {
+            tokio::spawn(spend_and_stall(7, stalled));
+            is_stalled.await.unwrap();
+        }
+        "spend-until-refused" => loop {
+            match spend(1, 1).await {
+                Ok(_) => println!("spent"),
+                Err(error) if error.is_ceiling() => break,
+                Err(error) => return Err(error),
+            }
+        },
+        "hold" => {
+            let client = cycles_runtime::Client::load()?;
+            let _guard = client.reserve(cycles_runtime::Amount::tokens(10)).await?;
+            println!("held");
+            linger().await;
+        }
+        "layers" => {
+            let builder =
+                ClientBuilder::load()?.app("builder").workflow("builder").agent("builder");
+            let scoped = Subject::new().agent("scope").toolset("scope");
+            let client = builder.toolset("builder").build()?.with_subject(scoped);
+            println!("{}", serde_json::json!(client.scope(subject()).await?));
+        }
+        other => panic!("no such job: {other}"),
+    }
+    Ok(())
+}

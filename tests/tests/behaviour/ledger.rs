@@ -1,0 +1,299 @@
+//! Wildcards, periods, bounds and conservation, in both stores.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use cycles_runtime::protocol::{CommitRequest, EventCreateRequest, ReleaseRequest};
+use cycles_runtime::testing::TestKit;
+use cycles_runtime::{
+    Amount, Budget, Caps, Client, ClientBuilder, Error, ErrorKind, OveragePolicy, Period, Subject,
+};
+use cycles_tests::{Inspect, ms, reserve_request, secs, spend, tokens};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+const DAY: Duration = secs(86_400);
+
+async fn in_both_stores(budgets: &[Budget], test: impl AsyncFn(&TestKit)) {
+    let dir = tempfile::tempdir().unwrap();
+    let builder =
+        budgets.iter().cloned().fold(Client::builder().tenant("test"), ClientBuilder::budget);
+    for builder in [builder.clone(), builder.ledger_path(dir.path().join("ledger.db"))] {
+        let kit = TestKit::from_builder(builder).unwrap();
+        // Monday 2028-02-28, 10:30 UTC, in a leap year.
+        kit.set_time(UNIX_EPOCH + secs(1_835_346_600));
+        Box::pin(test(&kit)).await;
+    }
+}
+
+async fn refusal(kit: &TestKit, estimate: u64) -> Error {
+    kit.scope(spend(estimate, 0)).await.unwrap_err()
+}
+
+#[tokio::test]
+async fn each_value_of_a_wildcard_has_its_own_budget_and_the_most_exact_one_wins() {
+    let scopes = [
+        ("tenant:*/agent:*", 1),
+        ("tenant:*/agent:bob", 2),
+        ("tenant:test/agent:*", 3),
+        ("tenant:test/agent:vip", 4),
+    ];
+    in_both_stores(
+        &scopes.map(|(scope, limit)| Budget::new(scope, Amount::tokens(limit))),
+        async |kit| {
+            for (tenant, agent, limit) in [
+                ("x", "a", 1),
+                ("x", "b", 1),
+                ("x", "bob", 2),
+                ("test", "bob", 3),
+                ("test", "a", 3),
+                ("test", "VIP", 4),
+            ] {
+                let client = kit.client().with_subject(Subject::new().tenant(tenant).agent(agent));
+                client.scope(spend(limit, limit)).await.unwrap();
+                assert!(
+                    client.scope(spend(1, 1)).await.unwrap_err().is_ceiling(),
+                    "{tenant}/{agent}"
+                );
+            }
+            let other_level = kit.client().reserve(Amount::tokens(1)).app("a").await.unwrap_err();
+            assert_eq!(other_level.kind(), ErrorKind::NotFound);
+        },
+    )
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_period_ends_when_the_denial_says() {
+    for (period, resets) in [
+        (Period::Hour, "2028-02-28T11:00:00Z"),
+        (Period::Day, "2028-02-29T00:00:00Z"),
+        (Period::Week, "2028-03-06T00:00:00Z"),
+        (Period::Month, "2028-03-01T00:00:00Z"),
+    ] {
+        in_both_stores(&[tokens(10).period(period)], async |kit| {
+            kit.scope(spend(10, 10)).await.unwrap();
+            let error = refusal(kit, 1).await;
+            assert!(error.to_string().ends_with(&format!("it resets at {resets}")), "{error}");
+            kit.advance(error.retry_after().unwrap().saturating_sub(ms(1)));
+            refusal(kit, 1).await;
+            kit.advance(ms(1));
+            kit.scope(spend(10, 10)).await.unwrap();
+            refusal(kit, 1).await;
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_hold_that_crosses_a_periods_end_is_charged_to_the_new_one() {
+    in_both_stores(&[tokens(10).period(Period::Day)], async |kit| {
+        kit.scope(spend(4, 4)).await.unwrap();
+        let guard = kit.client().reserve(Amount::tokens(6)).ttl(DAY).await.unwrap();
+        kit.advance(DAY * 3 / 4);
+        assert_eq!(kit.spent_and_held().await, (0, 6));
+        guard.commit(5).await;
+        assert_eq!(kit.spent_and_held().await, (5, 0));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn debt_is_repaid_from_later_periods_and_the_over_limit_block_lifts() {
+    in_both_stores(
+        &[tokens(10).period(Period::Day).overdraft_limit(Amount::tokens(50))],
+        async |kit| {
+            let remaining = async || kit.balance("tenant:test").await.remaining.amount;
+            kit.scope(spend(10, 11)).await.unwrap();
+            assert_eq!(refusal(kit, 0).await.kind(), ErrorKind::OverdraftLimitExceeded);
+            kit.advance(DAY);
+            let overdrawing = kit
+                .client()
+                .reserve(Amount::tokens(10))
+                .overage_policy(OveragePolicy::AllowWithOverdraft);
+            overdrawing.await.unwrap().commit(44).await;
+            assert_eq!(remaining().await, -34);
+            kit.advance(DAY);
+            assert_eq!(remaining().await, -24);
+            kit.advance(DAY * 3);
+            assert_eq!((remaining().await, kit.balance("tenant:test").await.debt), (6, None));
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_clock_that_steps_back_never_refills_a_budget() {
+    in_both_stores(&[tokens(10).period(Period::Day)], async |kit| {
+        kit.scope(spend(6, 6)).await.unwrap();
+        kit.set_time(UNIX_EPOCH + secs(1_835_346_600) - DAY * 2);
+        kit.scope(spend(4, 4)).await.unwrap();
+        kit.advance(DAY * 2);
+        refusal(kit, 1).await;
+        kit.advance(DAY);
+        kit.scope(spend(10, 10)).await.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn caps_come_only_from_the_budget_of_the_narrowest_scope() {
+    let mut caps = Caps::default();
+    caps.max_tokens = Some(5);
+    in_both_stores(&[tokens(10).caps(caps)], async |kit| {
+        let call = || kit.client().reserve(Amount::tokens(1));
+        assert!(call().await.unwrap().call().caps().is_some());
+        assert!(call().agent("ada").await.unwrap().call().caps().is_none());
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_and_finished_reservations_are_forgotten_with_age() {
+    in_both_stores(&[tokens(100)], async |kit| {
+        let (api, request, mut dry) = (kit.client().api(), reserve_request(1), reserve_request(1));
+        let event = EventCreateRequest::new(
+            request.subject.clone(),
+            request.action.clone(),
+            Amount::tokens(1),
+        );
+        let ids = async || {
+            let reservation =
+                api.create_reservation(&request).await.unwrap().body.reservation_id.unwrap();
+            (reservation, api.create_event(&event).await.unwrap().body.event_id)
+        };
+        let first = ids().await;
+        api.release_reservation(&first.0, &ReleaseRequest::new("done")).await.unwrap();
+        dry.dry_run = true;
+        api.create_reservation(&dry).await.unwrap();
+        dry.dry_run = false;
+
+        kit.advance(DAY);
+        assert_eq!(ids().await, first);
+        assert_eq!(
+            api.create_reservation(&dry).await.unwrap_err().kind(),
+            ErrorKind::IdempotencyMismatch
+        );
+        kit.advance(ms(1));
+        assert!(ids().await.0 != first.0 && api.create_reservation(&dry).await.is_ok());
+        kit.advance((DAY * 6).saturating_sub(ms(1)));
+        assert_eq!(ids().await.1, first.1);
+        kit.advance(ms(1));
+        assert_ne!(ids().await.1, first.1);
+
+        kit.advance((DAY * 23).saturating_sub(ms(1)));
+        let latest = ids().await;
+        assert!(api.get_reservation(&first.0).await.is_ok());
+        kit.advance(ms(1));
+        assert_eq!((ids().await, ids().await), (latest.clone(), latest));
+        assert_eq!(api.get_reservation(&first.0).await.unwrap_err().kind(), ErrorKind::NotFound);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn memory_keeps_ten_thousand_finished_reservations_and_keys_and_every_active_hold() {
+    let client = Client::builder().tenant("test").budget(tokens(1_000_000)).build().unwrap();
+    let (api, mut ids, mut events) = (client.api(), Vec::new(), Vec::new());
+    let active = client.reserve(Amount::tokens(1)).await.unwrap();
+    for _ in 0..10_001 {
+        let guard = client.reserve(Amount::tokens(1)).await.unwrap();
+        ids.push(guard.call().id().unwrap().to_owned());
+        let event = EventCreateRequest::new(
+            guard.call().subject().clone(),
+            guard.call().action().clone(),
+            Amount::tokens(0),
+        );
+        guard.commit(1).await;
+        events.push((api.create_event(&event).await.unwrap().body.event_id, event));
+    }
+    let mut forgotten = 0;
+    for (id, event) in events.iter().rev() {
+        forgotten += usize::from(api.create_event(event).await.unwrap().event_id != *id);
+    }
+    assert!((1..100).contains(&forgotten), "{forgotten}");
+    assert!(
+        api.get_reservation(&ids[0]).await.is_err() && api.get_reservation(&ids[1]).await.is_ok()
+    );
+    assert!(api.get_reservation(active.call().id().unwrap()).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn random_operations_conserve_every_budget() {
+    const POLICIES: [OveragePolicy; 3] =
+        [OveragePolicy::Reject, OveragePolicy::AllowIfAvailable, OveragePolicy::AllowWithOverdraft];
+    for seed in 0..12 {
+        let each = Budget::new("tenant:test/agent:*", Amount::tokens(300))
+            .overdraft_limit(Amount::tokens(seed * 20));
+        in_both_stores(
+            &[tokens(700).overdraft_limit(Amount::tokens(seed % 3 * 150)), each],
+            async |kit| {
+                let (api, mut rng) = (kit.client().api(), StdRng::seed_from_u64(seed));
+                for _ in 0..100 {
+                    let mut request = reserve_request(rng.random_range(0..60));
+                    request.subject.agent = Some(rng.random_range(0..3).to_string());
+                    request.overage_policy = Some(POLICIES[rng.random_range(0..3)]);
+                    let held = kit.reserved();
+                    let id = held
+                        .get(held.len().saturating_sub(rng.random_range(1..4)))
+                        .map_or("none", |entry| &entry.id);
+                    let mut event = EventCreateRequest::new(
+                        request.subject.clone(),
+                        request.action.clone(),
+                        request.estimate,
+                    );
+                    event.overage_policy = request.overage_policy;
+                    match rng.random_range(0..10) {
+                        0..4 => drop(api.create_reservation(&request).await),
+                        4..7 => drop(
+                            api.commit_reservation(id, &CommitRequest::new(request.estimate)).await,
+                        ),
+                        7 => {
+                            drop(api.release_reservation(id, &ReleaseRequest::new("random")).await);
+                        }
+                        8 => drop(api.create_event(&event).await),
+                        _ => kit.advance(secs(40)),
+                    }
+                    assert_conserved(kit).await;
+                }
+                assert!(kit.charges().len() > 5);
+            },
+        )
+        .await;
+    }
+}
+
+/// Checks each balance against the charges that were answered and the holds that are listed.
+async fn assert_conserved(kit: &TestKit) {
+    let mut query = cycles_runtime::protocol::ReservationQuery::default();
+    (query.status, query.limit) =
+        (Some(cycles_runtime::protocol::ReservationStatus::Active), Some(200));
+    let active = kit.client().api().list_reservations(&query).await.unwrap().body.reservations;
+    for balance in kit.balances().await.unwrap() {
+        let covers = |subject: &Subject| {
+            balance.scope == "tenant:test"
+                || balance.scope == format!("agent:{}", subject.agent.as_ref().unwrap())
+        };
+        let charged: u64 =
+            kit.committed().iter().filter(|e| covers(&e.subject)).map(|e| e.amount.amount).sum();
+        let held: u64 =
+            active.iter().filter(|row| covers(&row.subject)).map(|row| row.reserved.amount).sum();
+        let [allocated, reserved, spent, debt, most_debt] = [
+            balance.allocated,
+            balance.reserved,
+            balance.spent,
+            balance.debt,
+            balance.overdraft_limit,
+        ]
+        .map(|a| a.map_or(0, |a| a.amount));
+        assert_eq!(
+            (reserved + spent + debt).checked_add_signed(balance.remaining.amount),
+            Some(allocated)
+        );
+        assert!(
+            (spent + debt, reserved) == (charged, held)
+                && spent + reserved <= allocated
+                && debt <= most_debt,
+            "{balance:?}"
+        );
+    }
+}

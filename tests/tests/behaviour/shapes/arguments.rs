@@ -1,0 +1,144 @@
+//! Generics and patterns.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use cycles_runtime::{Error, cycles};
+
+use super::{charging, sendable};
+
+#[tokio::test]
+async fn generics_lifetimes_and_impl_trait_arguments() {
+    #[cycles(estimate = N + items.len(), actual = |first| first.to_string().len(), action_name = label.to_string())]
+    async fn first<'a, T, const N: usize>(
+        items: &'a [T; N],
+        other: &T,
+        label: impl Display,
+    ) -> Result<&'a T, Error>
+    where
+        T: Display + PartialEq,
+    {
+        Ok(items.iter().find(|item| *item != other).unwrap())
+    }
+    assert_eq!(*charging(&[3], sendable(first(&[1, 200], &1, 'x'))).await.unwrap(), 200);
+}
+
+#[tokio::test]
+async fn destructured_ignored_mutable_raw_and_conditional_arguments() {
+    struct Point {
+        x: u32,
+        y: u32,
+    }
+    struct Marker;
+
+    #[cycles(estimate = a + b + x + r#type, unit = "tokens")]
+    async fn sum(
+        (a, b): (u32, u32),
+        Point { x, y: down }: Point,
+        _: String,
+        Marker: Marker,
+        mut total: u32,
+        r#type: u32,
+        #[cfg(any())] absent: Missing,
+        #[cfg(test)] present: u32,
+    ) -> Result<u32, Error> {
+        total += a + b + x + down + r#type + present;
+        Ok(total)
+    }
+    let call = sum((1, 2), Point { x: 3, y: 4 }, String::new(), Marker, 5, 6, 7);
+    assert_eq!(charging(&[12], call).await.unwrap(), 28);
+}
+
+#[tokio::test]
+async fn arguments_named_like_generated_variables() {
+    #[cycles(estimate = hold + spec, actual = |output| output + __cycles_hold)]
+    async fn clash(
+        hold: u32,
+        spec: u32,
+        __cycles_hold: u32,
+        __cycles_output: u32,
+    ) -> Result<u32, Error> {
+        let __cycles_returns = __cycles_output + hold;
+        Ok(__cycles_returns + spec)
+    }
+    assert_eq!(charging(&[1_111], clash(1, 10, 100, 1_000)).await.unwrap(), 1_011);
+}
+
+#[tokio::test]
+async fn closures_bind_by_name_in_any_order() {
+    #[cycles(estimate = |n: u32, prompt: &str| prompt.len() * n as usize, agent = |user| user)]
+    async fn ask(prompt: String, user: &str, n: u32) -> Result<String, Error> {
+        Ok(prompt)
+    }
+    assert_eq!(charging(&[6], ask("abc".into(), "ada", 2)).await.unwrap(), "abc");
+}
+
+#[tokio::test]
+async fn return_in_a_closure_leaves_only_the_closure() {
+    #[cycles(estimate = |n| -> u64 { if n == 0 { return 9; } n })]
+    async fn ask(n: u64) -> Result<u64, Error> {
+        Ok(n)
+    }
+    assert_eq!(charging(&[9], ask(0)).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn actual_may_use_an_argument_or_copy_from_one() {
+    #[cycles(estimate = 1, actual = |reply| reply.len() * rates[0])]
+    async fn borrowing(rates: Vec<usize>, prompt: String) -> Result<String, Error> {
+        assert!(!rates.is_empty());
+        Ok(prompt)
+    }
+
+    #[cycles(estimate = 1, actual = { let length = prompt.len(); move |reply| length + reply.len() })]
+    async fn copying(
+        prompt: String,
+    ) -> Result<impl Display + AsRef<str> + std::ops::Deref<Target = str>, Error> {
+        Ok(prompt + "!")
+    }
+    charging(&[6], sendable(borrowing(vec![3], "ab".into()))).await.unwrap();
+    assert_eq!(charging(&[5], sendable(copying("ab".into()))).await.unwrap().as_ref(), "ab!");
+}
+
+fn helper() -> u8 {
+    4
+}
+
+#[tokio::test]
+async fn inner_attributes_and_module_paths() {
+    #[cycles(estimate = self::helper())]
+    async fn quiet() -> Result<(), Error> {
+        #![allow(unused_variables)]
+        let unused = 1;
+        Ok(())
+    }
+    charging(&[4], quiet()).await.unwrap();
+}
+
+#[tokio::test]
+async fn constants_may_come_from_generics() {
+    trait Plan {
+        const TTL: Duration;
+    }
+    impl Plan for u8 {
+        const TTL: Duration = Duration::from_secs(9);
+    }
+
+    #[cycles(estimate = 2, ttl = Chosen::TTL, grace_period_ms = GRACE)]
+    async fn planned<Chosen: Plan, const GRACE: u32>() -> Result<(), Error> {
+        Ok(())
+    }
+    charging(&[2], planned::<u8, 100>()).await.unwrap();
+}
+
+#[tokio::test]
+async fn recursion_reserves_at_each_level() {
+    #[cycles(estimate = depth)]
+    async fn descend(depth: u32) -> Result<u32, Error> {
+        if depth == 1 {
+            return Ok(1);
+        }
+        Ok(Box::pin(descend(depth - 1)).await? + 1)
+    }
+    assert_eq!(charging(&[1, 2, 3], sendable(descend(3))).await.unwrap(), 3);
+}

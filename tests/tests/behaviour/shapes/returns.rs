@@ -1,0 +1,142 @@
+//! Return types that need inference or coercion.
+
+use std::fmt::Debug;
+use std::future::Future;
+use std::pin::Pin;
+
+use cycles_runtime::{Error, cycles};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+
+use super::{charging, sendable};
+
+type Outcome<T> = Result<T, Error>;
+type Later = Pin<Box<dyn Future<Output = u8> + Send>>;
+
+#[tokio::test]
+async fn opaque_values() {
+    #[cycles(estimate = 1, actual = |numbers| numbers.size_hint().0)]
+    async fn numbers(n: u8) -> Outcome<impl Iterator<Item = u8>> {
+        Ok(0..n)
+    }
+
+    #[cycles(estimate = 2)]
+    async fn adder(n: u8) -> Outcome<impl Fn(u8) -> u8> {
+        Ok(move |m| m + n)
+    }
+
+    #[cycles(estimate = 3, fallback = |_| 0)]
+    async fn plain() -> impl Debug {
+        7
+    }
+    assert_eq!(charging(&[4], sendable(numbers(4))).await.unwrap().count(), 4);
+    assert_eq!(charging(&[2], adder(1)).await.unwrap()(2), 3);
+    assert_eq!(format!("{:?}", charging(&[3], plain()).await), "7");
+}
+
+#[tokio::test]
+async fn values_that_coerce() {
+    #[cycles(estimate = 1)]
+    async fn once(text: String) -> Outcome<Box<dyn FnOnce() -> String>> {
+        Ok(Box::new(move || text))
+    }
+
+    #[cycles(estimate = 2)]
+    async fn later(early: bool) -> Outcome<Later> {
+        if early {
+            return Ok(Box::pin(async { 1 }));
+        }
+        Ok(Box::pin(std::future::ready(2)))
+    }
+
+    #[cycles(estimate = 3, fallback = |_| &())]
+    async fn erased(thing: &u8) -> &dyn Debug {
+        return thing;
+    }
+    assert_eq!(charging(&[1], once("a".into())).await.unwrap()(), "a");
+    assert_eq!(charging(&[2], sendable(later(true))).await.unwrap().await, 1);
+    assert_eq!(format!("{:?}", charging(&[3], erased(&9)).await), "9");
+}
+
+#[derive(Debug, thiserror::Error)]
+enum AppError {
+    #[error(transparent)]
+    Budget(#[from] Error),
+    #[error(transparent)]
+    Number(#[from] std::num::ParseIntError),
+}
+
+#[tokio::test]
+async fn anyhow_thiserror_and_boxed_errors() {
+    #[cycles(estimate = 1)]
+    async fn with_anyhow(text: &str) -> anyhow::Result<u8> {
+        anyhow::ensure!(!text.is_empty(), "empty");
+        Ok(text.parse()?)
+    }
+
+    #[cycles(estimate = 2)]
+    async fn with_thiserror(text: &str) -> Result<u8, AppError> {
+        Ok(text.parse()?)
+    }
+
+    #[cycles(estimate = 3)]
+    async fn with_box(text: &str) -> Result<u8, Box<dyn std::error::Error>> {
+        Ok(text.parse()?)
+    }
+
+    #[cycles(estimate = 4)]
+    async fn with_any<E: From<Error>>() -> Result<(), E> {
+        Ok(())
+    }
+    assert_eq!(charging(&[], sendable(with_anyhow(""))).await.unwrap_err().to_string(), "empty");
+    assert!(matches!(charging(&[], with_thiserror("x")).await, Err(AppError::Number(_))));
+    assert_eq!(charging(&[3], sendable(with_box("5"))).await.unwrap(), 5);
+    assert!(charging(&[], sendable(with_box("x"))).await.is_err());
+    charging(&[4], sendable(with_any::<Box<dyn std::error::Error>>())).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_users_own_result_ok_and_box_are_left_alone() {
+    #[expect(dead_code, non_snake_case, reason = "they only have to be in scope")]
+    mod shadowed {
+        struct Result;
+        struct Box;
+        struct Option;
+        fn Ok() {}
+        fn Err() {}
+        fn Some() {}
+        mod core {}
+        mod std {}
+
+        #[cycles_runtime::cycles(estimate = 1, actual = |n| *n, ttl = "5s", dry_run = false)]
+        pub(super) async fn ask() -> super::Outcome<u8> {
+            super::Outcome::Ok(8)
+        }
+    }
+    assert_eq!(charging(&[8], shadowed::ask()).await.unwrap(), 8);
+}
+
+#[tokio::test]
+async fn streams_opaque_boxed_and_borrowing() {
+    #[cycles(estimate = 99, stream = |total| Some(*total * rate))]
+    async fn opaque(rate: u32) -> Outcome<impl Stream<Item = Result<u32, AppError>>> {
+        Ok(stream::iter([Ok(1), Ok(2)]))
+    }
+
+    #[cycles(estimate = 99, stream = { let mut total = prompt.len(); move |word| { total += word.len(); total } })]
+    async fn boxed(prompt: String) -> Outcome<BoxStream<'static, String>> {
+        if prompt.is_empty() {
+            return Ok(Box::pin(stream::empty()));
+        }
+        Ok(Box::pin(stream::iter([prompt, "!".to_owned()])))
+    }
+
+    #[cycles(estimate = 99, stream = |_| 5, fallback = |_| stream::empty().boxed())]
+    async fn borrowing(text: &str) -> BoxStream<'_, char> {
+        stream::iter(text.chars()).boxed()
+    }
+    let totals = async { sendable(sendable(opaque(10)).await?).try_collect::<Vec<_>>().await };
+    assert_eq!(charging(&[20], totals).await.unwrap(), [1, 2]);
+    charging(&[5], async { boxed("ab".into()).await.unwrap().count().await }).await;
+    charging(&[5], async { borrowing("ab").await.count().await }).await;
+}

@@ -1,0 +1,88 @@
+use cycles_runtime::{Error, cycles};
+
+#[cycles(estimate = 1, ttl = "999ms")]
+async fn case_1() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, ttl_ms = 86_400_001)]
+async fn case_2() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, grace_period = "61s")]
+async fn case_3() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, grace_period_ms = -1)]
+async fn case_4() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = -1)]
+async fn case_5() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, actual = 9_223_372_036_854_775_808)]
+async fn case_6() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = "$0.000000001")]
+async fn case_7() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = "$92,233,720,368.54775808")]
+async fn case_8() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, tenant = "acme/eu")]
+async fn case_9() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, agent = "")]
+async fn case_10() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, app = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa")]
+async fn case_11() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, action_kind = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa")]
+async fn case_12() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, action_name = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa")]
+async fn case_13() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, action_tags = ["t", "t", "t", "t", "t", "t", "t", "t", "t", "t", "t"])]
+async fn case_14() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, action_tags = ["aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"])]
+async fn case_15() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, dimensions = { a: "v", b: "v", c: "v", d: "v", e: "v", f: "v", g: "v", h: "v", i: "v", j: "v", k: "v", l: "v", m: "v", n: "v", o: "v", p: "v", q: "v" })]
+async fn case_16() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, dimensions = { "k": "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa" })]
+async fn case_17() -> Result<u32, Error> {
+    Ok(1)
+}
+
+fn main() {}

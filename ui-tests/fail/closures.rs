@@ -1,0 +1,38 @@
+use cycles_runtime::{Error, cycles};
+
+#[cycles(estimate = |text| text.len())]
+async fn case_1(prompt: &str, n: u32) -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, agent = |(a, b)| a)]
+async fn case_2(pair: (String, String)) -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, dry_run = |on| on)]
+async fn case_3() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, actual = |reply, rate| reply * rate)]
+async fn case_4(rate: u32) -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, actual = async |n| *n)]
+async fn case_5() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, fallback = || Ok(0))]
+async fn case_6() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, metrics = || todo!())]
+async fn case_7() -> Result<u32, Error> {
+    Ok(1)
+}
+
+fn main() {}

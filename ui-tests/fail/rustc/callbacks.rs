@@ -1,0 +1,44 @@
+use cycles_runtime::{Error, Metrics, cycles};
+use futures_util::stream::{self, Stream};
+
+#[cycles(estimate = 1, metrics = |n| *n)]
+async fn case_1() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, metrics = |_: &String| Metrics::new())]
+async fn case_2() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, fallback = |_| "busy")]
+async fn case_3() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, fallback = |_: String| Ok(0))]
+async fn case_4() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, stream = |n| f64::from(*n))]
+async fn case_5() -> Result<impl Stream<Item = u32>, Error> {
+    Ok(stream::iter([1]))
+}
+
+#[cycles(estimate = 1, stream = |text: &String| text.len())]
+async fn case_6() -> Result<impl Stream<Item = u32>, Error> {
+    Ok(stream::iter([1]))
+}
+
+#[cycles(estimate = 1, dry_run = |n| n)]
+async fn case_7(n: u32) -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, client = name)]
+async fn case_8(name: String) -> Result<u32, Error> {
+    Ok(1)
+}
+
+fn main() {}
