@@ -48,8 +48,8 @@ enum Signer<'a> {
 /// Only lower case is valid, so that one envelope has one spelling.
 fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
     let mut bytes = [0; N];
-    hex::decode_to_slice(text, &mut bytes).ok()?;
-    (hex::encode(bytes) == text).then_some(bytes)
+    const_hex::decode_to_slice(text, &mut bytes).ok()?;
+    (const_hex::encode(bytes) == text).then_some(bytes)
 }
 
 fn signer(envelope: &Envelope) -> Option<Signer<'_>> {
@@ -69,7 +69,7 @@ fn canonical(envelope: &Envelope, evidence_id: &str) -> Option<Vec<u8>> {
 
 /// Whether it has the content that its id was computed from, in a format known here.
 fn is_intact(envelope: &Envelope) -> bool {
-    let digest = canonical(envelope, "").map(|bytes| hex::encode(Sha256::digest(bytes)));
+    let digest = canonical(envelope, "").map(|bytes| const_hex::encode(Sha256::digest(bytes)));
     envelope.schema_version == SCHEMA_VERSION
         && digest.as_ref() == Some(&envelope.evidence_id)
         && envelope.payload.keys().eq([&envelope.artifact_type])
@@ -99,7 +99,7 @@ fn key_at(jwk: &Jwk, at_ms: i64) -> Option<PublicKey> {
 fn authorised(envelope: &Envelope, signer: &Signer<'_>, keys: &Jwks) -> Option<PublicKey> {
     let mut kids = HashSet::new();
     let unambiguous = keys.keys.iter().filter_map(|jwk| jwk.kid.as_ref()).all(|k| kids.insert(k));
-    let server = hex::encode(Sha256::digest(&envelope.server_id));
+    let server = const_hex::encode(Sha256::digest(&envelope.server_id));
     let mut candidates = keys.keys.iter().filter_map(|jwk| {
         key_at(jwk, envelope.issued_at_ms).filter(|key| match signer {
             Signer::Key(named) => named == key,

@@ -20,5 +20,5 @@ where
 
 /// 128 random bits in hex: an idempotency key, or the unique part of a name.
 pub(crate) fn unique() -> String {
-    format!("{:032x}", random::<u128>())
+    const_hex::encode(random::<u128>().to_ne_bytes())
 }

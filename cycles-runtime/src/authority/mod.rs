@@ -38,15 +38,10 @@ pub(crate) trait Authority: Send + Sync {
     }
 }
 
-impl dyn Authority {
-    /// Makes one attempt, and gives the answer its own type.
-    pub(crate) async fn ask<T>(&self, request: Request, attempt: Attempt) -> Answer<T>
-    where
-        T: TryFrom<Response, Error = Error>,
-    {
-        let Reply { body, info } = self.send(request, attempt).await?;
-        Ok(Reply { body: body.try_into()?, info })
-    }
+/// Gives an answer the type that its request calls for.
+pub(crate) fn typed<T: TryFrom<Response, Error = Error>>(answer: Answer) -> Answer<T> {
+    let Reply { body, info } = answer?;
+    Ok(Reply { body: body.try_into()?, info })
 }
 
 /// How far a request travels.

@@ -1,9 +1,10 @@
 //! How requests and answers look in HTTP. No I/O.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::HeaderMap;
+use hyper::header::{HeaderMap, HeaderName};
 use serde::Serialize;
 
 use super::{Answer, Request, Response};
@@ -11,10 +12,11 @@ use crate::error::{Error, ErrorKind};
 use crate::protocol::{Reply, ReplyInfo, Unit};
 use crate::text::excerpt;
 
-pub(crate) const API_KEY: &str = "x-cycles-api-key";
-pub(crate) const IDEMPOTENCY_KEY: &str = "x-idempotency-key";
-pub(crate) const TRACE_ID: &str = "x-cycles-trace-id";
-pub(crate) const REQUEST_ID: &str = "x-request-id";
+pub(crate) const API_KEY: HeaderName = HeaderName::from_static("x-cycles-api-key");
+pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("x-idempotency-key");
+pub(crate) const TRACE_ID: HeaderName = HeaderName::from_static("x-cycles-trace-id");
+#[cfg(feature = "testing")]
+pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// A request in HTTP's terms.
 #[derive(Debug)]
@@ -26,18 +28,19 @@ pub(crate) struct Encoded {
     pub(crate) idempotency_key: Option<String>,
 }
 
-fn segment(id: &str) -> Result<String, Error> {
+fn segment(id: &str) -> Result<Cow<'_, str>, Error> {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     // A URL has no spelling for these that parsers and proxies leave alone.
     if matches!(id, "" | "." | "..") {
         return Err(Error::invalid(format!("the id {id:?} cannot be part of a URL")));
     }
-    Ok(utf8_percent_encode(id, RESERVED).to_string())
+    Ok(utf8_percent_encode(id, RESERVED).into())
 }
 
 fn post(target: String, body: &impl Serialize, key: Option<String>) -> Result<Encoded, Error> {
-    let body = serde_json::to_vec(body).map_err(|cause| Error::invalid(cause.to_string()))?;
-    Ok(Encoded { target, body: Some(body), idempotency_key: key })
+    let mut json = Vec::with_capacity(256);
+serde_json::to_writer(&mut json, body).map_err(|cause| Error::invalid(cause.to_string()))?;
+    Ok(Encoded { target, body: Some(json), idempotency_key: key })
 }
 
 fn get(path: &str, query: &impl Serialize) -> Result<Encoded, Error> {
@@ -48,7 +51,7 @@ fn get(path: &str, query: &impl Serialize) -> Result<Encoded, Error> {
 }
 
 pub(crate) fn encode(request: &Request) -> Result<Encoded, Error> {
-    let on = |id: &str, verb: &str| Ok(format!("/v1/reservations/{}{verb}", segment(id)?));
+    let on = |id: &str, verb: &str| Ok(["/v1/reservations/", &segment(id)?, verb].concat());
     let key = |key: &String| Some(key.clone());
     match request {
         Request::Decide(body) => post("/v1/decide".into(), body, key(&body.idempotency_key)),
@@ -72,22 +75,25 @@ pub(crate) fn success_status(request: &Request) -> u16 {
 }
 
 pub(crate) fn reply_info(status: u16, headers: &HeaderMap) -> ReplyInfo {
-    let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
-    // Only delta-seconds count. Too many digits for a u64 is a very long wait, not a malformed one.
-    let number = |name: &str| {
-        let digits = text(name).filter(|t| !t.is_empty() && t.bytes().all(|b| b.is_ascii_digit()));
-        digits.map(|digits| digits.parse().unwrap_or(u64::MAX))
-    };
-    ReplyInfo {
-        status: Some(status),
-        request_id: text(REQUEST_ID).map(str::to_owned),
-        trace_id: text(TRACE_ID).map(str::to_owned),
-        tenant: text("x-cycles-tenant").map(str::to_owned),
-        rate_limit_remaining: number("x-ratelimit-remaining"),
-        rate_limit_reset: number("x-ratelimit-reset"),
-        retry_after: number("retry-after").map(Duration::from_secs),
-        round_trip: Duration::ZERO,
+    let mut info = ReplyInfo { status: Some(status), ..ReplyInfo::default() };
+    for (name, value) in headers {
+        let text = || value.to_str().ok().map(|text| text.trim().to_owned());
+        // Only digits count. Too many for a u64 is a very long wait, not a malformed one.
+        let number = || {
+            let digits = text().filter(|t| !t.is_empty() && t.bytes().all(|b| b.is_ascii_digit()));
+            digits.map(|digits| digits.parse().unwrap_or(u64::MAX))
+        };
+        match name.as_str() {
+            "x-request-id" => info.request_id = text(),
+            "x-cycles-trace-id" => info.trace_id = text(),
+            "x-cycles-tenant" => info.tenant = text(),
+            "x-ratelimit-remaining" => info.rate_limit_remaining = number(),
+            "x-ratelimit-reset" => info.rate_limit_reset = number(),
+            "retry-after" => info.retry_after = number().map(Duration::from_secs),
+            _ => {}
+        }
     }
+    info
 }
 
 /// Only the operation's own status with a well-formed body is a success.

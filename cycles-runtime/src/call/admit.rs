@@ -7,8 +7,8 @@ use super::context::Context;
 use super::outcome::Terms;
 use super::run::Pass;
 use super::spec::Draft;
-use super::{Call, Hold, Host, Mode, Spec};
-use crate::authority::{Answer, Attempt, Reach, Request};
+use super::{Call, Hold, Host, Mode, Run, Spec};
+use crate::authority::{Answer, Attempt, Reach, Request, typed};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::lease::{Grant, Held};
@@ -44,7 +44,7 @@ fn denied(host: &dyn Host, request: &ReservationCreateRequest, error: Error) -> 
 
 struct Admission {
     host: Arc<dyn Host>,
-    around: Context,
+    run: Option<Arc<Run>>,
     request: Arc<ReservationCreateRequest>,
     claim: Claim,
     pass: Option<Pass>,
@@ -82,7 +82,7 @@ impl Admission {
         let trace = around.trace.unwrap_or_else(Trace::fresh);
         let claim = Claim { route: host.route().clone(), trace, ticket, lease: None };
         let (request, shadow) = (Arc::new(request), in_shadow.then_some(Shadow { ceiling }));
-        Ok(Box::new(Self { host, around, request, claim, pass, terms, settle, shadow }))
+        Ok(Box::new(Self { host, run: around.run, request, claim, pass, terms, settle, shadow }))
     }
 
     async fn ask(mut self: Box<Self>) -> Result<Hold, Error> {
@@ -90,24 +90,22 @@ impl Admission {
         if let Some(shadow) = self.shadow.take() {
             return Ok(self.run_in_shadow(answer, shadow));
         }
-        let (host, request) = (Arc::clone(&self.host), Arc::clone(&self.request));
-        answer.and_then(|reply| self.accept(reply)).map_err(|error| match error.kind() {
-            ErrorKind::DryRun => error,
-            _ => denied(&*host, &request, error),
-        })
+        match answer {
+            Ok(reply) => self.accept(reply),
+            Err(error) => Err(denied(&*self.host, &self.request, error)),
+        }
     }
 
     /// An ambiguous attempt is repeated once, with the same key.
     async fn reserve(&self) -> Answer<Arc<ReservationCreateResponse>> {
         let attempt =
             Attempt { trace: self.claim.trace, timeout: self.host.engine().settler.timeout };
-        let ask =
-            || self.claim.route.authority.ask(Request::Reserve(Arc::clone(&self.request)), attempt);
+        let ask = || self.claim.route.authority.send(Request::Reserve(Arc::clone(&self.request)), attempt);
         match ask().await {
             Err(error) if error.is_ambiguous() => {}
-            answer => return answer,
+            answer => return typed(answer),
         }
-        ask().await
+        typed(ask().await)
     }
 
     fn asked(&self) -> String {
@@ -187,7 +185,7 @@ impl Admission {
         if let Some(id) = id {
             self.host.engine().settler.release(self.claim, id.into(), "refused");
         }
-        Err(error)
+        Err(if error.kind() == ErrorKind::DryRun { error } else { denied(&*self.host, &self.request, error) })
     }
 
     fn run_in_shadow(
@@ -209,10 +207,7 @@ impl Admission {
     }
 
     fn open(self: Box<Self>, answer: Option<Arc<ReservationCreateResponse>>) -> Hold {
-        let Self { host, around, request, claim, pass, terms, settle, .. } = *self;
-        let run = around.run_of(&*host).cloned();
-        let call = Call::new(Arc::clone(&host), request, answer, claim.trace, run);
-        let context = Context { call: Some(call.clone()), ..around.with_host(host) };
-        Hold::new(call, context, claim, pass, (terms, settle))
+        let Self { host, run, request, claim, pass, terms, settle, .. } = *self;
+        Hold::new(Call::new(host, request, answer, claim.trace, run), claim, pass, terms, settle)
     }
 }

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
+use super::context::Context;
+use super::granted::Granted;
 use super::{AmountValue, Engine, Host, Quantity, Run};
 use crate::journal::Record;
 use crate::occurrence::Occurrence;
@@ -23,9 +25,9 @@ pub struct Call(Arc<State>);
 struct State {
     host: Arc<dyn Host>,
     request: Arc<ReservationCreateRequest>,
-    /// Absent in a shadow call that got no answer.
-    answer: Option<Arc<ReservationCreateResponse>>,
+    granted: Granted,
     trace: Trace,
+    /// The innermost run around the call, not counting the client's lifelong one.
     run: Option<Arc<Run>>,
     notes: Mutex<Notes>,
 }
@@ -47,38 +49,38 @@ impl Call {
         trace: Trace,
         run: Option<Arc<Run>>,
     ) -> Self {
-        Self(Arc::new(State { host, request, answer, trace, run, notes: Mutex::default() }))
+        Self(Arc::new(State { host, request, granted: Granted::new(answer), trace, run, notes: Mutex::default() }))
     }
 
     /// The reservation's id. A shadow call has none.
     #[must_use]
     pub fn id(&self) -> Option<&str> {
-        self.0.answer.as_ref().filter(|_| !self.0.request.dry_run)?.reservation_id.as_deref()
+        self.0.granted.view().id.filter(|_| !self.0.request.dry_run)
     }
 
     /// The authority's answer. Only in a shadow call can it be other than an allow, and there
     /// [`Decision::Unknown`] means that none came.
     #[must_use]
     pub fn decision(&self) -> Decision {
-        self.0.answer.as_ref().map_or(Decision::Unknown, |answer| answer.decision)
+        self.0.granted.view().decision
     }
 
     /// The soft limits that the body is asked to honour.
     #[must_use]
     pub fn caps(&self) -> Option<&Caps> {
-        self.0.answer.as_ref()?.caps.as_ref()
+        self.0.granted.view().caps
     }
 
     /// The scopes that are charged, widest first.
     #[must_use]
     pub fn scopes(&self) -> &[String] {
-        self.0.answer.as_ref().map_or(&[], |answer| &answer.affected_scopes)
+        self.0.granted.view().scopes
     }
 
     /// The budgets as they stood once the estimate was held.
     #[must_use]
     pub fn balances(&self) -> &[Balance] {
-        self.0.answer.as_ref().map_or(&[], |answer| &answer.balances)
+        self.0.granted.view().balances
     }
 
     /// Who is charged.
@@ -153,7 +155,7 @@ impl Call {
 
     fn charge_late(&self, id: &str, amount: Amount, total: u64) {
         let State { host, request, trace, run, .. } = &*self.0;
-        if let Some(run) = run {
+        if let Some(run) = run.as_ref().or(host.engine().lifelong_run.as_ref()) {
             run.add(amount);
         }
         let mut event =
@@ -182,6 +184,13 @@ impl Call {
 
     pub(super) fn notes<T>(&self, with: impl FnOnce(&mut Notes) -> T) -> T {
         with(&mut lock(&self.0.notes))
+    }
+
+    /// What its body finds around itself.
+    pub(super) fn context(&self) -> Context {
+        let State { host, trace, run, .. } = &*self.0;
+        let trace = Some(*trace).filter(|trace| trace.is_supplied());
+        Context { host: Some(Arc::clone(host)), run: run.clone(), trace, call: Some(self.clone()) }
     }
 
     pub(crate) fn trace(&self) -> Trace {

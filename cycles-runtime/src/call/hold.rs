@@ -6,9 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 
-use tokio::time::Instant;
-
-use super::context::{Context, Scoped};
+use super::context::Scoped;
 use super::outcome::{self, End, Progress, Settlement, Spend, Terms};
 use super::run::Pass;
 use super::{Call, Quantity};
@@ -26,13 +24,10 @@ pub struct Hold {
 }
 
 struct Open {
-    /// For the body, and for its stream.
-    context: Context,
     claim: Claim,
     pass: Option<Pass>,
     terms: Terms,
     settle: Settle,
-    began: Instant,
     progress: Progress,
     measured: Option<u64>,
     if_dropped: End,
@@ -42,18 +37,16 @@ struct Open {
 impl Hold {
     pub(super) fn new(
         call: Call,
-        context: Context,
         claim: Claim,
         pass: Option<Pass>,
-        (terms, settle): (Terms, Settle),
+        terms: Terms,
+settle: Settle,
     ) -> Self {
         let open = Open {
-            context,
             claim,
             pass,
             terms,
             settle,
-            began: call.engine().settler.executor.now(),
             progress: Progress::NotStarted,
             measured: None,
             if_dropped: End::Cancelled,
@@ -83,10 +76,7 @@ impl Hold {
     }
 
     pub(super) fn scope<F>(&self, inner: F) -> Scoped<F> {
-        Scoped::within(
-            self.open.as_ref().map(|open| open.context.clone()).unwrap_or_default(),
-            inner,
-        )
+        Scoped::within(self.call.context(), inner)
     }
 
     /// If `poll` unwinds, the call has panicked; a panic elsewhere only cancels it.
@@ -169,18 +159,22 @@ impl Open {
             }
         }
 
-        let id = Arc::clone(&self.claim.lease.as_ref()?.held().id);
+        let lease = self.claim.lease.as_ref()?;
+let id = Arc::clone(&lease.held().id);
         if let Settlement::Release(reason) = settlement {
             let released = engine.settler.release(self.claim, id, reason);
             return (self.settle == Settle::Await).then_some(released);
         }
         metrics
             .latency_ms
-            .get_or_insert_with(|| millis(engine.settler.executor.now() - self.began));
+            .get_or_insert_with(|| millis(lease.age()));
         metrics.clamp();
         let mut commit = CommitRequest::new(spent?);
         commit.metrics = Some(metrics);
-        commit.metadata.extend(request.metadata.clone().into_iter().chain(metadata));
+        commit.metadata = metadata;
+        for (key, value) in &request.metadata {
+            commit.metadata.entry(key).or_insert_with(|| value.clone());
+        }
         if settlement == Settlement::CommitEstimate {
             commit.metadata.insert("actual_source".into(), "estimate".into());
             engine.report(&Occurrence::EstimateUsed { reservation_id: id.to_string(), estimate });

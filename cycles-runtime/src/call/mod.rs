@@ -3,6 +3,7 @@
 
 mod admit;
 pub(crate) mod context;
+mod granted;
 mod guard;
 mod handle;
 mod hold;

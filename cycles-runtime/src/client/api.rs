@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{Stream, TryStreamExt, stream};
 
 use super::Client;
-use crate::authority::{Answer, Attempt, Body, Request, Response};
+use crate::authority::{Answer, Attempt, Body, Request, Response, typed};
 use crate::call::context::Context;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::trace::Trace;
@@ -43,7 +43,7 @@ impl Api {
         let trace = Context::current().trace.or(trace).unwrap_or_else(Trace::fresh);
         let attempt = Attempt { trace, timeout: settler.timeout };
         let reach = authority.reach();
-        let asked = async move { authority.ask::<Arc<T>>(request, attempt).await };
+        let asked = async move { typed::<Arc<T>>(authority.send(request, attempt).await) };
         Ok(reach.start(&settler.executor, asked).await??.map(Arc::unwrap_or_clone))
     }
 

@@ -17,6 +17,9 @@ use crate::occurrence::{Occurrence, Reporter};
 use crate::settlement::{Route, Settler};
 use crate::sync::lock;
 
+/// No reply of a ledger in memory is ever lost, so its past is only for looking at.
+const KEEP_FINISHED: usize = 1_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Serve,
@@ -37,9 +40,9 @@ pub(crate) struct Server {
     routes: Mutex<HashMap<Owner, (ApiKey, Route)>>,
 }
 
-pub(crate) fn ledger(config: &Config, clock: WallClock, purpose: Purpose) -> Result<Ledger, Error> {
+pub(crate) fn ledger(config: &Config, clock: WallClock, keep_finished: usize, purpose: Purpose) -> Result<Ledger, Error> {
     let plan = Plan::new(config.budgets.values().map(|(budget, _)| budget.clone()));
-    let ledger = Ledger::in_memory(plan, clock);
+    let ledger = Ledger::in_memory(plan, clock, keep_finished);
     let access = if purpose == Purpose::Serve { Access::Write } else { Access::Read };
     match &config.settings.ledger_path.value {
         Some(path) => ledger.open(path, access),
@@ -53,7 +56,7 @@ fn backend(config: &Config, reporter: &Reporter, purpose: Purpose) -> Result<Bac
         if config.budgets.is_empty() {
             return Ok(Backend::Unconfigured);
         }
-        let ledger = ledger(config, Arc::new(now_ms), purpose)?;
+        let ledger = ledger(config, Arc::new(now_ms), KEEP_FINISHED, purpose)?;
         return Ok(Backend::Ledger { authority: Arc::new(ledger.clone()), ledger });
     };
     let connections =

@@ -26,6 +26,13 @@ pub(super) fn extension(path: &Path) -> &str {
     path.extension().and_then(|extension| extension.to_str()).unwrap_or_default()
 }
 
+/// `dir.join(name)` in one allocation, for the paths that every commit needs.
+pub(super) fn inside(dir: &Path, name: &str) -> PathBuf {
+    let mut path = PathBuf::with_capacity(dir.as_os_str().len() + name.len() + 1);
+    path.extend([dir, name.as_ref()]);
+    path
+}
+
 /// Another process may have got to the file first.
 pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
@@ -59,7 +66,7 @@ fn create_dir(dir: &Path) -> io::Result<()> {
 
 /// Creates a private file that no other writer shares, and its folder if need be.
 pub(super) fn create_temporary(dir: &Path) -> io::Result<(File, PathBuf)> {
-    let path = dir.join(format!("{}.{TEMPORARY}", unique()));
+    let path = inside(dir, &[&unique(), ".", TEMPORARY].concat());
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -78,7 +85,7 @@ pub(super) fn publish(dir: &Path, name: &str, bytes: &[u8], wait: Durability) ->
     let published = file
         .write_all(bytes)
         .and_then(|()| if sync { file.sync_all() } else { Ok(()) })
-        .and_then(|()| fs::rename(&temporary, dir.join(name)));
+        .and_then(|()| fs::rename(&temporary, inside(dir, name)));
     published.inspect_err(|_| drop(fs::remove_file(&temporary)))?;
     if sync { sync_dir(dir) } else { Ok(()) }
 }

@@ -54,7 +54,7 @@ impl Folder {
     ) -> io::Result<()> {
         let now = Instant::now();
         self.last_write = Some(now);
-        let mut frames = Vec::new();
+        let mut frames = Vec::with_capacity(batch.puts.len() * 768);
         for name in &batch.removals {
             self.owned.remove(name);
             if self.logged.remove(name).is_some() {
@@ -78,7 +78,7 @@ impl Folder {
                 self.logged.insert(name, (json, now));
             }
         }
-        let removals = batch.removals.iter().map(|name| disk::remove(&dir.join(name.file())));
+        let removals = batch.removals.iter().map(|name| disk::remove(&disk::inside(dir, &name.file())));
         removals.fold(Ok(()), Result::and)
     }
 

@@ -38,10 +38,17 @@ pub(super) fn encode(frames: &mut Vec<u8>, name: Name, entry: Entry<'_>) {
         Entry::Settled => (b'D', &[]),
         Entry::Synced => (b'S', &[]),
     };
-    let payload = [&[kind], &name.0[..], json].concat();
-    frames.extend(u32::try_from(payload.len()).unwrap_or(u32::MAX).to_le_bytes());
-    frames.extend(crc32fast::hash(&payload).to_le_bytes());
-    frames.extend(payload);
+    let payload = [&[kind], &name.0[..], json];
+    let mut checksum = crc32fast::Hasher::new();
+    for part in payload {
+        checksum.update(part);
+    }
+    let length: usize = payload.iter().map(|part| part.len()).sum();
+    frames.extend(u32::try_from(length).unwrap_or(u32::MAX).to_le_bytes());
+    frames.extend(checksum.finalize().to_le_bytes());
+    for part in payload {
+        frames.extend_from_slice(part);
+    }
 }
 
 /// The last entry for each record, up to the first frame that is torn or blank.

@@ -54,7 +54,7 @@ impl Place {
             let salt = format!("runcycles-commit-journal\n{}", self.base_url);
             let password = self.owner.0.as_bytes();
             let key = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(password, salt.as_bytes(), 30_000);
-            self.base.join(hex::encode(&key[..8])).into()
+            self.base.join(const_hex::encode(&key[..8])).into()
         })
     }
 }

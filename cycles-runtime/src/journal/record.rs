@@ -22,7 +22,7 @@ impl Name {
     }
 
     pub(super) fn file(self) -> String {
-        format!("v2-{}.json", hex::encode(self.0))
+        ["v2-", const_hex::Buffer::<32>::new().format(&self.0), ".json"].concat()
     }
 }
 
@@ -150,7 +150,7 @@ impl Record {
             recorded_at_ms: self.recorded_at_ms,
             not_before_ms: self.not_before_ms,
         };
-        let mut bytes = Vec::with_capacity(1024);
+        let mut bytes = Vec::with_capacity(768);
         serde_json::to_writer(&mut bytes, &json).map(|()| bytes)
     }
 

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 pub(crate) use rules::Grant;
 
 use self::rules::{Heartbeat, Stop, ceil_ms};
-use crate::authority::{Answer, Attempt, Authority, Request, ReservationId};
+use crate::authority::{Answer, Attempt, Authority, Request, ReservationId, typed};
 use crate::error::{Error, ErrorKind};
 use crate::executor::{Executor, after, millis, notified_by};
 use crate::occurrence::{Occurrence, Reporter};
@@ -112,6 +112,10 @@ impl Lease {
         &self.kept.held
     }
 
+    pub(crate) fn age(&self) -> Duration {
+ self.keeper.shared.executor.now() - self.kept.began
+}
+
     /// From here on, finding the reservation finished is no news.
     pub(crate) fn begin_settling(&self) {
         self.kept.settling.store(true, Ordering::Release);
@@ -158,7 +162,7 @@ impl Shared {
     ) -> Answer<Arc<ReservationExtendResponse>> {
         let _turn = self.turns.acquire().await;
         let request = Request::Extend(Arc::clone(&held.id), Arc::clone(request));
-        held.authority.ask(request, Attempt { trace: held.trace, timeout }).await
+        typed(held.authority.send(request, Attempt { trace: held.trace, timeout }).await)
     }
 
     async fn beat(self: Arc<Self>, kept: Arc<Kept>) {

@@ -39,7 +39,7 @@ pub(crate) fn count(field: &str, found: usize, most: usize, noun: &str) -> Resul
 }
 
 pub(crate) fn length(field: &str, text: &str, most: usize) -> Result<(), Error> {
-    count(field, text.chars().count(), most, "characters")
+    if text.len() <= most { Ok(()) } else { count(field, text.chars().count(), most, "characters") }
 }
 
 fn filled(field: &str, text: &str, most: usize) -> Result<(), Error> {
@@ -55,7 +55,7 @@ pub(crate) fn key(key: &str) -> Result<(), Error> {
 
 pub(crate) fn subject_value(field: &str, text: &str) -> Result<(), Error> {
     filled(field, text, SUBJECT_CHARS)?;
-    match text.chars().find(|c| !c.is_ascii_alphanumeric() && !"_.-".contains(*c)) {
+    match text.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '.' | '-')) {
         None => Ok(()),
         Some(c) => Err(Error::invalid(format!(
             "`{field}` is {:?}, which has {c:?}; use only a-z, A-Z, 0-9, `_`, `.` and `-`",

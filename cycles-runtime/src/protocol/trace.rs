@@ -15,7 +15,7 @@ pub(crate) struct Trace {
 
 fn field<const N: usize>(text: Option<&str>) -> Option<[u8; N]> {
     let mut bytes = [0; N];
-    hex::decode_to_slice(text?, &mut bytes).ok().map(|()| bytes)
+    const_hex::decode_to_slice(text?, &mut bytes).ok().map(|()| bytes)
 }
 
 impl Trace {
@@ -39,8 +39,12 @@ impl Trace {
         valid.then_some(Self { id, span: Some(span), flags })
     }
 
+    pub(crate) fn is_supplied(self) -> bool {
+ self.span.is_some()
+}
+
     pub(crate) fn id(self) -> String {
-        hex::encode(self.id)
+        const_hex::encode(self.id)
     }
 
     pub(crate) fn traceparent(self) -> Option<String> {

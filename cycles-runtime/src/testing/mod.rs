@@ -125,7 +125,7 @@ impl TestKit {
         let clock = Arc::new(clock);
         let time = Arc::clone(&clock);
         let ledger =
-            assemble::ledger(&builder.config, Arc::new(move || time.now_ms()), Purpose::Serve)?;
+            assemble::ledger(&builder.config, Arc::new(move || time.now_ms()), usize::MAX, Purpose::Serve)?;
         let stage = Arc::new(Stage {
             ledger: ledger.clone(),
             executor: executor.clone(),

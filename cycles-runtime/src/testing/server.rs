@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
+use hyper::header::{AsHeaderName, HeaderName};
 use hyper::http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -91,7 +92,7 @@ async fn accept(listener: TcpListener, stage: Arc<Stage>, count: Arc<AtomicUsize
     }
 }
 
-fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
+fn header(head: &Parts, name: impl AsHeaderName) -> Option<&str> {
     head.headers.get(name)?.to_str().ok()
 }
 
@@ -143,7 +144,7 @@ fn route(head: &Parts, body: &[u8]) -> Result<Request, Error> {
 fn read(head: &Parts, body: &[u8]) -> Result<(Request, Received), Error> {
     let request = route(head, body)?;
     let mut received = Received::new(&request, head.uri.to_string(), body);
-    let named = |name: &hyper::header::HeaderName| {
+    let named = |name: &HeaderName| {
         Some((name.to_string(), header(head, name.as_str())?.into()))
     };
     received.headers = head.headers.keys().filter_map(named).collect();

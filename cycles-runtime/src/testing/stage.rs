@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
-use reqwest::header::HeaderMap;
+use hyper::header::HeaderMap;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 

@@ -191,7 +191,7 @@ async fn keys_and_finished_reservations_are_forgotten_with_age() {
 }
 
 #[tokio::test]
-async fn memory_keeps_ten_thousand_finished_reservations_and_keys_and_every_active_hold() {
+async fn memory_keeps_a_bounded_past_and_every_active_hold() {
     let client = Client::builder().tenant("test").budget(tokens(1_000_000)).build().unwrap();
     let (api, mut ids, mut events) = (client.api(), Vec::new(), Vec::new());
     let active = client.reserve(Amount::tokens(1)).await.unwrap();
@@ -212,7 +212,7 @@ async fn memory_keeps_ten_thousand_finished_reservations_and_keys_and_every_acti
     }
     assert!((1..100).contains(&forgotten), "{forgotten}");
     assert!(
-        api.get_reservation(&ids[0]).await.is_err() && api.get_reservation(&ids[1]).await.is_ok()
+        api.get_reservation(&ids[9_000]).await.is_err() && api.get_reservation(&ids[9_001]).await.is_ok()
     );
     assert!(api.get_reservation(active.call().id().unwrap()).await.is_ok());
 }

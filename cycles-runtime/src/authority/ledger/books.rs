@@ -18,7 +18,8 @@ pub(super) struct Books<'a> {
 
 /// Every scope of a subject whose narrowest is `path`, widest first.
 pub(super) fn scopes(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('/').map(|(end, _)| &path[..end]).chain([path])
+    let ends = path.bytes().enumerate().filter(|&(_, byte)| byte == b'/');
+ ends.map(|(end, _)| &path[..end]).chain([path])
 }
 
 pub(super) fn balances(standings: &[Standing<&str>]) -> Vec<Balance> {
@@ -65,8 +66,10 @@ impl Books<'_> {
         path: &'s str,
         unit: Unit,
     ) -> Result<Vec<Standing<&'s str>>, Error> {
-        let found = scopes(path).filter_map(|scope| self.standing(scope, unit).transpose());
-        let found: Vec<_> = found.collect::<Result<_, _>>()?;
+        let mut found = Vec::new();
+        for scope in scopes(path) {
+            found.extend(self.standing(scope, unit)?);
+        }
         if found.is_empty() { Err(self.no_budget(path, unit)) } else { Ok(found) }
     }
 

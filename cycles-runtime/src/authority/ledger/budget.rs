@@ -1,6 +1,6 @@
 //! The budgets a user defines, and which one covers a scope.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::Period;
 use crate::error::Error;
@@ -144,9 +144,9 @@ impl Plan {
     }
 
     pub(super) fn covering(&self, scope: &str, unit: Unit) -> Option<&Budget> {
-        let exact = self.exact.get(scope).into_iter().flatten();
-        let wildcards = self.wildcards.iter().filter(|budget| budget.covers(scope));
-        exact.chain(wildcards).find(|budget| budget.limit.unit == unit)
+        let counts = |budget: &&Budget| budget.limit.unit == unit;
+        let exact = self.exact.get(scope).and_then(|budgets| budgets.iter().find(counts));
+        exact.or_else(|| self.wildcards.iter().filter(counts).find(|budget| budget.covers(scope)))
     }
 
     pub(crate) fn budgets(&self) -> impl Iterator<Item = &Budget> {

@@ -1,7 +1,9 @@
 //! The store that lives and dies with the process.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::account::Account;
 use super::store::{KEEP_FINISHED_MS, Memo, Reservation, Store};
@@ -9,11 +11,11 @@ use crate::authority::ReservationId;
 use crate::error::Error;
 use crate::protocol::Unit;
 
-/// How many finished reservations are kept, and how many memos.
-const KEEP: usize = 10_000;
+const KEEP_MEMOS: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Memory {
+    keep_finished: usize,
     accounts: HashMap<String, Vec<(Unit, Account)>>,
     reservations: HashMap<ReservationId, Reservation>,
     keys: HashMap<Arc<str>, ReservationId>,
@@ -22,6 +24,12 @@ pub(super) struct Memory {
     finished: VecDeque<(u64, ReservationId)>,
     memos: HashMap<String, (u64, Memo)>,
     memo_ends: BTreeSet<(u64, String)>,
+}
+
+impl Memory {
+    pub(super) fn keeping(keep_finished: usize) -> Self {
+        Self { keep_finished, ..Self::default() }
+    }
 }
 
 impl Store for Memory {
@@ -35,8 +43,10 @@ impl Store for Memory {
             self.accounts.insert(scope.to_owned(), vec![(unit, account)]);
             return Ok(());
         };
-        units.retain(|entry| entry.0 != unit);
-        units.push((unit, account));
+        match units.iter_mut().find(|entry| entry.0 == unit) {
+            Some(entry) => entry.1 = account,
+            None => units.push((unit, account)),
+        }
         Ok(())
     }
 
@@ -56,16 +66,20 @@ impl Store for Memory {
     }
 
     fn put_reservation(&mut self, reservation: Reservation) -> Result<(), Error> {
-        let (id, key) = (Arc::clone(&reservation.id), Arc::clone(&reservation.key));
+        let id = Arc::clone(&reservation.id);
         let deadline = reservation.deadline_ms();
-        self.finished.extend(reservation.finished_ms().map(|at| (at, Arc::clone(&id))));
-        match self.reservations.insert(Arc::clone(&id), reservation) {
-            Some(before) => {
-                before.deadline_ms().map(|at| self.deadlines.remove(&(at, before.id)));
-            }
-            None => drop(self.keys.insert(key, Arc::clone(&id))),
+        let finished = reservation.finished_ms();
+        if let Some(kept) = self.reservations.get_mut(&id) {
+            let before = std::mem::replace(kept, reservation);
+            before.deadline_ms().map(|at| self.deadlines.remove(&(at, before.id)));
+        } else {
+            self.keys.insert(Arc::clone(&reservation.key), Arc::clone(&id));
+            self.reservations.insert(Arc::clone(&id), reservation);
         }
-        self.deadlines.extend(deadline.map(|at| (at, id)));
+        match deadline {
+            Some(at) => drop(self.deadlines.insert((at, id))),
+            None => self.finished.extend(finished.map(|at| (at, id))),
+        }
         Ok(())
     }
 
@@ -92,7 +106,7 @@ impl Store for Memory {
 
     fn prune(&mut self, now_ms: u64) -> Result<(), Error> {
         let too_old = now_ms.saturating_sub(KEEP_FINISHED_MS);
-        while self.finished.len() > KEEP || self.finished.front().is_some_and(|f| f.0 < too_old) {
+        while self.finished.len() > self.keep_finished || self.finished.front().is_some_and(|f| f.0 < too_old) {
             let gone = self.finished.pop_front().and_then(|(_, id)| self.reservations.remove(&id));
             // The key may since have been used for a newer reservation.
             if let Some(gone) = gone
@@ -101,7 +115,7 @@ impl Store for Memory {
                 self.keys.insert(gone.key, newer);
             }
         }
-        while self.memos.len() > KEEP || self.memo_ends.first().is_some_and(|m| m.0 < now_ms) {
+        while self.memos.len() > KEEP_MEMOS || self.memo_ends.first().is_some_and(|m| m.0 < now_ms) {
             self.memo_ends.pop_first().map(|(_, key)| self.memos.remove(&key));
         }
         Ok(())

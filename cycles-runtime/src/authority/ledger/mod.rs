@@ -17,6 +17,7 @@ mod store;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
@@ -62,8 +63,10 @@ enum Place {
 }
 
 impl Ledger {
-    pub(crate) fn in_memory(plan: Plan, clock: WallClock) -> Self {
-        Self { plan: Arc::new(plan), clock, place: Place::Memory(Arc::default()) }
+    /// It remembers the last `keep_finished` finished reservations.
+pub(crate) fn in_memory(plan: Plan, clock: WallClock, keep_finished: usize) -> Self {
+let memory = Arc::new(Mutex::new(Memory::keeping(keep_finished)));
+        Self { plan: Arc::new(plan), clock, place: Place::Memory(memory) }
     }
 
     #[cfg(feature = "sqlite")]
@@ -152,19 +155,18 @@ impl Authority for Ledger {
             Request::Get(_) | Request::List(_) | Request::Balances(_) => Access::Read,
             _ => Access::Write,
         };
+        let reply = |body| Reply { body, info: ReplyInfo::default() };
+        #[cfg_attr(not(feature = "sqlite"), expect(irrefutable_let_patterns))]
+        if let Place::Memory(memory) = &self.place {
+            let answer = self.within(&mut *lock(memory), access, |books| books.answer(&request));
+            return Box::pin(std::future::ready(answer.map(reply)));
+        }
         // A busy file is no reason to refuse a call. Anything else is retried if it times out.
-        let patient = self.reach() == Reach::Memory || matches!(request, Request::Reserve(_));
+        let timeout = if matches!(request, Request::Reserve(_)) { Duration::MAX } else { attempt.timeout };
         Box::pin(async move {
             let answer = self.with(access, move |books| books.answer(&request));
-            let body = if patient {
-                answer.await
-            } else {
-                let timed = Box::pin(tokio::time::timeout(attempt.timeout, answer)).await;
-                timed.unwrap_or_else(|_| {
-                    Err(super::timed_out(attempt.timeout).with_note("the ledger's file is locked"))
-                })
-            };
-            Ok(Reply { body: body?, info: ReplyInfo::default() })
+            let locked = |_| super::timed_out(timeout).with_note("the ledger's file is locked");
+            tokio::time::timeout(timeout, answer).await.map_err(locked)?.map(reply)
         })
     }
 

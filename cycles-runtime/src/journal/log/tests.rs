@@ -98,7 +98,7 @@ fn a_missing_record_is_not_replayed_once_it_was_synced_or_is_too_old() {
 /// Every release must restore from these bytes.
 #[test]
 fn a_log_of_format_1_is_read() {
-    let frame = hex::decode(concat!(
+    let frame = const_hex::decode(concat!(
         "2200000017fcaa0850",
         "0707070707070707070707070707070707070707070707070707070707070707",
         "78",

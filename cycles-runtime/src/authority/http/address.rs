@@ -1,0 +1,69 @@
+//! Where a server is, and the key to it.
+
+use std::fmt;
+
+use hyper::header::HeaderValue;
+use reqwest::Url;
+
+/// Never shown, also not by `Debug`.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct ApiKey(pub(super) HeaderValue);
+
+impl ApiKey {
+    pub(crate) fn new(key: &str) -> Result<Self, &'static str> {
+        let key = key.trim();
+        match HeaderValue::from_str(key) {
+            _ if key.is_empty() => Err("the key is empty"),
+            Ok(mut header) if key.is_ascii() => {
+                header.set_sensitive(true);
+                Ok(Self(header))
+            }
+            _ => Err("the key has a character that an HTTP header cannot carry"),
+        }
+    }
+
+    pub(crate) fn expose(&self) -> &str {
+        self.0.to_str().unwrap_or_default()
+    }
+
+    /// `text` without this key, if it has it. A key of a few letters is in any text by chance.
+    pub(super) fn hidden_in(&self, text: &[u8]) -> Option<String> {
+        let (text, key) = (String::from_utf8_lossy(text), self.expose());
+        (key.len() >= 6 && text.contains(key)).then(|| text.replace(key, "(hidden)"))
+    }
+}
+
+impl fmt::Debug for ApiKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct BaseUrl {
+    written: String,
+    pub(super) parsed: Url,
+}
+
+impl BaseUrl {
+    /// The problem never quotes the URL, which may hold a password.
+    pub(crate) fn new(text: &str) -> Result<Self, &'static str> {
+        let written = text.trim();
+        let parsed =
+            Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let parsed = parsed.ok_or("write a whole URL, starting with https:// or http://")?;
+        if !parsed.username().is_empty() || parsed.password().is_some() {
+            return Err("the URL must not hold a user or password; the key goes in CYCLES_API_KEY");
+        }
+        if parsed.query().is_some() || parsed.fragment().is_some() {
+            return Err("the URL must end with its path, without `?` or `#`");
+        }
+        Ok(Self { written: written.to_owned(), parsed })
+    }
+
+    /// As configured, trailing slash and all, which is how the SDKs' journals name a server.
+    pub(crate) fn written(&self) -> &str {
+        &self.written
+    }
+}
+

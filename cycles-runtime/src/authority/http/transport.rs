@@ -1,0 +1,95 @@
+//! Carries one HTTP request and brings back its whole reply.
+//!
+//! Direct connections use hyper's own client, which takes about half the processor time of
+//! reqwest on top of it. reqwest carries requests through a proxy, or as the user's own client.
+
+use std::error::Error as StdError;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::{Body, Bytes};
+use hyper::http::response::Parts;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use reqwest::redirect;
+
+use super::BaseUrl;
+
+pub(super) const MAX_REPLY_BYTES: usize = 4 << 20;
+
+type Cause = Box<dyn StdError + Send + Sync>;
+
+#[derive(Debug)]
+pub(super) enum Transport {
+    Plain(Client<HttpConnector, Full<Bytes>>),
+    #[cfg(feature = "rustls")]
+    Tls(Box<Client<hyper_rustls::HttpsConnector<HttpConnector>, Full<Bytes>>>),
+    Reqwest(reqwest::Client),
+}
+
+pub(super) enum Failure {
+    Broken(Cause),
+    TooLarge,
+    /// Only a user's own client follows one.
+    Redirected,
+}
+
+impl<E: Into<Cause>> From<E> for Failure {
+    fn from(cause: E) -> Self {
+        match cause.into() {
+            cause if cause.is::<LengthLimitError>() => Self::TooLarge,
+            cause => Self::Broken(cause),
+        }
+    }
+}
+
+async fn whole(reply: hyper::Response<impl Body<Error: Into<Cause>>>) -> Result<(Parts, Bytes), Failure> {
+    let (head, body) = reply.into_parts();
+    Ok((head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
+}
+
+impl Transport {
+    pub(super) fn new(base: &BaseUrl, connect_timeout: Duration) -> Result<Self, Cause> {
+        let https = base.parsed.scheme() == "https";
+        if https && !cfg!(feature = "rustls") {
+            return Err("https needs the `rustls` feature, or a client given to `http_client`".into());
+        }
+        if Matcher::from_env().intercept(&base.parsed.as_str().parse()?).is_some() {
+            let builder = reqwest::Client::builder().redirect(redirect::Policy::none());
+            return Ok(Self::Reqwest(builder.connect_timeout(connect_timeout).build()?));
+        }
+        let mut tcp = HttpConnector::new();
+        tcp.set_connect_timeout(Some(connect_timeout));
+        tcp.set_nodelay(true);
+        tcp.enforce_http(false);
+        let mut builder = Client::builder(TokioExecutor::new());
+        builder.pool_timer(TokioTimer::new());
+        #[cfg(feature = "rustls")]
+        if https {
+            // Named, because a program with two providers has no default one.
+            let provider = rustls::crypto::aws_lc_rs::default_provider();
+            let tls = hyper_rustls::HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provider)?;
+            return Ok(Self::Tls(Box::new(builder.build(tls.https_only().enable_http1().wrap_connector(tcp)))));
+        }
+        Ok(Self::Plain(builder.build(tcp)))
+    }
+
+    pub(super) async fn exchange(&self, request: hyper::Request<Bytes>) -> Result<(Parts, Bytes), Failure> {
+        let sent = match self {
+            Self::Plain(client) => client.request(request.map(Full::new)),
+            #[cfg(feature = "rustls")]
+            Self::Tls(client) => client.request(request.map(Full::new)),
+            Self::Reqwest(client) => return Box::pin(through(client, request)).await,
+        };
+        whole(sent.await?).await
+    }
+}
+
+async fn through(client: &reqwest::Client, request: hyper::Request<Bytes>) -> Result<(Parts, Bytes), Failure> {
+    let request = reqwest::Request::try_from(request)?;
+    let asked = request.url().clone();
+    let reply = client.execute(request).await.map_err(reqwest::Error::without_url)?;
+    if *reply.url() == asked { whole(hyper::Response::from(reply)).await } else { Err(Failure::Redirected) }
+}

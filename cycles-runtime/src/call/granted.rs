@@ -1,0 +1,52 @@
+//! What a call keeps of the answer that admitted it.
+
+use std::sync::Arc;
+
+use crate::protocol::{Balance, Caps, Decision, ReservationCreateResponse};
+
+pub(super) enum Granted {
+    /// The embedded ledger keeps the answer anyway.
+    Shared(Arc<ReservationCreateResponse>),
+    /// A fraction of a server's answer, since thousands of calls may be waiting on a model.
+    Own { id: Option<Box<str>>, decision: Decision, caps: Option<Box<Caps>>, scopes: Box<[String]>, balances: Box<[Balance]> },
+}
+
+pub(super) struct View<'a> {
+    pub(super) id: Option<&'a str>,
+    pub(super) decision: Decision,
+    pub(super) caps: Option<&'a Caps>,
+    pub(super) scopes: &'a [String],
+    pub(super) balances: &'a [Balance],
+}
+
+impl Granted {
+    /// Only a shadow call goes ahead with no answer.
+    pub(super) fn new(answer: Option<Arc<ReservationCreateResponse>>) -> Self {
+        match answer.map(Arc::try_unwrap) {
+            Some(Err(shared)) => Self::Shared(shared),
+            Some(Ok(own)) => Self::Own {
+                id: own.reservation_id.map(Into::into),
+                decision: own.decision,
+                caps: own.caps.map(Box::new),
+                scopes: own.affected_scopes.into(),
+                balances: own.balances.into(),
+            },
+            None => Self::Own { id: None, decision: Decision::Unknown, caps: None, scopes: Box::default(), balances: Box::default() },
+        }
+    }
+
+    pub(super) fn view(&self) -> View<'_> {
+        match self {
+            Self::Shared(answer) => View {
+                id: answer.reservation_id.as_deref(),
+                decision: answer.decision,
+                caps: answer.caps.as_ref(),
+                scopes: &answer.affected_scopes,
+                balances: &answer.balances,
+            },
+            Self::Own { id, decision, caps, scopes, balances } => {
+                View { id: id.as_deref(), decision: *decision, caps: caps.as_deref(), scopes, balances }
+            }
+        }
+    }
+}
