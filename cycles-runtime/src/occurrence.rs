@@ -276,6 +276,11 @@ impl Reporter {
         self.0.push(Arc::new(observer));
     }
 
+    /// Whether anyone would hear of what happens on every call, which is otherwise not put together.
+    pub(crate) fn hears_routine(&self) -> bool {
+        !self.0.is_empty() || tracing::enabled!(target: "cycles", tracing::Level::DEBUG)
+    }
+
     /// Call this with no lock held: an observer may use the client.
     pub(crate) fn report(&self, occurrence: &Occurrence) {
         // Someone else's panic must not cost a settlement. The panic hook has already shown it.

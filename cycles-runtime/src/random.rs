@@ -20,5 +20,12 @@ where
 
 /// 128 random bits in hex: an idempotency key, or the unique part of a name.
 pub(crate) fn unique() -> String {
-    const_hex::encode(random::<u128>().to_ne_bytes())
+    unique_after("")
+}
+
+pub(crate) fn unique_after(prefix: &str) -> String {
+    let mut text = String::with_capacity(prefix.len() + 32);
+    text.push_str(prefix);
+    text.push_str(const_hex::Buffer::<16>::new().format(&random::<u128>().to_ne_bytes()));
+    text
 }

@@ -109,7 +109,8 @@ impl Expander<'_> {
         let (body, read) = (self.body(&gives), self.totals(stream, &source));
         let failed = self.finish(&quote!(#shape.fail(#error)), &quote!(#private::HandOff));
         let at = ends(&self.function.output).0;
-        let metered = |totals| quote_spanned!(at=> return #shape.succeed(#hold.meter(#source, #totals)));
+        let metered =
+            |totals| quote_spanned!(at=> return #shape.succeed(#hold.meter(#source, #totals)));
         // Tells inference the declared type of the items before the closure needs it.
         let hint = opaque.then(|| metered(quote!(#totals.never())));
         let metered = metered(totals.to_token_stream());

@@ -49,8 +49,10 @@ fn value_of(output: &Type) -> &Type {
 /// Gives `None` where the words do not tell, as with an alias.
 fn is_stream(value: &Type) -> Option<bool> {
     const STREAMS: [&str; 3] = ["Stream", "TryStream", "FusedStream"];
-    const OTHERS: [&str; 11] = ["String", "Vec", "Option", "bool", "u8", "u16", "u32", "u64", "usize", "i32", "i64"];
-    let name = |path: &Path| path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
+    const OTHERS: [&str; 11] =
+        ["String", "Vec", "Option", "bool", "u8", "u16", "u32", "u64", "usize", "i32", "i64"];
+    let name =
+        |path: &Path| path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
     let bounds = match value {
         Type::ImplTrait(opaque) => &opaque.bounds,
         Type::TraitObject(object) => &object.bounds,
@@ -106,7 +108,9 @@ pub(super) fn check(
         (true, _) if matches!(output, Type::ImplTrait(_)) => {
             "a refusal has no way out of this; return `Result<impl Stream<..>, E>`"
         }
-        (true, Some(false)) => "this is not a stream; remove `stream`, and give its cost with `actual`",
+        (true, Some(false)) => {
+            "this is not a stream; remove `stream`, and give its cost with `actual`"
+        }
         (false, Some(true)) => {
             "this would be charged before its first item; add `stream = |item| ..` giving the \
              total so far, or a bare `stream` if the body records its spend"

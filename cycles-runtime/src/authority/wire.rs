@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use hyper::header::{HeaderMap, HeaderName};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 use super::{Answer, Request, Response};
@@ -39,7 +39,7 @@ fn segment(id: &str) -> Result<Cow<'_, str>, Error> {
 
 fn post(target: String, body: &impl Serialize, key: Option<String>) -> Result<Encoded, Error> {
     let mut json = Vec::with_capacity(256);
-serde_json::to_writer(&mut json, body).map_err(|cause| Error::invalid(cause.to_string()))?;
+    serde_json::to_writer(&mut json, body).map_err(|cause| Error::invalid(cause.to_string()))?;
     Ok(Encoded { target, body: Some(json), idempotency_key: key })
 }
 

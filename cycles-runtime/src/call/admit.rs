@@ -100,7 +100,9 @@ impl Admission {
     async fn reserve(&self) -> Answer<Arc<ReservationCreateResponse>> {
         let attempt =
             Attempt { trace: self.claim.trace, timeout: self.host.engine().settler.timeout };
-        let ask = || self.claim.route.authority.send(Request::Reserve(Arc::clone(&self.request)), attempt);
+        let ask = || {
+            self.claim.route.authority.send(Request::Reserve(Arc::clone(&self.request)), attempt)
+        };
         match ask().await {
             Err(error) if error.is_ambiguous() => {}
             answer => return typed(answer),
@@ -185,7 +187,11 @@ impl Admission {
         if let Some(id) = id {
             self.host.engine().settler.release(self.claim, id.into(), "refused");
         }
-        Err(if error.kind() == ErrorKind::DryRun { error } else { denied(&*self.host, &self.request, error) })
+        Err(if error.kind() == ErrorKind::DryRun {
+            error
+        } else {
+            denied(&*self.host, &self.request, error)
+        })
     }
 
     fn run_in_shadow(

@@ -8,7 +8,13 @@ pub(super) enum Granted {
     /// The embedded ledger keeps the answer anyway.
     Shared(Arc<ReservationCreateResponse>),
     /// A fraction of a server's answer, since thousands of calls may be waiting on a model.
-    Own { id: Option<Box<str>>, decision: Decision, caps: Option<Box<Caps>>, scopes: Box<[String]>, balances: Box<[Balance]> },
+    Own {
+        id: Option<Box<str>>,
+        decision: Decision,
+        caps: Option<Box<Caps>>,
+        scopes: Box<[String]>,
+        balances: Box<[Balance]>,
+    },
 }
 
 pub(super) struct View<'a> {
@@ -31,7 +37,13 @@ impl Granted {
                 scopes: own.affected_scopes.into(),
                 balances: own.balances.into(),
             },
-            None => Self::Own { id: None, decision: Decision::Unknown, caps: None, scopes: Box::default(), balances: Box::default() },
+            None => Self::Own {
+                id: None,
+                decision: Decision::Unknown,
+                caps: None,
+                scopes: Box::default(),
+                balances: Box::default(),
+            },
         }
     }
 
@@ -44,9 +56,13 @@ impl Granted {
                 scopes: &answer.affected_scopes,
                 balances: &answer.balances,
             },
-            Self::Own { id, decision, caps, scopes, balances } => {
-                View { id: id.as_deref(), decision: *decision, caps: caps.as_deref(), scopes, balances }
-            }
+            Self::Own { id, decision, caps, scopes, balances } => View {
+                id: id.as_deref(),
+                decision: *decision,
+                caps: caps.as_deref(),
+                scopes,
+                balances,
+            },
         }
     }
 }

@@ -49,7 +49,14 @@ impl Call {
         trace: Trace,
         run: Option<Arc<Run>>,
     ) -> Self {
-        Self(Arc::new(State { host, request, granted: Granted::new(answer), trace, run, notes: Mutex::default() }))
+        Self(Arc::new(State {
+            host,
+            request,
+            granted: Granted::new(answer),
+            trace,
+            run,
+            notes: Mutex::default(),
+        }))
     }
 
     /// The reservation's id. A shadow call has none.

@@ -40,7 +40,7 @@ impl Hold {
         claim: Claim,
         pass: Option<Pass>,
         terms: Terms,
-settle: Settle,
+        settle: Settle,
     ) -> Self {
         let open = Open {
             claim,
@@ -160,14 +160,12 @@ impl Open {
         }
 
         let lease = self.claim.lease.as_ref()?;
-let id = Arc::clone(&lease.held().id);
+        let id = Arc::clone(&lease.held().id);
         if let Settlement::Release(reason) = settlement {
             let released = engine.settler.release(self.claim, id, reason);
             return (self.settle == Settle::Await).then_some(released);
         }
-        metrics
-            .latency_ms
-            .get_or_insert_with(|| millis(lease.age()));
+        metrics.latency_ms.get_or_insert_with(|| millis(lease.age()));
         metrics.clamp();
         let mut commit = CommitRequest::new(spent?);
         commit.metrics = Some(metrics);

@@ -76,14 +76,14 @@ impl Spec {
     levels!(tenant Tenant, workspace Workspace, app App, workflow Workflow, agent Agent, toolset Toolset);
 
     pub fn action_kind(&mut self, value: &(impl SubjectValue + ?Sized)) {
-        if let Some(kind) = text(value) {
-            self.0.request.action.kind = kind;
+        if let Some(kind) = value.subject_value() {
+            str::clone_into(&kind, &mut self.0.request.action.kind);
         }
     }
 
     pub fn action_name(&mut self, value: &(impl SubjectValue + ?Sized)) {
-        if let Some(name) = text(value) {
-            self.0.request.action.name = name;
+        if let Some(name) = value.subject_value() {
+            str::clone_into(&name, &mut self.0.request.action.name);
         }
     }
 

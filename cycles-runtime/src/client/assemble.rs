@@ -18,7 +18,7 @@ use crate::settlement::{Route, Settler};
 use crate::sync::lock;
 
 /// No reply of a ledger in memory is ever lost, so its past is only for looking at.
-const KEEP_FINISHED: usize = 1_000;
+const KEEP_FINISHED: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -40,7 +40,12 @@ pub(crate) struct Server {
     routes: Mutex<HashMap<Owner, (ApiKey, Route)>>,
 }
 
-pub(crate) fn ledger(config: &Config, clock: WallClock, keep_finished: usize, purpose: Purpose) -> Result<Ledger, Error> {
+pub(crate) fn ledger(
+    config: &Config,
+    clock: WallClock,
+    keep_finished: usize,
+    purpose: Purpose,
+) -> Result<Ledger, Error> {
     let plan = Plan::new(config.budgets.values().map(|(budget, _)| budget.clone()));
     let ledger = Ledger::in_memory(plan, clock, keep_finished);
     let access = if purpose == Purpose::Serve { Access::Write } else { Access::Read };

@@ -49,8 +49,6 @@ impl<R> Witness<R> {
         unreachable!()
     }
 
-    
-
     pub fn is(self, value: R) -> R {
         value
     }

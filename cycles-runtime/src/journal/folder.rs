@@ -78,7 +78,8 @@ impl Folder {
                 self.logged.insert(name, (json, now));
             }
         }
-        let removals = batch.removals.iter().map(|name| disk::remove(&disk::inside(dir, &name.file())));
+        let removals =
+            batch.removals.iter().map(|name| disk::remove(&disk::inside(dir, &name.file())));
         removals.fold(Ok(()), Result::and)
     }
 

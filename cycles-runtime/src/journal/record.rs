@@ -133,9 +133,10 @@ impl Record {
     }
 
     pub(crate) fn actual(&self) -> Option<Amount> {
-        match self.commit_body() {
-            Some(commit) => commit.typed().ok().map(|commit| commit.actual),
-            None => self.event_body()?.typed().ok().map(|event| event.actual),
+        match &self.bodies {
+            Bodies::Live { commit, .. } => Some(commit.actual),
+            Bodies::Given { commit: Some(commit), .. } => Some(commit.typed().ok()?.actual),
+            Bodies::Given { event, .. } => Some(event.as_ref()?.typed().ok()?.actual),
         }
     }
 

@@ -113,8 +113,8 @@ impl Lease {
     }
 
     pub(crate) fn age(&self) -> Duration {
- self.keeper.shared.executor.now() - self.kept.began
-}
+        self.keeper.shared.executor.now() - self.kept.began
+    }
 
     /// From here on, finding the reservation finished is no news.
     pub(crate) fn begin_settling(&self) {

@@ -133,7 +133,12 @@ impl Subject {
     pub(crate) fn scope_path(&self) -> String {
         let mut path = String::with_capacity(48);
         for (level, value) in self.levels() {
-            path.extend([if path.is_empty() { "" } else { "/" }, level.name(), ":", value]);
+            if !path.is_empty() {
+                path.push('/');
+            }
+            path.push_str(level.name());
+            path.push(':');
+            path.push_str(value);
         }
         path.make_ascii_lowercase();
         path

@@ -40,8 +40,8 @@ impl Trace {
     }
 
     pub(crate) fn is_supplied(self) -> bool {
- self.span.is_some()
-}
+        self.span.is_some()
+    }
 
     pub(crate) fn id(self) -> String {
         const_hex::encode(self.id)

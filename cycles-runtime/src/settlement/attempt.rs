@@ -93,23 +93,28 @@ impl Settler {
 
     fn landed(&self, job: &Job, response: &Response) {
         job.forget();
-        let (reservation_id, actual) = (job.id(), job.actual());
-        let (charged, occurrence) = match response {
+        let (actual, report) = (job.actual(), |occurrence| self.reporter.report(&occurrence));
+        let charged = match response {
             Response::Commit(commit) => {
-                let charged = commit.charged;
-                (Some(charged), Occurrence::Committed { reservation_id, charged })
+                if self.reporter.hears_routine() {
+                    report(Occurrence::Committed {
+                        reservation_id: job.id(),
+                        charged: commit.charged,
+                    });
+                }
+                Some(commit.charged)
             }
             Response::Event(event) => {
                 let charged = event.charged.or(actual);
-                (charged, Occurrence::RecoveredByEvent { reservation_id, charged })
+                report(Occurrence::RecoveredByEvent { reservation_id: job.id(), charged });
+                charged
             }
-            _ => (None, Occurrence::Released { reservation_id }),
+            _ => return report(Occurrence::Released { reservation_id: job.id() }),
         };
-        self.reporter.report(&occurrence);
         if let Some((actual, charged)) = actual.zip(charged)
             && charged.amount < actual.amount
         {
-            self.reporter.report(&Occurrence::Capped { reservation_id: job.id(), actual, charged });
+            report(Occurrence::Capped { reservation_id: job.id(), actual, charged });
         }
     }
 

@@ -124,8 +124,12 @@ impl TestKit {
             Clock { began: executor.now(), executor: executor.clone(), offset_ms: now_ms().into() };
         let clock = Arc::new(clock);
         let time = Arc::clone(&clock);
-        let ledger =
-            assemble::ledger(&builder.config, Arc::new(move || time.now_ms()), usize::MAX, Purpose::Serve)?;
+        let ledger = assemble::ledger(
+            &builder.config,
+            Arc::new(move || time.now_ms()),
+            usize::MAX,
+            Purpose::Serve,
+        )?;
         let stage = Arc::new(Stage {
             ledger: ledger.clone(),
             executor: executor.clone(),

@@ -144,9 +144,7 @@ fn route(head: &Parts, body: &[u8]) -> Result<Request, Error> {
 fn read(head: &Parts, body: &[u8]) -> Result<(Request, Received), Error> {
     let request = route(head, body)?;
     let mut received = Received::new(&request, head.uri.to_string(), body);
-    let named = |name: &HeaderName| {
-        Some((name.to_string(), header(head, name.as_str())?.into()))
-    };
+    let named = |name: &HeaderName| Some((name.to_string(), header(head, name.as_str())?.into()));
     received.headers = head.headers.keys().filter_map(named).collect();
     if header(head, wire::IDEMPOTENCY_KEY)
         .is_some_and(|key| received.body["idempotency_key"] != key)

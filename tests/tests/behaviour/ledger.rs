@@ -212,7 +212,8 @@ async fn memory_keeps_a_bounded_past_and_every_active_hold() {
     }
     assert!((1..100).contains(&forgotten), "{forgotten}");
     assert!(
-        api.get_reservation(&ids[9_000]).await.is_err() && api.get_reservation(&ids[9_001]).await.is_ok()
+        api.get_reservation(&ids[10_000 - 256]).await.is_err()
+            && api.get_reservation(&ids[10_001 - 256]).await.is_ok()
     );
     assert!(api.get_reservation(active.call().id().unwrap()).await.is_ok());
 }

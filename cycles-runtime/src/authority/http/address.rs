@@ -66,4 +66,3 @@ impl BaseUrl {
         &self.written
     }
 }
-

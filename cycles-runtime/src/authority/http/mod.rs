@@ -39,12 +39,19 @@ fn causes(error: &dyn std::error::Error) -> String {
 }
 
 impl Connections {
-    pub(crate) fn new(base: BaseUrl, connect_timeout: Duration, client: Option<reqwest::Client>) -> Result<Self, Error> {
+    pub(crate) fn new(
+        base: BaseUrl,
+        connect_timeout: Duration,
+        client: Option<reqwest::Client>,
+    ) -> Result<Self, Error> {
         let agent = client.is_none().then_some(HeaderValue::from_static(AGENT));
         let transport = match client {
             Some(client) => Transport::Reqwest(client),
             None => Transport::new(&base, connect_timeout).map_err(|cause| {
-                Error::new(ErrorKind::InvalidConfig, format!("server.base_url: {}", causes(&*cause)))
+                Error::new(
+                    ErrorKind::InvalidConfig,
+                    format!("server.base_url: {}", causes(&*cause)),
+                )
             })?,
         };
         Ok(Self { transport, base, agent, turns: Semaphore::new(MAX_REQUESTS) })
@@ -67,9 +74,12 @@ impl Http {
         let Connections { base, agent, .. } = &*self.connections;
         let encoded = wire::encode(request)?;
         let url = [base.parsed.as_str().trim_end_matches('/'), &encoded.target].concat();
-        let mut builder = hyper::Request::builder().uri(url).header(wire::TRACE_ID, attempt.trace.id());
+        let mut builder =
+            hyper::Request::builder().uri(url).header(wire::TRACE_ID, attempt.trace.id());
         if encoded.body.is_some() {
-            builder = builder.method(Method::POST).header(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            builder = builder
+                .method(Method::POST)
+                .header(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         if let Some(agent) = agent {
             builder = builder.header(USER_AGENT, agent);
@@ -86,15 +96,18 @@ impl Http {
         if let Some(parent) = attempt.trace.traceparent() {
             builder = builder.header("traceparent", parent);
         }
-        builder.body(encoded.body.unwrap_or_default().into()).map_err(|cause| Error::invalid(causes(&cause)))
+        builder
+            .body(encoded.body.unwrap_or_default().into())
+            .map_err(|cause| Error::invalid(causes(&cause)))
     }
 
     fn explain(&self, failure: Failure) -> Error {
         let server = self.connections.base.written();
         match failure {
-            Failure::Broken(cause) => {
-                Error::new(ErrorKind::Unreachable, format!("could not reach {server}: {}", causes(&*cause)))
-            }
+            Failure::Broken(cause) => Error::new(
+                ErrorKind::Unreachable,
+                format!("could not reach {server}: {}", causes(&*cause)),
+            ),
             Failure::TooLarge => Error::new(
                 ErrorKind::UnexpectedReply,
                 format!("the reply of {server} is over the limit of {} MiB", MAX_REPLY_BYTES >> 20),
@@ -109,13 +122,19 @@ impl Http {
 
     async fn exchange(&self, request: &Request, attempt: Attempt) -> Answer {
         let (outgoing, sent) = (self.prepare(request, attempt)?, Instant::now());
-        let (head, body) = self.connections.transport.exchange(outgoing).await.map_err(|f| self.explain(f))?;
+        let (head, body) =
+            self.connections.transport.exchange(outgoing).await.map_err(|f| self.explain(f))?;
         let decode = |body: &[u8]| {
             let info = wire::reply_info(head.status.as_u16(), &head.headers);
             wire::decode(request, ReplyInfo { round_trip: sent.elapsed(), ..info }, body)
         };
         // Error pages and messages like to quote the request's headers.
-        decode(&body).map_err(|error| self.key.hidden_in(&body).and_then(|body| decode(body.as_bytes()).err()).unwrap_or(error))
+        decode(&body).map_err(|error| {
+            self.key
+                .hidden_in(&body)
+                .and_then(|body| decode(body.as_bytes()).err())
+                .unwrap_or(error)
+        })
     }
 }
 

@@ -45,7 +45,9 @@ impl<E: Into<Cause>> From<E> for Failure {
     }
 }
 
-async fn whole(reply: hyper::Response<impl Body<Error: Into<Cause>>>) -> Result<(Parts, Bytes), Failure> {
+async fn whole(
+    reply: hyper::Response<impl Body<Error: Into<Cause>>>,
+) -> Result<(Parts, Bytes), Failure> {
     let (head, body) = reply.into_parts();
     Ok((head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
 }
@@ -54,7 +56,9 @@ impl Transport {
     pub(super) fn new(base: &BaseUrl, connect_timeout: Duration) -> Result<Self, Cause> {
         let https = base.parsed.scheme() == "https";
         if https && !cfg!(feature = "rustls") {
-            return Err("https needs the `rustls` feature, or a client given to `http_client`".into());
+            return Err(
+                "https needs the `rustls` feature, or a client given to `http_client`".into()
+            );
         }
         if Matcher::from_env().intercept(&base.parsed.as_str().parse()?).is_some() {
             let builder = reqwest::Client::builder().redirect(redirect::Policy::none());
@@ -70,13 +74,19 @@ impl Transport {
         if https {
             // Named, because a program with two providers has no default one.
             let provider = rustls::crypto::aws_lc_rs::default_provider();
-            let tls = hyper_rustls::HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provider)?;
-            return Ok(Self::Tls(Box::new(builder.build(tls.https_only().enable_http1().wrap_connector(tcp)))));
+            let tls = hyper_rustls::HttpsConnectorBuilder::new()
+                .with_provider_and_platform_verifier(provider)?;
+            return Ok(Self::Tls(Box::new(
+                builder.build(tls.https_only().enable_http1().wrap_connector(tcp)),
+            )));
         }
         Ok(Self::Plain(builder.build(tcp)))
     }
 
-    pub(super) async fn exchange(&self, request: hyper::Request<Bytes>) -> Result<(Parts, Bytes), Failure> {
+    pub(super) async fn exchange(
+        &self,
+        request: hyper::Request<Bytes>,
+    ) -> Result<(Parts, Bytes), Failure> {
         let sent = match self {
             Self::Plain(client) => client.request(request.map(Full::new)),
             #[cfg(feature = "rustls")]
@@ -87,9 +97,16 @@ impl Transport {
     }
 }
 
-async fn through(client: &reqwest::Client, request: hyper::Request<Bytes>) -> Result<(Parts, Bytes), Failure> {
+async fn through(
+    client: &reqwest::Client,
+    request: hyper::Request<Bytes>,
+) -> Result<(Parts, Bytes), Failure> {
     let request = reqwest::Request::try_from(request)?;
     let asked = request.url().clone();
     let reply = client.execute(request).await.map_err(reqwest::Error::without_url)?;
-    if *reply.url() == asked { whole(hyper::Response::from(reply)).await } else { Err(Failure::Redirected) }
+    if *reply.url() == asked {
+        whole(hyper::Response::from(reply)).await
+    } else {
+        Err(Failure::Redirected)
+    }
 }

@@ -11,11 +11,16 @@ use crate::protocol::{
     Amount, Decision, DecisionRequest, DecisionResponse, EventCreateRequest, EventCreateResponse,
     EventStatus, OveragePolicy, ReservationCreateRequest, ReservationCreateResponse, Subject,
 };
-use crate::random::unique;
+use crate::random::unique_after;
 
 /// Keys are per operation and tenant. A tenant has no `:`, so no two triples share a key.
 fn scoped_key(operation: &str, subject: &Subject, key: &str) -> String {
-    [operation, ":", subject.tenant.as_deref().unwrap_or_default(), ":", key].concat()
+    let tenant = subject.tenant.as_deref().unwrap_or_default();
+    let mut scoped = String::with_capacity(operation.len() + tenant.len() + key.len() + 2);
+    for part in [operation, ":", tenant, ":", key] {
+        scoped.push_str(part);
+    }
+    scoped
 }
 
 fn mismatch() -> Error {
@@ -55,16 +60,16 @@ impl Books<'_> {
     }
 
     /// An allow for `path`, with no hold yet.
-    fn allow(&self, path: &str, estimate: Amount) -> ReservationCreateResponse {
-        let caps = self.plan.covering(path, estimate.unit).and_then(|budget| budget.caps.clone());
+    fn allow(&self, path: String, estimate: Amount) -> ReservationCreateResponse {
+        let caps = self.plan.covering(&path, estimate.unit).and_then(|budget| budget.caps.clone());
         ReservationCreateResponse {
             decision: if caps.is_some() { Decision::AllowWithCaps } else { Decision::Allow },
             reservation_id: None,
             reserved: Some(estimate),
             expires_at_ms: None,
             remaining_ttl_ms: None,
-            scope_path: Some(path.to_owned()),
-            affected_scopes: scopes(path).map(str::to_owned).collect(),
+            affected_scopes: scopes(&path).map(str::to_owned).collect(),
+            scope_path: Some(path),
             caps,
             balances: Vec::new(),
             reason_code: None,
@@ -80,7 +85,7 @@ impl Books<'_> {
         estimate: Amount,
     ) -> Result<ReservationCreateResponse, Error> {
         let path = subject.scope_path();
-        let allow = self.allow(&path, estimate);
+        let allow = self.allow(path.clone(), estimate);
         match self.room(&path, estimate) {
             Ok(standings) => {
                 Ok(ReservationCreateResponse { balances: balances(&standings), ..allow })
@@ -167,7 +172,7 @@ impl Books<'_> {
         for standing in &mut standings {
             standing.account.reserved += request.estimate.amount;
         }
-        let id = ["rsv_", &unique()].concat();
+        let id = unique_after("rsv_");
         let expires_ms = self.now_ms + request.ttl_or_default();
         let reservation_id = Arc::from(id.as_str());
         let answer = Arc::new(ReservationCreateResponse {
@@ -175,7 +180,7 @@ impl Books<'_> {
             expires_at_ms: Some(expires_ms),
             remaining_ttl_ms: Some(request.ttl_or_default()),
             balances: self.save(&standings)?,
-            ..self.allow(&path, request.estimate)
+            ..self.allow(path, request.estimate)
         });
         self.store.put_reservation(Reservation {
             id: reservation_id,
@@ -205,7 +210,7 @@ impl Books<'_> {
             .map_err(|(at, kind)| standings[at].refuse(kind, actual.amount, self.now_ms))?;
         let answer = Arc::new(EventCreateResponse {
             status: EventStatus::Applied,
-            event_id: ["evt_", &unique()].concat(),
+            event_id: unique_after("evt_"),
             charged: (charged < actual.amount).then_some(Amount::new(actual.unit, charged)),
             balances: self.save(&standings)?,
         });

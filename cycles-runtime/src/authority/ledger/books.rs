@@ -19,7 +19,7 @@ pub(super) struct Books<'a> {
 /// Every scope of a subject whose narrowest is `path`, widest first.
 pub(super) fn scopes(path: &str) -> impl Iterator<Item = &str> {
     let ends = path.bytes().enumerate().filter(|&(_, byte)| byte == b'/');
- ends.map(|(end, _)| &path[..end]).chain([path])
+    ends.map(|(end, _)| &path[..end]).chain([path])
 }
 
 pub(super) fn balances(standings: &[Standing<&str>]) -> Vec<Balance> {
@@ -104,7 +104,11 @@ impl Books<'_> {
             Ok(Standing { scope, unit, account, period: None })
         };
         let find = |scope| self.standing(scope, unit)?.map_or_else(|| without_budget(scope), Ok);
-        reservation.held_scopes().map(find).collect()
+        let mut standings = Vec::with_capacity(reservation.created.answer.balances.len());
+        for scope in reservation.held_scopes() {
+            standings.push(find(scope)?);
+        }
+        Ok(standings)
     }
 
     /// Writes the accounts, and gives their balances.

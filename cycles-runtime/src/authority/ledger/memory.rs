@@ -88,6 +88,9 @@ impl Store for Memory {
     }
 
     fn overdue(&self, now_ms: u64) -> Result<Vec<Reservation>, Error> {
+        if self.deadlines.first().is_none_or(|(at, _)| *at >= now_ms) {
+            return Ok(Vec::new());
+        }
         let due = self.deadlines.iter().take_while(|(at, _)| *at < now_ms);
         Ok(due.filter_map(|(_, id)| self.reservations.get(id).cloned()).collect())
     }
@@ -106,7 +109,9 @@ impl Store for Memory {
 
     fn prune(&mut self, now_ms: u64) -> Result<(), Error> {
         let too_old = now_ms.saturating_sub(KEEP_FINISHED_MS);
-        while self.finished.len() > self.keep_finished || self.finished.front().is_some_and(|f| f.0 < too_old) {
+        while self.finished.len() > self.keep_finished
+            || self.finished.front().is_some_and(|f| f.0 < too_old)
+        {
             let gone = self.finished.pop_front().and_then(|(_, id)| self.reservations.remove(&id));
             // The key may since have been used for a newer reservation.
             if let Some(gone) = gone
@@ -115,7 +120,8 @@ impl Store for Memory {
                 self.keys.insert(gone.key, newer);
             }
         }
-        while self.memos.len() > KEEP_MEMOS || self.memo_ends.first().is_some_and(|m| m.0 < now_ms) {
+        while self.memos.len() > KEEP_MEMOS || self.memo_ends.first().is_some_and(|m| m.0 < now_ms)
+        {
             self.memo_ends.pop_first().map(|(_, key)| self.memos.remove(&key));
         }
         Ok(())

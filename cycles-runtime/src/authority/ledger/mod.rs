@@ -64,8 +64,8 @@ enum Place {
 
 impl Ledger {
     /// It remembers the last `keep_finished` finished reservations.
-pub(crate) fn in_memory(plan: Plan, clock: WallClock, keep_finished: usize) -> Self {
-let memory = Arc::new(Mutex::new(Memory::keeping(keep_finished)));
+    pub(crate) fn in_memory(plan: Plan, clock: WallClock, keep_finished: usize) -> Self {
+        let memory = Arc::new(Mutex::new(Memory::keeping(keep_finished)));
         Self { plan: Arc::new(plan), clock, place: Place::Memory(memory) }
     }
 
@@ -162,7 +162,8 @@ impl Authority for Ledger {
             return Box::pin(std::future::ready(answer.map(reply)));
         }
         // A busy file is no reason to refuse a call. Anything else is retried if it times out.
-        let timeout = if matches!(request, Request::Reserve(_)) { Duration::MAX } else { attempt.timeout };
+        let timeout =
+            if matches!(request, Request::Reserve(_)) { Duration::MAX } else { attempt.timeout };
         Box::pin(async move {
             let answer = self.with(access, move |books| books.answer(&request));
             let locked = |_| super::timed_out(timeout).with_note("the ledger's file is locked");

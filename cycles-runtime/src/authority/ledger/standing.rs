@@ -50,7 +50,8 @@ impl<S: AsRef<str>> Standing<S> {
         let (scope, account) = (self.scope.as_ref(), &self.account);
         let amount = |amount| Some(Amount::new(self.unit, amount));
         Balance {
-            scope: scope[scope.bytes().rposition(|byte| byte == b'/').map_or(0, |at| at + 1)..].to_owned(),
+            scope: scope[scope.bytes().rposition(|byte| byte == b'/').map_or(0, |at| at + 1)..]
+                .to_owned(),
             scope_path: scope.to_owned(),
             remaining: self.remaining(),
             reserved: amount(account.reserved),

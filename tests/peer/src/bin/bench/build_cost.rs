@@ -19,7 +19,8 @@ const VARIANTS: [(&str, &str); 3] = [("plain", ""), ("cycles", CYCLES), ("instru
 /// Every variant uses each attribute once, so that only the cost of the 200 differs.
 fn program(attribute: &str) -> String {
     let (mut functions, mut calls) = (String::new(), String::new());
-    for (n, attribute) in [CYCLES, INSTRUMENT].into_iter().chain([attribute; FUNCTIONS]).enumerate() {
+    for (n, attribute) in [CYCLES, INSTRUMENT].into_iter().chain([attribute; FUNCTIONS]).enumerate()
+    {
         writeln!(
             functions,
             "{attribute}\nasync fn f{n}(user: &str, prompt: &str) -> Result<usize, cycles_runtime::Error> {{
@@ -55,28 +56,49 @@ fn target() -> std::path::PathBuf {
 fn package(dir: &Path, dependencies: &str) {
     fs::create_dir_all(dir.join("src/bin")).unwrap();
     fs::write(dir.join("src/lib.rs"), "").unwrap();
-    let manifest = "[package]\nname = 'probe'\nedition = '2024'\n[workspace]\n[profile.release]\nstrip = true";
-    fs::write(dir.join("Cargo.toml"), format!("{manifest}\n[dependencies]\n{dependencies}")).unwrap();
+    let manifest =
+        "[package]\nname = 'probe'\nedition = '2024'\n[workspace]\n[profile.release]\nstrip = true";
+    fs::write(dir.join("Cargo.toml"), format!("{manifest}\n[dependencies]\n{dependencies}"))
+        .unwrap();
 }
 
 fn crates(dir: &Path, dependency: &str) -> Vec<f64> {
     package(dir, dependency);
     let tree = cargo(dir, "tree --edges normal,build --prefix none");
-    let crates: BTreeSet<&str> = tree.lines().skip(1).map(|line| line.trim_end_matches(" (*)")).collect();
+    let crates: BTreeSet<&str> =
+        tree.lines().skip(1).map(|line| line.trim_end_matches(" (*)")).collect();
     vec![crates.len() as f64]
 }
 
 pub fn report(bench: &Bench) {
-    let (dir, runtime) = (bench.dir.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../cycles-runtime"));
+    let (dir, runtime) =
+        (bench.dir.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../cycles-runtime"));
     let ours = crates(&dir.join("ours"), &format!("cycles-runtime.path = '{runtime}'"));
-    row("crates in a default build, over the peer", &ours, &crates(&dir.join("peer"), "runcycles = '=0.3.2'"));
+    row(
+        "crates in a default build, over the peer",
+        &ours,
+        &crates(&dir.join("peer"), "runcycles = '=0.3.2'"),
+    );
 
     let dir = dir.join("functions");
-    package(&dir, &format!("cycles-runtime = {{ path = '{runtime}', default-features = false }}\ntokio = '1'\ntracing = '0.1'"));
-    let write = |(name, attribute): (&str, &str)| fs::write(dir.join(format!("src/bin/{name}.rs")), program(attribute)).unwrap();
+    package(
+        &dir,
+        &format!(
+            "cycles-runtime = {{ path = '{runtime}', default-features = false }}\ntokio = '1'\ntracing = '0.1'"
+        ),
+    );
+    let write = |(name, attribute): (&str, &str)| {
+        fs::write(dir.join(format!("src/bin/{name}.rs")), program(attribute)).unwrap()
+    };
     let added = |label: &str, [plain, ours, other]: [Vec<f64>; 3]| {
-        let less_plain = |figures: Vec<f64>| figures.iter().zip(&plain).map(|(with, without)| with - without).collect::<Vec<_>>();
-        row(&format!("{label} that {FUNCTIONS} functions add, over instrument"), &less_plain(ours), &less_plain(other));
+        let less_plain = |figures: Vec<f64>| {
+            figures.iter().zip(&plain).map(|(with, without)| with - without).collect::<Vec<_>>()
+        };
+        row(
+            &format!("{label} that {FUNCTIONS} functions add, over instrument"),
+            &less_plain(ours),
+            &less_plain(other),
+        );
     };
     cargo(&dir, "check");
     let check = |&variant: &(&str, &str)| {
@@ -87,5 +109,10 @@ pub fn report(bench: &Bench) {
     };
     added("ms of `cargo check`", bench.compare(&VARIANTS, check));
     cargo(&dir, "build --release");
-    added("bytes of binary", VARIANTS.map(|(name, _)| vec![target().join("release").join(name).metadata().unwrap().len() as f64]));
+    added(
+        "bytes of binary",
+        VARIANTS.map(|(name, _)| {
+            vec![target().join("release").join(name).metadata().unwrap().len() as f64]
+        }),
+    );
 }

@@ -24,13 +24,16 @@ async fn guarded(client: &Client, work: impl Future<Output = ()>) -> Result<u64,
 impl Caller {
     /// Every setting but the journal is the default.
     pub fn new(name: &str, url: &str, journal: Option<&Path>) -> Arc<Self> {
-        let (ours, dir) = (Client::builder().tenant("bench"), journal.unwrap_or(Path::new("unused")));
+        let (ours, dir) =
+            (Client::builder().tenant("bench"), journal.unwrap_or(Path::new("unused")));
         Arc::new(match name {
             "ours" => {
                 let ours = ours.base_url(url).api_key("key").journal_enabled(journal.is_some());
                 Self::Ours(ours.journal_dir(dir).build().unwrap())
             }
-            "embedded" => Self::Ours(ours.budget(Budget::new("tenant:bench", Amount::tokens(1 << 60))).build().unwrap()),
+            "embedded" => Self::Ours(
+                ours.budget(Budget::new("tenant:bench", Amount::tokens(1 << 60))).build().unwrap(),
+            ),
             "peer" => {
                 let peer = CyclesClient::builder("key", url).tenant("bench");
                 Self::Peer(peer.journal_enabled(journal.is_some()).journal_dir(dir).build())
@@ -64,10 +67,14 @@ async fn floor(client: &reqwest::Client, url: &str) {
     static KEYS: AtomicU64 = AtomicU64::new(0);
     let key = KEYS.fetch_add(1, Ordering::Relaxed);
     let reserve = r#""subject":{"tenant":"bench"},"action":{"kind":"llm","name":"guarded"},"estimate":{"unit":"TOKENS","amount":10}"#;
-    for (path, fields) in [("", reserve), ("/rsv/commit", r#""actual":{"unit":"TOKENS","amount":7}"#)] {
-        let request = client.post(format!("{url}/v1/reservations{path}")).header("x-cycles-api-key", "key");
+    for (path, fields) in
+        [("", reserve), ("/rsv/commit", r#""actual":{"unit":"TOKENS","amount":7}"#)]
+    {
+        let request =
+            client.post(format!("{url}/v1/reservations{path}")).header("x-cycles-api-key", "key");
         let request = request.header("content-type", "application/json");
-        let reply = request.body(format!(r#"{{"idempotency_key":"{key:032}",{fields}}}"#)).send().await;
+        let reply =
+            request.body(format!(r#"{{"idempotency_key":"{key:032}",{fields}}}"#)).send().await;
         reply.unwrap().bytes().await.unwrap();
     }
 }

@@ -68,12 +68,21 @@ pub async fn backlog(url: &str, dir: &Path, count: usize, figure: &str) -> f64 {
         for _ in 0..1_000 {
             times.push(micros(Cost::time(caller.call(async {})).await));
         }
-        assert!(count == 0 || client.status().await.to_json()["pending_records"] != 0, "the backlog ran out");
+        assert!(
+            count == 0 || client.status().await.to_json()["pending_records"] != 0,
+            "the backlog ran out"
+        );
         return percentile(times, 50);
     }
-    let cost = Cost::measure(async { assert!(client.flush(Duration::from_secs(120)).await.is_settled()) }).await;
+    let cost =
+        Cost::measure(async { assert!(client.flush(Duration::from_secs(120)).await.is_settled()) })
+            .await;
     // Asking for the count takes a connection too.
-    if figure == "connections" { counter(url, "connections").await - connections - 1.0 } else { cost.of(figure) }
+    if figure == "connections" {
+        counter(url, "connections").await - connections - 1.0
+    } else {
+        cost.of(figure)
+    }
 }
 
 impl Cost {
@@ -87,11 +96,15 @@ impl Cost {
 /// A ledger in which `count` agents have each used their budget.
 async fn populated(file: Option<PathBuf>, count: usize) -> Client {
     let is_done = file.as_ref().is_some_and(|file| file.exists());
-    let builder = Client::builder().tenant("bench").budget(Budget::new("tenant:bench/agent:*", Amount::tokens(1 << 40)));
-    let client = file.into_iter().fold(builder, cycles_runtime::ClientBuilder::ledger_path).build().unwrap();
+    let builder = Client::builder()
+        .tenant("bench")
+        .budget(Budget::new("tenant:bench/agent:*", Amount::tokens(1 << 40)));
+    let client =
+        file.into_iter().fold(builder, cycles_runtime::ClientBuilder::ledger_path).build().unwrap();
     for agent in (0..count).filter(|_| !is_done) {
         let subject = Subject::new().tenant("bench").agent(agent.to_string());
-        let event = EventCreateRequest::new(subject, Action::new("llm", "first"), Amount::tokens(1));
+        let event =
+            EventCreateRequest::new(subject, Action::new("llm", "first"), Amount::tokens(1));
         client.api().create_event(&event).await.unwrap();
     }
     client
@@ -107,7 +120,8 @@ pub async fn wildcard(dir: Option<&PathBuf>, count: usize) -> f64 {
     let mut times = Vec::new();
     for n in 0..if dir.is_some() { 2_000 } else { 100_000 } {
         let reserve = client.reserve(Amount::tokens(10)).agent((n * 7_919 % count).to_string());
-        times.push(1e3 * micros(Cost::time(async { reserve.await.unwrap().commit(7).await }).await));
+        times
+            .push(1e3 * micros(Cost::time(async { reserve.await.unwrap().commit(7).await }).await));
     }
     percentile(times, 50)
 }

@@ -24,7 +24,8 @@ fn throughput(bench: &Bench) {
 }
 
 fn unjournaled(bench: &Bench) {
-    let [ours, peer, floor] = bench.rounds(["ours", "peer", "floor"].map(|sdk| format!("rate {sdk} none 64")));
+    let [ours, peer, floor] =
+        bench.rounds(["ours", "peer", "floor"].map(|sdk| format!("rate {sdk} none 64")));
     row("calls/s, journals off, 64 callers, over the peer", &ours, &peer);
     row("  over the floor", &ours, &floor);
 }
@@ -35,7 +36,8 @@ fn embedded(bench: &Bench) {
 }
 
 fn lateness(bench: &Bench) {
-    let [ours, peer, unjournaled] = bench.rounds(["lateness ours journal", "lateness peer journal", "lateness ours none"]);
+    let [ours, peer, unjournaled] =
+        bench.rounds(["lateness ours journal", "lateness peer journal", "lateness ours none"]);
     row("p99 lateness of a 1 ms ticker in µs, over the peer", &ours, &peer);
     row("  over ours with no journal", &ours, &unjournaled);
 }
@@ -46,7 +48,8 @@ fn memory(bench: &Bench) {
 }
 
 fn backlog(bench: &Bench) {
-    let [during, quiet, connections] = bench.rounds(["backlog latency 10000", "backlog latency 0", "backlog connections 10000"]);
+    let [during, quiet, connections] =
+        bench.rounds(["backlog latency 10000", "backlog latency 0", "backlog connections 10000"]);
     row("µs a live call, 10,000 records pending, over none", &during, &quiet);
     println!("  most connections: {}", connections.iter().copied().fold(0.0, f64::max));
 }
@@ -68,7 +71,8 @@ fn growth(bench: &Bench) {
 
 fn wildcards(bench: &Bench) {
     for store in ["memory", "sqlite"] {
-        let [many, few] = bench.rounds([100_000, 1_000].map(|scopes| format!("wildcard {store} {scopes}")));
+        let [many, few] =
+            bench.rounds([100_000, 1_000].map(|scopes| format!("wildcard {store} {scopes}")));
         row(&format!("ns a call, {store} ledger, 100,000 scopes over 1,000"), &many, &few);
     }
 }
@@ -92,13 +96,16 @@ fn main() {
     let words: Vec<&str> = arguments.iter().map(String::as_str).collect();
     match words[..] {
         ["stub"] => stub::serve(),
-        ["trial", url, dir, ref trial @ ..] => println!("{}", trials::run(url, PathBuf::from(dir), trial)),
+        ["trial", url, dir, ref trial @ ..] => {
+            println!("{}", trials::run(url, PathBuf::from(dir), trial))
+        }
         _ => {
             let names = SECTIONS.map(|section| section.0);
             assert!(words.iter().all(|word| names.contains(word)), "the sections are {names:?}");
             let bench = Bench::start();
             println!("{:<62} {:>7} {:<15} medians", "measure", "ratio", "(range)");
-            for (_, section) in SECTIONS.iter().filter(|s| words.is_empty() || words.contains(&s.0)) {
+            for (_, section) in SECTIONS.iter().filter(|s| words.is_empty() || words.contains(&s.0))
+            {
                 section(&bench);
             }
         }

@@ -17,7 +17,12 @@ fn this_program() -> Command {
 
 impl Bench {
     pub fn start() -> Self {
-        let mut stub = this_program().arg("stub").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut stub = this_program()
+            .arg("stub")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let url = BufReader::new(stub.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let dir = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
         let count = std::env::var("ROUNDS").map_or(5, |count| count.parse().unwrap());
@@ -25,7 +30,11 @@ impl Bench {
     }
 
     /// Gives each contender's figure in each round.
-    pub fn compare<T, const N: usize>(&self, contenders: &[T; N], measure: impl Fn(&T) -> f64) -> [Vec<f64>; N] {
+    pub fn compare<T, const N: usize>(
+        &self,
+        contenders: &[T; N],
+        measure: impl Fn(&T) -> f64,
+    ) -> [Vec<f64>; N] {
         let mut figures = [const { Vec::new() }; N];
         for round in 0..self.count {
             for turn in 0..N {
@@ -41,7 +50,10 @@ impl Bench {
             let mut command = this_program();
             command.args(["trial", &self.url]).arg(self.dir.path()).args(trial.split(' '));
             let output = command.stderr(Stdio::inherit()).output().unwrap();
-            String::from_utf8_lossy(&output.stdout).trim().parse().unwrap_or_else(|_| panic!("`{trial}` failed"))
+            String::from_utf8_lossy(&output.stdout)
+                .trim()
+                .parse()
+                .unwrap_or_else(|_| panic!("`{trial}` failed"))
         })
     }
 }
@@ -61,5 +73,8 @@ pub fn row(label: &str, ours: &[f64], other: &[f64]) {
     let ratios: Vec<f64> = ours.iter().zip(other).map(|(ours, other)| ours / other).collect();
     let [least, median, most] = [0, 50, 100].map(|percent| percentile(ratios.clone(), percent));
     let [ours, other] = [ours, other].map(|figures| percentile(figures.to_vec(), 50));
-    println!("{label:<62} {median:>7.2} {:<15} {ours:.0} / {other:.0}", format!("({least:.2}-{most:.2})"));
+    println!(
+        "{label:<62} {median:>7.2} {:<15} {ours:.0} / {other:.0}",
+        format!("({least:.2}-{most:.2})")
+    );
 }

@@ -42,7 +42,8 @@ pub async fn serve() {
     while let Ok((socket, _)) = listener.accept().await {
         CONNECTIONS.fetch_add(1, Ordering::Relaxed);
         socket.set_nodelay(true).unwrap();
-        let (socket, service) = (hyper_util::rt::TokioIo::new(socket), hyper::service::service_fn(answer));
+        let (socket, service) =
+            (hyper_util::rt::TokioIo::new(socket), hyper::service::service_fn(answer));
         tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(socket, service));
     }
 }

@@ -118,7 +118,9 @@ pub async fn run(url: &str, shared: PathBuf, trial: &[&str]) -> f64 {
         ["backlog", figure, _] => growth::backlog(url, dir, size(), figure).await,
         ["scopes", figure, _] => growth::scopes(size()).await.of(figure),
         ["calls", figure, _] => growth::calls(&caller("embedded", "none"), size()).await.of(figure),
-        ["wildcard", store, _] => growth::wildcard((store == "sqlite").then_some(&shared), size()).await,
+        ["wildcard", store, _] => {
+            growth::wildcard((store == "sqlite").then_some(&shared), size()).await
+        }
         _ => panic!("no such trial"),
     }
 }
