@@ -4,13 +4,17 @@
 //! owns that work, so it goes on when a future is dropped or a runtime ends.
 
 use std::future::{Future, pending};
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::OnceLock;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::Notify;
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::sync::{Notify, oneshot};
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::Instant;
 
@@ -45,6 +49,8 @@ pub(crate) async fn notified_by(notify: &Notify, deadline: Option<Instant>) {
 pub(crate) struct Executor {
     handle: Handle,
     clock: Clock,
+    /// Feeds the one task that runs the requests of all live calls.
+    requests: UnboundedSender<BoxFuture<'static, ()>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,26 +62,33 @@ enum Clock {
 }
 
 impl Executor {
+    fn on(handle: Handle, clock: Clock) -> Self {
+        let (requests, mut asked) = mpsc::unbounded_channel::<BoxFuture<'static, ()>>();
+        let each =
+            |request: BoxFuture<'static, ()>| AssertUnwindSafe(request).catch_unwind().map(drop);
+        let all = stream::poll_fn(move |cx| asked.poll_recv(cx)).for_each_concurrent(None, each);
+        // It stands for many tasks, so it is not held to the share of one.
+        handle.spawn(tokio::task::unconstrained(all));
+        Self { handle, clock, requests }
+    }
+
     pub(crate) fn shared() -> Result<Self, Error> {
-        static SHARED: OnceLock<std::io::Result<Handle>> = OnceLock::new();
+        static SHARED: OnceLock<std::io::Result<Executor>> = OnceLock::new();
         let started = SHARED.get_or_init(|| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
-            let handle = runtime.handle().clone();
+            let executor = Self::on(runtime.handle().clone(), Clock::System);
             let thread = std::thread::Builder::new().name("cycles-worker".to_owned());
             thread.spawn(move || runtime.block_on(pending::<()>()))?;
-            Ok(handle)
+            Ok(executor)
         });
-        match started {
-            Ok(handle) => Ok(Self { handle: handle.clone(), clock: Clock::System }),
-            Err(cause) => Err(no_thread(cause)),
-        }
+        started.as_ref().cloned().map_err(no_thread)
     }
 
     /// The caller's own runtime if there is one, so that background work follows its clock.
     #[cfg(feature = "testing")]
     pub(crate) fn ambient() -> Result<Self, Error> {
         match Handle::try_current() {
-            Ok(handle) => Ok(Self { handle, clock: Clock::Runtime }),
+            Ok(handle) => Ok(Self::on(handle, Clock::Runtime)),
             Err(_) => Self::shared(),
         }
     }
@@ -100,6 +113,21 @@ impl Executor {
         work: impl Future<Output = T> + Send + 'static,
     ) -> Started<T> {
         Started::Spawned(self.handle.spawn(work))
+    }
+
+    /// Like `spawn`, without the cost of a task.
+    pub(crate) fn request<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Started<T> {
+        let (done, output) = oneshot::channel();
+        let request = work.then(|output| {
+            // Answers that came together are then handed over together, which wakes the callers'
+            // threads once instead of once each.
+            tokio::task::yield_now().map(|()| drop(done.send(output)))
+        });
+        drop(self.requests.send(Box::pin(request)));
+        Started::Requested(output)
     }
 
     pub(crate) fn spawn_abortable(
@@ -140,6 +168,7 @@ pub(crate) fn no_thread(cause: &std::io::Error) -> Error {
 pub(crate) enum Started<T> {
     Finished(Option<T>),
     Spawned(JoinHandle<T>),
+    Requested(oneshot::Receiver<T>),
 }
 
 impl<T: Unpin> Future for Started<T> {
@@ -149,6 +178,7 @@ impl<T: Unpin> Future for Started<T> {
         let output = match self.get_mut() {
             Self::Finished(output) => output.take(),
             Self::Spawned(task) => std::task::ready!(Pin::new(task).poll(cx)).ok(),
+            Self::Requested(output) => std::task::ready!(Pin::new(output).poll(cx)).ok(),
         };
         Poll::Ready(
             output.ok_or_else(|| Error::new(ErrorKind::ShutDown, "the background work has ended")),

@@ -2,6 +2,9 @@
 
 #![expect(clippy::missing_panics_doc, clippy::must_use_candidate, reason = "only tests call these")]
 
+mod manual;
+pub mod provider;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

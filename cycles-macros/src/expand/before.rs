@@ -184,7 +184,9 @@ impl Expander<'_> {
             Step::Client(value) => {
                 let at = ends(&value.expr).0;
                 let (private, client) = (self.private(at), borrow(&value.expr));
-                value.around(&quote_spanned!(at=> #private::use_client(&mut #spec, #client);))
+                // Named first, or the expected type would reach into the expression and rule out a reference.
+                let name = Ident::new("__cycles_client", at);
+                value.around(&quote_spanned!(at=> let #name = #client; #private::use_client(&mut #spec, #name);))
             }
         }
     }

@@ -60,16 +60,7 @@ impl Reach {
         executor: &Executor,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Started<T> {
-        if self == Self::Memory {
-            return executor.begin_here(work);
-        }
-        executor.spawn(async move {
-            let output = work.await;
-            // Answers that came together are then handed over together, which wakes the callers'
-            // threads once instead of once each.
-            tokio::task::yield_now().await;
-            output
-        })
+        if self == Self::Memory { executor.begin_here(work) } else { executor.request(work) }
     }
 }
 

@@ -137,7 +137,7 @@ impl fmt::Debug for Hold {
 
 impl Open {
     /// Gives `None` for a shadow call, which has nothing to settle.
-    fn settle(self: Box<Self>, call: &Call, end: End) -> Option<Started<()>> {
+    fn settle(self, call: &Call, end: End) -> Option<Started<()>> {
         let (engine, request, estimate) = (call.engine(), call.request(), call.estimate());
         let (settlement, spent, metrics, metadata) = call.notes(|notes| {
             let known =

@@ -1,0 +1,15 @@
+//! Compiles every Rust snippet of the manual.
+
+#![cfg(doctest)]
+
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/architecture.md")]
+#[doc = include_str!("../../docs/configuration.md")]
+#[doc = include_str!("../../docs/ledger.md")]
+#[doc = include_str!("../../docs/other-sdks.md")]
+#[doc = include_str!("../../docs/performance.md")]
+#[doc = include_str!("../../docs/recovery.md")]
+#[doc = include_str!("../../docs/server.md")]
+#[doc = include_str!("../../docs/status.md")]
+#[doc = include_str!("../../docs/testing.md")]
+struct Manual;
