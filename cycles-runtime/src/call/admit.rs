@@ -171,6 +171,10 @@ impl Admission {
                  observe mode; turn that off, or set mode = \"shadow\" here",
             )
             .with_info(reply.info.clone()),
+            (None, Some(_)) if reply.remaining_ttl_ms == Some(0) => Error::new(
+                ErrorKind::Unreachable,
+                "the hold had expired by the time its answer came; try again, or use a longer `ttl`",
+            ),
             (None, Some(id)) => {
                 let authority = Arc::clone(&self.claim.route.authority);
                 let held = Held { id: id.into(), authority, trace: self.claim.trace };

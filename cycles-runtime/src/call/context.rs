@@ -43,6 +43,17 @@ impl Context {
         self.run.as_ref().or(host.engine().lifelong_run.as_ref())
     }
 
+    /// Puts `future` in this context, which adds to the one it is polled in and escapes no run.
+    pub(super) fn carry_into<F>(self, future: F) -> Scoped<F> {
+        let derive = move |around: Self| Self {
+            host: self.host.or(around.host),
+            run: Run::both(self.run, around.run),
+            trace: self.trace.or(around.trace),
+            call: self.call.or(around.call),
+        };
+        Scoped::deriving(derive, future)
+    }
+
     fn swap(&mut self) {
         // While a thread's locals are being destroyed there is no context, and nothing to restore.
         AROUND.try_with(|around| std::mem::swap(&mut *around.borrow_mut(), self)).unwrap_or(());
@@ -134,14 +145,7 @@ pub fn current() -> Option<Call> {
 
 /// Carries the present client, run, trace and call into `future`, typically to spawn it.
 pub fn inherit<F: Future>(future: F) -> Scoped<F> {
-    let Context { host, run, trace, call } = Context::current();
-    let derive = move |around: Context| Context {
-        host: host.or(around.host),
-        run: run.or(around.run),
-        trace: trace.or(around.trace),
-        call: call.or(around.call),
-    };
-    Scoped::deriving(derive, future)
+    Context::current().carry_into(future)
 }
 
 /// Puts the requests made inside `future` in the trace of a W3C `traceparent` header.

@@ -126,7 +126,7 @@ impl Guard {
 
     /// Makes this the [`current`](crate::current) call inside `future`.
     pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
-        self.0.scope(future)
+        self.call().context().carry_into(future)
     }
 
     /// Charges `actual`; if that is not known, the recorded spend; with none, the estimate.

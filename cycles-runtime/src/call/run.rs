@@ -171,18 +171,39 @@ struct Usage {
 #[derive(Debug)]
 pub(crate) struct Run {
     limits: RunLimits,
-    outer: Option<Arc<Run>>,
+    /// Every run that a call in this one also counts against, each once.
+    outer: Vec<Arc<Run>>,
     began: Instant,
     usage: Mutex<Usage>,
 }
 
 impl Run {
-    pub(crate) fn begin(limits: RunLimits, outer: Option<Arc<Self>>) -> Arc<Self> {
+    pub(crate) fn begin(
+        limits: RunLimits,
+        within: impl IntoIterator<Item = Arc<Self>>,
+    ) -> Arc<Self> {
+        let mut outer = Vec::new();
+        for run in within {
+            outer.extend(run.outer.iter().cloned());
+            outer.push(run);
+        }
+        outer.sort_by_key(Arc::as_ptr);
+        outer.dedup_by_key(|run| Arc::as_ptr(run));
         Arc::new(Self { limits, outer, began: Instant::now(), usage: Mutex::default() })
     }
 
+    /// The run of a future that finds itself in both.
+    pub(super) fn both(one: Option<Arc<Self>>, other: Option<Arc<Self>>) -> Option<Arc<Self>> {
+        match (one, other) {
+            (Some(one), Some(other)) if !Arc::ptr_eq(&one, &other) => {
+                Some(Self::begin(RunLimits::new(), [one, other]))
+            }
+            (one, other) => one.or(other),
+        }
+    }
+
     fn chain(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |run| run.outer.as_deref())
+        std::iter::once(self).chain(self.outer.iter().map(|run| &**run))
     }
 
     fn gauge(&self, meter: Meter, usage: &Usage) -> Option<Gauge> {
@@ -214,8 +235,10 @@ impl Run {
 
     /// Holds a step and the estimate in this run and every outer one, or in none.
     pub(super) fn admit(self: &Arc<Self>, estimate: Amount) -> Result<Pass, Error> {
-        // Always locked from the inside out, so two calls cannot wait for each other.
-        let mut locked: Vec<_> = self.chain().map(|run| (run, lock(&run.usage))).collect();
+        // Always locked in order of address, so two calls cannot wait for each other.
+        let mut runs: Vec<&Self> = self.chain().collect();
+        runs.sort_by_key(|&run| std::ptr::from_ref(run));
+        let mut locked: Vec<_> = runs.into_iter().map(|run| (run, lock(&run.usage))).collect();
         for (run, usage) in &locked {
             let mut gauges = Meter::ALL.into_iter().filter_map(|meter| run.gauge(meter, usage));
             gauges.try_for_each(|gauge| gauge.admit(gauge.meter.asked_by(estimate)))?;

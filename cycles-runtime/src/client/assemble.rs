@@ -90,7 +90,7 @@ pub(crate) fn client(builder: ClientBuilder, purpose: Purpose) -> Result<Client,
 
 pub(crate) fn around(
     backend: Backend,
-    ClientBuilder { mut config, reporter }: ClientBuilder,
+    ClientBuilder { config, reporter }: ClientBuilder,
     executor: Executor,
     purpose: Purpose,
 ) -> Client {

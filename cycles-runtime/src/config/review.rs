@@ -1,7 +1,9 @@
 //! Judges the settings together: what is missing, and what has no effect.
 
 use super::{AnySetting, Config, Source, refuse};
+use crate::authority::ledger::Budget;
 use crate::error::Error;
+use crate::protocol::Level;
 
 impl Config {
     fn has_server(&self) -> bool {
@@ -65,6 +67,23 @@ impl Config {
         }
     }
 
+    /// A call cannot unset a default level, so each is in the scope of every call.
+    fn out_of_reach(&self, budget: &Budget) -> Option<String> {
+        let is_named = |level: &Level| {
+            budget.scope.split('/').any(|s| s.split(':').next() == Some(level.name()))
+        };
+        let narrowest = Level::ALL.into_iter().rfind(is_named)?;
+        let defaults = self.settings.subject();
+        let skipped = defaults.levels().map(|(level, _)| level).find(|level| !is_named(level))?;
+        let what = match skipped {
+            _ if skipped < narrowest => "is not in force",
+            _ if budget.caps.is_some() => "has caps that are not in force",
+            _ => return None,
+        };
+        let level = skipped.name();
+        Some(format!("{what}: every call sets `{level}`, so add {level}:* to its scope"))
+    }
+
     /// Everything to say at start-up, each thing once.
     pub(crate) fn notices(&self) -> Vec<String> {
         let mut notices = self.notices.clone();
@@ -81,6 +100,8 @@ impl Config {
             let name = format!("the budget of {} for {} ({source})", budget.limit, budget.scope);
             if self.has_server() {
                 notices.push(format!("{name} is not in force: the server keeps the budgets"));
+            } else if let Some(why) = self.out_of_reach(budget) {
+                notices.push(format!("{name} {why}"));
             } else if budget.period.is_some() && self.settings.ledger_path.value.is_none() {
                 notices
                     .push(format!("{name} restarts with the process; set ledger.path to keep it"));

@@ -205,12 +205,12 @@ impl Settings {
         }
     }
 
-    pub(crate) fn subject(&mut self) -> Subject {
-        let mut subject = Subject::new();
-        for level in Level::ALL {
-            subject.slot(level).clone_from(&self.level(level).value);
-        }
-        subject
+    pub(crate) fn subject(&self) -> Subject {
+        let values =
+            [&self.tenant, &self.workspace, &self.app, &self.workflow, &self.agent, &self.toolset];
+        let [tenant, workspace, app, workflow, agent, toolset] =
+            values.map(|level| level.value.clone());
+        Subject { tenant, workspace, app, workflow, agent, toolset, ..Subject::new() }
     }
 
     pub(crate) fn retry_policy(&self) -> RetryPolicy {

@@ -56,7 +56,6 @@ impl Folder {
         self.last_write = Some(now);
         let mut frames = Vec::with_capacity(batch.puts.len() * 768);
         for name in &batch.removals {
-            self.owned.remove(name);
             if self.logged.remove(name).is_some() {
                 log::encode(&mut frames, *name, Entry::Settled);
             }
@@ -78,9 +77,13 @@ impl Folder {
                 self.logged.insert(name, (json, now));
             }
         }
-        let removals =
-            batch.removals.iter().map(|name| disk::remove(&disk::inside(dir, &name.file())));
-        removals.fold(Ok(()), Result::and)
+        // A file that cannot be removed stays owned, so that no scan sends it again and again.
+        let remove = |name: &Name| {
+            disk::remove(&disk::inside(dir, &name.file()))?;
+            self.owned.remove(name);
+            Ok(())
+        };
+        batch.removals.iter().map(remove).fold(Ok(()), Result::and)
     }
 
     fn append(&mut self, dir: &Path, frames: &[u8], wait: Durability) -> io::Result<()> {

@@ -93,6 +93,9 @@ impl Settler {
 
     fn landed(&self, job: &Job, response: &Response) {
         job.forget();
+        if let Some(outbox) = &job.claim.route.outbox {
+            outbox.set_authority(Arc::clone(&job.claim.route.authority));
+        }
         let (actual, report) = (job.actual(), |occurrence| self.reporter.report(&occurrence));
         let charged = match response {
             Response::Commit(commit) => {
@@ -122,7 +125,10 @@ impl Settler {
         let record = job.record()?;
         match rules::judge(&error, record.mode) {
             Verdict::Retry => self.retry(job, error),
-            Verdict::Keep => self.retain(job, error),
+            Verdict::Keep => {
+                job.needs_key = true;
+                self.retain(job, error);
+            }
             Verdict::Throttled(wait) => {
                 let not_before_ms = Some(now_ms() + millis(wait) + 1);
                 job.floor = Some(after(self.executor.now(), wait));

@@ -73,6 +73,8 @@ struct Job {
     failures: u32,
     /// The server asked not to be tried before this.
     floor: Option<Instant>,
+    /// The server has turned its API key down.
+    needs_key: bool,
 }
 
 enum Task {
@@ -82,7 +84,14 @@ enum Task {
 
 impl Job {
     fn new(claim: Claim, task: Task) -> Box<Self> {
-        Box::new(Self { claim, task, kept: Kept::InMemory, failures: 0, floor: None })
+        Box::new(Self {
+            claim,
+            task,
+            kept: Kept::InMemory,
+            failures: 0,
+            floor: None,
+            needs_key: false,
+        })
     }
 
     fn id(&self) -> String {

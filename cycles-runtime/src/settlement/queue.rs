@@ -34,7 +34,18 @@ pub(super) struct Queue {
     scheduling: bool,
 }
 
+impl Job {
+    fn is_only_copy(&self) -> bool {
+        matches!(self.task, Task::Spend(_)) && self.kept == Kept::InMemory
+    }
+}
+
 impl Queue {
+    fn is_full(&self) -> bool {
+        let only_copies = || self.waiting.values().filter(|(job, _)| job.is_only_copy()).count();
+        self.waiting.len() >= MOST_QUEUED && only_copies() >= MOST_QUEUED
+    }
+
     fn push(&mut self, job: Box<Job>, stage: Stage, due: Instant) {
         job.enter(stage);
         self.count += 1;
@@ -80,7 +91,7 @@ impl Settler {
         if self.is_closed() {
             return Err(Error::new(ErrorKind::ShutDown, "the client is shut down"));
         }
-        if self.queued() >= MOST_QUEUED {
+        if lock(&self.queue).is_full() {
             let message = format!(
                 "{MOST_QUEUED} commits are unsettled and no journal holds them; \
                  new calls are refused until the authority takes some"
@@ -91,8 +102,7 @@ impl Settler {
     }
 
     pub(super) fn has_room_for(&self, job: &Job, stage: Stage) -> bool {
-        let only_copy = matches!(job.task, Task::Spend(_)) && job.kept == Kept::InMemory;
-        only_copy
+        job.is_only_copy()
             || self.queued() < if stage == Stage::Resting { ROOM_TO_REST } else { ROOM_TO_RETRY }
     }
 
@@ -184,7 +194,7 @@ impl Settler {
             job.failures = 0;
             job.enter(Stage::Retrying);
         }
-        if let Some(outbox) = &job.claim.route.outbox {
+        if let Some(outbox) = job.claim.route.outbox.as_ref().filter(|_| job.needs_key) {
             job.claim.route.authority = outbox.newest_authority();
         }
         Arc::clone(&self).pursue(job).await;

@@ -18,7 +18,8 @@ const WAIT_FOR_ROOM: Duration = Duration::from_millis(10);
 /// One owner's journal, and the way to its server.
 pub(crate) struct Outbox {
     pub(super) journal: Journal,
-    /// Retries use the owner's latest API key, since an older one may be why they failed.
+    /// With the API key that was last given or last worked. It serves replay, and retries whose
+    /// own key was turned down.
     newest: Mutex<Arc<dyn Authority>>,
     scanning: AtomicBool,
 }

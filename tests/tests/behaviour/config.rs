@@ -342,3 +342,21 @@ async fn the_docs_have_every_key_with_its_variable_and_default() {
     }
     assert_eq!(docs.lines().filter(|line| line.contains("| `CYCLES_")).count(), settings.len());
 }
+
+#[test]
+fn a_budget_that_the_defaults_put_out_of_reach_is_named() {
+    let with = |budget: Budget| notices(Client::builder().tenant("test").app("web").budget(budget));
+    let scoped = |scope| Budget::new(scope, Amount::tokens(1));
+    assert!(
+        with(scoped("tenant:test")).is_empty() && with(scoped("tenant:*/app:*/agent:*")).is_empty()
+    );
+    assert!(
+        with(scoped("tenant:test/agent:*"))[0]
+            .ends_with("is not in force: every call sets `app`, so add app:* to its scope")
+    );
+    assert!(with(scoped("app:web"))[0].contains("is not in force: every call sets `tenant`"));
+    assert!(
+        with(tokens(1).caps(cycles_runtime::Caps::default()))[0]
+            .contains("has caps that are not in force")
+    );
+}

@@ -8,6 +8,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
+use crate::process::{finish, served_worker};
+
 #[tokio::test]
 async fn ids_stay_text_in_the_path() {
     let served = Served::new(100);
@@ -230,4 +232,61 @@ async fn no_reply_bytes_panic_the_client() {
     let ends = ["Committed", "CommitRefused", "RecordSetAside", "RecoveredByEvent"];
     assert_eq!(kit.reported().iter().filter(|name| ends.contains(&name.as_str())).count(), ran);
     assert!(ran > 50 && tasks.num_alive_tasks() >= 2, "{ran}");
+}
+
+#[test]
+fn the_proxy_variables_apply() {
+    let (served, proxy) = (Served::new(100), Served::new(100));
+    finish(served_worker("spend", &served).env("HTTP_PROXY", proxy.server.url()));
+    assert_eq!(proxy.kit.requests()[0].target, format!("{}/v1/reservations", served.server.url()));
+    finish(
+        served_worker("spend", &served)
+            .env("HTTP_PROXY", proxy.server.url())
+            .env("NO_PROXY", "127.0.0.1"),
+    );
+    assert_eq!([served.kit.charges(), proxy.kit.charges()], [[7], [7]]);
+}
+
+/// Only there do the system's certificates come from a file that a variable names.
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn https_trusts_the_systems_certificates_and_no_others() {
+    let served = Served::new(100);
+    let [ours, strangers] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    let provider = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider();
+    let config = tokio_rustls::rustls::ServerConfig::builder_with_provider(provider.into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config =
+        config.with_single_cert(vec![ours.cert.der().clone()], ours.signing_key.into()).unwrap();
+    let acceptor = tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (url, behind) = (
+        format!("https://{}", listener.local_addr().unwrap()),
+        served.server.url().replace("http://", ""),
+    );
+    tokio::spawn(async move {
+        loop {
+            if let Ok(mut secure) = acceptor.accept(listener.accept().await.unwrap().0).await {
+                let mut plain = tokio::net::TcpStream::connect(&behind).await.unwrap();
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(&mut secure, &mut plain).await
+                });
+            }
+        }
+    });
+    for (trusted, works) in [(strangers.cert, false), (ours.cert, true)] {
+        let file = served.dir.path().join("trusted.pem");
+        std::fs::write(&file, trusted.pem()).unwrap();
+        let mut worker = served_worker("spend", &served);
+        let output =
+            worker.env("CYCLES_BASE_URL", &url).env("SSL_CERT_FILE", file).output().unwrap();
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(
+            (output.status.success(), complaint.contains("certificate")),
+            (works, !works),
+            "{complaint}"
+        );
+    }
+    assert_eq!(served.kit.charges(), [7]);
 }

@@ -298,3 +298,20 @@ async fn assert_conserved(kit: &TestKit) {
         );
     }
 }
+
+#[tokio::test]
+async fn a_call_that_outlives_its_hold_is_told_it_expired_however_many_others_have_finished() {
+    let client = Client::builder().tenant("test").budget(tokens(1_000)).build().unwrap();
+    let (api, mut request) = (client.api(), reserve_request(10));
+    (request.ttl_ms, request.grace_period_ms) = (Some(1_000), Some(0));
+    let id = api.create_reservation(&request).await.unwrap().body.reservation_id.unwrap();
+    // This ledger runs on the system's clock.
+    while api.get_reservation(&id).await.is_ok() {
+        std::thread::sleep(ms(20));
+    }
+    for _ in 0..300 {
+        client.scope(spend(1, 1)).await.unwrap();
+    }
+    let late = api.commit_reservation(&id, &CommitRequest::new(Amount::tokens(7))).await;
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::ReservationExpired);
+}

@@ -275,3 +275,41 @@ async fn a_file_of_format_1_opens_whole() {
     kit.advance(secs(67));
     kit.scope(spend(90, 90)).await.unwrap();
 }
+
+#[tokio::test]
+async fn settled_reservations_are_pruned_by_count_and_expired_ones_are_kept() {
+    let (_dir, path) = home(0);
+    let kit = open(&path, tokens(100));
+    let outliving = kit.client().reserve(Amount::tokens(10)).await.unwrap();
+    kit.advance(secs(66));
+    kit.scope(spend(1, 1)).await.unwrap();
+    kit.scope(spend(1, 1)).await.unwrap();
+    // As if 100,000 others had come and gone since the first of those two.
+    Connection::open(&path)
+        .unwrap()
+        .execute("UPDATE reservations SET seq = 100002 WHERE seq = 3", [])
+        .unwrap();
+    kit.advance(secs(2));
+    outliving.commit(7).await;
+    assert_eq!(kit.spent_and_held().await, (9, 0));
+    let (api, held) = (kit.client().api(), kit.reserved());
+    assert!(
+        api.get_reservation(&held[1].id).await.is_err()
+            && api.get_reservation(&held[2].id).await.is_ok()
+    );
+}
+
+#[tokio::test]
+async fn a_limit_raised_across_a_periods_end_still_repays_debt_from_the_new_period() {
+    let (_dir, path) = home(0);
+    let daily =
+        |limit| open(&path, tokens(limit).period(Period::Day).overdraft_limit(Amount::tokens(50)));
+    let overdrawing = daily(100)
+        .client()
+        .reserve(Amount::tokens(1))
+        .overage_policy(OveragePolicy::AllowWithOverdraft);
+    overdrawing.await.unwrap().commit(150).await;
+    let raised = daily(200);
+    raised.advance(secs(86_400));
+    assert_eq!(raised.spent_and_held().await, (50, 0));
+}

@@ -302,3 +302,13 @@ async fn a_client_for_another_tenant_has_its_own_key_and_journal_and_shares_conn
     assert!(client.flush(None).await.is_settled());
     assert_eq!(served.kit.charges(), [1, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_body_starts_on_a_hold_that_expired_while_its_answer_was_lost() {
+    let kit = TestKit::new([tokens(100)]);
+    kit.script(Reserve, Fault::hold_reply(&cycles_runtime::testing::Gate::new()));
+    let error =
+        kit.client().reserve(Amount::tokens(10)).ttl(cycles_tests::secs(2)).await.unwrap_err();
+    assert!(error.is_outage() && error.to_string().contains("expired"), "{error}");
+    assert_eq!(kit.spent_and_held().await, (0, 0));
+}

@@ -172,3 +172,21 @@ async fn shadow_mode_reports_a_ceiling_and_one_shadow_call_uses_none_of_it() {
     };
     assert_eq!(kit.client().run(limits, calls).await, 1);
 }
+
+#[tokio::test]
+async fn neither_inherit_nor_a_guards_scope_escapes_a_run() {
+    let kit = TestKit::unlimited();
+    let (client, steps) = (kit.client(), |most| RunLimits::new().max_steps(most));
+    let calls = || async {
+        (run_left().steps, spend(1, 1).await.and(spend(1, 1).await).and(spend(1, 1).await).is_ok())
+    };
+    let guard = client.reserve(Amount::tokens(1)).await.unwrap();
+    assert_eq!(client.run(steps(2), guard.scope(calls())).await, (Some(2), false));
+
+    let spawned =
+        async |most| tokio::spawn(client.run(steps(most), inherit(calls()))).await.unwrap();
+    let both = async { (spawned(2).await, spawned(9).await) };
+    assert_eq!(client.run(steps(4), both).await, ((Some(2), false), (Some(2), false)));
+    let in_place = async { client.run(steps(9), inherit(calls())).await };
+    assert_eq!(client.run(steps(3), in_place).await, (Some(3), true));
+}

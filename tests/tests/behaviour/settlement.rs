@@ -267,3 +267,17 @@ async fn retries_use_a_tenants_newest_key() {
     client.for_tenant("test", "rotated").unwrap();
     served.kit.wait_until_reported("Committed").await;
 }
+
+#[tokio::test]
+async fn a_wrong_key_for_a_tenant_does_not_stop_the_retries_of_a_right_one() {
+    let served = Served::new(100);
+    served.kit.intercept(|r| {
+        (r.headers["x-cycles-api-key"] == "mistyped").then(|| error_reply(401, "UNAUTHORIZED"))
+    });
+    let client = quick(served.journaled()).build().unwrap();
+    client.flush(None).await;
+    client.for_tenant("test", "mistyped").unwrap();
+    served.kit.script(Commit, Fault::lose_request());
+    client.scope(spend(10, 7)).await.unwrap();
+    served.kit.wait_until_reported("Committed").await;
+}

@@ -30,7 +30,6 @@ impl Account {
         let raised_by = limit.saturating_sub(self.limit);
         let mut funded = raised_by > 0 || overdraft_limit > self.overdraft_limit;
         (self.limit, self.overdraft_limit) = (limit, overdraft_limit);
-        self.repay(raised_by);
 
         let periods_ended = budget
             .period
@@ -41,6 +40,8 @@ impl Account {
             self.spent = 0;
             self.repay(limit);
             funded = true;
+        } else {
+            self.repay(raised_by);
         }
         if funded {
             self.over_limit = self.debt > overdraft_limit;

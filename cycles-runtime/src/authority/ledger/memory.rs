@@ -12,6 +12,8 @@ use crate::error::Error;
 use crate::protocol::Unit;
 
 const KEEP_MEMOS: usize = 10_000;
+/// The call of an expired hold may still be running, and must be told that it expired.
+const KEEP_EXPIRED: usize = 100_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Memory {
@@ -22,6 +24,7 @@ pub(super) struct Memory {
     deadlines: BTreeSet<(u64, ReservationId)>,
     /// Oldest first.
     finished: VecDeque<(u64, ReservationId)>,
+    expired: VecDeque<(u64, ReservationId)>,
     memos: HashMap<String, (u64, Memo)>,
     memo_ends: BTreeSet<(u64, String)>,
 }
@@ -69,6 +72,7 @@ impl Store for Memory {
         let id = Arc::clone(&reservation.id);
         let deadline = reservation.deadline_ms();
         let finished = reservation.finished_ms();
+        let past = if reservation.is_settled() { &mut self.finished } else { &mut self.expired };
         if let Some(kept) = self.reservations.get_mut(&id) {
             let before = std::mem::replace(kept, reservation);
             before.deadline_ms().map(|at| self.deadlines.remove(&(at, before.id)));
@@ -78,7 +82,7 @@ impl Store for Memory {
         }
         match deadline {
             Some(at) => drop(self.deadlines.insert((at, id))),
-            None => self.finished.extend(finished.map(|at| (at, id))),
+            None => past.extend(finished.map(|at| (at, id))),
         }
         Ok(())
     }
@@ -109,10 +113,14 @@ impl Store for Memory {
 
     fn prune(&mut self, now_ms: u64) -> Result<(), Error> {
         let too_old = now_ms.saturating_sub(KEEP_FINISHED_MS);
-        while self.finished.len() > self.keep_finished
-            || self.finished.front().is_some_and(|f| f.0 < too_old)
+        let surplus = |past: &mut VecDeque<(u64, ReservationId)>, most| {
+            let is_surplus = past.len() > most || past.front()?.0 < too_old;
+            is_surplus.then(|| past.pop_front())?
+        };
+        while let Some((_, id)) = surplus(&mut self.finished, self.keep_finished)
+            .or_else(|| surplus(&mut self.expired, KEEP_EXPIRED))
         {
-            let gone = self.finished.pop_front().and_then(|(_, id)| self.reservations.remove(&id));
+            let gone = self.reservations.remove(&id);
             // The key may since have been used for a newer reservation.
             if let Some(gone) = gone
                 && let Some(newer) = self.keys.remove(&gone.key).filter(|id| *id != gone.id)

@@ -8,7 +8,7 @@ use super::store::{KEEP_FINISHED_MS, Memo, Reservation, Store};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::Unit;
 
-/// Finished reservations and memos are dropped once this many newer ones exist.
+/// Settled reservations and memos are dropped once this many newer ones exist.
 const KEEP: i64 = 100_000;
 
 pub(super) const SCHEMA: &str = "
@@ -21,8 +21,9 @@ CREATE TABLE accounts (
 ) WITHOUT ROWID;
 CREATE TABLE reservations (
     seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, key TEXT NOT NULL,
-    deadline_ms INTEGER, finished_ms INTEGER, record TEXT NOT NULL
+    deadline_ms INTEGER, finished_ms INTEGER, record TEXT NOT NULL, settled INTEGER NOT NULL
 );
+CREATE INDEX reservations_settled ON reservations (seq) WHERE settled;
 CREATE INDEX reservations_by_key ON reservations (key);
 CREATE INDEX reservations_by_deadline ON reservations (deadline_ms) WHERE deadline_ms IS NOT NULL;
 CREATE INDEX reservations_by_finish ON reservations (finished_ms) WHERE finished_ms IS NOT NULL;
@@ -128,15 +129,17 @@ impl Store for Tables<'_> {
 
     fn put_reservation(&mut self, reservation: Reservation) -> Result<(), Error> {
         self.execute(
-            "INSERT INTO reservations (id, key, deadline_ms, finished_ms, record)
-             VALUES (?1, ?2, ?3, ?4, ?5)
-             ON CONFLICT (id) DO UPDATE SET deadline_ms = ?3, finished_ms = ?4, record = ?5",
+            "INSERT INTO reservations (id, key, deadline_ms, finished_ms, record, settled)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+             ON CONFLICT (id)
+             DO UPDATE SET deadline_ms = ?3, finished_ms = ?4, record = ?5, settled = ?6",
             params![
                 reservation.id,
                 reservation.key,
                 reservation.deadline_ms().map(signed),
                 reservation.finished_ms().map(signed),
                 json(&reservation)?,
+                reservation.is_settled(),
             ],
         )
     }
@@ -165,8 +168,8 @@ impl Store for Tables<'_> {
         self.execute("DELETE FROM memos WHERE keep_until_ms < ?", [signed(now_ms)])?;
         // One that has only just finished stays a little, in case its settlement is being retried.
         self.execute(
-            "DELETE FROM reservations NOT INDEXED
-             WHERE seq <= (SELECT max(seq) FROM reservations) - ? AND finished_ms < ?",
+            "DELETE FROM reservations INDEXED BY reservations_settled
+             WHERE settled AND seq <= (SELECT max(seq) FROM reservations) - ? AND finished_ms < ?",
             [KEEP, signed(now_ms.saturating_sub(1_000))],
         )?;
         self.execute("DELETE FROM memos WHERE seq <= (SELECT max(seq) FROM memos) - ?", [KEEP])

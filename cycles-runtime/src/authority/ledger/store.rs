@@ -57,6 +57,11 @@ impl Reservation {
         matches!(self.state, State::Active).then_some(deadline)
     }
 
+    /// Whether its caller has committed or released it, and so is unlikely to ask again.
+    pub(super) fn is_settled(&self) -> bool {
+        matches!(self.state, State::Committed { .. } | State::Released { .. })
+    }
+
     pub(super) fn finished_ms(&self) -> Option<u64> {
         match self.state {
             State::Active => None,

@@ -113,3 +113,13 @@ fn removing_a_record_that_the_log_never_had_starts_no_log() {
     bench.apply(&[], &["replayed"], 0);
     assert_eq!(bench.log_sizes(), [0; 0]);
 }
+
+#[test]
+fn a_record_that_cannot_be_removed_stays_owned() {
+    let (mut bench, name) = (Bench::new(), Name::of("stuck"));
+    fs::create_dir(bench.dir.path().join(name.file())).unwrap();
+    bench.folder.owned.insert(name);
+    let batch = Batch { puts: Vec::new(), removals: vec![name] };
+    assert!(bench.folder.apply(bench.dir.path(), batch, Durability::PowerLoss).is_err());
+    assert!(bench.folder.owned.contains(&name));
+}

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cycles_runtime::protocol::{Action, EventCreateRequest};
-use cycles_runtime::{Amount, Budget, Client, Subject};
+use cycles_runtime::{Amount, Budget, Client};
 
 use crate::callers::Caller;
 use crate::rounds::percentile;
@@ -21,6 +20,12 @@ impl Cost {
         let (before, began) = (resident_bytes(), Instant::now());
         let _kept = work.await;
         Self { time: began.elapsed(), memory: resident_bytes() - before }
+    }
+
+    async fn time(work: impl Future) -> Duration {
+        let began = Instant::now();
+        work.await;
+        began.elapsed()
     }
 
     pub fn of(self, figure: &str) -> f64 {
@@ -85,14 +90,6 @@ pub async fn backlog(url: &str, dir: &Path, count: usize, figure: &str) -> f64 {
     }
 }
 
-impl Cost {
-    async fn time(work: impl Future) -> Duration {
-        let began = Instant::now();
-        work.await;
-        began.elapsed()
-    }
-}
-
 /// A ledger in which `count` agents have each used their budget.
 async fn populated(file: Option<PathBuf>, count: usize) -> Client {
     let is_done = file.as_ref().is_some_and(|file| file.exists());
@@ -102,10 +99,7 @@ async fn populated(file: Option<PathBuf>, count: usize) -> Client {
     let client =
         file.into_iter().fold(builder, cycles_runtime::ClientBuilder::ledger_path).build().unwrap();
     for agent in (0..count).filter(|_| !is_done) {
-        let subject = Subject::new().tenant("bench").agent(agent.to_string());
-        let event =
-            EventCreateRequest::new(subject, Action::new("llm", "first"), Amount::tokens(1));
-        client.api().create_event(&event).await.unwrap();
+        client.reserve(Amount::tokens(1)).agent(agent.to_string()).await.unwrap().commit(1).await;
     }
     client
 }

@@ -36,10 +36,15 @@ fn embedded(bench: &Bench) {
 }
 
 fn lateness(bench: &Bench) {
-    let [ours, peer, unjournaled] =
-        bench.rounds(["lateness ours journal", "lateness peer journal", "lateness ours none"]);
+    let [ours, peer, unjournaled, idle] = bench.rounds([
+        "lateness ours journal",
+        "lateness peer journal",
+        "lateness ours none",
+        "lateness idle",
+    ]);
     row("p99 lateness of a 1 ms ticker in µs, over the peer", &ours, &peer);
     row("  over ours with no journal", &ours, &unjournaled);
+    row("  over an idle runtime", &ours, &idle);
 }
 
 fn memory(bench: &Bench) {

@@ -63,8 +63,8 @@ async fn rate(caller: &Arc<Caller>, callers: usize, url: &str) -> f64 {
     rate
 }
 
-async fn lateness(caller: &Arc<Caller>) -> f64 {
-    load(caller, 64, WARM_UP).await;
+async fn lateness(caller: &Arc<Caller>, callers: usize) -> f64 {
+    load(caller, callers, WARM_UP).await;
     let ticker = tokio::spawn(async {
         let (began, mut late) = (Instant::now(), Vec::new());
         while began.elapsed() < SPAN {
@@ -74,7 +74,7 @@ async fn lateness(caller: &Arc<Caller>) -> f64 {
         }
         late
     });
-    load(caller, 64, SPAN).await;
+    load(caller, callers, SPAN).await;
     percentile(ticker.await.unwrap(), 99)
 }
 
@@ -112,7 +112,8 @@ pub async fn run(url: &str, shared: PathBuf, trial: &[&str]) -> f64 {
     let size = || trial.last().unwrap().parse::<usize>().unwrap();
     match *trial {
         ["rate", name, journal, _] => rate(&caller(name, journal), size(), url).await,
-        ["lateness", name, journal] => lateness(&caller(name, journal)).await,
+        ["lateness", name, journal] => lateness(&caller(name, journal), 64).await,
+        ["lateness", "idle"] => lateness(&caller("floor", "none"), 0).await,
         ["held", name, _] => hold(&caller(name, "none"), size()).await / size() as f64,
         ["flight", figure, _] => growth::flight(&caller("ours", "none"), size()).await.of(figure),
         ["backlog", figure, _] => growth::backlog(url, dir, size(), figure).await,
