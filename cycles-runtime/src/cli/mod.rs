@@ -4,7 +4,7 @@
 
 mod journal;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -84,6 +84,19 @@ fn say(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").unwrap_or_default();
 }
 
+/// Like `say`, but on a terminal a long row goes on below itself, broken between words.
+fn say_rows(text: impl std::fmt::Display) {
+    if !std::io::stdout().is_terminal() {
+        return say(text);
+    }
+    for row in text.to_string().lines() {
+        let indent = " ".repeat(row.len() - row.trim_start().len() + 2);
+        let options =
+            textwrap::Options::with_termwidth().subsequent_indent(&indent).break_words(false);
+        say(textwrap::fill(row, options.word_splitter(textwrap::WordSplitter::NoHyphenation)));
+    }
+}
+
 /// Runs the command that the process's arguments name.
 #[must_use]
 pub fn main() -> ExitCode {
@@ -108,7 +121,7 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
             match (json, line) {
                 (true, _) => say(terminal_json(&status)),
                 (_, true) => say(status.line()),
-                _ => say(status),
+                _ => say_rows(status),
             }
         }
         Command::Check => check(&inspect(builder)?)?,
@@ -134,7 +147,7 @@ fn terminal_json(status: &crate::Status) -> String {
 fn check(client: &Client) -> Result<(), Error> {
     let core = &client.0.core;
     for notice in core.config.notices() {
-        say(printable(&format!("notice: {notice}")));
+        say_rows(printable(&format!("notice: {notice}")));
     }
     client.0.route.authority.ready()?;
     let file = core.config.file.as_ref().map_or("none".into(), |path| path.to_string_lossy());

@@ -50,7 +50,16 @@ pub(super) fn read(config: &mut Config, path: &Path) {
     errors.dedup_by_key(|(at, _)| reader.source(*at));
     for (at, error) in errors {
         let source = reader.source(at);
-        reader.config.problem(source, "not TOML", error.message());
+        // Word processors and web pages put these in, and they look like the real thing.
+        let line = text.lines().nth(reader.line_starts.partition_point(|&start| start <= at));
+        let problem = match line.unwrap_or_default() {
+            line if line.contains('\u{a0}') => "it has a no-break space; type an ordinary one",
+            line if line.contains(['“', '”', '‘', '’']) => {
+                "it has curly quotes; type straight ones"
+            }
+            _ => error.message(),
+        };
+        reader.config.problem(source, "not TOML", problem);
     }
 }
 

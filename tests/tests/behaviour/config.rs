@@ -313,6 +313,11 @@ async fn a_file_as_people_save_it_means_the_same_or_says_why_not() {
 
     let utf16: Vec<u8> =
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(
+        problems("mode = 'shadow'\ntenant =\u{a0}'a'")[0]
+            .starts_with("2: not TOML: it has a no-break space")
+    );
+    assert!(problems("tenant = “a”")[0].contains("curly quotes"));
     assert!(problems(utf16)[0].contains("save it as UTF-8"));
     assert!(problems(" ".repeat((4 << 20) + 1))[0].contains("limit of 4 MiB"));
     assert!(
