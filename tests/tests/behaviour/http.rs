@@ -213,7 +213,7 @@ async fn no_reply_bytes_panic_the_client() {
     });
     let tasks = tokio::runtime::Handle::current().metrics();
     let mut ran = 0;
-    for _ in 0..1_500 {
+    for _ in 0..3_000 {
         match kit.client().reserve(Amount::tokens(1)).ttl(ms(4_000)).await {
             Ok(guard) => {
                 tokio::time::sleep(ms(3_000)).await;
@@ -231,7 +231,7 @@ async fn no_reply_bytes_panic_the_client() {
     assert!(kit.client().flush(cycles_tests::secs(4_000)).await.is_settled());
     let ends = ["Committed", "CommitRefused", "RecordSetAside", "RecoveredByEvent"];
     assert_eq!(kit.reported().iter().filter(|name| ends.contains(&name.as_str())).count(), ran);
-    assert!(ran > 50 && tasks.num_alive_tasks() >= 2, "{ran}");
+    assert!(ran > 50 && tasks.num_alive_tasks() >= 3, "{ran}");
 }
 
 #[test]
