@@ -7,11 +7,11 @@ use runcycles::{CyclesClient, CyclesConfig, Error};
 
 fn main() -> Result<(), Error> {
     // Made inside a runtime, it would also replay by itself, beside the flush.
-    work(CyclesClient::new(CyclesConfig::from_env()?))
+    work(&CyclesClient::new(CyclesConfig::from_env()?))
 }
 
 #[tokio::main]
-async fn work(client: CyclesClient) -> Result<(), Error> {
+async fn work(client: &CyclesClient) -> Result<(), Error> {
     if std::env::args().any(|job| job == "flush") {
         client.flush_pending_commits_with_timeout(Duration::from_secs(30)).await;
         return Ok(());

@@ -88,7 +88,7 @@ pub fn report(bench: &Bench) {
         ),
     );
     let write = |(name, attribute): (&str, &str)| {
-        fs::write(dir.join(format!("src/bin/{name}.rs")), program(attribute)).unwrap()
+        fs::write(dir.join(format!("src/bin/{name}.rs")), program(attribute)).unwrap();
     };
     let added = |label: &str, [plain, ours, other]: [Vec<f64>; 3]| {
         let less_plain = |figures: Vec<f64>| {

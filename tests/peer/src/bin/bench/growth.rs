@@ -80,7 +80,7 @@ pub async fn backlog(url: &str, dir: &Path, count: usize, figure: &str) -> f64 {
         return percentile(times, 50);
     }
     let cost =
-        Cost::measure(async { assert!(client.flush(Duration::from_secs(120)).await.is_settled()) })
+        Cost::measure(async { assert!(client.flush(Duration::from_mins(2)).await.is_settled()) })
             .await;
     // Asking for the count takes a connection too.
     if figure == "connections" {
@@ -109,7 +109,7 @@ pub async fn scopes(count: usize) -> Cost {
 }
 
 /// The median nanoseconds of a call by an agent chosen from all over the ledger.
-pub async fn wildcard(dir: Option<&PathBuf>, count: usize) -> f64 {
+pub async fn wildcard(dir: Option<&Path>, count: usize) -> f64 {
     let client = populated(dir.map(|dir| dir.join(format!("{count}.db"))), count).await;
     let mut times = Vec::new();
     for n in 0..if dir.is_some() { 2_000 } else { 100_000 } {

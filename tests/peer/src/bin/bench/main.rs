@@ -10,7 +10,7 @@ mod rounds;
 mod stub;
 mod trials;
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use rounds::{Bench, row};
 
@@ -102,7 +102,7 @@ fn main() {
     match words[..] {
         ["stub"] => stub::serve(),
         ["trial", url, dir, ref trial @ ..] => {
-            println!("{}", trials::run(url, PathBuf::from(dir), trial))
+            println!("{}", trials::run(url, Path::new(dir), trial));
         }
         _ => {
             let names = SECTIONS.map(|section| section.0);

@@ -2,7 +2,7 @@
 
 #![expect(clippy::cast_precision_loss, reason = "the figures are far below 2^52")]
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -105,8 +105,8 @@ pub async fn hold(caller: &Arc<Caller>, count: usize) -> f64 {
 }
 
 #[tokio::main]
-pub async fn run(url: &str, shared: PathBuf, trial: &[&str]) -> f64 {
-    let own = tempfile::tempdir_in(&shared).unwrap();
+pub async fn run(url: &str, shared: &Path, trial: &[&str]) -> f64 {
+    let own = tempfile::tempdir_in(shared).unwrap();
     let dir: &Path = own.path();
     let caller = |name, journal| Caller::new(name, url, (journal == "journal").then_some(dir));
     let size = || trial.last().unwrap().parse::<usize>().unwrap();
@@ -120,7 +120,7 @@ pub async fn run(url: &str, shared: PathBuf, trial: &[&str]) -> f64 {
         ["scopes", figure, _] => growth::scopes(size()).await.of(figure),
         ["calls", figure, _] => growth::calls(&caller("embedded", "none"), size()).await.of(figure),
         ["wildcard", store, _] => {
-            growth::wildcard((store == "sqlite").then_some(&shared), size()).await
+            growth::wildcard((store == "sqlite").then_some(shared), size()).await
         }
         _ => panic!("no such trial"),
     }
