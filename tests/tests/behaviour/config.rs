@@ -138,6 +138,8 @@ async fn the_server_journal_and_ledger_keys_take_effect() {
             "tenant = 'test'\n[server]\nbase_url = '{url}'\nread_timeout = '1s'\n[journal]\n{journal}"
         ));
         let client = ClientBuilder::from_file(path).unwrap().api_key("key").build().unwrap();
+        // Naming the folder is slow, and must not count against the short timeout.
+        client.flush(None).await;
         client.scope(spend(1, 1)).await.unwrap();
         let files = cycles_tests::files_under(&dir.path().join("j"));
         let mut found: Vec<_> = files.iter().map(|file| file.extension().unwrap()).collect();
