@@ -6,6 +6,7 @@ mod manual;
 pub mod provider;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cycles_runtime::protocol::{Action, Balance, ReservationCreateRequest};
@@ -129,6 +130,22 @@ impl Inspect for TestKit {
     async fn spent_and_held(&self) -> (u64, u64) {
         let balance = self.balance("tenant:test").await;
         (balance.spent.unwrap().amount, balance.reserved.unwrap().amount)
+    }
+}
+
+/// What a client without a kit has reported.
+#[derive(Debug, Default)]
+pub struct Seen(Arc<Mutex<Vec<String>>>);
+
+impl Seen {
+    pub fn watch(&self, builder: ClientBuilder) -> ClientBuilder {
+        let all = Arc::clone(&self.0);
+        builder.observer(move |occurrence| all.lock().unwrap().push(variant(occurrence)))
+    }
+
+    /// The name of each occurrence's variant.
+    pub fn reported(&self) -> Vec<String> {
+        self.0.lock().unwrap().clone()
     }
 }
 

@@ -30,6 +30,14 @@ pub(crate) trait Authority: Send + Sync {
     /// Makes one attempt. Poll the future on the executor, unless the reach is `Memory`.
     fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer>;
 
+    /// Answers a guarded call's own request, if that takes no waiting.
+    ///
+    /// The request is checked already, and its key is new. A commit's answer has no balances,
+    /// which no guarded call reads.
+    fn answer_at_once(&self, _: &Request) -> Option<Result<Response, Error>> {
+        None
+    }
+
     fn reach(&self) -> Reach;
 
     /// Fails if no request could ever be answered.

@@ -26,11 +26,7 @@ pub(crate) fn begin(
     around: Context,
 ) -> impl Future<Output = Result<Hold, Error>> {
     let started = match Admission::new(spec, host, around) {
-        Ok(admission) => {
-            let host = Arc::clone(&admission.host);
-            let reach = host.route().authority.reach();
-            reach.start(&host.engine().settler.executor, admission.ask())
-        }
+        Ok(admission) => admission.start(),
         Err(error) => Started::Finished(Some(Err(error))),
     };
     async move { started.await?.map(Hold::started) }
@@ -85,8 +81,22 @@ impl Admission {
         Ok(Box::new(Self { host, run: around.run, request, claim, pass, terms, settle, shadow }))
     }
 
-    async fn ask(mut self: Box<Self>) -> Result<Hold, Error> {
-        let answer = self.reserve().await.map_err(|error| self.explain(error));
+    fn start(self: Box<Self>) -> Started<Result<Hold, Error>> {
+        let authority = &self.claim.route.authority;
+        if let Some(answer) = authority.answer_at_once(&Request::Reserve(Arc::clone(&self.request)))
+        {
+            let answer = answer.and_then(TryInto::try_into).map(Reply::bare);
+            return Started::Finished(Some(self.conclude(answer)));
+        }
+        let (reach, host) = (authority.reach(), Arc::clone(&self.host));
+        reach.start(&host.engine().settler.executor, async move {
+            let answer = self.reserve().await;
+            self.conclude(answer)
+        })
+    }
+
+    fn conclude(mut self: Box<Self>, answer: Result<Reserved, Error>) -> Result<Hold, Error> {
+        let answer = answer.map_err(|error| self.explain(error));
         if let Some(shadow) = self.shadow.take() {
             return Ok(self.run_in_shadow(answer, shadow));
         }

@@ -26,6 +26,11 @@ impl<T> Deref for Reply<T> {
 }
 
 impl<T> Reply<T> {
+    /// The embedded ledger's answer, which has no headers.
+    pub(crate) fn bare(body: T) -> Self {
+        Self { body, info: ReplyInfo::default() }
+    }
+
     pub(crate) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Reply<U> {
         Reply { body: convert(self.body), info: self.info }
     }

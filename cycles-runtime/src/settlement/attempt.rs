@@ -68,6 +68,13 @@ impl Settler {
         }
     }
 
+    /// A refusal changes nothing, so it is left for an ordinary attempt to get again and act on.
+    pub(super) fn lands_at_once(&self, job: &Job) -> bool {
+        let answer =
+            job.request().ok().and_then(|it| job.claim.route.authority.answer_at_once(&it));
+        answer.and_then(Result::ok).inspect(|response| self.landed(job, response)).is_some()
+    }
+
     /// Gives the job back if it is to be attempted again at once, as an event.
     pub(super) async fn attempt(self: &Arc<Self>, job: Box<Job>) -> Option<Box<Job>> {
         let request = match job.request() {

@@ -83,15 +83,8 @@ enum Task {
 }
 
 impl Job {
-    fn new(claim: Claim, task: Task) -> Box<Self> {
-        Box::new(Self {
-            claim,
-            task,
-            kept: Kept::InMemory,
-            failures: 0,
-            floor: None,
-            needs_key: false,
-        })
+    fn new(claim: Claim, task: Task) -> Self {
+        Self { claim, task, kept: Kept::InMemory, failures: 0, floor: None, needs_key: false }
     }
 
     fn id(&self) -> String {
@@ -197,15 +190,15 @@ impl Settler {
     }
 
     /// Resolves after the first attempt.
-    fn begin(
-        self: &Arc<Self>,
-        mut job: Box<Job>,
-        written: Option<attempt::Written>,
-    ) -> Started<()> {
-        job.enter(Stage::First);
+    fn begin(self: &Arc<Self>, job: Job, written: Option<attempt::Written>) -> Started<()> {
         if let Some(lease) = &job.claim.lease {
             lease.begin_settling();
         }
+        if self.lands_at_once(&job) {
+            return Started::Finished(Some(()));
+        }
+        let mut job = Box::new(job);
+        job.enter(Stage::First);
         let (settler, reach) = (Arc::clone(self), job.claim.route.authority.reach());
         reach.start(&self.executor, async move {
             if let Some(written) = written {

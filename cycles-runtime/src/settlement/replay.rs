@@ -95,7 +95,7 @@ impl Settler {
             ticket: self.tracker.old(Phase::Spending(Stage::Retrying, Kept::InJournal)),
             lease: None,
         };
-        let mut job = Job::new(claim, Task::Spend(record));
+        let mut job = Box::new(Job::new(claim, Task::Spend(record)));
         (job.kept, job.floor) = (Kept::InJournal, Some(floor));
         self.enqueue(job, Stage::Retrying, Duration::ZERO);
     }

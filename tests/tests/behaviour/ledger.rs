@@ -7,11 +7,13 @@ use cycles_runtime::testing::TestKit;
 use cycles_runtime::{
     Amount, Budget, Caps, Client, ClientBuilder, Error, ErrorKind, OveragePolicy, Period, Subject,
 };
-use cycles_tests::{Inspect, ms, reserve_request, secs, spend, tokens};
+use cycles_tests::{Inspect, Seen, ms, reserve_request, secs, spend, tokens};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 const DAY: Duration = secs(86_400);
+const POLICIES: [OveragePolicy; 3] =
+    [OveragePolicy::Reject, OveragePolicy::AllowIfAvailable, OveragePolicy::AllowWithOverdraft];
 
 async fn in_both_stores(budgets: &[Budget], test: impl AsyncFn(&TestKit)) {
     let dir = tempfile::tempdir().unwrap();
@@ -220,8 +222,6 @@ async fn memory_keeps_a_bounded_past_and_every_active_hold() {
 
 #[tokio::test(start_paused = true)]
 async fn random_operations_conserve_every_budget() {
-    const POLICIES: [OveragePolicy; 3] =
-        [OveragePolicy::Reject, OveragePolicy::AllowIfAvailable, OveragePolicy::AllowWithOverdraft];
     for seed in 0..12 {
         let each = Budget::new("tenant:test/agent:*", Amount::tokens(300))
             .overdraft_limit(Amount::tokens(seed * 20));
@@ -314,4 +314,49 @@ async fn a_call_that_outlives_its_hold_is_told_it_expired_however_many_others_ha
     }
     let late = api.commit_reservation(&id, &CommitRequest::new(Amount::tokens(7))).await;
     assert_eq!(late.unwrap_err().kind(), ErrorKind::ReservationExpired);
+}
+
+/// A kit's calls go the way that a server's do, and those of a plain client take a short cut.
+#[tokio::test]
+async fn a_plain_client_settles_every_call_as_a_kit_does() {
+    let builder = Client::builder().tenant("test").budget(tokens(400));
+    let (kit, seen) = (TestKit::from_builder(builder.clone()).unwrap(), Seen::default());
+    let plain = seen.watch(builder).build().unwrap();
+    let mut stories = Vec::new();
+    for client in [kit.client(), &plain] {
+        let (mut rng, mut story) = (StdRng::seed_from_u64(3), Vec::new());
+        for _ in 0..60 {
+            let policy = POLICIES[rng.random_range(0..3)];
+            let asked = client.reserve(Amount::tokens(rng.random_range(1..30)));
+            let asked = if rng.random_ratio(1, 6) { asked.shadow() } else { asked };
+            let actual = rng.random_ratio(3, 4).then(|| rng.random_range(0..30_u64));
+            let guard = asked.overage_policy(policy).await;
+            story.push(guard.as_ref().map(|it| it.call().balances().to_vec()).map_err(Error::kind));
+            match (guard, actual) {
+                (Ok(guard), Some(actual)) => guard.commit(actual).await,
+                (Ok(guard), None) => guard.release().await,
+                (Err(_), _) => {}
+            }
+        }
+        stories.push(story);
+    }
+    assert_eq!((&stories[0], kit.reported()), (&stories[1], seen.reported()));
+    for expected in ["Committed", "Released", "CommitRefused", "ShadowAllowed", "Denied"] {
+        assert!(seen.reported().iter().any(|name| name == expected), "{expected}");
+    }
+}
+
+#[tokio::test]
+async fn the_key_of_a_guarded_call_finds_its_reservation_again_within_its_tenant() {
+    let each = Budget::new("tenant:*", Amount::tokens(100));
+    let client = Client::builder().tenant("test").budget(each).build().unwrap();
+    let guard = client.reserve(Amount::tokens(10)).action("test", "raw").await.unwrap();
+    let (api, id, mut again) = (client.api(), guard.call().id(), reserve_request(10));
+    let held = api.get_reservation(id.unwrap()).await.unwrap().body;
+    (again.idempotency_key, again.ttl_ms) = (held.idempotency_key.unwrap(), Some(60_000));
+    assert_eq!(api.create_reservation(&again).await.unwrap().reservation_id.as_deref(), id);
+    for tenant in 0..500 {
+        again.subject.tenant = Some(tenant.to_string());
+        assert_ne!(api.create_reservation(&again).await.unwrap().reservation_id.as_deref(), id);
+    }
 }

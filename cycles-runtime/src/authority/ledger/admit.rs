@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::account::charge;
 use super::books::{Books, balances, scopes};
 use super::standing::Standing;
-use super::store::{Exchange, KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Reservation, State};
+use super::store::{
+    Exchange, KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Reservation, State, scoped_key,
+};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{
     Amount, Decision, DecisionRequest, DecisionResponse, EventCreateRequest, EventCreateResponse,
@@ -13,22 +15,16 @@ use crate::protocol::{
 };
 use crate::random::unique_after;
 
-/// Keys are per operation and tenant. A tenant has no `:`, so no two triples share a key.
-fn scoped_key(operation: &str, subject: &Subject, key: &str) -> String {
-    let tenant = subject.tenant.as_deref().unwrap_or_default();
-    let mut scoped = String::with_capacity(operation.len() + tenant.len() + key.len() + 2);
-    for part in [operation, ":", tenant, ":", key] {
-        scoped.push_str(part);
-    }
-    scoped
-}
-
 fn mismatch() -> Error {
     let message = "this idempotency key was already used for a different request";
     Error::new(ErrorKind::IdempotencyMismatch, message)
 }
 
 impl<Q: PartialEq, A> Exchange<Q, A> {
+    pub(super) fn of(request: &Arc<Q>, answer: &Arc<A>) -> Self {
+        Self { request: Arc::clone(request), answer: Arc::clone(answer) }
+    }
+
     /// The answer to a request that has this one's key.
     pub(super) fn replay(&self, request: &Q) -> Result<Arc<A>, Error> {
         if *self.request == *request { Ok(Arc::clone(&self.answer)) } else { Err(mismatch()) }
@@ -123,8 +119,8 @@ impl Books<'_> {
             affected_scopes: found.affected_scopes,
             cycles_evidence: None,
         });
-        let exchange = Exchange { request: Arc::clone(request), answer: Arc::clone(&answer) };
-        self.store.put_memo(key, Memo::Decision(exchange), self.now_ms + KEEP_OTHER_KEYS_MS)?;
+        let memo = Memo::Decision(Exchange::of(request, &answer));
+        self.store.put_memo(key, memo, self.now_ms + KEEP_OTHER_KEYS_MS)?;
         Ok(answer)
     }
 
@@ -132,12 +128,12 @@ impl Books<'_> {
     fn earlier_reserve(
         &self,
         key: &str,
-        request: &ReservationCreateRequest,
+        request: &Arc<ReservationCreateRequest>,
     ) -> Result<Option<Arc<ReservationCreateResponse>>, Error> {
         if let Some(Memo::DryRun(first)) = self.store.memo(key, self.now_ms)? {
             return replay_reserve(&first, request).map(Some);
         }
-        let Some(first) = self.store.reservation_by_key(key)? else { return Ok(None) };
+        let Some(first) = self.store.reservation_by_key(request)? else { return Ok(None) };
         let lifetime =
             first.created.request.ttl_or_default() + first.created.request.grace_or_default();
         if self.now_ms > first.created_ms + lifetime.max(KEEP_OTHER_KEYS_MS) {
@@ -158,20 +154,26 @@ impl Books<'_> {
         if let Some(answer) = self.earlier_reserve(&key, request)? {
             return Ok(answer);
         }
-        let exchange =
-            |answer: &Arc<_>| Exchange { request: Arc::clone(request), answer: Arc::clone(answer) };
-        if request.dry_run {
-            let answer = Arc::new(self.evaluate(&request.subject, request.estimate)?);
-            let keep_until = self.now_ms + KEEP_OTHER_KEYS_MS;
-            self.store.put_memo(key, Memo::DryRun(exchange(&answer)), keep_until)?;
-            return Ok(answer);
+        if !request.dry_run {
+            return self.hold(request);
         }
+        let answer = Arc::new(self.evaluate(&request.subject, request.estimate)?);
+        let memo = Memo::DryRun(Exchange::of(request, &answer));
+        self.store.put_memo(key, memo, self.now_ms + KEEP_OTHER_KEYS_MS)?;
+        Ok(answer)
+    }
 
+    /// Takes the hold of a checked request whose key is new.
+    pub(super) fn hold(
+        &mut self,
+        request: &Arc<ReservationCreateRequest>,
+    ) -> Result<Arc<ReservationCreateResponse>, Error> {
         let path = request.subject.scope_path();
         let mut standings = self.room(&path, request.estimate)?;
         for standing in &mut standings {
             standing.account.reserved += request.estimate.amount;
         }
+        self.save(&standings)?;
         let id = unique_after("rsv_");
         let expires_ms = self.now_ms + request.ttl_or_default();
         let reservation_id = Arc::from(id.as_str());
@@ -179,13 +181,12 @@ impl Books<'_> {
             reservation_id: Some(id),
             expires_at_ms: Some(expires_ms),
             remaining_ttl_ms: Some(request.ttl_or_default()),
-            balances: self.save(&standings)?,
+            balances: balances(&standings),
             ..self.allow(path, request.estimate)
         });
         self.store.put_reservation(Reservation {
             id: reservation_id,
-            key: key.into(),
-            created: exchange(&answer),
+            created: Exchange::of(request, &answer),
             created_ms: self.now_ms,
             expires_ms,
             extensions: Vec::new(),
@@ -208,11 +209,12 @@ impl Books<'_> {
         let policy = request.overage_policy.unwrap_or(OveragePolicy::AllowIfAvailable);
         let charged = charge(&mut standings, actual.amount, policy)
             .map_err(|(at, kind)| standings[at].refuse(kind, actual.amount, self.now_ms))?;
+        self.save(&standings)?;
         let answer = Arc::new(EventCreateResponse {
             status: EventStatus::Applied,
             event_id: unique_after("evt_"),
             charged: (charged < actual.amount).then_some(Amount::new(actual.unit, charged)),
-            balances: self.save(&standings)?,
+            balances: balances(&standings),
         });
         let memo = Memo::Event(Exchange { request, answer: Arc::clone(&answer) });
         self.store.put_memo(key, memo, self.now_ms + KEEP_EVENT_KEYS_MS)?;

@@ -31,7 +31,9 @@ impl Books<'_> {
         Ok(match request {
             Request::Decide(body) => Response::Decide(self.decide(body)?),
             Request::Reserve(body) => Response::Reserve(self.reserve(body)?),
-            Request::Commit(id, body) => Response::Commit(self.commit(id, body.typed()?)?),
+            Request::Commit(id, body) => {
+                Response::Commit(self.commit(id, body.typed()?, balances)?)
+            }
             Request::Release(id, body) => Response::Release(self.release(id, body)?),
             Request::Extend(id, body) => Response::Extend(self.extend(id, body)?),
             Request::Event(body) => Response::Event(self.event(body.typed()?)?),
@@ -43,6 +45,17 @@ impl Books<'_> {
                 return Err(Error::new(ErrorKind::NotFound, message));
             }
         })
+    }
+
+    /// See [`Authority::answer_at_once`](crate::authority::Authority::answer_at_once).
+    pub(super) fn answer_call(&mut self, request: &Request) -> Result<Response, Error> {
+        match request {
+            Request::Reserve(body) if !body.dry_run => self.hold(body).map(Response::Reserve),
+            Request::Commit(id, body) => {
+                self.commit(id, body.typed()?, |_| Vec::new()).map(Response::Commit)
+            }
+            _ => self.answer(request),
+        }
     }
 
     /// Runs before every write, so that an overdue hold is never seen as active.
@@ -66,7 +79,7 @@ impl Books<'_> {
         path: &'s str,
         unit: Unit,
     ) -> Result<Vec<Standing<&'s str>>, Error> {
-        let mut found = Vec::new();
+        let mut found = Vec::with_capacity(2);
         for scope in scopes(path) {
             found.extend(self.standing(scope, unit)?);
         }
@@ -111,12 +124,8 @@ impl Books<'_> {
         Ok(standings)
     }
 
-    /// Writes the accounts, and gives their balances.
-    pub(super) fn save(&mut self, standings: &[Standing<&str>]) -> Result<Vec<Balance>, Error> {
-        for standing in standings {
-            self.store.put_account(standing.scope, standing.unit, standing.account)?;
-        }
-        Ok(balances(standings))
+    pub(super) fn save(&mut self, standings: &[Standing<&str>]) -> Result<(), Error> {
+        standings.iter().try_for_each(|it| self.store.put_account(it.scope, it.unit, it.account))
     }
 
     /// Gives the whole hold back.
@@ -125,7 +134,7 @@ impl Books<'_> {
         for standing in &mut standings {
             standing.account.end_hold(reservation.created.request.estimate.amount, 0);
         }
-        self.save(&standings)
+        self.save(&standings).map(|()| balances(&standings))
     }
 
     /// Overdue holds count as given back, though only a write sweeps them.

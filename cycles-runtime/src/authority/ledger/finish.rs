@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::account::charge;
 use super::books::{Books, balances};
+use super::standing::Standing;
 use super::store::{Exchange, Reservation, State};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{
-    Amount, CommitRequest, CommitResponse, CommitStatus, ExtendStatus, OveragePolicy,
+    Amount, Balance, CommitRequest, CommitResponse, CommitStatus, ExtendStatus, OveragePolicy,
     ReleaseRequest, ReleaseResponse, ReleaseStatus, ReservationExtendRequest,
     ReservationExtendResponse,
 };
@@ -49,6 +50,7 @@ impl Books<'_> {
         &mut self,
         id: &str,
         request: Arc<CommitRequest>,
+        show: fn(&[Standing<&str>]) -> Vec<Balance>,
     ) -> Result<Arc<CommitResponse>, Error> {
         request.check()?;
         let reservation = self.find(id)?;
@@ -82,12 +84,13 @@ impl Books<'_> {
         for standing in &mut standings {
             standing.account.end_hold(estimate.amount, covered);
         }
+        self.save(&standings)?;
         let unused = estimate.amount - covered;
         let answer = Arc::new(CommitResponse {
             status: CommitStatus::Committed,
             charged: Amount::new(actual.unit, covered + extra),
             released: (unused > 0).then_some(Amount::new(actual.unit, unused)),
-            balances: self.save(&standings)?,
+            balances: show(&standings),
             cycles_evidence: None,
         });
         let by = Exchange { request, answer: Arc::clone(&answer) };
@@ -115,7 +118,7 @@ impl Books<'_> {
             balances: self.end_hold(&reservation)?,
             cycles_evidence: None,
         });
-        let by = Exchange { request: Arc::clone(request), answer: Arc::clone(&answer) };
+        let by = Exchange::of(request, &answer);
         let state = State::Released { at_ms: self.now_ms, by };
         self.store.put_reservation(Reservation { state, ..reservation })?;
         Ok(answer)
@@ -156,8 +159,7 @@ impl Books<'_> {
             remaining_ttl_ms: Some(reservation.expires_ms - self.now_ms),
             balances: balances(&self.holding(&reservation)?),
         });
-        let exchange = Exchange { request: Arc::clone(request), answer: Arc::clone(&answer) };
-        reservation.extensions.push(exchange);
+        reservation.extensions.push(Exchange::of(request, &answer));
         self.store.put_reservation(reservation)?;
         Ok(answer)
     }

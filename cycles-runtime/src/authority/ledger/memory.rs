@@ -1,6 +1,8 @@
 //! The store that lives and dies with the process.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -9,18 +11,42 @@ use super::account::Account;
 use super::store::{KEEP_FINISHED_MS, Memo, Reservation, Store};
 use crate::authority::ReservationId;
 use crate::error::Error;
-use crate::protocol::Unit;
+use crate::protocol::{ReservationCreateRequest, Unit};
 
 const KEEP_MEMOS: usize = 10_000;
 /// The call of an expired hold may still be running, and must be told that it expired.
 const KEEP_EXPIRED: usize = 100_000;
 
+/// A request, compared by its tenant and idempotency key alone.
+#[derive(Debug)]
+struct Key(Arc<ReservationCreateRequest>);
+
+impl Key {
+    fn parts(&self) -> (&str, Option<&str>) {
+        (&self.0.idempotency_key, self.0.subject.tenant.as_deref())
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.parts() == other.parts()
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.parts().hash(state);
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Memory {
     keep_finished: usize,
-    accounts: HashMap<String, Vec<(Unit, Account)>>,
+    accounts: BTreeMap<Unit, HashMap<Box<str>, Account>>,
     reservations: HashMap<ReservationId, Reservation>,
-    keys: HashMap<Arc<str>, ReservationId>,
+    keys: HashMap<Key, ReservationId>,
     deadlines: BTreeSet<(u64, ReservationId)>,
     /// Oldest first.
     finished: VecDeque<(u64, ReservationId)>,
@@ -37,25 +63,21 @@ impl Memory {
 
 impl Store for Memory {
     fn account(&self, scope: &str, unit: Unit) -> Result<Option<Account>, Error> {
-        let mut units = self.accounts.get(scope).into_iter().flatten();
-        Ok(units.find(|entry| entry.0 == unit).map(|entry| entry.1))
+        Ok(self.accounts.get(&unit).and_then(|scopes| scopes.get(scope)).copied())
     }
 
     fn put_account(&mut self, scope: &str, unit: Unit, account: Account) -> Result<(), Error> {
-        let Some(units) = self.accounts.get_mut(scope) else {
-            self.accounts.insert(scope.to_owned(), vec![(unit, account)]);
-            return Ok(());
-        };
-        match units.iter_mut().find(|entry| entry.0 == unit) {
-            Some(entry) => entry.1 = account,
-            None => units.push((unit, account)),
+        let scopes = self.accounts.entry(unit).or_default();
+        match scopes.get_mut(scope) {
+            Some(kept) => *kept = account,
+            None => drop(scopes.insert(scope.into(), account)),
         }
         Ok(())
     }
 
     fn accounts(&self) -> Result<Vec<(String, Unit, Account)>, Error> {
-        let rows = self.accounts.iter().flat_map(|(scope, units)| {
-            units.iter().map(move |&(unit, account)| (scope.clone(), unit, account))
+        let rows = self.accounts.iter().flat_map(|(&unit, scopes)| {
+            scopes.iter().map(move |(scope, &account)| (scope.to_string(), unit, account))
         });
         Ok(rows.collect())
     }
@@ -64,8 +86,11 @@ impl Store for Memory {
         Ok(self.reservations.get(id).cloned())
     }
 
-    fn reservation_by_key(&self, key: &str) -> Result<Option<Reservation>, Error> {
-        self.keys.get(key).map_or(Ok(None), |id| self.reservation(id))
+    fn reservation_by_key(
+        &self,
+        request: &Arc<ReservationCreateRequest>,
+    ) -> Result<Option<Reservation>, Error> {
+        self.keys.get(&Key(Arc::clone(request))).map_or(Ok(None), |id| self.reservation(id))
     }
 
     fn put_reservation(&mut self, reservation: Reservation) -> Result<(), Error> {
@@ -73,12 +98,10 @@ impl Store for Memory {
         let deadline = reservation.deadline_ms();
         let finished = reservation.finished_ms();
         let past = if reservation.is_settled() { &mut self.finished } else { &mut self.expired };
-        if let Some(kept) = self.reservations.get_mut(&id) {
-            let before = std::mem::replace(kept, reservation);
-            before.deadline_ms().map(|at| self.deadlines.remove(&(at, before.id)));
-        } else {
-            self.keys.insert(Arc::clone(&reservation.key), Arc::clone(&id));
-            self.reservations.insert(Arc::clone(&id), reservation);
+        let key = Key(Arc::clone(&reservation.created.request));
+        match self.reservations.insert(Arc::clone(&id), reservation) {
+            Some(old) => drop(old.deadline_ms().map(|at| self.deadlines.remove(&(at, old.id)))),
+            None => drop(self.keys.insert(key, Arc::clone(&id))),
         }
         match deadline {
             Some(at) => drop(self.deadlines.insert((at, id))),
@@ -123,9 +146,10 @@ impl Store for Memory {
             let gone = self.reservations.remove(&id);
             // The key may since have been used for a newer reservation.
             if let Some(gone) = gone
-                && let Some(newer) = self.keys.remove(&gone.key).filter(|id| *id != gone.id)
+                && let Entry::Occupied(latest) = self.keys.entry(Key(gone.created.request))
+                && *latest.get() == id
             {
-                self.keys.insert(gone.key, newer);
+                latest.remove();
             }
         }
         while self.memos.len() > KEEP_MEMOS || self.memo_ends.first().is_some_and(|m| m.0 < now_ms)

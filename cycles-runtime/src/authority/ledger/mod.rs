@@ -32,10 +32,10 @@ pub(crate) use standing::Standing;
 use self::books::Books;
 use self::memory::Memory;
 use self::store::Store;
-use super::{Answer, Attempt, Authority, Reach, Request};
+use super::{Answer, Attempt, Authority, Reach, Request, Response};
 use crate::error::Error;
 use crate::executor::{Executor, Started};
-use crate::protocol::{Reply, ReplyInfo};
+use crate::protocol::Reply;
 use crate::sync::lock;
 
 /// Unix time in milliseconds.
@@ -135,6 +135,15 @@ impl Ledger {
         self.start(executor, Access::Write, move |books| books.adjust(&scope, unit, change)).await?
     }
 
+    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unnecessary_wraps))]
+    fn memory(&self) -> Option<&Mutex<Memory>> {
+        match &self.place {
+            Place::Memory(memory) => Some(memory),
+            #[cfg(feature = "sqlite")]
+            Place::File(_) => None,
+        }
+    }
+
     fn within<T>(
         &self,
         store: &mut dyn Store,
@@ -155,11 +164,9 @@ impl Authority for Ledger {
             Request::Get(_) | Request::List(_) | Request::Balances(_) => Access::Read,
             _ => Access::Write,
         };
-        let reply = |body| Reply { body, info: ReplyInfo::default() };
-        #[cfg_attr(not(feature = "sqlite"), expect(irrefutable_let_patterns))]
-        if let Place::Memory(memory) = &self.place {
+        if let Some(memory) = self.memory() {
             let answer = self.within(&mut *lock(memory), access, |books| books.answer(&request));
-            return Box::pin(std::future::ready(answer.map(reply)));
+            return Box::pin(std::future::ready(answer.map(Reply::bare)));
         }
         // A busy file is no reason to refuse a call. Anything else is retried if it times out.
         let timeout =
@@ -167,15 +174,16 @@ impl Authority for Ledger {
         Box::pin(async move {
             let answer = self.with(access, move |books| books.answer(&request));
             let locked = |_| super::timed_out(timeout).with_note("the ledger's file is locked");
-            tokio::time::timeout(timeout, answer).await.map_err(locked)?.map(reply)
+            tokio::time::timeout(timeout, answer).await.map_err(locked)?.map(Reply::bare)
         })
     }
 
+    fn answer_at_once(&self, request: &Request) -> Option<Result<Response, Error>> {
+        let mut memory = lock(self.memory()?);
+        Some(self.within(&mut *memory, Access::Write, |books| books.answer_call(request)))
+    }
+
     fn reach(&self) -> Reach {
-        match self.place {
-            Place::Memory(_) => Reach::Memory,
-            #[cfg(feature = "sqlite")]
-            Place::File(_) => Reach::File,
-        }
+        self.memory().map_or(Reach::File, |_| Reach::Memory)
     }
 }

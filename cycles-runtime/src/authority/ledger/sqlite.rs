@@ -1,12 +1,14 @@
 //! The store as SQLite tables: format 1 of the ledger's file.
 
+use std::sync::Arc;
+
 use rusqlite::{Connection, Params, Row, params};
 use serde::de::DeserializeOwned;
 
 use super::account::Account;
-use super::store::{KEEP_FINISHED_MS, Memo, Reservation, Store};
+use super::store::{KEEP_FINISHED_MS, Memo, Reservation, Store, scoped_key};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::Unit;
+use crate::protocol::{ReservationCreateRequest, Unit};
 
 /// Settled reservations and memos are dropped once this many newer ones exist.
 const KEEP: i64 = 100_000;
@@ -40,6 +42,10 @@ pub(super) fn failed(cause: impl std::fmt::Display) -> Error {
 
 fn signed(value: u64) -> i64 {
     i64::try_from(value).unwrap_or(i64::MAX)
+}
+
+fn key(request: &ReservationCreateRequest) -> String {
+    scoped_key("reserve", &request.subject, &request.idempotency_key)
 }
 
 fn account(row: &Row<'_>) -> rusqlite::Result<Account> {
@@ -123,8 +129,12 @@ impl Store for Tables<'_> {
         Ok(self.records("SELECT record FROM reservations WHERE id = ?", [id])?.pop())
     }
 
-    fn reservation_by_key(&self, key: &str) -> Result<Option<Reservation>, Error> {
-        Ok(self.records("SELECT record FROM reservations WHERE key = ? ORDER BY seq", [key])?.pop())
+    fn reservation_by_key(
+        &self,
+        request: &Arc<ReservationCreateRequest>,
+    ) -> Result<Option<Reservation>, Error> {
+        let sql = "SELECT record FROM reservations WHERE key = ? ORDER BY seq";
+        Ok(self.records(sql, [key(request)])?.pop())
     }
 
     fn put_reservation(&mut self, reservation: Reservation) -> Result<(), Error> {
@@ -135,7 +145,7 @@ impl Store for Tables<'_> {
              DO UPDATE SET deadline_ms = ?3, finished_ms = ?4, record = ?5, settled = ?6",
             params![
                 reservation.id,
-                reservation.key,
+                key(&reservation.created.request),
                 reservation.deadline_ms().map(signed),
                 reservation.finished_ms().map(signed),
                 json(&reservation)?,

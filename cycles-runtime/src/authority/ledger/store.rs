@@ -14,13 +14,18 @@ use crate::error::Error;
 use crate::protocol::{
     CommitRequest, CommitResponse, DecisionRequest, DecisionResponse, EventCreateRequest,
     EventCreateResponse, ReleaseRequest, ReleaseResponse, ReservationCreateRequest,
-    ReservationCreateResponse, ReservationExtendRequest, ReservationExtendResponse, Unit,
+    ReservationCreateResponse, ReservationExtendRequest, ReservationExtendResponse, Subject, Unit,
 };
 
 /// The ages are the reference server's.
 pub(super) const KEEP_FINISHED_MS: u64 = 30 * DAY_MS;
 pub(super) const KEEP_EVENT_KEYS_MS: u64 = 7 * DAY_MS;
 pub(super) const KEEP_OTHER_KEYS_MS: u64 = DAY_MS;
+
+/// Keys are per operation and tenant. A tenant has no `:`, so no two triples share a key.
+pub(super) fn scoped_key(operation: &str, subject: &Subject, key: &str) -> String {
+    format!("{operation}:{}:{key}", subject.tenant.as_deref().unwrap_or_default())
+}
 
 /// A request, and the answer that a repeat of it gets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,8 +37,6 @@ pub(super) struct Exchange<Q, A> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Reservation {
     pub(super) id: ReservationId,
-    /// Its idempotency key, within its tenant.
-    pub(super) key: Arc<str>,
     pub(super) created: Exchange<ReservationCreateRequest, ReservationCreateResponse>,
     pub(super) created_ms: u64,
     pub(super) expires_ms: u64,
@@ -93,8 +96,11 @@ pub(super) trait Store {
     fn accounts(&self) -> Result<Vec<(String, Unit, Account)>, Error>;
 
     fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error>;
-    /// The latest reservation made with `key`.
-    fn reservation_by_key(&self, key: &str) -> Result<Option<Reservation>, Error>;
+    /// The latest reservation made with the tenant and idempotency key of `request`.
+    fn reservation_by_key(
+        &self,
+        request: &Arc<ReservationCreateRequest>,
+    ) -> Result<Option<Reservation>, Error>;
     fn put_reservation(&mut self, reservation: Reservation) -> Result<(), Error>;
     fn reservations(&self) -> Result<Vec<Reservation>, Error>;
     /// The active reservations whose deadline is before `now_ms`.
