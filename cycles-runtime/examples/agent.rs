@@ -30,7 +30,7 @@ async fn think(user: &str, context_tokens: u64) -> Result<Reply, Error> {
     if let Some(call) = current() {
         let left: Vec<_> =
             call.balances().iter().map(|b| format!("{} {}", b.scope, b.remaining)).collect();
-        println!("{user:>5} holds {:<7} left: {}", call.estimate().to_string(), left.join(", "));
+        println!("{user:>5} holds {:<7} left: {}", call.estimate(), left.join(", "));
     }
     tokio::time::sleep(Duration::from_millis(40)).await;
     Ok(Reply { input_tokens: context_tokens, output_tokens: 800 })

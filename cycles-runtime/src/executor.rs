@@ -8,42 +8,16 @@ use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::OnceLock;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::Instant;
 
 use crate::error::{Error, ErrorKind};
-
-pub(crate) fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
-}
-
-pub(crate) fn unix_ms(time: SystemTime) -> u64 {
-    millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
-}
-
-pub(crate) fn now_ms() -> u64 {
-    unix_ms(SystemTime::now())
-}
-
-/// `now + delay`, where a delay too long for the clock means a year.
-pub(crate) fn after(now: Instant, delay: Duration) -> Instant {
-    now + delay.min(Duration::from_secs(365 * 86_400))
-}
-
-/// Waits for a notification, but no longer than until `deadline`.
-pub(crate) async fn notified_by(notify: &Notify, deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => drop(tokio::time::timeout_at(deadline, notify.notified()).await),
-        None => notify.notified().await,
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Executor {

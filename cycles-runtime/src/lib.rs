@@ -62,14 +62,17 @@ mod authority;
 
 mod executor;
 mod money;
+mod number;
 mod occurrence;
 
+// These two use each other.
 mod error;
 pub mod protocol;
 
 mod random;
 mod sync;
 mod text;
+mod time;
 
 #[doc = include_str!("attribute.md")]
 pub use cycles_macros::cycles;

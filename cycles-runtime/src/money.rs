@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::iter::Sum;
-use std::ops::Add;
+use std::ops::{Add, AddAssign};
 use std::str::FromStr;
 
 use crate::error::Error;
+use crate::number::{Flaw, count, scaled};
 use crate::protocol::{Amount, Unit, limits};
 use crate::text::excerpt;
 
@@ -81,6 +82,12 @@ impl Add for Usd {
 
     fn add(self, other: Self) -> Self {
         Self::from_microcents(self.0.saturating_add(other.0))
+    }
+}
+
+impl AddAssign for Usd {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
     }
 }
 
@@ -162,66 +169,4 @@ impl FromStr for Amount {
 
 fn unreadable(text: &str, problem: &str) -> Error {
     Error::invalid(format!("cannot read {:?}: {problem}", excerpt(text, 40)))
-}
-
-/// Reads a whole number, which may have `,` or `_` between its thousands.
-pub(crate) fn count(text: &str) -> Result<u64, &'static str> {
-    // In much of the world "1.000" is a thousand, so a point is refused even before zeros.
-    let number = if text.contains('.') { Err(Flaw::TooFine) } else { scaled(text.as_bytes(), 0) };
-    number.map_err(Flaw::message)
-}
-
-#[derive(Clone, Copy)]
-enum Flaw {
-    NotANumber,
-    Comma,
-    TooFine,
-    TooLarge,
-}
-
-impl Flaw {
-    const fn message(self) -> &'static str {
-        match self {
-            Self::NotANumber => "the number must be zero or more, in digits",
-            Self::Comma => "a comma may only separate thousands; write decimals with a point",
-            Self::TooFine => "the number must be whole, with no point",
-            Self::TooLarge => "the number is above the largest amount, 2^63 - 1 of its unit",
-        }
-    }
-}
-
-/// Reads a decimal number as a count of its `places`-th decimal place.
-const fn scaled(mut text: &[u8], mut places: u32) -> Result<u64, Flaw> {
-    let mut value: u64 = 0;
-    let (mut any_digit, mut past_point) = (false, false);
-    while let [byte, rest @ ..] = text {
-        match *byte {
-            b'0' if past_point && places == 0 => {}
-            b'1'..=b'9' if past_point && places == 0 => return Err(Flaw::TooFine),
-            b'0'..=b'9' => {
-                value = value.saturating_mul(10).saturating_add((*byte - b'0') as u64);
-                places -= past_point as u32;
-                any_digit = true;
-            }
-            b'.' if !past_point => past_point = true,
-            b'_' if any_digit => {}
-            b',' if !past_point && value > 0 && starts_with_three_digits(rest) => {}
-            b',' => return Err(Flaw::Comma),
-            _ => return Err(Flaw::NotANumber),
-        }
-        text = rest;
-    }
-    match value.saturating_mul(10_u64.pow(places)) {
-        _ if !any_digit => Err(Flaw::NotANumber),
-        value if value > limits::AMOUNT => Err(Flaw::TooLarge),
-        value => Ok(value),
-    }
-}
-
-const fn starts_with_three_digits(text: &[u8]) -> bool {
-    matches!(
-        text,
-        [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9']
-            | [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b',' | b'.', ..]
-    )
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Error;
-use crate::protocol::{Amount, Decision};
+use crate::protocol::{Action, Amount, Decision, Subject};
 use crate::text::printable;
 
 /// Something worth knowing that no return value tells. See
@@ -20,24 +20,36 @@ pub enum Occurrence {
     /// A call was refused and its body did not run. Info for a ceiling, otherwise warn.
     #[non_exhaustive]
     Denied {
-        /// The action's name.
-        action: String,
+        /// Who it was for.
+        subject: Subject,
+        /// What it was for.
+        action: Action,
+        /// What it asked for.
+        estimate: Amount,
         /// What the caller was told.
         error: Error,
     },
     /// A shadow call would have been refused, and ran. Info for a ceiling, otherwise warn.
     #[non_exhaustive]
     ShadowDenied {
-        /// The action's name.
-        action: String,
+        /// Who it was for.
+        subject: Subject,
+        /// What it was for.
+        action: Action,
+        /// What it asked for.
+        estimate: Amount,
         /// What the caller would have been told.
         error: Error,
     },
     /// A shadow call would have been allowed. Debug.
     #[non_exhaustive]
     ShadowAllowed {
-        /// The action's name.
-        action: String,
+        /// Who it was for.
+        subject: Subject,
+        /// What it was for.
+        action: Action,
+        /// What it asked for.
+        estimate: Amount,
         /// The answer.
         decision: Decision,
     },
@@ -76,8 +88,8 @@ pub enum Occurrence {
     /// An amount, metric or metadata value could not be used. Warn.
     #[non_exhaustive]
     ValueIgnored {
-        /// The action's name.
-        action: String,
+        /// What the call is for.
+        action: Action,
         /// Which value, and why.
         reason: String,
     },
@@ -187,12 +199,12 @@ impl Occurrence {
             amount.map_or_else(|| "an unknown amount".to_owned(), |amount| amount.to_string())
         };
         match self {
-            Self::Denied { action, error } => format!("`{action}` was refused: {error}"),
-            Self::ShadowDenied { action, error } => {
-                format!("`{action}` runs in shadow, and would have been refused: {error}")
+            Self::Denied { action, error, .. } => format!("`{}` was refused: {error}", action.name),
+            Self::ShadowDenied { action, error, .. } => {
+                format!("`{}` runs in shadow, and would have been refused: {error}", action.name)
             }
             Self::ShadowAllowed { action, .. } => {
-                format!("`{action}` runs in shadow, and would have been allowed")
+                format!("`{}` runs in shadow, and would have been allowed", action.name)
             }
             Self::Committed { reservation_id: id, charged } => format!("{id}: charged {charged}"),
             Self::Released { reservation_id: id } => format!("{id}: released"),
@@ -202,7 +214,7 @@ impl Occurrence {
             Self::EstimateUsed { reservation_id: id, estimate } => {
                 format!("{id}: committing the estimate, {estimate}")
             }
-            Self::ValueIgnored { action, reason } => format!("`{action}`: {reason}"),
+            Self::ValueIgnored { action, reason } => format!("`{}`: {reason}", action.name),
             Self::CommitRefused { reservation_id: id, actual, error } => {
                 format!("{id}: {} is not charged: {error}", spend(actual))
             }

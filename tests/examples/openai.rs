@@ -118,9 +118,7 @@ mod tests {
     #[tokio::test]
     async fn a_cap_shortens_the_answer() {
         let (kit, openai) = (TestKit::unlimited(), provider::start().await);
-        let mut caps = Caps::default();
-        caps.max_tokens = Some(5);
-        kit.script(Operation::Reserve, Fault::caps(&caps));
+        kit.script(Operation::Reserve, Fault::caps(Caps::new().max_tokens(5)));
         assert_eq!(
             kit.scope(ask(&openai, "hi")).await.unwrap().usage.unwrap().completion_tokens,
             5

@@ -143,9 +143,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_tool_that_the_caps_deny_costs_nothing() {
-        let (kit, mut caps) = (TestKit::unlimited(), Caps::default());
-        caps.tool_denylist.push("send_email".into());
-        kit.script(Operation::Reserve, Fault::caps(&caps));
+        let kit = TestKit::unlimited();
+        kit.script(Operation::Reserve, Fault::caps(Caps::new().deny_tool("send_email")));
         assert_eq!(kit.scope(use_tool("send_email")).await, "send_email: not allowed");
         assert_eq!(kit.committed()[0].amount, Amount::risk_points(0));
     }

@@ -7,6 +7,7 @@ use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::{Expr, Lit, UnOp};
 
+use super::dollars::microcents;
 use crate::errors::fail;
 use crate::limits;
 use crate::options::{Constant, Time};
@@ -21,34 +22,6 @@ fn integer(expr: &Expr) -> Option<i128> {
         }
         _ => None,
     }
-}
-
-fn microcents(text: &str) -> Result<u64, String> {
-    let malformed = || "write dollars as in \"$0.02\" or \"$1,000\"".to_owned();
-    let Some(number) = text.strip_prefix('$') else {
-        return Err(
-            "a string here is dollars, as in \"$0.02\"; write a count without quotes".into()
-        );
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let mut thousands = whole.split(',');
-    let leading = thousands.next().unwrap_or_default();
-    if !thousands.all(|group| group.len() == 3 && !leading.is_empty() && !leading.starts_with('0'))
-    {
-        return Err(malformed());
-    }
-    let (whole, fraction) = (whole.replace([',', '_'], ""), fraction.replace('_', ""));
-    let digits = [whole.as_str(), &fraction].concat();
-    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(malformed());
-    }
-    let (fraction, places) = (fraction.trim_end_matches('0'), limits::DOLLAR_PLACES);
-    if fraction.len() > places {
-        return Err("this is finer than a microcent; the smallest amount is \"$0.00000001\"".into());
-    }
-    let microcents = format!("{whole}{fraction:0<places$}").parse().ok();
-    let most = "the largest amount is \"$92,233,720,368.54775807\"";
-    microcents.filter(|&microcents| microcents <= limits::AMOUNT).ok_or_else(|| most.to_owned())
 }
 
 /// Checks an amount that is a literal. Gives the microcents of a dollar literal.

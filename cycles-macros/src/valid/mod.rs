@@ -1,6 +1,7 @@
 //! Turns entries into options, reporting every mistake on the tokens that made it.
 
 mod closure;
+mod dollars;
 mod literal;
 mod names;
 mod together;

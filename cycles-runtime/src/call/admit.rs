@@ -33,8 +33,8 @@ pub(crate) fn begin(
 }
 
 fn denied(host: &dyn Host, request: &ReservationCreateRequest, error: Error) -> Error {
-    let action = request.action.name.clone();
-    host.engine().report(&Occurrence::Denied { action, error: error.clone() });
+    let ReservationCreateRequest { subject, action, estimate, .. } = request.clone();
+    host.engine().report(&Occurrence::Denied { subject, action, estimate, error: error.clone() });
     error
 }
 
@@ -213,15 +213,15 @@ impl Admission {
         answer: Result<Reserved, Error>,
         Shadow { ceiling }: Shadow,
     ) -> Hold {
-        let action = self.request.action.name.clone();
+        let ReservationCreateRequest { subject, action, estimate, .. } = (*self.request).clone();
         let verdict = match (ceiling, &answer) {
             (Some(error), _) => Err(error),
             (None, Err(error)) => Err(error.clone()),
             (None, Ok(reply)) => self.refusal(reply).map_or(Ok(reply.decision), Err),
         };
         self.host.engine().report(&match verdict {
-            Ok(decision) => Occurrence::ShadowAllowed { action, decision },
-            Err(error) => Occurrence::ShadowDenied { action, error },
+            Ok(decision) => Occurrence::ShadowAllowed { subject, action, estimate, decision },
+            Err(error) => Occurrence::ShadowDenied { subject, action, estimate, error },
         });
         self.open(answer.ok().map(|reply| reply.body))
     }

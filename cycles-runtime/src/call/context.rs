@@ -144,14 +144,17 @@ pub fn current() -> Option<Call> {
 }
 
 /// Carries the present client, run, trace and call into `future`, typically to spawn it.
-pub fn inherit<F: Future>(future: F) -> Scoped<F> {
-    Context::current().carry_into(future)
+pub fn inherit<F: IntoFuture>(future: F) -> Scoped<F::IntoFuture> {
+    Context::current().carry_into(future.into_future())
 }
 
 /// Puts the requests made inside `future` in the trace of a W3C `traceparent` header.
 ///
 /// A malformed header counts as absent, as the standard asks, and each call starts its own trace.
-pub fn with_traceparent<F: Future>(traceparent: &str, future: F) -> Scoped<F> {
+pub fn with_traceparent<F: IntoFuture>(traceparent: &str, future: F) -> Scoped<F::IntoFuture> {
     let trace = Trace::from_traceparent(traceparent);
-    Scoped::deriving(move |around| Context { trace: trace.or(around.trace), ..around }, future)
+    Scoped::deriving(
+        move |around| Context { trace: trace.or(around.trace), ..around },
+        future.into_future(),
+    )
 }

@@ -8,18 +8,29 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use super::context::{Context, Scoped};
-use super::{AmountValue, Call, Charge, End, Hold, Host, Quantity, Settling, Spec, begin};
+use super::{
+    AmountValue, Call, Charge, End, Hold, Host, Quantity, Settling, Spec, SubjectValue, begin,
+};
 use crate::error::Error;
-use crate::protocol::{Amount, Level, OveragePolicy, level_setters};
+use crate::protocol::{Amount, OveragePolicy};
 use crate::settlement::Settle;
 
 /// A reservation to be made; see [`Client::reserve`](crate::Client::reserve). Await it.
 ///
-/// Each method is the option of the same name of [`#[cycles]`](macro@crate::cycles).
+/// Each method sets an option of [`#[cycles]`](macro@crate::cycles).
 #[must_use = "nothing is reserved until this is awaited"]
 pub struct ReserveBuilder {
     host: Arc<dyn Host>,
     spec: Spec,
+}
+
+macro_rules! texts {
+    ($($option:ident $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $option(self, value: impl SubjectValue) -> Self {
+            self.with(|spec| spec.$option(&value))
+        }
+    )*};
 }
 
 impl ReserveBuilder {
@@ -33,25 +44,21 @@ impl ReserveBuilder {
         self
     }
 
-    fn with_level(self, level: Level, value: String) -> Self {
-        self.with(|spec| spec.level(level, Some(value)))
+    texts! {
+        tenant "Charges this tenant.",
+        workspace "Charges this workspace.",
+        app "Charges this app.",
+        workflow "Charges this workflow.",
+        agent "Charges this agent.",
+        toolset "Charges this toolset.",
+        action_kind "Sets the action's kind, which is `unknown` otherwise.",
+        action_name "Sets the action's name, which is `unknown` otherwise.",
+        tag "Adds one of the `action_tags`.",
     }
 
-    level_setters!("Charges this");
-
-    /// Sets the action's kind and name. Both are `unknown` otherwise.
-    pub fn action(self, kind: &str, name: &str) -> Self {
-        self.with(|spec| spec.action_kind(kind)).with(|spec| spec.action_name(name))
-    }
-
-    /// Adds a tag to the action.
-    pub fn tag(self, tag: &str) -> Self {
-        self.with(|spec| spec.tag(tag))
-    }
-
-    /// Adds a label to the subject.
-    pub fn dimension(self, key: &str, value: &str) -> Self {
-        self.with(|spec| spec.dimension(key, value))
+    /// Adds one of the subject's `dimensions`.
+    pub fn dimension(self, key: &str, value: impl SubjectValue) -> Self {
+        self.with(|spec| spec.dimension(key, &value))
     }
 
     /// Adds an entry to the metadata of the reserve and the commit.
@@ -125,8 +132,8 @@ impl Guard {
     }
 
     /// Makes this the [`current`](crate::current) call inside `future`.
-    pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
-        self.call().context().carry_into(future)
+    pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
+        self.call().context().carry_into(future.into_future())
     }
 
     /// Charges `actual`; if that is not known, the recorded spend; with none, the estimate.

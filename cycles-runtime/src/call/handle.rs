@@ -168,14 +168,10 @@ impl Call {
         let mut event =
             EventCreateRequest::new(request.subject.clone(), request.action.clone(), amount);
         event.metadata.clone_from(&request.metadata);
-        event.metadata.insert("recovered_reservation_id".into(), id.into());
-        event.metadata.insert("recovery_reason".into(), "spend_after_settlement".into());
         let settler = &host.engine().settler;
         let ticket = settler.tracker.live(Phase::Running);
         let claim = Claim { route: host.route().clone(), trace: *trace, ticket, lease: None };
-        // The total only rises, so it gives each late record a name of its own.
-        let record = Record::event(format!("{id}+{total}").into(), event);
-        settler.spend(claim, record, Settle::Await);
+        settler.spend(claim, Record::late(id, total, event), Settle::Await);
     }
 
     /// The amount, or `None` after reporting why `what` is of no use.
@@ -185,7 +181,7 @@ impl Call {
     }
 
     pub(super) fn ignore(&self, reason: String) {
-        let action = self.action().name.clone();
+        let action = self.action().clone();
         self.engine().report(&Occurrence::ValueIgnored { action, reason });
     }
 

@@ -10,11 +10,12 @@ use super::context::Scoped;
 use super::outcome::{self, End, Progress, Settlement, Spend, Terms};
 use super::run::Pass;
 use super::{Call, Quantity};
-use crate::executor::{Started, millis};
+use crate::executor::Started;
 use crate::journal::Record;
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, CommitRequest, Metrics};
 use crate::settlement::{Claim, Phase, Settle};
+use crate::time::millis;
 
 /// Dropping it ends the call as cancelled, or as panicked if that happened inside a poll.
 #[doc(hidden)]

@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::error::{Error, ErrorKind};
-use crate::executor::millis;
 use crate::money::Usd;
 use crate::protocol::{Amount, Unit};
 use crate::sync::lock;
+use crate::time::millis;
 
 /// The ceilings of a run; see [`Client::run`](crate::Client::run).
 ///

@@ -10,11 +10,11 @@ use serde::Serialize;
 use super::outcome::Terms;
 use super::{Charge, Host, Quantity, SubjectValue};
 use crate::error::Error;
-use crate::executor::millis;
 use crate::protocol::{
-    Action, Amount, Level, OveragePolicy, ReservationCreateRequest, Subject, Unit, limits,
+    Action, Amount, OveragePolicy, ReservationCreateRequest, Subject, Unit, limits,
 };
 use crate::settlement::Settle;
+use crate::time::millis;
 
 /// Boxed, so that the future of an annotated function holds one pointer.
 #[doc(hidden)]
@@ -35,9 +35,9 @@ fn text(value: &(impl SubjectValue + ?Sized)) -> Option<String> {
 }
 
 macro_rules! levels {
-    ($($name:ident $level:ident),*) => {$(
+    ($($name:ident),*) => {$(
         pub fn $name(&mut self, value: &(impl SubjectValue + ?Sized)) {
-            self.level(Level::$level, text(value));
+            self.0.request.subject.$name = text(value);
         }
     )*};
 }
@@ -69,11 +69,7 @@ impl Spec {
         }
     }
 
-    pub(super) fn level(&mut self, level: Level, value: Option<String>) {
-        *self.0.request.subject.slot(level) = value;
-    }
-
-    levels!(tenant Tenant, workspace Workspace, app App, workflow Workflow, agent Agent, toolset Toolset);
+    levels!(tenant, workspace, app, workflow, agent, toolset);
 
     pub fn action_kind(&mut self, value: &(impl SubjectValue + ?Sized)) {
         if let Some(kind) = value.subject_value() {

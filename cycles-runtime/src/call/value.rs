@@ -74,6 +74,9 @@ macro_rules! amount_holders {
 amount_holders! {
     [T: AmountValue + ?Sized] &T: this => this;
     [T: AmountValue + ?Sized] &mut T: this => this;
+    [T: AmountValue + ?Sized] Box<T>: this => this;
+    [T: AmountValue + ?Sized] Rc<T>: this => this;
+    [T: AmountValue + ?Sized] Arc<T>: this => this;
     [T: AmountValue] Option<T>: this => this.as_ref()?;
     [T: AmountValue, E] Result<T, E>: this => this.as_ref().ok()?;
 }

@@ -16,9 +16,10 @@ use crate::client::assemble::{self, Backend, Purpose};
 use crate::client::{Client, ClientBuilder};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
-use crate::executor::{no_thread, now_ms};
+use crate::executor::no_thread;
 use crate::protocol::Unit;
 use crate::text::printable;
+use crate::time::now_ms;
 
 /// Shows and looks after the budgets of a program that uses cycles-runtime.
 ///

@@ -7,7 +7,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 
 use super::Client;
 use crate::authority::{Answer, Attempt, Body, Request, Response, typed};
-use crate::call::context::Context;
+use crate::call::context::{Context, current};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::trace::Trace;
 use crate::protocol::{
@@ -39,7 +39,7 @@ impl Api {
     {
         let settler = &self.0.0.core.engine.settler;
         let authority = Arc::clone(&self.0.0.route.authority);
-        let trace = crate::current().map(|call| call.trace());
+        let trace = current().map(|call| call.trace());
         let trace = Context::current().trace.or(trace).unwrap_or_else(Trace::fresh);
         let attempt = Attempt { trace, timeout: settler.timeout };
         let reach = authority.reach();

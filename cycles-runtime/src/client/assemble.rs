@@ -11,11 +11,12 @@ use crate::authority::{Authority, Unconfigured};
 use crate::call::Engine;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
-use crate::executor::{Executor, now_ms};
+use crate::executor::Executor;
 use crate::journal::{Durability, Journal, Owner, Writer};
 use crate::occurrence::{Occurrence, Reporter};
 use crate::settlement::{Route, Settler};
 use crate::sync::lock;
+use crate::time::now_ms;
 
 /// No reply of a ledger in memory is ever lost, so its past is only for looking at.
 const KEEP_FINISHED: usize = 256;

@@ -20,6 +20,9 @@ pub fn set_default_client(client: Client) {
 }
 
 /// What the enclosing runs still allow, so that a loop can wrap up before it is refused.
+///
+/// Outside any run it tells of the `[run]` ceilings of [`Client::current`]. If that client cannot
+/// be loaded there are none to tell of, and the next call is refused with the cause.
 #[must_use]
 pub fn run_left() -> RunLeft {
     let around = Context::current();

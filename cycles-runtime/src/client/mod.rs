@@ -82,6 +82,9 @@ impl Client {
     }
 
     /// This client with other defaults for the levels and dimensions that `subject` sets.
+    ///
+    /// It keeps this client's API key and journal. For a server's other tenants, use
+    /// [`for_tenant`](Self::for_tenant).
     #[must_use]
     pub fn with_subject(&self, subject: Subject) -> Self {
         self.derive(self.0.route.clone(), subject)
@@ -107,9 +110,9 @@ impl Client {
     }
 
     /// Makes this the client of the calls inside `future`.
-    pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
+    pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
         let host = self.clone().into_host();
-        Scoped::deriving(move |around| around.with_host(host), future)
+        Scoped::deriving(move |around| around.with_host(host), future.into_future())
     }
 
     /// Like [`scope`](Self::scope), and bounds all those calls together by `limits`.
@@ -138,13 +141,13 @@ impl Client {
     /// assert_eq!(client.run(RunLimits::new().max_steps(3), agent).await, 3);
     /// # Ok(()) }
     /// ```
-    pub fn run<F: Future>(&self, limits: RunLimits, future: F) -> Scoped<F> {
+    pub fn run<F: IntoFuture>(&self, limits: RunLimits, future: F) -> Scoped<F::IntoFuture> {
         let host = self.clone().into_host();
         let derive = move |around: Context| {
             let run = Run::begin(limits.or(host.engine().run_defaults), around.run.clone());
             around.with_host(host).with_run(run)
         };
-        Scoped::deriving(derive, future)
+        Scoped::deriving(derive, future.into_future())
     }
 
     /// Reserves by hand, for work that is not one function.
@@ -154,7 +157,7 @@ impl Client {
     /// # #[tokio::main] async fn main() -> Result<(), Error> {
     /// # let budget = Budget::new("tenant:acme", Amount::tokens(10_000));
     /// # let client = Client::builder().tenant("acme").budget(budget).build()?;
-    /// let guard = client.reserve(Amount::tokens(500)).agent("ada").action("llm", "m-2").await?;
+    /// let guard = client.reserve(Amount::tokens(500)).agent("ada").action_name("m-2").await?;
     /// // The work goes here. The hold is kept alive meanwhile.
     /// guard.commit(420).await;
     /// # Ok(()) }

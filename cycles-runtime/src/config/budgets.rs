@@ -4,7 +4,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::file::{Item, Reader, in_order, scalar};
 use crate::authority::ledger::{Budget, Period, canonical_scope};
-use crate::money;
+use crate::number;
 use crate::protocol::{Amount, Caps};
 
 const KEYS: [&str; 5] =
@@ -39,7 +39,7 @@ fn period(item: &Item<'_>) -> Result<Period, String> {
 }
 
 fn count(item: &Item<'_>) -> Result<Option<u64>, String> {
-    Ok(Some(money::count(&scalar(item)?)?))
+    Ok(Some(number::count(&scalar(item)?)?))
 }
 
 fn names(item: &Item<'_>) -> Result<Vec<String>, String> {

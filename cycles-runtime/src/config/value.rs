@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::authority::http::{ApiKey, BaseUrl};
 use crate::call::Mode;
-use crate::money::{self, Usd};
+use crate::money::Usd;
+use crate::number;
 use crate::text::excerpt;
 
 /// Python reads the same variables as seconds, and bare numbers below this look like seconds.
@@ -88,7 +89,7 @@ values! {
     bool: |written| written.word(&FLAGS, "write true or false"), |flag| flag;
     Mode: |written| written.word(&MODES, "write \"enforce\" or \"shadow\""),
         |mode| MODES.iter().find(|row| row.1 == *mode)?.0;
-    u64: |written| money::count(written.text).map_err(|p| written.unreadable(p)), |count| count;
+    u64: |written| number::count(written.text).map_err(|p| written.unreadable(p)), |count| count;
     f64: |written| written.text.parse().map_err(|_| written.unreadable("write a number, as in 1.5")),
         |factor| factor;
     Usd: |written| written.text.parse().map_err(|e: crate::Error| e.to_string()), |usd| usd;
@@ -115,7 +116,7 @@ impl Value for Duration {
     fn read(written: Written<'_>) -> Result<Self, String> {
         let text = written.text;
         if is_bare(text) {
-            let ms = money::count(text).ok().filter(|&ms| ms >= LEAST_BARE_MS);
+            let ms = number::count(text).ok().filter(|&ms| ms >= LEAST_BARE_MS);
             return ms.map(Self::from_millis).ok_or_else(|| {
                 written.unreadable(&format!(
                     "the TypeScript and Rust SDKs read it as milliseconds and the Python SDK as \

@@ -30,6 +30,12 @@ struct Inner {
 }
 
 impl Error {
+    /// A bare error of this kind, for testing what your code makes of one.
+    #[must_use]
+    pub fn from_kind(kind: ErrorKind) -> Self {
+        Self::new(kind, format!("{kind:?}"))
+    }
+
     /// What sort of error this is.
     #[must_use]
     pub fn kind(&self) -> ErrorKind {

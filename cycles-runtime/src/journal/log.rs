@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 use super::disk::{self, Durability};
 use super::record::{Name, Record};
-use crate::executor::now_ms;
 use crate::occurrence::Occurrence;
+use crate::time::now_ms;
 
 /// Part of the file's name, so that a later format is not mistaken for this one.
 const FORMAT: &str = "v1";
@@ -164,7 +164,7 @@ fn restore(dir: &Path, name: Name, json: &[u8]) -> io::Result<Option<Occurrence>
         return Ok(None);
     }
     Ok(Some(Occurrence::RecordSetAside {
-        reservation_id: Some(logged.id.to_string()),
+        reservation_id: Some(logged.reservation_id()),
         path: Some(disk::set_aside(&path, disk::UNRESOLVED)?),
         reason: "it was restored from a log over 7 days old, and may be settled already".to_owned(),
     }))

@@ -7,10 +7,11 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use crate::authority::{Body, Request, ReservationId};
-use crate::executor::now_ms;
 use crate::protocol::{Amount, CommitRequest, EventCreateRequest, ReservationCreateRequest};
+use crate::time::now_ms;
 
 const VERSION: u64 = 1;
+const RECOVERED_ID: &str = "recovered_reservation_id";
 
 /// Names a record's file, whatever characters its id has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,9 +93,17 @@ impl Record {
         Self::new(id, Mode::Commit, Bodies::Live { reserve, commit: Arc::new(commit) })
     }
 
-    pub(crate) fn event(id: ReservationId, event: EventCreateRequest) -> Self {
+    /// Spend that came after reservation `id` was settled, and brought its spend to `total`.
+    pub(crate) fn late(id: &str, total: u64, mut event: EventCreateRequest) -> Self {
+        event.metadata.insert(RECOVERED_ID.into(), id.into());
+        event.metadata.insert("recovery_reason".into(), "spend_after_settlement".into());
         let event = Some(Body::Typed(Arc::new(event)));
-        Self::new(id, Mode::Event, Bodies::Given { commit: None, event })
+        // The total only rises, so it gives each late record a name of its own.
+        Self::new(
+            format!("{id}+{total}").into(),
+            Mode::Event,
+            Bodies::Given { commit: None, event },
+        )
     }
 
     fn commit_body(&self) -> Option<Body<CommitRequest>> {
@@ -110,7 +119,7 @@ impl Record {
             Bodies::Given { event, .. } => return event.clone(),
         };
         let mut metadata = commit.metadata.clone();
-        metadata.insert("recovered_reservation_id".into(), (*self.id).into());
+        metadata.insert(RECOVERED_ID.into(), (*self.id).into());
         metadata.insert("recovery_reason".into(), "commit_after_reservation_expired".into());
         Some(Body::Typed(Arc::new(EventCreateRequest {
             idempotency_key: commit.idempotency_key.clone(),
@@ -130,6 +139,17 @@ impl Record {
             Mode::Commit => Some(Request::Commit(Arc::clone(&self.id), self.commit_body()?)),
             Mode::Event => self.event_body().map(Request::Event),
         }
+    }
+
+    /// The reservation that the spend belongs to. That of late spend has a record of another name.
+    pub(crate) fn reservation_id(&self) -> String {
+        let recovered = || match &self.bodies {
+            Bodies::Given { commit: None, event } => {
+                Some(event.as_ref()?.typed().ok()?.metadata.get(RECOVERED_ID)?.as_str()?.to_owned())
+            }
+            _ => None,
+        };
+        recovered().unwrap_or_else(|| self.id.to_string())
     }
 
     pub(crate) fn actual(&self) -> Option<Amount> {

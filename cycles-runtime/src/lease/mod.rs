@@ -16,11 +16,12 @@ pub(crate) use rules::Grant;
 use self::rules::{Heartbeat, Stop, ceil_ms};
 use crate::authority::{Answer, Attempt, Authority, Request, ReservationId, typed};
 use crate::error::{Error, ErrorKind};
-use crate::executor::{Executor, after, millis, notified_by};
+use crate::executor::Executor;
 use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::trace::Trace;
 use crate::protocol::{ReservationExtendRequest, ReservationExtendResponse};
 use crate::sync::lock;
+use crate::time::{after, millis, notified_by};
 
 const MAX_EXTENDS_AT_ONCE: usize = 128;
 

@@ -41,26 +41,36 @@ impl Unit {
         }
     }
 
-    fn write(self, quantity: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn show(self, quantity: u64) -> String {
         let noun = match self {
             Self::UsdMicrocents => {
                 let fraction = format!("{:08}", quantity % 100_000_000);
                 let (cents, finer) = fraction.split_at(2);
                 let dollars = quantity / 100_000_000;
-                return write!(f, "${dollars}.{cents}{}", finer.trim_end_matches('0'));
+                return format!("${dollars}.{cents}{}", finer.trim_end_matches('0'));
             }
             Self::Tokens => "token",
             Self::Credits => "credit",
             Self::RiskPoints => "risk point",
             Self::Unknown => "unknown unit",
         };
-        write!(f, "{quantity} {noun}{}", if quantity == 1 { "" } else { "s" })
+        format!("{quantity} {noun}{}", if quantity == 1 { "" } else { "s" })
     }
 }
 
 impl fmt::Display for Unit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+        f.pad(self.as_str())
+    }
+}
+
+/// As a number is padded: to the right by default, and never cut short by a precision.
+fn pad(f: &mut fmt::Formatter<'_>, amount: &str) -> fmt::Result {
+    let width = f.width().unwrap_or(0);
+    match f.align() {
+        Some(fmt::Alignment::Left) => write!(f, "{amount:<width$}"),
+        Some(fmt::Alignment::Center) => write!(f, "{amount:^width$}"),
+        _ => write!(f, "{amount:>width$}"),
     }
 }
 
@@ -116,7 +126,7 @@ impl Amount {
 
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.unit.write(self.amount, f)
+        pad(f, &self.unit.show(self.amount))
     }
 }
 
@@ -131,9 +141,7 @@ pub struct SignedAmount {
 
 impl fmt::Display for SignedAmount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.amount < 0 {
-            f.write_str("-")?;
-        }
-        self.unit.write(self.amount.unsigned_abs(), f)
+        let sign = if self.amount < 0 { "-" } else { "" };
+        pad(f, &[sign, &self.unit.show(self.amount.unsigned_abs())].concat())
     }
 }

@@ -1,10 +1,13 @@
 //! Asking without reserving, and the answers.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Amount, EvidenceRef, Metadata, Subject, is_default, limits, nullable};
 use crate::error::Error;
 use crate::random::unique;
+use crate::time::millis;
 
 /// An authority's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -52,6 +55,44 @@ pub struct Caps {
 }
 
 impl Caps {
+    /// No caps.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the most tokens to ask a model for.
+    #[must_use]
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        Self { max_tokens: Some(tokens), ..self }
+    }
+
+    /// Sets how many more steps to take.
+    #[must_use]
+    pub fn max_steps_remaining(self, steps: u64) -> Self {
+        Self { max_steps_remaining: Some(steps), ..self }
+    }
+
+    /// Adds a tool to the allowlist.
+    #[must_use]
+    pub fn allow_tool(mut self, tool: impl Into<String>) -> Self {
+        self.tool_allowlist.push(tool.into());
+        self
+    }
+
+    /// Adds a tool to the denylist.
+    #[must_use]
+    pub fn deny_tool(mut self, tool: impl Into<String>) -> Self {
+        self.tool_denylist.push(tool.into());
+        self
+    }
+
+    /// Sets how long to pause between calls.
+    #[must_use]
+    pub fn cooldown(self, pause: Duration) -> Self {
+        Self { cooldown_ms: Some(millis(pause)), ..self }
+    }
+
     /// Whether `tool` may be used. An allowlist overrides the denylist; letter case counts.
     #[must_use]
     pub fn is_tool_allowed(&self, tool: &str) -> bool {

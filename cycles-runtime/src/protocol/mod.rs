@@ -1,7 +1,8 @@
 //! The messages of the Cycles protocol, version 0.1.25, under the names its specification uses.
 //!
 //! Send them with [`Client::api`](crate::Client::api). Replies may hold fields and values from a
-//! newer server: unknown fields are skipped and unknown values become an `Unknown` variant.
+//! newer server: unknown fields are skipped and unknown values become an `Unknown` variant. Only
+//! the `status` that confirms a change must be the known one, or the change is not confirmed.
 
 mod amount;
 mod balance;

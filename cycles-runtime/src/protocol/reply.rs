@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{EvidenceRef, Metadata, is_default, nullable};
 
 /// An answer with its headers. It dereferences to the body.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Reply<T> {
     /// The answer.
@@ -36,8 +36,8 @@ impl<T> Reply<T> {
     }
 }
 
-/// What a server said about a request. The embedded ledger says none of it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// What a server said about a request. Of this, the embedded ledger gives only `retry_after`.
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ReplyInfo {
     /// The HTTP status.

@@ -38,7 +38,7 @@ impl Level {
 /// Who is charged. Each level that is set adds a scope: `tenant:acme`, `tenant:acme/agent:bob`.
 ///
 /// A value has 1 to 128 characters from `a-z A-Z 0-9 _ . -`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Subject {
     /// The first and widest level.
@@ -160,7 +160,7 @@ impl Subject {
 }
 
 /// What is done with the money.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Action {
     /// The sort of work, such as `llm.completion`. At most 64 characters.

@@ -11,10 +11,10 @@ use super::tracker::{Kept, Stage};
 use super::{Job, Settler, Task};
 use crate::authority::{Attempt, Request, Response};
 use crate::error::Error;
-use crate::executor::{after, millis, now_ms};
 use crate::journal::{Mode, Record};
 use crate::occurrence::Occurrence;
 use crate::random::random;
+use crate::time::{after, millis, now_ms};
 
 pub(super) type Written = Receiver<io::Result<()>>;
 
@@ -221,9 +221,9 @@ impl Settler {
     }
 
     async fn set_aside(&self, job: Box<Job>, reason: String) {
-        let path = match job.claim.route.journal() {
-            Some(journal) => {
-                let moved = tokio::time::timeout(self.timeout, journal.set_aside(&job.id())).await;
+        let path = match job.claim.route.journal().zip(job.record()) {
+            Some((journal, record)) => {
+                let moved = tokio::time::timeout(self.timeout, journal.set_aside(&record.id)).await;
                 moved.ok().and_then(Result::ok).flatten()
             }
             None => None,

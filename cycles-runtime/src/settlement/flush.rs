@@ -9,9 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Settler;
 use super::tracker::{Kept, Mark, Phase, Stage};
-use crate::executor::{after, now_ms};
+use crate::error::Error;
 use crate::journal::{Journal, Listed};
 use crate::sync::lock;
+use crate::time::{after, now_ms};
 
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// How long past its timeout a flush may wait for the disk, in order to report.
@@ -31,19 +32,24 @@ pub struct FlushReport {
     pub set_aside: usize,
     /// Why the journal could not be counted, in which case more may be pending.
     pub journal_error: Option<String>,
+    /// A shutdown's time ran out on those calls.
+    calls_cut_short: bool,
 }
 
 impl FlushReport {
-    /// Whether every finished call is settled.
+    /// Whether no commit or release is left to send and, after a shutdown, no call is running.
+    ///
+    /// Records that are [`set_aside`](Self::set_aside) do not count, since no flush can settle them.
     #[must_use]
     pub fn is_settled(&self) -> bool {
-        self.pending == 0 && self.releases == 0 && self.journal_error.is_none()
+        let nothing_to_send = self.pending == 0 && self.releases == 0;
+        nothing_to_send && self.journal_error.is_none() && !self.calls_cut_short
     }
 }
 
 impl fmt::Display for FlushReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pending, releases, calls_in_flight, set_aside, journal_error } = self;
+        let Self { pending, releases, calls_in_flight, set_aside, journal_error, .. } = self;
         write!(f, "commits pending: {pending}, releases pending: {releases}, ")?;
         write!(f, "calls in flight: {calls_in_flight}, records set aside: {set_aside}")?;
         journal_error.as_ref().map_or(Ok(()), |error| write!(f, "; journal not counted: {error}"))
@@ -94,7 +100,12 @@ impl Settler {
             report
         });
         let settler = Arc::clone(self);
-        async move { flushed.await.unwrap_or_else(|ended| settler.report(mark, Err(ended.to_string()))) }
+        async move {
+            let ended = |error: Error| settler.report(mark, Err(error.to_string()));
+            let report = flushed.await.unwrap_or_else(ended);
+            let calls_cut_short = finish == Finish::Shutdown && report.calls_in_flight > 0;
+            FlushReport { calls_cut_short, ..report }
+        }
     }
 
     async fn settle_by(
@@ -163,6 +174,7 @@ impl Settler {
             calls_in_flight: count(&|phase| matches!(phase, Phase::Reserving | Phase::Running)),
             set_aside: on_disk.set_aside,
             journal_error: backlog.err(),
+            calls_cut_short: false,
         }
     }
 }

@@ -89,7 +89,8 @@ impl Job {
 
     fn id(&self) -> String {
         match &self.task {
-            Task::Spend(Record { id, .. }) | Task::Release(id, _) => id.to_string(),
+            Task::Spend(record) => record.reservation_id(),
+            Task::Release(id, _) => id.to_string(),
         }
     }
 

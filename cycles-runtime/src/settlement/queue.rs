@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use super::tracker::{Kept, Mark, Stage};
 use super::{Job, Settler, Task};
 use crate::error::{Error, ErrorKind};
-use crate::executor::{after, notified_by};
 use crate::sync::lock;
+use crate::time::{after, notified_by};
 
 const MOST_AT_ONCE: usize = 16;
 /// While live calls are being made, retries start no closer together than this.

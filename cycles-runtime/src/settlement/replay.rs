@@ -8,10 +8,10 @@ use super::queue::ROOM_TO_SCAN;
 use super::tracker::{Kept, Phase, Stage, Ticket};
 use super::{Claim, Job, Route, Settler, Task, rules};
 use crate::authority::Authority;
-use crate::executor::{after, now_ms};
 use crate::journal::{Journal, Record};
 use crate::protocol::trace::Trace;
 use crate::sync::lock;
+use crate::time::{after, now_ms};
 
 const WAIT_FOR_ROOM: Duration = Duration::from_millis(10);
 

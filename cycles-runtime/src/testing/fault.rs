@@ -56,20 +56,30 @@ pub(super) enum Effect {
 pub struct Fault(pub(super) Effect);
 
 impl Fault {
-    /// Refuses with `kind`, and leaves the ledger alone.
+    /// Refuses with `kind`, and leaves the ledger alone. A reserve that gets
+    /// [`InternalError`](ErrorKind::InternalError) is sent once more, as after a lost request.
+    ///
+    /// # Panics
+    ///
+    /// If no authority answers with `kind`, which fails the test.
     #[must_use]
+    #[track_caller]
     pub fn deny(kind: ErrorKind) -> Self {
+        assert!(
+            kind.code().is_some() || kind == ErrorKind::Denied,
+            "no authority answers with {kind:?}; for an outage, `intercept` with \
+             `Fault::lose_request`, and for a bare error use `Error::from_kind`"
+        );
         Self(Effect::Deny(kind))
     }
 
     /// Adds `caps` to an allow.
     #[must_use]
-    pub fn caps(caps: &Caps) -> Self {
-        let caps = json!(caps);
+    pub fn caps(caps: Caps) -> Self {
         Self::edit_reply(move |reply| {
             if reply["decision"].as_str().is_some_and(|decision| decision.starts_with("ALLOW")) {
                 reply["decision"] = json!("ALLOW_WITH_CAPS");
-                reply["caps"] = caps.clone();
+                reply["caps"] = json!(caps);
             }
         })
     }

@@ -42,10 +42,11 @@ use crate::client::assemble::{self, Backend, Purpose};
 use crate::client::{Client, ClientBuilder};
 use crate::config::{Settings, Source};
 use crate::error::{Error, ErrorKind};
-use crate::executor::{Executor, millis, now_ms, unix_ms};
+use crate::executor::Executor;
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, Balance, Unit, limits};
 use crate::sync::lock;
+use crate::time::{millis, now_ms, unix_ms};
 
 /// A client on a ledger of its own. It reads no file or variable and sets no default, so tests
 /// can run side by side.
@@ -151,7 +152,7 @@ impl TestKit {
     }
 
     /// Makes the kit's client that of the calls inside `future`.
-    pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
+    pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
         self.client.scope(future)
     }
 

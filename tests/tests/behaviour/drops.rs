@@ -212,3 +212,12 @@ async fn a_short_call_costs_no_task_and_no_extend() {
     drop(guards);
     assert_eq!(kit.requests().len(), 100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_that_runs_out_of_time_on_a_running_call_is_not_settled() {
+    let kit = TestKit::unlimited();
+    let running = kit.client().reserve(Amount::tokens(10)).await.unwrap();
+    assert!(!kit.client().shutdown(ms(20)).await.is_settled());
+    running.commit(7).await;
+    assert!(kit.client().shutdown(ms(20)).await.is_settled());
+}

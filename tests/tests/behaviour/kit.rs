@@ -3,20 +3,22 @@
 use cycles_runtime::testing::Operation::Reserve;
 use cycles_runtime::testing::{Fault, TestKit};
 use cycles_runtime::{Amount, Caps, ClientBuilder, Decision, ErrorKind};
-use cycles_tests::{Inspect, Served, spend};
+use cycles_tests::{Inspect, Served, ms, spend};
 
 #[tokio::test]
 async fn it_scripts_caps_and_denials_and_records_each_effect_once() {
     let kit = TestKit::unlimited();
-    let mut caps = Caps::default();
-    caps.cooldown_ms = Some(5);
-    kit.script(Reserve, Fault::caps(&caps));
+    let caps = Caps::new().cooldown(ms(5)).max_steps_remaining(2).allow_tool("a");
+    let sent =
+        serde_json::json!({ "cooldown_ms": 5, "max_steps_remaining": 2, "tool_allowlist": ["a"] });
+    assert_eq!(serde_json::json!(caps), sent);
+    kit.script(Reserve, Fault::caps(caps.clone()));
     kit.script(Reserve, Fault::deny(ErrorKind::BudgetFrozen));
     kit.script(Reserve, Fault::deny(ErrorKind::DebtOutstanding));
     kit.script(Reserve, Fault::lose_reply());
 
     let guard =
-        kit.client().reserve(Amount::credits(4)).agent("ada").action("k", "n").await.unwrap();
+        kit.client().reserve(Amount::credits(4)).agent("ada").action_name("n").await.unwrap();
     assert_eq!(
         (guard.call().decision(), guard.call().caps()),
         (Decision::AllowWithCaps, Some(&caps))

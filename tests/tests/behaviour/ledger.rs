@@ -139,9 +139,7 @@ async fn a_clock_that_steps_back_never_refills_a_budget() {
 
 #[tokio::test]
 async fn caps_come_only_from_the_budget_of_the_narrowest_scope() {
-    let mut caps = Caps::default();
-    caps.max_tokens = Some(5);
-    in_both_stores(&[tokens(10).caps(caps)], async |kit| {
+    in_both_stores(&[tokens(10).caps(Caps::new().max_tokens(5))], async |kit| {
         let call = || kit.client().reserve(Amount::tokens(1));
         assert!(call().await.unwrap().call().caps().is_some());
         assert!(call().agent("ada").await.unwrap().call().caps().is_none());
@@ -350,7 +348,8 @@ async fn a_plain_client_settles_every_call_as_a_kit_does() {
 async fn the_key_of_a_guarded_call_finds_its_reservation_again_within_its_tenant() {
     let each = Budget::new("tenant:*", Amount::tokens(100));
     let client = Client::builder().tenant("test").budget(each).build().unwrap();
-    let guard = client.reserve(Amount::tokens(10)).action("test", "raw").await.unwrap();
+    let guard =
+        client.reserve(Amount::tokens(10)).action_kind("test").action_name("raw").await.unwrap();
     let (api, id, mut again) = (client.api(), guard.call().id(), reserve_request(10));
     let held = api.get_reservation(id.unwrap()).await.unwrap().body;
     (again.idempotency_key, again.ttl_ms) = (held.idempotency_key.unwrap(), Some(60_000));

@@ -3,6 +3,8 @@
 mod api;
 mod chaos;
 mod config;
+#[path = "../../../cycles-macros/src/valid/dollars.rs"]
+mod dollars;
 mod drops;
 mod evidence;
 mod heartbeat;
@@ -12,6 +14,8 @@ mod kit;
 mod ledger;
 mod ledger_file;
 mod lifecycle;
+#[path = "../../../cycles-macros/src/limits.rs"]
+mod limits;
 mod money;
 mod options;
 mod outcomes;
@@ -24,3 +28,4 @@ mod settlement;
 mod shapes;
 mod status;
 mod streams;
+mod types;

@@ -76,3 +76,26 @@ fn amounts_print_without_losing_a_microcent() {
         ["$5.00", "$0.00450001", "1 token", "2 risk points"]
     );
 }
+
+#[test]
+fn the_attribute_and_usd_read_every_literal_alike() {
+    let long = ["$92,233,720,368.54775807", "$92233720368.54775808", "$0.000000010", "$.000000001"];
+    let mut texts = vec!["$".to_owned()];
+    for at in 0..(0..6).map(|length| 6_usize.pow(length)).sum() {
+        texts.extend(["0", "7", ",", ".", "_", " "].map(|next| [&texts[at], next].concat()));
+    }
+    let mut read = 0;
+    for text in texts.iter().map(String::as_str).chain(long).chain(["5", "$1,000,000_"]) {
+        let at_run_time = cycles_runtime::__private::parse_usd(text).map(Usd::microcents).ok();
+        assert_eq!(crate::dollars::microcents(text).ok(), at_run_time, "{text:?}");
+        read += usize::from(at_run_time.is_some());
+    }
+    assert!((1_000..texts.len() / 2).contains(&read), "{read}");
+}
+
+#[test]
+fn amounts_pad_as_numbers_do_and_are_never_cut_short() {
+    let mut sum = usd!("$1");
+    sum += usd!("$0.125");
+    assert_eq!(format!("{sum:8}|{sum:<8}|{sum:^8}|{sum:.2}"), "  $1.125|$1.125  | $1.125 |$1.125");
+}

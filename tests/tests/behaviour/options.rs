@@ -1,8 +1,5 @@
 //! What each option sends, and the bounds on values that are known only at run time.
 
-#[path = "../../../cycles-macros/src/limits.rs"]
-mod compile_time;
-
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -16,6 +13,8 @@ use cycles_runtime::{
     Unit, Usd, current, cycles, usd,
 };
 use cycles_tests::{Inspect, ms, on_both_authorities, tokens};
+
+use crate::limits;
 use serde_json::{Value, json};
 
 struct Id(Option<u8>);
@@ -149,10 +148,7 @@ async fn untyped_integers_are_64_bit_and_dollars_are_exact() {
 
     let kit = TestKit::unlimited();
     kit.scope(largest()).await.unwrap();
-    assert_eq!(
-        (kit.reserved()[0].amount.amount, kit.charges()),
-        (compile_time::AMOUNT, vec![7_000_000])
-    );
+    assert_eq!((kit.reserved()[0].amount.amount, kit.charges()), (limits::AMOUNT, vec![7_000_000]));
 }
 
 #[tokio::test]
@@ -193,7 +189,7 @@ async fn an_estimate_that_is_no_amount_refuses_the_call() {
     }
     let kit = TestKit::unlimited();
     let errors = kit.scope(async {
-        let (negative, huge) = (ask(-1).await, ask(compile_time::AMOUNT + 1).await);
+        let (negative, huge) = (ask(-1).await, ask(limits::AMOUNT + 1).await);
         [negative, huge, ask(None::<u8>).await, ask("x".parse::<u8>()).await, ask(usd!("$1")).await]
     });
     for error in errors.await.map(Result::unwrap_err) {
@@ -215,7 +211,6 @@ async fn metadata_that_is_not_json_refuses_the_call() {
 
 #[tokio::test]
 async fn run_time_bounds_equal_the_compile_time_ones() {
-    use compile_time as limits;
     let kit = TestKit::unlimited();
     let call = || kit.client().reserve(Amount::tokens(1));
     let text = |length: usize| "é".repeat(length);
@@ -227,11 +222,11 @@ async fn run_time_bounds_equal_the_compile_time_ones() {
         [
             ("agent", call().agent("a".repeat(limits::SUBJECT_CHARS + more))),
             ("agent", call().agent("a".repeat(1 - more))),
-            ("action_kind", call().action(&text(limits::KIND_CHARS + more), "n")),
-            ("action_name", call().action("k", &text(limits::NAME_CHARS + more))),
-            ("action_tags", call().tag(&text(limits::TAG_CHARS + more))),
+            ("action_kind", call().action_kind(text(limits::KIND_CHARS + more))),
+            ("action_name", call().action_name(text(limits::NAME_CHARS + more))),
+            ("action_tags", call().tag(text(limits::TAG_CHARS + more))),
             ("action_tags", tags),
-            ("dimensions.k", call().dimension("k", &text(limits::DIMENSION_CHARS + more))),
+            ("dimensions.k", call().dimension("k", text(limits::DIMENSION_CHARS + more))),
             ("dimensions", dimensions),
             ("ttl_ms", call().ttl(ms(limits::TTL_MS.end() + later))),
             ("ttl_ms", call().ttl(ms(limits::TTL_MS.start() - later))),
@@ -248,7 +243,7 @@ async fn run_time_bounds_equal_the_compile_time_ones() {
         call.await.expect(field).release().await;
     }
     for c in ('\0'..='\u{7f}').chain(['é', '١']) {
-        assert_eq!(call().agent(c).await.is_ok(), limits::fits_subject(c), "{c:?}");
+        assert_eq!(call().agent(c.to_string()).await.is_ok(), limits::fits_subject(c), "{c:?}");
     }
     let dollars =
         |places: usize| format!("$0.{:0>places$}", 1).parse::<Usd>().map(Usd::microcents).ok();
@@ -259,9 +254,7 @@ async fn run_time_bounds_equal_the_compile_time_ones() {
 }
 
 fn capped() -> Caps {
-    let mut caps = Caps::default();
-    caps.max_tokens = Some(50);
-    caps
+    Caps::new().max_tokens(50)
 }
 
 #[tokio::test]

@@ -3,10 +3,10 @@
 use std::io::{Read, Seek};
 use std::sync::Arc;
 
-use cycles_runtime::testing::Operation::{Commit, Reserve};
+use cycles_runtime::testing::Operation::{Commit, Event, Reserve};
 use cycles_runtime::testing::{Fault, TestKit};
-use cycles_runtime::{Client, ErrorKind};
-use cycles_tests::{Inspect, spend, tokens};
+use cycles_runtime::{Amount, Client, ErrorKind, Occurrence};
+use cycles_tests::{Inspect, Served, spend, tokens};
 
 #[tokio::test(start_paused = true)]
 async fn each_occurrence_is_logged_at_a_fitting_level_and_a_ceiling_is_no_error() {
@@ -48,4 +48,42 @@ async fn an_observer_that_panics_costs_no_settlement() {
     let kit = TestKit::from_builder(builder).unwrap();
     assert_eq!(kit.scope(spend(10, 7)).await.unwrap(), 7);
     assert_eq!((kit.charges(), kit.reported()), (vec![7], vec!["Committed".to_owned()]));
+}
+
+#[tokio::test]
+async fn a_denial_says_who_asked_for_what() {
+    let kit = TestKit::new([tokens(5)]);
+    let ask = |amount| kit.client().reserve(Amount::tokens(amount)).agent("ada").action_name("m");
+    ask(6).await.unwrap_err();
+    drop((ask(7).shadow().await, ask(5).shadow().await));
+    let asked = kit.occurrences().into_iter().map(|seen| match seen {
+        Occurrence::Denied { subject, action, estimate, .. }
+        | Occurrence::ShadowDenied { subject, action, estimate, .. }
+        | Occurrence::ShadowAllowed { subject, action, estimate, .. } => {
+            format!("{} {} {estimate}", subject.agent.unwrap(), action.name)
+        }
+        other => panic!("{other}"),
+    });
+    assert_eq!(asked.collect::<Vec<_>>(), ["ada m 6 tokens", "ada m 7 tokens", "ada m 5 tokens"]);
+}
+
+#[tokio::test]
+async fn late_spend_is_reported_under_its_reservations_id() {
+    let served = Served::new(100);
+    let client = served.journaled().build().unwrap();
+    let guard = client.reserve(Amount::tokens(10)).await.unwrap();
+    let call = guard.call().clone();
+    guard.commit(1).await;
+    served.kit.script(Event, Fault::deny(ErrorKind::NotFound));
+    call.add_spend(5);
+    served.kit.wait_until_reported("RecordSetAside").await;
+    let Occurrence::RecordSetAside { reservation_id, path, .. } = &served.kit.occurrences()[1]
+    else {
+        panic!("{:?}", served.kit.reported());
+    };
+    assert_eq!(
+        (reservation_id.as_deref(), path.as_slice()),
+        (call.id(), &*served.files("unresolved"))
+    );
+    assert!(path.is_some());
 }

@@ -131,7 +131,7 @@ async fn a_call_that_a_ceiling_cannot_count_is_named_once() {
         for _ in 0..3 {
             kit.client()
                 .reserve(Amount::credits(1))
-                .action("tool", "search")
+                .action_name("search")
                 .await
                 .unwrap()
                 .commit(1)

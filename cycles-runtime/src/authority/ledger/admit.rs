@@ -93,7 +93,7 @@ impl Books<'_> {
                     caps: None,
                     balances: balances(&self.along(&path, estimate.unit).unwrap_or_default()),
                     reason_code: error.kind().reason().map(str::to_owned),
-                    retry_after_ms: error.retry_after().map(crate::executor::millis),
+                    retry_after_ms: error.retry_after().map(crate::time::millis),
                     ..allow
                 })
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::budget::Plan;
+use super::plan::Plan;
 use super::standing::Standing;
 use super::store::{Reservation, State, Store};
 use crate::authority::{Request, Response};

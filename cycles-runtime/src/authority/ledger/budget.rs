@@ -1,10 +1,8 @@
-//! The budgets a user defines, and which one covers a scope.
-
-use foldhash::HashMap;
+//! A budget as a user defines it.
 
 use super::Period;
 use crate::error::Error;
-use crate::protocol::{Amount, Caps, Level, Unit, limits};
+use crate::protocol::{Amount, Caps, Level, limits};
 use crate::text::excerpt;
 
 /// A limit kept by the embedded ledger.
@@ -73,17 +71,6 @@ impl Budget {
     pub(crate) fn is_wildcard(&self) -> bool {
         self.scope.contains('*')
     }
-
-    fn covers(&self, scope: &str) -> bool {
-        let mut segments = scope.split('/');
-        let all_match = self.scope.split('/').all(|pattern| {
-            segments.next().is_some_and(|segment| match pattern.strip_suffix('*') {
-                Some(level) => segment.starts_with(level),
-                None => segment == pattern,
-            })
-        });
-        all_match && segments.next().is_none()
-    }
 }
 
 pub(crate) fn canonical_scope(written: &str) -> Result<String, Error> {
@@ -114,42 +101,4 @@ pub(crate) fn canonical_scope(written: &str) -> Result<String, Error> {
         segments.push(format!("{name}:{value}"));
     }
     Ok(segments.join("/"))
-}
-
-/// Every budget of one ledger.
-#[derive(Debug, Default)]
-pub(crate) struct Plan {
-    exact: HashMap<String, Vec<Budget>>,
-    /// In order of precedence.
-    wildcards: Vec<Budget>,
-}
-
-impl Plan {
-    /// Takes checked budgets, at most one for each scope and unit.
-    pub(crate) fn new(budgets: impl IntoIterator<Item = Budget>) -> Self {
-        let mut plan = Self::default();
-        for budget in budgets {
-            if budget.is_wildcard() {
-                plan.wildcards.push(budget);
-            } else {
-                plan.exact.entry(budget.scope.clone()).or_default().push(budget);
-            }
-        }
-        // Fewer wildcards win; then the pattern that names a wider level exactly.
-        plan.wildcards.sort_by_cached_key(|budget| {
-            let open: Vec<bool> = budget.scope.split('/').map(|s| s.ends_with('*')).collect();
-            (budget.scope.matches('*').count(), open)
-        });
-        plan
-    }
-
-    pub(super) fn covering(&self, scope: &str, unit: Unit) -> Option<&Budget> {
-        let counts = |budget: &&Budget| budget.limit.unit == unit;
-        let exact = self.exact.get(scope).and_then(|budgets| budgets.iter().find(counts));
-        exact.or_else(|| self.wildcards.iter().filter(counts).find(|budget| budget.covers(scope)))
-    }
-
-    pub(crate) fn budgets(&self) -> impl Iterator<Item = &Budget> {
-        self.exact.values().flatten().chain(&self.wildcards)
-    }
 }

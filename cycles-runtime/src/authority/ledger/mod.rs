@@ -9,6 +9,7 @@ mod file;
 mod finish;
 mod memory;
 mod period;
+mod plan;
 mod read;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -24,9 +25,10 @@ use futures_util::future::BoxFuture;
 #[cfg(any(feature = "cli", feature = "testing"))]
 pub(crate) use account::Account;
 pub use budget::Budget;
-pub(crate) use budget::{Plan, canonical_scope};
+pub(crate) use budget::canonical_scope;
 pub use period::Period;
 pub(crate) use period::timestamp;
+pub(crate) use plan::Plan;
 pub(crate) use standing::Standing;
 
 use self::books::Books;

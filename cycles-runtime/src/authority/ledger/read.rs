@@ -8,11 +8,11 @@ use super::finish::expired;
 use super::standing::Standing;
 use super::store::{Reservation, State};
 use crate::error::Error;
-use crate::executor::unix_ms;
 use crate::protocol::{
     BalanceQuery, BalanceResponse, Include, Level, Metadata, ReservationDetail,
     ReservationListResponse, ReservationQuery, ReservationStatus, SortBy, SortDirection, limits,
 };
+use crate::time::unix_ms;
 
 /// The segments that a scope must have, given a filter for each level.
 fn segments(filters: [&Option<String>; 6]) -> Vec<String> {

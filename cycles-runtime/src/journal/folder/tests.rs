@@ -19,7 +19,7 @@ impl Bench {
         let mut results = Vec::new();
         for id in puts {
             let json = serde_json::json!({ "version": 1, "reservation_id": id, "commit_body": {},
-                "recorded_at_ms": crate::executor::now_ms(), "padding": " ".repeat(padding) });
+                "recorded_at_ms": crate::time::now_ms(), "padding": " ".repeat(padding) });
             let (done, result) = oneshot::channel();
             batch.puts.push(Put { name: Name::of(id), json: json.to_string().into(), done });
             results.push(result);

@@ -1,0 +1,31 @@
+//! Reading clocks and waiting for them, with no overflow.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+pub(crate) fn unix_ms(time: SystemTime) -> u64 {
+    millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+pub(crate) fn now_ms() -> u64 {
+    unix_ms(SystemTime::now())
+}
+
+/// `now + delay`, where a delay too long for the clock means a year.
+pub(crate) fn after(now: Instant, delay: Duration) -> Instant {
+    now + delay.min(Duration::from_secs(365 * 86_400))
+}
+
+/// Waits for a notification, but no longer than until `deadline`.
+pub(crate) async fn notified_by(notify: &Notify, deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => drop(tokio::time::timeout_at(deadline, notify.notified()).await),
+        None => notify.notified().await,
+    }
+}
