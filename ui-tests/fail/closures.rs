@@ -35,4 +35,13 @@ async fn case_7() -> Result<u32, Error> {
     Ok(1)
 }
 
+struct Model;
+
+impl Model {
+    #[cycles(estimate = |size| size)]
+    async fn case_8(&self, (a, b): (u32, u32), _: u8, n: u32) -> Result<u32, Error> {
+        Ok(a + b + n)
+    }
+}
+
 fn main() {}

@@ -40,6 +40,11 @@ async fn case_8() -> Result<u32, Error> {
     Ok(1)
 }
 
+#[cycles(estimate = 1, id = "a")]
+async fn case_9() -> Result<u32, Error> {
+    Ok(1)
+}
+
 // The functions are still there, so their callers do not fail too.
 fn main() {
     let _ = (case_1(), case_7());

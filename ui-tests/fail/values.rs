@@ -95,4 +95,24 @@ async fn case_19() -> Result<u32, Error> {
     Ok(1)
 }
 
+#[cycles(estimate = 1, fallback = None)]
+async fn case_20() -> Option<u32> {
+    Some(1)
+}
+
+#[cycles(estimate = 2f64)]
+async fn case_21() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, ttl = 1.5)]
+async fn case_22() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, stream = 5)]
+async fn case_23() -> Result<impl futures_util::Stream<Item = u32>, Error> {
+    Ok(futures_util::stream::iter([1]))
+}
+
 fn main() {}

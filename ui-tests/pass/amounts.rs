@@ -98,4 +98,14 @@ async fn case_17() -> Result<u32, Error> {
     Ok(1)
 }
 
+#[cycles(estimate = !200_u8, use_estimate_if_actual_not_provided)]
+async fn case_18() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = |text: impl AsRef<str>| text.as_ref().len())]
+async fn case_19(text: impl AsRef<str>) -> Result<u32, Error> {
+    Ok(1)
+}
+
 fn main() {}

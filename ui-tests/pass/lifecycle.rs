@@ -100,9 +100,7 @@ async fn case_17(n: u32) -> u32 {
 }
 
 #[cycles(estimate = 1, fallback = async |error: Error| drop(error))]
-async fn case_18() {
-    
-}
+async fn case_18() {}
 
 #[cycles(estimate = 1, fallback = |_| async { Ok(0) })]
 async fn case_19() -> Result<u32, Error> {
@@ -122,6 +120,47 @@ async fn case_21() -> Result<impl Stream<Item = u32>, Error> {
 #[cycles(estimate = 1, stream = |n| Some(*n))]
 async fn case_22() -> Result<BoxStream<'static, u32>, Error> {
     Ok(Box::pin(stream::iter([1])))
+}
+
+#[cycles(estimate = 1, crate = "::cycles_runtime")]
+async fn case_23() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1)]
+async fn case_24() -> Result<Vec<BoxStream<'static, u32>>, Error> {
+    Ok(Vec::new())
+}
+
+// A closure's braces are its own, and raise no warning where its body is written out.
+#[cycles(estimate = |n| { n }, agent = || { "a" }, action_tags = [|| { "a" }], dimensions = { a: || { "a" } }, metadata = { a: |n| { n } })]
+async fn case_25(n: u32) -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = || -> u8 { 1 }, actual = |n| { *n }, metrics = |_| { Metrics::new() }, dry_run = || { false }, client = |client| { client }, fallback = |error| { Err(error) })]
+async fn case_26(client: &Client) -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = || { async { 1 } }, fallback = |_| -> u32 { 0 })]
+async fn case_27() -> u32 {
+    1
+}
+
+#[cycles(estimate = || { return 1 }, stream = |n| { *n }, fallback = async |error| { Err(error) })]
+async fn case_28() -> Result<BoxStream<'static, u32>, Error> {
+    Ok(Box::pin(stream::iter([1])))
+}
+
+#[cycles(estimate = || -> usize { line!() as usize }, dry_run = || { cfg!(test) }, agent = || -> String { format! { "{}", 1 } })]
+async fn case_29() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = |n| 'found: { if n == 0 { return 1; } if n == 1 { break 'found 2; } n }, dry_run = || { #![allow(non_snake_case)] { let A = false; A } })]
+async fn case_30(n: u32) -> Result<u32, Error> {
+    Ok(1)
 }
 
 fn main() {}

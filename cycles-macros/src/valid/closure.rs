@@ -28,14 +28,25 @@ impl VisitMut for ReturnsToBreaks {
     fn visit_item_mut(&mut self, _: &mut syn::Item) {}
 }
 
+/// Braces around one expression would be "unnecessary" where it is written out.
+fn unbraced(body: &Expr) -> Expr {
+    let Expr::Block(syn::ExprBlock { attrs, label: None, block }) = body else {
+        return body.clone();
+    };
+    match (&attrs[..], &block.stmts[..]) {
+        ([], [Stmt::Expr(only, None)]) => only.clone(),
+        ([], [Stmt::Macro(only)]) if only.semi_token.is_none() => Expr::Verbatim(quote!(#only)),
+        _ => body.clone(),
+    }
+}
+
 /// A closure's body, as an expression with the closure's value.
 pub(crate) fn inlined(closure: &ExprClosure) -> Expr {
-    let mut body = (*closure.body).clone();
+    let mut body = unbraced(&closure.body);
     let mut returns = ReturnsToBreaks(false);
     returns.visit_expr_mut(&mut body);
     let body = match (peel(&body), returns.0) {
         (Expr::Async(_), _) => quote!(#body.await),
-        (Expr::Block(block), true) => quote!('__cycles_value: #block),
         (_, true) => quote!('__cycles_value: { #body }),
         _ if matches!(closure.output, ReturnType::Default) => return body,
         _ => body.into_token_stream(),

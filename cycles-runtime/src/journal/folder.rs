@@ -73,7 +73,7 @@ impl Folder {
         for Put { name, json, done } in batch.puts {
             self.owned.insert(name);
             drop(done.send(disk::publish(dir, &name.file(), &json, file_wait)));
-            if in_log && must_sync {
+            if in_log {
                 self.logged.insert(name, (json, now));
             }
         }

@@ -121,16 +121,23 @@ impl Log {
     }
 }
 
+/// Locks an open log. It is not ours if its writer lives, or has deleted it since it was opened.
+fn claim(file: &File, path: &Path) -> io::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(path.exists()),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    }
+}
+
 /// Makes `dir` agree with the log at `path` and removes the log, unless its writer lives.
 pub(super) fn recover(dir: &Path, path: &Path) -> io::Result<Vec<Occurrence>> {
     let ours = path.file_stem().is_some_and(|stem| disk::extension(Path::new(stem)) == FORMAT);
     let Some(mut file) = disk::unless_missing(File::open(path))?.filter(|_| ours) else {
         return Ok(Vec::new());
     };
-    match file.try_lock() {
-        Ok(()) if path.exists() => {}
-        Ok(()) | Err(TryLockError::WouldBlock) => return Ok(Vec::new()),
-        Err(TryLockError::Error(cause)) => return Err(cause),
+    if !claim(&file, path)? {
+        return Ok(Vec::new());
     }
     let mut log = Vec::new();
     file.read_to_end(&mut log)?;

@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::journal::{Mode, Record};
 use crate::occurrence::Occurrence;
 use crate::random::random;
-use crate::time::{after, millis, now_ms};
+use crate::time::{after, now_ms};
 
 pub(super) type Written = Receiver<io::Result<()>>;
 
@@ -137,7 +137,7 @@ impl Settler {
                 self.retain(job, error);
             }
             Verdict::Throttled(wait) => {
-                let not_before_ms = Some(now_ms() + millis(wait) + 1);
+                let not_before_ms = Some(rules::floor_after(wait, now_ms()));
                 job.floor = Some(after(self.executor.now(), wait));
                 self.rewrite(&mut job, |record| record.not_before_ms = not_before_ms).await;
                 self.retry(job, error);

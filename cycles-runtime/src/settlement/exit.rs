@@ -98,3 +98,6 @@ impl Shared {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

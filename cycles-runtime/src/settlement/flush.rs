@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Settler;
+use super::rules::is_later;
 use super::tracker::{Kept, Mark, Phase, Stage};
 use crate::error::Error;
 use crate::journal::{Journal, Listed};
@@ -90,8 +91,11 @@ impl Settler {
             self.close();
         }
         let (settler, mark) = (Arc::clone(self), self.tracker.mark());
+        // Records of later calls are not this flush's to wait for; after a shutdown there are none.
+        let until_ms = if finish == Finish::Flush { now_ms() } else { u64::MAX };
         let flushed = self.executor.spawn(async move {
-            let report = settler.settle_by(after(Instant::now(), limit), finish, mark).await;
+            let report =
+                settler.settle_by(after(Instant::now(), limit), finish, mark, until_ms).await;
             settler.flushes.fetch_sub(1, Ordering::SeqCst);
             if finish == Finish::Shutdown {
                 settler.let_go_of(|job, _| job.kept == Kept::InJournal);
@@ -113,9 +117,8 @@ impl Settler {
         deadline: Instant,
         finish: Finish,
         mark: Mark,
+        until_ms: u64,
     ) -> FlushReport {
-        // Records of later calls are not this flush's to wait for; after a shutdown there are none.
-        let until_ms = if finish == Finish::Flush { now_ms() } else { u64::MAX };
         let busy = |phase| match phase {
             Phase::Running => finish == Finish::Shutdown,
             Phase::Spending(stage, _) => stage != Stage::Resting,
@@ -152,8 +155,8 @@ impl Settler {
             drop(journal.writer().caught_up().await);
             let counted = self.executor.spawn_blocking(move || {
                 let listed = journal.list(|listed| match listed {
-                    Listed::Pending(record) if !is_later(&record, until_ms) => backlog.pending += 1,
-                    Listed::Pending(_) => {}
+                    Listed::Pending(it) if is_later(it.recorded_at_ms, until_ms, now_ms()) => {}
+                    Listed::Pending(_) => backlog.pending += 1,
                     Listed::SetAside(_) => backlog.set_aside += 1,
                 });
                 listed.map(|()| backlog).map_err(|cause| journal.failure(&cause).to_string())
@@ -177,9 +180,4 @@ impl Settler {
             calls_cut_short: false,
         }
     }
-}
-
-/// A record dated in the future is not from a later call, but from a clock that was ahead.
-fn is_later(record: &crate::journal::Record, until_ms: u64) -> bool {
-    record.recorded_at_ms > until_ms && record.recorded_at_ms <= now_ms()
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::error::{Error, ErrorKind};
 use crate::journal::{EVENT_MEMORY_MS, Mode, Record};
+use crate::time::millis;
 
 /// The longest `Retry-After` that is honoured.
 const LONGEST_FLOOR: Duration = Duration::from_secs(3600);
@@ -48,10 +49,21 @@ pub(super) fn is_too_old_to_repeat(record: &Record, now_ms: u64) -> bool {
     record.mode == Mode::Event && now_ms.saturating_sub(record.recorded_at_ms) > EVENT_MEMORY_MS
 }
 
+/// The rate-limit floor to store. Both times are rounded down, so it adds a millisecond.
+pub(super) fn floor_after(wait: Duration, now_ms: u64) -> u64 {
+    now_ms + millis(wait) + 1
+}
+
 /// What is left of a record's stored rate-limit floor.
 pub(super) fn floor_left(record: &Record, now_ms: u64) -> Duration {
     let left = record.not_before_ms.map_or(0, |floor| floor.saturating_sub(now_ms));
     Duration::from_millis(left).min(LONGEST_FLOOR)
+}
+
+/// Whether a record was written after `until_ms`. One dated in the future is not from a later
+/// call, but from a clock that was ahead.
+pub(super) fn is_later(recorded_at_ms: u64, until_ms: u64, now_ms: u64) -> bool {
+    recorded_at_ms > until_ms && recorded_at_ms <= now_ms
 }
 
 #[derive(Clone, Copy, Debug)]

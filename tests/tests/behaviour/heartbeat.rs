@@ -1,9 +1,9 @@
 //! Leases in virtual time.
 
-use cycles_runtime::testing::Operation::{Commit, Event, Extend, Reserve};
+use cycles_runtime::testing::Operation::{Commit, Event, Extend, Release, Reserve};
 use cycles_runtime::testing::{Fault, TestKit};
 use cycles_runtime::{Amount, ErrorKind};
-use cycles_tests::{Inspect, error_reply, ms, secs, tokens};
+use cycles_tests::{Inspect, error_reply, ms, secs, tokens, until};
 use tokio::time::sleep;
 
 /// Works for `seconds` under a lease with no grace, so that any lapse shows as an event.
@@ -147,4 +147,44 @@ async fn finding_a_commit_already_landed_is_not_a_lost_lease() {
         (kit.sent(Extend).len(), kit.reported()),
         (1, ["Retry", "Retry", "Committed"].map(String::from).into())
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn leases_that_fall_due_at_the_same_instant_are_all_kept() {
+    let kit = kit();
+    tokio::join!(work(&kit, 10_000, 30), work(&kit, 10_000, 30));
+    assert_eq!(kit.reported(), ["Committed", "Committed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_beat_that_is_late_is_sent_once() {
+    let kit = kit();
+    tokio::join!(work(&kit, 60_000, 70), async {
+        sleep(secs(1)).await;
+        tokio::time::advance(secs(55)).await;
+    });
+    assert_eq!(kit.operations(), [Reserve, Extend, Commit]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_is_not_extended_while_its_release_is_retried() {
+    let kit = kit();
+    kit.intercept(|request| (request.operation == Release).then(Fault::lose_request));
+    kit.client().reserve(Amount::tokens(10)).ttl(secs(5)).await.unwrap().release().await;
+    kit.wait_until_reported("ReleaseFailed").await;
+    assert!(kit.sent(Extend).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_gives_the_age_of_its_hold_as_the_latency() {
+    let kit = kit();
+    work(&kit, 60_000, 3).await;
+    assert_eq!(kit.sent(Commit)[0].body["metrics"]["latency_ms"], 3_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_client_leaves_no_task_behind() {
+    work(&kit(), 60_000, 1).await;
+    let tasks = tokio::runtime::Handle::current().metrics();
+    until(|| tasks.num_alive_tasks() == 0).await;
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use cycles_runtime::Amount;
 use cycles_runtime::testing::Operation::{Commit, Event, Reserve};
 use cycles_runtime::testing::{Fault, Gate};
 use cycles_tests::{
@@ -166,6 +167,8 @@ async fn a_record_whose_outcome_cannot_be_known_is_set_aside() {
         (journal.served.kit.sent(Event).len(), journal.served.kit.charges()),
         (2, vec![7, 7])
     );
+    let as_it_was = |path: &PathBuf| fs::read_to_string(path).unwrap() == no_fallback.to_string();
+    assert!(journal.served.files("unresolved").iter().any(as_it_was));
 }
 
 #[tokio::test]
@@ -193,6 +196,42 @@ async fn a_running_client_takes_up_records_that_appear_later() {
     client.flush(None).await;
     journal.put(&journal.record().await);
     journal.served.kit.wait_until_reported("Committed").await;
+}
+
+#[tokio::test]
+async fn a_flush_does_not_count_the_record_of_a_later_call() {
+    let (served, gate) = (Served::new(100), Gate::new());
+    let client = served.journaled().read_timeout(secs(600)).build().unwrap();
+    served.kit.script(Commit, Fault::hold_request(&gate));
+    served.kit.script(Commit, Fault::hang());
+    let commit = async || drop(client.reserve(Amount::tokens(1)).await.unwrap().commit(1));
+    commit().await;
+    served.kit.wait_for(Commit, 1).await;
+    let (left, ()) = tokio::join!(biased; client.flush(secs(5)), async {
+        let began = now_ms();
+        until(|| now_ms() > began).await;
+        commit().await;
+        served.kit.wait_for(Commit, 2).await;
+        gate.open();
+    });
+    assert_eq!((left.pending, served.records().len()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_shutdown_leaves_what_is_journaled_to_others_and_a_flush_does_not() {
+    let served = Served::new(100);
+    let client = served.journaled().build().unwrap();
+    served.kit.script(Commit, Fault::throttle(3_600));
+    client.scope(spend(10, 7)).await.unwrap();
+    assert_eq!(
+        client.flush(ms(10)).await.to_string(),
+        "commits pending: 1, releases pending: 0, calls in flight: 0, records set aside: 0"
+    );
+    // Another process settles it, which this one does not hear of.
+    fs::remove_file(&served.files("json")[0]).unwrap();
+    assert_eq!(client.shutdown(ms(10)).await.pending, 1);
+    assert_eq!(client.shutdown(ms(10)).await.pending, 0);
+    assert_eq!(served.kit.reported(), ["Retry"]);
 }
 
 #[tokio::test]

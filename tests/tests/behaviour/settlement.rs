@@ -281,3 +281,12 @@ async fn a_wrong_key_for_a_tenant_does_not_stop_the_retries_of_a_right_one() {
     client.scope(spend(10, 7)).await.unwrap();
     served.kit.wait_until_reported("Committed").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn spend_that_no_journal_holds_finishes_its_round_after_a_shutdown() {
+    let kit = kit_with(|builder| builder);
+    kit.script(Commit, Fault::throttle(5));
+    kit.scope(spend(10, 7)).await.unwrap();
+    assert_eq!(kit.client().shutdown(secs(1)).await.pending, 1);
+    kit.wait_until_reported("Committed").await;
+}

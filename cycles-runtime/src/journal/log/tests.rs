@@ -105,3 +105,33 @@ fn a_log_of_format_1_is_read() {
     ));
     assert_eq!(decode(&frame.unwrap()), BTreeMap::from([(Name([7; 32]), Entry::Put(b"x"))]));
 }
+
+#[test]
+fn a_log_is_full_at_its_size() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut log = Log::create(dir.path(), vec![1; 10], None).unwrap();
+    log.append(&[1; 20], Durability::ProcessCrash).unwrap();
+    let fits = |bytes| log.has_room(&vec![1; bytes]);
+    assert_eq!([FIRST_BYTES - 30, FIRST_BYTES - 29].map(fits), [true, false]);
+}
+
+/// A pipe takes a write and refuses a sync.
+#[cfg(unix)]
+#[test]
+fn an_append_waits_for_the_disk_only_against_power_loss() {
+    let (_reader, writer) = io::pipe().unwrap();
+    let file = std::os::fd::OwnedFd::from(writer).into();
+    let mut log = Log { file, path: PathBuf::new(), size: FIRST_BYTES, used: 0 };
+    assert!(log.append(b"a", Durability::ProcessCrash).is_ok());
+    assert!(log.append(b"a", Durability::PowerLoss).is_err());
+}
+
+#[test]
+fn a_log_that_its_writer_holds_or_has_just_deleted_is_not_claimed() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = Log::create(dir.path(), Vec::new(), None).unwrap();
+    let (opened, path) = (File::open(&log.path).unwrap(), log.path.clone());
+    assert!(!claim(&opened, &path).unwrap());
+    log.delete().unwrap();
+    assert!(!claim(&opened, &path).unwrap());
+}

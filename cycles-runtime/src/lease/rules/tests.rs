@@ -157,6 +157,13 @@ fn the_fallback_takes_a_grant_that_echoes_the_wait_for_a_clamp_on_the_lead() {
     assert_eq!([after(600_000, 0, 500), after(40_000, 10, 4_000)], [(30_000, true), (500, false)]);
 }
 
+#[test]
+fn the_fallback_skips_no_beat_once_the_lead_seems_clamped() {
+    let mut heartbeat = Heartbeat::start(10_000, 5_000, untold(10_000)).0;
+    heartbeat.on_success(untold(200_000), 500).unwrap();
+    assert_eq!(heartbeat.on_success(untold(200_000), 1_000), Ok(5_000));
+}
+
 /// Runs ten minutes against a server that gives `extend(expiry, now)`. Gives how many extensions
 /// it took, or `None` if the lease lapsed.
 fn simulate(

@@ -83,6 +83,35 @@ async fn return_in_a_closure_leaves_only_the_closure() {
 }
 
 #[tokio::test]
+async fn a_closure_may_be_one_expression_an_async_block_or_declare_its_type() {
+    #[cycles(estimate = |n| match n { 0 => return 9, n => n })]
+    async fn bare(n: u64) -> Result<(), Error> {
+        Ok(())
+    }
+    #[cycles(estimate = |n| async { n + 1 })]
+    async fn waiting(n: u64) -> Result<(), Error> {
+        Ok(())
+    }
+    #[cycles(estimate = |text| -> u8 { text.parse().unwrap_or(7) })]
+    async fn typed(text: &str) -> Result<(), Error> {
+        Ok(())
+    }
+    charging(&[9], bare(0)).await.unwrap();
+    charging(&[3], waiting(2)).await.unwrap();
+    charging(&[7], typed("256")).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_block_before_actual_may_declare_several_variables_and_shadow_them() {
+    #[cycles(estimate = 1, actual = { let a = text.trim(); let (a, b) = (a.len(), 10); move |()| a * b })]
+    async fn ask(text: String) -> Result<(), Error> {
+        drop(text);
+        Ok(())
+    }
+    charging(&[20], ask(" ab ".into())).await.unwrap();
+}
+
+#[tokio::test]
 async fn actual_may_use_an_argument_or_copy_from_one() {
     #[cycles(estimate = 1, actual = |reply| reply.len() * rates[0])]
     async fn borrowing(rates: Vec<usize>, prompt: String) -> Result<String, Error> {
