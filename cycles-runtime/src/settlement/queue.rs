@@ -202,3 +202,6 @@ impl Settler {
         self.wake.notify_one();
     }
 }
+
+#[cfg(test)]
+mod tests;

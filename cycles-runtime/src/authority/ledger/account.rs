@@ -20,7 +20,7 @@ pub(crate) struct Account {
 
 impl Account {
     pub(super) fn open(budget: &Budget, now_ms: u64) -> Self {
-        Self { touched_ms: now_ms, ..Self::default() }.brought_up_to(budget, now_ms)
+        Self::default().brought_up_to(budget, now_ms)
     }
 
     /// This account after any change of limit, and any ends of period, since it was written.
