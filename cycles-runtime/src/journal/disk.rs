@@ -54,14 +54,19 @@ pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }
 
+/// The folders that get a new name in them when `dir` is created.
+fn gaining_a_name(dir: &Path) -> Vec<&Path> {
+    dir.ancestors().take_while(|dir| !dir.exists()).filter_map(Path::parent).collect()
+}
+
 fn create_dir(dir: &Path) -> io::Result<()> {
     let dir = std::path::absolute(dir)?;
-    let missing: Vec<&Path> = dir.ancestors().take_while(|dir| !dir.exists()).collect();
+    let changed = gaining_a_name(&dir);
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(&dir)?;
-    missing.iter().filter_map(|dir| dir.parent()).try_for_each(sync_dir)
+    changed.into_iter().try_for_each(sync_dir)
 }
 
 /// Creates a private file that no other writer shares, and its folder if need be.
@@ -111,4 +116,21 @@ pub(super) fn set_aside(path: &Path, extension: &str) -> io::Result<PathBuf> {
         aside = path.with_extension(format!("{}.{extension}", unique()));
     }
     fs::rename(path, &aside).map(|()| aside)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sync_that_cannot_be_made_is_an_error() {
+        let device = Path::new("/dev/null");
+        assert!(sync_file(device).is_err() && sync_dir(device).is_err());
+    }
+
+    #[test]
+    fn every_folder_that_gains_a_name_is_synced() {
+        let dir = tempfile::tempdir().unwrap();
+        assert_eq!(gaining_a_name(&dir.path().join("a/b")), [&dir.path().join("a"), dir.path()]);
+    }
 }

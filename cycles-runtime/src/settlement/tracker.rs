@@ -101,3 +101,18 @@ impl Drop for Ticket {
         lock(&self.tracker.0).phases.remove(&self.number);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_covers_earlier_calls_and_all_old_work() {
+        let tracker = Tracker::default();
+        let (_earlier, mark) = (tracker.live(Phase::Running), tracker.mark());
+        let _later = tracker.live(Phase::Running);
+        let _old = [(); 3].map(|()| tracker.old(Phase::Scanning));
+        let count = |wanted| tracker.count(mark, |phase| phase == wanted);
+        assert_eq!([Phase::Running, Phase::Scanning].map(count), [1, 3]);
+    }
+}

@@ -190,6 +190,28 @@ async fn setting_aside_never_overwrites_and_an_oversized_file_is_not_read() {
 }
 
 #[tokio::test]
+async fn a_record_is_not_lost_when_another_has_its_standard_name() {
+    let journal = Planted::new();
+    let (record, mut other) = (journal.record().await, journal.record().await);
+    other["base_url"] = json!("http://127.0.0.1:9");
+    journal.write("old-name.json", record.to_string());
+    journal.write(&standard_name(record["reservation_id"].as_str().unwrap()), other.to_string());
+    journal.served.journaled().build().unwrap().shutdown(ms(20)).await;
+    assert_eq!(journal.served.records(), [record, other]);
+}
+
+#[tokio::test]
+async fn status_counts_records_that_no_scan_has_reached_and_leaves_them_as_they_are() {
+    let journal = Planted::new();
+    journal.put(&journal.record().await);
+    journal.write("broken.json", "{");
+    let client = journal.served.journaled().retry_enabled(false).build().unwrap();
+    let status = client.status().await.to_json();
+    assert_eq!([&status["pending_records"], &status["set_aside_records"]], [1, 1]);
+    assert_eq!(journal.served.files("json").len(), 2);
+}
+
+#[tokio::test]
 async fn a_running_client_takes_up_records_that_appear_later() {
     let journal = Planted::new();
     let client = quick(journal.served.journaled()).build().unwrap();
@@ -325,6 +347,22 @@ async fn the_log_restores_what_a_power_cut_took_and_not_what_was_settled() {
         assert_eq!((served.kit.charges(), served.kit.sent(Commit).len()), (vec![1, 1], 3));
         assert!(files_under(served.dir.path()).is_empty());
     }
+}
+
+#[tokio::test]
+async fn a_lingering_record_gets_a_sync_of_its_own_and_a_dropped_client_leaves_no_log() {
+    let (served, gate) = (Served::new(100), Gate::new());
+    let client = served.journaled().read_timeout(secs(600)).build().unwrap();
+    served.kit.script(Commit, Fault::hold_request(&gate));
+    drop(client.reserve(Amount::tokens(10)).await.unwrap().commit(7));
+    served.kit.wait_for(Commit, 1).await;
+    let synced = [b"S", &Sha256::digest(&served.kit.reserved()[0].id)[..]].concat();
+    let log = &served.files("wal")[0];
+    until(|| fs::read(log).unwrap().windows(synced.len()).any(|bytes| bytes == synced)).await;
+
+    gate.open();
+    drop(client);
+    until(|| files_under(served.dir.path()).is_empty()).await;
 }
 
 #[tokio::test]

@@ -2,10 +2,13 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use cycles_runtime::protocol::{CommitRequest, EventCreateRequest, ReleaseRequest};
-use cycles_runtime::testing::TestKit;
+use cycles_runtime::protocol::{
+    CommitRequest, EventCreateRequest, ReleaseRequest, ReservationExtendRequest,
+};
+use cycles_runtime::testing::{Seed, TestKit};
 use cycles_runtime::{
     Amount, Budget, Caps, Client, ClientBuilder, Error, ErrorKind, OveragePolicy, Period, Subject,
+    Unit,
 };
 use cycles_tests::{Inspect, Seen, ms, reserve_request, secs, spend, tokens};
 use rand::rngs::StdRng;
@@ -148,6 +151,104 @@ async fn caps_come_only_from_the_budget_of_the_narrowest_scope() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dry_run_shows_balances_and_if_denied_when_to_ask_again_but_no_hold_or_caps() {
+    let budget = tokens(10).period(Period::Hour).caps(Caps::new().max_tokens(5));
+    in_both_stores(&[budget], async |kit| {
+        for (estimate, allowed) in [(10, true), (11, false)] {
+            let mut request = reserve_request(estimate);
+            request.dry_run = true;
+            let answer = kit.client().api().create_reservation(&request).await.unwrap().body;
+            assert_eq!(answer.balances, kit.balances().await.unwrap());
+            assert_eq!(
+                (answer.reserved.is_some(), answer.caps.is_some(), answer.retry_after_ms),
+                (allowed, allowed, (!allowed).then_some(30 * 60_000))
+            );
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_says_what_is_left_of_it_and_can_be_extended_up_to_its_last_millisecond() {
+    in_both_stores(&[tokens(10)], async |kit| {
+        let api = kit.client().api();
+        let held = api.create_reservation(&reserve_request(1)).await.unwrap().body;
+        let id = held.reservation_id.unwrap();
+        let extend =
+            async || api.extend_reservation(&id, &ReservationExtendRequest::new(2_000)).await;
+        assert_eq!(held.remaining_ttl_ms, Some(60_000));
+        kit.advance(secs(60));
+        assert_eq!(extend().await.unwrap().remaining_ttl_ms, Some(2_000));
+        kit.advance(ms(2_001));
+        assert_eq!(extend().await.unwrap_err().kind(), ErrorKind::ReservationExpired);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn sweeping_an_overdue_hold_spares_one_in_its_last_millisecond() {
+    in_both_stores(&[tokens(10)], async |kit| {
+        let api = kit.client().api();
+        api.create_reservation(&reserve_request(1)).await.unwrap();
+        kit.advance(ms(1));
+        let id = api.create_reservation(&reserve_request(2)).await.unwrap().body.reservation_id;
+        kit.advance(secs(65));
+        api.commit_reservation(&id.unwrap(), &CommitRequest::new(Amount::tokens(2))).await.unwrap();
+        assert_eq!(kit.spent_and_held().await, (2, 0));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_monthly_budget_repays_debt_once_a_month_through_the_turn_of_a_year() {
+    let each = Budget::new("tenant:test/agent:*", Amount::tokens(10)).period(Period::Month);
+    in_both_stores(&[each.overdraft_limit(Amount::tokens(200))], async |kit| {
+        let asked = kit.client().reserve(Amount::tokens(1)).agent("ada");
+        asked.overage_policy(OveragePolicy::AllowWithOverdraft).await.unwrap().commit(210).await;
+        for months in 0..14 {
+            let balance = kit.balance("tenant:test/agent:ada").await;
+            assert_eq!(
+                (&*balance.scope, balance.debt, balance.overdraft_limit),
+                ("agent:ada", Some(Amount::tokens(200 - months * 10)), Some(Amount::tokens(200)))
+            );
+            let refused = kit.client().reserve(Amount::tokens(1)).agent("ada").await;
+            kit.advance(refused.unwrap_err().retry_after().unwrap());
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_refusal_names_the_debt_the_block_or_the_overdraft_that_caused_it() {
+    let budget = |agent, overdraft| {
+        Budget::new(format!("tenant:test/agent:{agent}"), Amount::tokens(10))
+            .overdraft_limit(Amount::tokens(overdraft))
+    };
+    in_both_stores(&[budget("owing", 0), budget("blocked", 0), budget("deep", 5)], async |kit| {
+        let ask = |agent| kit.client().reserve(Amount::tokens(1)).agent(agent);
+        let mut owing = Seed::default();
+        owing.debt = 3;
+        kit.seed("tenant:test/agent:owing", Unit::Tokens, owing).await.unwrap();
+        ask("blocked").await.unwrap().commit(11).await;
+        ask("deep")
+            .overage_policy(OveragePolicy::AllowWithOverdraft)
+            .await
+            .unwrap()
+            .commit(16)
+            .await;
+        for (said, cause) in [
+            (ask("owing").await.unwrap_err().to_string(), "owing has a debt of 3 tokens"),
+            (ask("blocked").await.unwrap_err().to_string(), "blocked is blocked, since"),
+            (kit.occurrences()[2].to_string(), "deep would pass its overdraft of 5 tokens"),
+        ] {
+            assert!(said.contains(cause), "{said}");
+        }
+        assert_eq!(kit.balance("tenant:test/agent:owing").await.overdraft_limit, None);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn keys_and_finished_reservations_are_forgotten_with_age() {
     in_both_stores(&[tokens(100)], async |kit| {
         let (api, request, mut dry) = (kit.client().api(), reserve_request(1), reserve_request(1));
@@ -195,7 +296,17 @@ async fn memory_keeps_a_bounded_past_and_every_active_hold() {
     let client = Client::builder().tenant("test").budget(tokens(1_000_000)).build().unwrap();
     let (api, mut ids, mut events) = (client.api(), Vec::new(), Vec::new());
     let active = client.reserve(Amount::tokens(1)).await.unwrap();
-    for _ in 0..10_001 {
+    let forgotten = async |events: &[(String, EventCreateRequest)]| {
+        let mut count = 0;
+        for (id, event) in events.iter().rev() {
+            count += usize::from(api.create_event(event).await.unwrap().event_id != *id);
+        }
+        count
+    };
+    for done in 0..10_001 {
+        if done == 10_000 {
+            assert_eq!(forgotten(&events).await, 0);
+        }
         let guard = client.reserve(Amount::tokens(1)).await.unwrap();
         ids.push(guard.call().id().unwrap().to_owned());
         let event = EventCreateRequest::new(
@@ -206,10 +317,7 @@ async fn memory_keeps_a_bounded_past_and_every_active_hold() {
         guard.commit(1).await;
         events.push((api.create_event(&event).await.unwrap().body.event_id, event));
     }
-    let mut forgotten = 0;
-    for (id, event) in events.iter().rev() {
-        forgotten += usize::from(api.create_event(event).await.unwrap().event_id != *id);
-    }
+    let forgotten = forgotten(&events).await;
     assert!((1..100).contains(&forgotten), "{forgotten}");
     assert!(
         api.get_reservation(&ids[10_000 - 256]).await.is_err()
