@@ -3,7 +3,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use cycles_runtime::protocol::{
-    CommitRequest, EventCreateRequest, ReleaseRequest, ReservationExtendRequest,
+    CommitRequest, EventCreateRequest, Include, ReleaseRequest, ReservationExtendRequest,
+    ReservationQuery, ReservationStatus,
 };
 use cycles_runtime::testing::{Seed, TestKit};
 use cycles_runtime::{
@@ -249,6 +250,32 @@ async fn a_refusal_names_the_debt_the_block_or_the_overdraft_that_caused_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_holds_at_its_edges_and_gives_committed_metadata_only_if_asked() {
+    in_both_stores(&[tokens(10)], async |kit| {
+        let (api, mut query) = (kit.client().api(), ReservationQuery::default());
+        let id = api.create_reservation(&reserve_request(1)).await.unwrap().body.reservation_id;
+        kit.advance(secs(65));
+        let created = Some(UNIX_EPOCH + secs(1_835_346_600));
+        (query.from, query.to, query.limit) = (created, created, Some(1));
+        let page = api.list_reservations(&query).await.unwrap().body;
+        assert_eq!(
+            (page.reservations[0].status, page.next_cursor),
+            (ReservationStatus::Active, None)
+        );
+
+        let mut commit = CommitRequest::new(Amount::tokens(1));
+        commit.metadata.insert("n".into(), 1.into());
+        api.commit_reservation(&id.unwrap(), &commit).await.unwrap();
+        for (include, shown) in [(Include::Metadata, 0), (Include::CommittedMetadata, 1)] {
+            query.include = vec![include];
+            let page = api.list_reservations(&query).await.unwrap().body;
+            assert_eq!(page.reservations[0].committed_metadata.len(), shown);
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn keys_and_finished_reservations_are_forgotten_with_age() {
     in_both_stores(&[tokens(100)], async |kit| {
         let (api, request, mut dry) = (kit.client().api(), reserve_request(1), reserve_request(1));
@@ -371,9 +398,8 @@ async fn random_operations_conserve_every_budget() {
 
 /// Checks each balance against the charges that were answered and the holds that are listed.
 async fn assert_conserved(kit: &TestKit) {
-    let mut query = cycles_runtime::protocol::ReservationQuery::default();
-    (query.status, query.limit) =
-        (Some(cycles_runtime::protocol::ReservationStatus::Active), Some(200));
+    let mut query = ReservationQuery::default();
+    (query.status, query.limit) = (Some(ReservationStatus::Active), Some(200));
     let active = kit.client().api().list_reservations(&query).await.unwrap().body.reservations;
     for balance in kit.balances().await.unwrap() {
         let covers = |subject: &Subject| {

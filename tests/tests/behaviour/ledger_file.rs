@@ -104,6 +104,15 @@ async fn a_locked_file_delays_a_call_without_refusing_it_and_a_commit_is_retried
 }
 
 #[tokio::test]
+async fn a_locked_file_does_not_delay_a_query() {
+    let (_dir, path) = home(100);
+    let (kit, other) = (open(&path, tokens(100)), Connection::open(&path).unwrap());
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let listed = kit.client().api().list_reservations(&ReservationQuery::default()).await;
+    assert!(listed.unwrap().reservations.is_empty());
+}
+
+#[tokio::test]
 async fn a_write_that_fails_changes_nothing_and_is_retried() {
     let (_dir, path) = home(100);
     let kit = open(&path, tokens(100));
@@ -177,7 +186,7 @@ type Damage<'a> = &'a dyn Fn(&Path);
 #[test]
 fn a_newer_foreign_or_corrupt_file_is_refused_by_name_and_left_untouched() {
     let sql = |path: &Path, sql: &str| Connection::open(path).unwrap().execute_batch(sql).unwrap();
-    let damages: [(Damage<'_>, &str); 4] = [
+    let damages: [(Damage<'_>, &str); 5] = [
         (&|path| sql(path, "PRAGMA user_version = 2"), "it has format 2"),
         (
             &|path| sql(path, "PRAGMA application_id = 0; PRAGMA journal_mode = DELETE"),
@@ -190,7 +199,11 @@ fn a_newer_foreign_or_corrupt_file_is_refused_by_name_and_left_untouched() {
                 bytes[4096..8192].fill(0xAB);
                 std::fs::write(path, bytes).unwrap();
             },
-            "corrupt",
+            "it is corrupt",
+        ),
+        (
+            &|path| std::fs::write(path, &std::fs::read(path).unwrap()[..4096]).unwrap(),
+            "it is corrupt",
         ),
     ];
     for (damage, cause) in damages {

@@ -170,3 +170,6 @@ fn run<T>(
     }
     outcome
 }
+
+#[cfg(test)]
+mod tests;
