@@ -163,4 +163,7 @@ async fn case_30(n: u32) -> Result<u32, Error> {
     Ok(1)
 }
 
+#[cycles(estimate = || { "$0.02" }, fallback = |error| { eprintln!("{error}"); })]
+async fn case_31() {}
+
 fn main() {}
