@@ -493,3 +493,10 @@ async fn the_key_of_a_guarded_call_finds_its_reservation_again_within_its_tenant
         assert_ne!(api.create_reservation(&again).await.unwrap().reservation_id.as_deref(), id);
     }
 }
+
+#[test]
+fn a_call_on_the_ledger_in_memory_never_waits_and_needs_no_runtime() {
+    let client = Client::builder().tenant("test").budget(tokens(10)).build().unwrap();
+    let call = || futures_util::FutureExt::now_or_never(client.scope(spend(10, 7))).unwrap();
+    assert!(call().is_ok() && call().unwrap_err().is_ceiling());
+}
