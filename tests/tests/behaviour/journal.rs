@@ -167,7 +167,8 @@ async fn a_record_whose_outcome_cannot_be_known_is_set_aside() {
         (journal.served.kit.sent(Event).len(), journal.served.kit.charges()),
         (2, vec![7, 7])
     );
-    let as_it_was = |path: &PathBuf| fs::read_to_string(path).unwrap() == no_fallback.to_string();
+    let planted = no_fallback.to_string();
+    let as_it_was = |path: &PathBuf| fs::read_to_string(path).unwrap() == planted;
     assert!(journal.served.files("unresolved").iter().any(as_it_was));
 }
 
