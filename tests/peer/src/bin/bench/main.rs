@@ -36,14 +36,16 @@ fn embedded(bench: &Bench) {
 }
 
 fn lateness(bench: &Bench) {
-    let [ours, peer, unjournaled, idle] = bench.rounds([
+    let [ours, peer, unjournaled, floor, idle] = bench.rounds([
         "lateness ours journal",
         "lateness peer journal",
         "lateness ours none",
+        "lateness floor none",
         "lateness idle",
     ]);
     row("p99 lateness of a 1 ms ticker in µs, over the peer", &ours, &peer);
     row("  over ours with no journal", &ours, &unjournaled);
+    row("  over the floor", &ours, &floor);
     row("  over an idle runtime", &ours, &idle);
 }
 
