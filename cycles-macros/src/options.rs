@@ -34,8 +34,6 @@ pub(crate) struct Value {
 
 pub(crate) enum Step {
     Estimate(Value),
-    /// An `actual` that needs no result, and so is known beforehand.
-    Actual(Value),
     /// Copies from arguments for a closure that runs after the body.
     Capture(Capture),
     /// Calls the method of this name with text.
@@ -79,8 +77,8 @@ pub(crate) enum Constant {
 }
 
 pub(crate) enum Actual {
-    /// A `Step::Actual` has it.
-    Known,
+    /// It does not need the result, but may read what the body changed.
+    Expression(Expr),
     Closure(Callback),
     /// A function or a constant.
     Path(Expr),

@@ -64,6 +64,10 @@ pub(crate) fn has_word(tokens: impl ToTokens, is: impl Fn(&str) -> bool) -> bool
     )
 }
 
+pub(crate) fn has_question_mark(tokens: impl ToTokens) -> bool {
+    any_token(tokens.into_token_stream(), &|tokens, at| is_punct(tokens.get(at), '?'))
+}
+
 /// Whether `tokens` may use the variable `name`, as opposed to a field or module of that name.
 pub(crate) fn uses(tokens: impl ToTokens, name: &Ident) -> bool {
     let name = name.unraw().to_string();
@@ -98,7 +102,9 @@ pub(crate) fn keep_precedence(tokens: TokenStream) -> TokenStream {
             matches!(
                 syn::parse2(group.stream()),
                 Ok(Expr::Binary(_)
+                    | Expr::Assign(_)
                     | Expr::Cast(_)
+                    | Expr::Closure(_)
                     | Expr::Range(_)
                     | Expr::Unary(_)
                     | Expr::Reference(_))

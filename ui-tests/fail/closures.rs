@@ -44,4 +44,20 @@ impl Model {
     }
 }
 
+#[cycles(estimate = |mut n| { n = n.max(100); n })]
+async fn case_9(mut n: u32) -> Result<u32, Error> {
+    n += 1;
+    Ok(n)
+}
+
+#[cycles(estimate = 1, actual = case_9(1).await)]
+async fn case_10() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, fallback = { let spare = n; move |_| Ok(spare) })]
+async fn case_11(n: u32) -> Result<u32, Error> {
+    Ok(n)
+}
+
 fn main() {}

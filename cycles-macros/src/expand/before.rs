@@ -8,7 +8,7 @@ use syn::{Expr, GenericParam, PatIdent, Stmt, Type};
 
 use super::{Expander, borrow, local};
 use crate::options::{Capture, Constant, Step, Time, Unit, Value};
-use crate::tokens::{ends, has_word};
+use crate::tokens::{ends, has_word, peel};
 
 impl Value {
     /// Runs `statement` with the closure's parameters checked against the arguments they name.
@@ -42,14 +42,16 @@ impl Capture {
 
     /// Runs the statements, keeping what they declare out of the body's sight.
     fn take(&self) -> TokenStream {
-        let (variable, statements, names) = (self.variable(), &self.statements, self.names());
-        let excuse = self.excuse_mut();
-        quote!(let #variable = { #(#statements)* #excuse (#(#names,)*) };)
+        let (variable, statements) = (self.variable(), self.statements.iter().map(twice_declared));
+        let (excuse, names) = (self.excuse_mut(), self.names());
+        let tuple = (!self.variables.is_empty()).then(|| quote!((#(#names,)*)));
+        quote!(let #variable = { #(#statements)* #excuse #tuple };)
     }
 
     /// Brings it back into sight.
     pub(super) fn restore(&self) -> TokenStream {
         let items = self.statements.iter().filter(|statement| matches!(statement, Stmt::Item(_)));
+        let items = items.map(twice_declared);
         let patterns = self
             .variables
             .iter()
@@ -57,6 +59,12 @@ impl Capture {
         let (variable, excuse) = (self.variable(), self.excuse_mut());
         quote!(#(#items)* let (#(#patterns,)*) = #variable; #excuse)
     }
+}
+
+/// An item is declared before the body and after it, and may be used in only one place.
+fn twice_declared(statement: &Stmt) -> TokenStream {
+    let excuse = matches!(statement, Stmt::Item(_)).then(|| quote!(#[allow(unused)]));
+    quote!(#excuse #statement)
 }
 
 impl Expander<'_> {
@@ -151,15 +159,10 @@ impl Expander<'_> {
             let (method, borrowed) = (Ident::new(method, ends(&value.expr).0), borrow(&value.expr));
             value.around(&quote!(#spec.#method(#key #borrowed);))
         };
-        let quantity = |value: &Value| self.quantity(&borrow(&value.expr), &value.expr);
         match step {
             Step::Estimate(value) => {
-                let quantity = quantity(value);
+                let quantity = self.quantity(&borrow(&value.expr), &value.expr);
                 value.around(&quote!(#spec.estimate(#quantity);))
-            }
-            Step::Actual(value) => {
-                let (actual, quantity) = (local("actual"), quantity(value));
-                quote!(let #actual = #quantity;)
             }
             Step::Capture(capture) => capture.take(),
             Step::Text(option, value) => call(&option.to_string(), TokenStream::new(), value),
@@ -178,7 +181,8 @@ impl Expander<'_> {
                 quote!(#spec.#method(#runtime::#of::#variant);)
             }
             Step::DryRun(value @ Value { expr, .. }) => {
-                value.around(&quote_spanned!(ends(expr).0=> #spec.dry_run(#expr);))
+                let asked = peel(expr);
+                value.around(&quote_spanned!(ends(expr).0=> #spec.dry_run(#asked);))
             }
             Step::Shadow => quote!(#spec.shadow();),
             Step::Client(value) => {

@@ -41,6 +41,7 @@ impl Expander<'_> {
     fn is_needed_afterwards(&self, argument: &Ident) -> bool {
         let options = self.options;
         matches!(&options.actual, Some(Actual::Closure(actual)) if actual.uses(argument))
+            || matches!(&options.actual, Some(Actual::Expression(actual)) if uses(actual, argument))
             || matches!(&options.stream, Some(Stream::Totals(totals)) if totals.uses(argument))
             || options.metrics.as_ref().is_some_and(|metrics| metrics.uses(argument))
     }

@@ -2,9 +2,9 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Expr, Pat};
+use syn::Expr;
 
-use super::{Expander, local};
+use super::{Expander, borrow, local};
 use crate::options::{Actual, Callback, Capture, Stream};
 use crate::tokens::{ends, has_word};
 
@@ -31,10 +31,9 @@ impl Expander<'_> {
     }
 
     fn measure(&self) -> TokenStream {
-        let [hold, shape, output, value, actual] =
-            ["hold", "shape", "output", "value", "actual"].map(local);
+        let [hold, shape, output, value] = ["hold", "shape", "output", "value"].map(local);
         let actual = self.options.actual.as_ref().map(|given| match given {
-            Actual::Known => actual.to_token_stream(),
+            Actual::Expression(expr) => self.quantity(&borrow(expr), expr),
             Actual::Path(path) => {
                 let private = self.private(ends(path).0);
                 quote_spanned!(ends(path).0=> #private::read_path(#value, #path))
@@ -76,26 +75,20 @@ impl Expander<'_> {
         let Stream::Totals(callback) = stream else {
             return quote!(|_: &_| ::core::option::Option::None);
         };
-        let [items, item, read] = ["items", "item", "read"].map(local);
+        let [items, item] = ["items", "item"].map(local);
         let mut function = callback.function.clone();
         if let Expr::Closure(closure) = &mut function {
-            // It outlives the function, so it must own what it uses.
-            closure.capture.get_or_insert(syn::token::Move(closure.inputs_begin.span));
-            // A wrong type on the parameter is then one error, not one for each use of the closure.
-            if let Some(typed @ Pat::Type(_)) = closure.inputs.first_mut() {
-                let (item, body) = (Ident::new(&item.to_string(), ends(&*typed).0), &closure.body);
-                *closure.body = Expr::Verbatim(quote!({ let #typed = #item; #body }));
-                *typed = Pat::Verbatim(item.into_token_stream());
-            }
+            // It is made anew for each item, and borrows from the closure around it.
+            closure.capture = None;
         }
         let at = ends(&callback.function).0;
         let private = self.private(at);
-        let reader = callback.around(quote_spanned!(at=> #private::reader(#items, #function)));
-        let quantity = self.quantity(&quote!(&#read(#item)), callback.result());
+        let applied = quote_spanned!(at=> &#private::apply(#item, #function));
+        let quantity = self.quantity(&applied, callback.result());
+        let totals = callback.around(quote!(#private::totals(#items, move |#item| #quantity)));
         quote!({
             let #items = #private::Witness::of_item(&#source).shape();
-            let mut #read = #reader;
-            #private::totals(#items, move |#item| #quantity)
+            #totals
         })
     }
 

@@ -77,7 +77,8 @@ impl Expander<'_> {
                 let (parameter, value) = (&closure.inputs[0], inlined(closure));
                 let error = Ident::new(&error.to_string(), ends(parameter).1);
                 quote!({
-                    let #parameter = #error;
+                    // Without the `match`, clippy calls `let _name = error` a binding with no effect.
+                    let #parameter = match () { () => #error };
                     return match true { true => #value, false => #returns.never() };
                 })
             }

@@ -8,7 +8,7 @@ use syn::{Expr, ExprClosure, Pat, PatIdent, ReturnType, Stmt};
 use crate::errors::{Errors, fail};
 use crate::function::Function;
 use crate::options::{Callback, Capture, Value};
-use crate::tokens::{bindings, has_word, peel, uses};
+use crate::tokens::{bindings, has_question_mark, has_word, peel, uses};
 
 /// A closure's body is written out in place, where `return` would leave the whole function.
 struct ReturnsToBreaks(bool);
@@ -42,6 +42,16 @@ fn unbraced(body: &Expr) -> Expr {
 
 /// A closure's body, as an expression with the closure's value.
 pub(crate) fn inlined(closure: &ExprClosure) -> Expr {
+    // With a type of its own for `?` to give, it must stay a closure, or become a future.
+    if let ExprClosure { output: ReturnType::Type(_, output), body, .. } = closure
+        && has_question_mark(body)
+    {
+        return Expr::Verbatim(if has_word(body, |word| word == "await") {
+            quote!(::core::convert::identity::<#output>(async #body.await))
+        } else {
+            quote!((|| -> #output #body)())
+        });
+    }
     let mut body = unbraced(&closure.body);
     let mut returns = ReturnsToBreaks(false);
     returns.visit_expr_mut(&mut body);
@@ -86,6 +96,13 @@ pub(super) fn value(expr: &Expr, function: &Function, errors: &mut Errors) -> Va
         };
         match pattern {
             Pat::Ident(name) if function.argument(&name.ident).is_some() => {
+                if let Some(mutability) = name.mutability {
+                    let name = &name.ident;
+                    let message = format!(
+                        "this would change the argument itself; remove `mut`, and start the closure with `let mut {name} = {name};`"
+                    );
+                    errors.at(mutability, message);
+                }
                 // A `let` cannot have an `impl Trait` type, so there is nothing to check it with.
                 let declared =
                     declared.filter(|declared| !has_word(declared, |word| word == "impl"));
@@ -125,24 +142,31 @@ fn capture(option: &Ident, statements: &[Stmt], closure: &ExprClosure) -> Captur
     Capture { option: option.clone(), statements: statements.to_vec(), variables }
 }
 
+/// A closure, alone or at the end of a block, and the statements before it.
+pub(super) fn ending_in_closure(expr: &Expr) -> Option<(&ExprClosure, &[Stmt])> {
+    let (last, statements) = match peel(expr) {
+        Expr::Block(block) => match block.block.stmts.split_last()? {
+            (Stmt::Expr(last, None), statements) => (peel(last), statements),
+            _ => return None,
+        },
+        only => (only, &[][..]),
+    };
+    if let Expr::Closure(closure) = last { Some((closure, statements)) } else { None }
+}
+
+pub(super) fn cannot_wait(option: &Ident) -> String {
+    format!("`{option}` cannot wait; await in the body, and record with `current()`")
+}
+
 /// Gives `None` if `expr` is neither a closure nor a block that ends in one.
 pub(super) fn callback(
     option: &Ident,
     expr: &Expr,
     example: &str,
 ) -> Option<syn::Result<Callback>> {
-    let (closure, statements) = match peel(expr) {
-        Expr::Closure(closure) => (closure, &[][..]),
-        Expr::Block(block) => match block.block.stmts.split_last()? {
-            (Stmt::Expr(Expr::Closure(closure), None), statements) => (closure, statements),
-            _ => return None,
-        },
-        _ => return None,
-    };
+    let (closure, statements) = ending_in_closure(expr)?;
     if let Some(asyncness) = closure.asyncness {
-        let message =
-            format!("`{option}` cannot wait; await in the body, and record with `current()`");
-        return Some(fail(asyncness, message));
+        return Some(fail(asyncness, cannot_wait(option)));
     }
     let capture = (!statements.is_empty()).then(|| capture(option, statements, closure));
     let callback = Callback { function: Expr::Closure(closure.clone()), capture };

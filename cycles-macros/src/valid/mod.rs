@@ -17,7 +17,7 @@ use crate::errors::{Errors, fail};
 use crate::function::Function;
 use crate::limits;
 use crate::options::{Actual, Callback, Options, Step, Stream, Time, Unit, Value};
-use crate::tokens::{literal, peel, string, uses};
+use crate::tokens::{has_word, literal, peel, string, uses};
 
 const UNITS: [(&str, &str); 4] = [
     ("usd_microcents", "UsdMicrocents"),
@@ -144,6 +144,12 @@ impl Checker<'_> {
             ("fallback", Expr::Path(path)) if !path.path.is_ident("None") => {
                 self.options.fallback = Some(expr.clone());
             }
+            ("fallback", _) if closure::ending_in_closure(expr).is_some() => {
+                return fail(
+                    expr,
+                    "`fallback` runs instead of the body, so it needs no copies; move these statements into the closure",
+                );
+            }
             ("fallback", _) => {
                 return fail(
                     expr,
@@ -205,7 +211,10 @@ impl Checker<'_> {
                     (Actual::Closure(callback), step)
                 }
                 None if is_item => (Actual::Path(expr.clone()), None),
-                None => (Actual::Known, Some(Step::Actual(self.amount(expr)?))),
+                None if has_word(expr, |word| word == "await") => {
+                    return fail(expr, closure::cannot_wait(name));
+                }
+                None => (Actual::Expression(self.amount(expr)?.expr), None),
             };
         self.options.actual = Some(actual);
         Ok(step)

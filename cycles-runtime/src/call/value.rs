@@ -23,7 +23,7 @@ use crate::protocol::{Amount, Unit, limits};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an amount",
     label = "expected an integer, or an `Option` or `Result` of one",
-    note = "floats are not exact: write dollars as \"$0.02\" or `usd!(..)`, or price tokens with `Price`",
+    note = "for money, write `usd!(\"$0.02\")`, or price tokens with `Price`",
     note = "for a type of your own, implement `cycles_runtime::AmountValue`"
 )]
 pub trait AmountValue {

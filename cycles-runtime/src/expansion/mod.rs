@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use amount::{Dollars, NotDollars, Reading, apply, is_dollars, read_path};
 pub use shape::{Across, HandOff, Witness, finish, refuse};
-pub use stream::{reader, totals};
+pub use stream::totals;
 
 /// Imported by a glob, which the compiler does not call unused if one trait of it is used.
 pub mod prelude {

@@ -3,14 +3,6 @@
 use super::shape::Shape;
 use crate::call::Quantity;
 
-/// Gives the user's closure the type of its parameter.
-pub fn reader<S: Shape, A>(
-    _: S,
-    closure: impl FnMut(&S::Value) -> A,
-) -> impl FnMut(&S::Value) -> A {
-    closure
-}
-
 /// Applies `read` to each item that is not an error.
 pub fn totals<S: Shape>(
     items: S,

@@ -65,7 +65,10 @@ impl Planted {
     }
 
     pub(crate) fn put(&self, record: &Value) {
-        self.write(&standard_name(record["reservation_id"].as_str().unwrap()), record.to_string());
+        // Renamed into place, or a scan could find it half written.
+        self.write("planted.tmp", record.to_string());
+        let name = standard_name(record["reservation_id"].as_str().unwrap());
+        fs::rename(self.folder.join("planted.tmp"), self.folder.join(name)).unwrap();
     }
 
     async fn flush(&self) -> cycles_runtime::FlushReport {

@@ -113,15 +113,15 @@ async fn values_are_evaluated_once_in_the_order_written_before_reserving() {
         log.borrow_mut().push(name);
         value
     }
-    #[cycles(agent = note(log, "agent", "a").await, actual = note(log, "actual", 2).await,
+    #[cycles(agent = note(log, "agent", "a").await, 
         estimate = note(log, "estimate", kit.requests().len() + 5).await, tenant = note(log, "tenant", "t").await)]
     async fn ask(kit: &TestKit, log: &RefCell<Vec<&'static str>>) -> Result<(), Error> {
         note(log, "body", Ok(())).await
     }
     let (kit, log) = (TestKit::unlimited(), RefCell::default());
     kit.scope(ask(&kit, &log)).await.unwrap();
-    assert_eq!(*log.borrow(), ["agent", "actual", "estimate", "tenant", "body"]);
-    assert_eq!((kit.reserved()[0].amount.amount, kit.charges()), (5, vec![2]));
+    assert_eq!(*log.borrow(), ["agent", "estimate", "tenant", "body"]);
+    assert_eq!((kit.reserved()[0].amount.amount, kit.charges()), (5, vec![5]));
 }
 
 #[tokio::test]

@@ -88,3 +88,19 @@ async fn an_unpolled_stream_keeps_its_lease() {
     stream.count().await;
     assert_eq!(kit.operations(), [Reserve, Extend, Extend, Extend, Commit]);
 }
+
+#[tokio::test]
+async fn a_total_may_be_borrowed_from_its_item_or_added_up_by_the_closure() {
+    #[cycles(estimate = 50, stream = |(_, total): &(char, Option<u8>)| -> Option<&u8> { total.as_ref() })]
+    async fn borrowed() -> Result<impl Stream<Item = (char, Option<u8>)>, Error> {
+        Ok(stream::iter([('a', Some(4)), ('b', None)]))
+    }
+    #[cycles(estimate = 50, stream = { let mut total = base; move |part| { total += part; total } })]
+    async fn added(base: u8) -> Result<impl Stream<Item = u8>, Error> {
+        Ok(stream::iter([2, 3]))
+    }
+    let kit = TestKit::unlimited();
+    kit.scope(borrowed()).await.unwrap().count().await;
+    kit.scope(added(10)).await.unwrap().count().await;
+    assert_eq!(kit.charges(), [4, 15]);
+}

@@ -129,6 +129,68 @@ async fn actual_may_use_an_argument_or_copy_from_one() {
     assert_eq!(charging(&[5], sendable(copying("ab".into()))).await.unwrap().as_ref(), "ab!");
 }
 
+#[tokio::test]
+async fn an_actual_that_is_an_expression_is_read_after_the_body() {
+    struct Meter(u64);
+    impl Meter {
+        #[cycles(estimate = 9, actual = self.0)]
+        async fn run(&mut self) -> Result<(), Error> {
+            self.0 = 8;
+            Ok(())
+        }
+    }
+    #[cycles(estimate = 9, actual = written.len())]
+    async fn write(written: &mut Vec<u8>) -> Result<(), Error> {
+        written.extend([1, 2]);
+        Ok(())
+    }
+    #[cycles(estimate = 9, actual = left)]
+    async fn count_down(mut left: u8) -> Result<(), Error> {
+        left -= 1;
+        Ok(())
+    }
+    charging(&[8], sendable(Meter(0).run())).await.unwrap();
+    charging(&[2], sendable(write(&mut Vec::new()))).await.unwrap();
+    charging(&[4], count_down(5)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_question_mark_leaves_only_a_closure_that_declares_its_type() {
+    #[cycles(estimate = 1, agent = |name| -> Option<&str> { Some(name?.trim()) },
+        app = |name| -> Option<String> { Some(std::future::ready(name?).await.trim().into()) })]
+    async fn ask(name: Option<&str>) -> Result<[Option<String>; 2], Error> {
+        let subject = cycles_runtime::current().unwrap().subject().clone();
+        Ok([subject.agent, subject.app])
+    }
+    assert_eq!(charging(&[1], sendable(ask(None))).await.unwrap(), [None, None]);
+    assert_eq!(charging(&[1], ask(Some(" a "))).await.unwrap().map(Option::unwrap), ["a", "a"]);
+}
+
+#[tokio::test]
+async fn a_closure_from_a_macro_stays_whole() {
+    macro_rules! priced {
+        ($price:expr, $actual:expr) => {
+            #[cycles(estimate = $price(n), actual = { $actual })]
+            async fn ask(n: u64) -> Result<u64, Error> {
+                Ok($price(n))
+            }
+        };
+    }
+    priced!(|n: u64| n + 1, |given| given * 2);
+    assert_eq!(charging(&[8], ask(3)).await.unwrap(), 4);
+}
+
+#[tokio::test]
+async fn callbacks_raise_no_warning_that_a_plain_closure_would_not() {
+    #[cycles(estimate = 1, actual = { use std::cmp::max; let most = max(n, 2); move |_| most },
+        metrics = { const TOKENS: u8 = 3; |_| cycles_runtime::Metrics::new().tokens_input(TOKENS) },
+        dry_run = (n > 5), fallback = |_refusal| 0)]
+    async fn ask(n: u8) -> u8 {
+        n
+    }
+    assert_eq!(charging(&[2], ask(1)).await, 1);
+}
+
 fn helper() -> u8 {
     4
 }
