@@ -1,10 +1,10 @@
 //! Small questions about syntax.
 
 use proc_macro2::{Delimiter, Group, Ident, Spacing, Span, TokenStream, TokenTree};
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::visit::Visit;
-use syn::{Expr, Lit, Pat, PatIdent};
+use syn::{Expr, Lit, Pat, PatIdent, Stmt};
 
 /// Looks through parentheses, and the invisible ones that `macro_rules!` adds.
 pub(crate) fn peel(expr: &Expr) -> &Expr {
@@ -12,6 +12,18 @@ pub(crate) fn peel(expr: &Expr) -> &Expr {
         Expr::Group(inner) => peel(&inner.expr),
         Expr::Paren(inner) => peel(&inner.expr),
         _ => expr,
+    }
+}
+
+/// Braces around one expression would be "unnecessary" where it is written out.
+pub(crate) fn unbraced(body: &Expr) -> Expr {
+    let Expr::Block(syn::ExprBlock { attrs, label: None, block }) = body else {
+        return body.clone();
+    };
+    match (&attrs[..], &block.stmts[..]) {
+        ([], [Stmt::Expr(only, None)]) => only.clone(),
+        ([], [Stmt::Macro(only)]) if only.semi_token.is_none() => Expr::Verbatim(quote!(#only)),
+        _ => body.clone(),
     }
 }
 
@@ -102,7 +114,6 @@ pub(crate) fn keep_precedence(tokens: TokenStream) -> TokenStream {
             matches!(
                 syn::parse2(group.stream()),
                 Ok(Expr::Binary(_)
-                    | Expr::Assign(_)
                     | Expr::Cast(_)
                     | Expr::Closure(_)
                     | Expr::Range(_)

@@ -166,4 +166,24 @@ async fn case_30(n: u32) -> Result<u32, Error> {
 #[cycles(estimate = || { "$0.02" }, fallback = |error| { eprintln!("{error}"); })]
 async fn case_31() {}
 
+#[cycles(estimate = 1, actual = |text: &str| text.len(), metrics = |_text: &str| Metrics::new())]
+async fn case_32() -> Result<String, Error> {
+    Ok(String::new())
+}
+
+#[cycles(estimate = 1, stream = |text: &str| { text.len() })]
+async fn case_33() -> Result<impl Stream<Item = String>, Error> {
+    Ok(stream::iter([String::new()]))
+}
+
+macro_rules! with_option {
+    ($option:meta) => {
+        #[cycles($option)]
+        async fn case_34() -> Result<u32, Error> {
+            Ok(1)
+        }
+    };
+}
+with_option!(estimate = 3);
+
 fn main() {}

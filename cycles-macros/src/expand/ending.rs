@@ -2,11 +2,11 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::Expr;
+use syn::{Expr, Pat};
 
 use super::{Expander, borrow, local};
 use crate::options::{Actual, Callback, Capture, Stream};
-use crate::tokens::{ends, has_word};
+use crate::tokens::{ends, has_word, unbraced};
 
 impl Callback {
     /// Evaluates `call` with what the callback's block had copied for it in scope.
@@ -15,6 +15,21 @@ impl Callback {
             Some(restore) => quote!({ #restore #call }),
             None => call,
         }
+    }
+
+    /// A parameter's type is moved to a `let`, so that `&str` fits a `String` too.
+    fn callable(&self) -> Expr {
+        let mut function = self.function.clone();
+        if let Expr::Closure(closure) = &mut function
+            && let Some(typed @ Pat::Type(_)) = closure.inputs.first_mut()
+        {
+            let (given, body) =
+                (Ident::new("__cycles_given", ends(&*typed).0), unbraced(&closure.body));
+            *closure.body =
+                Expr::Verbatim(quote!({ let #typed = match () { () => #given }; #body }));
+            *typed = Pat::Verbatim(given.into_token_stream());
+        }
+        function
     }
 
     /// Where an error about its result belongs.
@@ -26,7 +41,7 @@ impl Callback {
 impl Expander<'_> {
     fn apply(&self, callback: &Callback, value: &Ident) -> TokenStream {
         let at = ends(&callback.function).0;
-        let (private, function) = (self.private(at), &callback.function);
+        let (private, function) = (self.private(at), callback.callable());
         callback.around(quote_spanned!(at=> #private::apply(#value, #function)))
     }
 
@@ -47,7 +62,7 @@ impl Expander<'_> {
         let metrics = self.options.metrics.as_ref().map(|callback| {
             let at = ends(&callback.function).0;
             let (runtime, private) = (self.runtime(at), self.private(at));
-            let function = &callback.function;
+            let function = callback.callable();
             let read = callback.around(
                 quote_spanned!(at=> #private::apply::<_, #runtime::Metrics>(#value, #function)),
             );
@@ -76,7 +91,7 @@ impl Expander<'_> {
             return quote!(|_: &_| ::core::option::Option::None);
         };
         let [items, item] = ["items", "item"].map(local);
-        let mut function = callback.function.clone();
+        let mut function = callback.callable();
         if let Expr::Closure(closure) = &mut function {
             // It is made anew for each item, and borrows from the closure around it.
             closure.capture = None;

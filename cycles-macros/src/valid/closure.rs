@@ -8,7 +8,7 @@ use syn::{Expr, ExprClosure, Pat, PatIdent, ReturnType, Stmt};
 use crate::errors::{Errors, fail};
 use crate::function::Function;
 use crate::options::{Callback, Capture, Value};
-use crate::tokens::{bindings, has_question_mark, has_word, peel, uses};
+use crate::tokens::{bindings, has_question_mark, has_word, peel, unbraced, uses};
 
 /// A closure's body is written out in place, where `return` would leave the whole function.
 struct ReturnsToBreaks(bool);
@@ -26,18 +26,6 @@ impl VisitMut for ReturnsToBreaks {
     }
 
     fn visit_item_mut(&mut self, _: &mut syn::Item) {}
-}
-
-/// Braces around one expression would be "unnecessary" where it is written out.
-fn unbraced(body: &Expr) -> Expr {
-    let Expr::Block(syn::ExprBlock { attrs, label: None, block }) = body else {
-        return body.clone();
-    };
-    match (&attrs[..], &block.stmts[..]) {
-        ([], [Stmt::Expr(only, None)]) => only.clone(),
-        ([], [Stmt::Macro(only)]) if only.semi_token.is_none() => Expr::Verbatim(quote!(#only)),
-        _ => body.clone(),
-    }
 }
 
 /// A closure's body, as an expression with the closure's value.
