@@ -64,7 +64,8 @@ async fn a_body_need_not_be_send() {
 
 #[tokio::test]
 async fn send_survives_arguments_that_are_not_sync_and_values_that_are_not_send() {
-    #[cycles(estimate = cell.get(), settle = "background")]
+    #[cycles(estimate = cell.get(), settle = "background",
+        agent = |cell| -> Option<String> { Some(cell.get().checked_sub(1)?.to_string()) })]
     async fn shared(cell: Cell<u8>) -> Result<Rc<u8>, Error> {
         tokio::task::yield_now().await;
         Ok(Rc::new(cell.get()))
