@@ -4,7 +4,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Expr, Pat};
 
-use super::{Expander, borrow, local};
+use super::{Expander, bind, borrow, local};
 use crate::options::{Actual, Callback, Capture, Stream};
 use crate::tokens::{ends, has_word, unbraced};
 
@@ -23,10 +23,9 @@ impl Callback {
         if let Expr::Closure(closure) = &mut function
             && let Some(typed @ Pat::Type(_)) = closure.inputs.first_mut()
         {
-            let (given, body) =
-                (Ident::new("__cycles_given", ends(&*typed).0), unbraced(&closure.body));
-            *closure.body =
-                Expr::Verbatim(quote!({ let #typed = match () { () => #given }; #body }));
+            let given = Ident::new("__cycles_given", ends(&*typed).0);
+            let (bound, body) = (bind(typed, &given), unbraced(&closure.body));
+            *closure.body = Expr::Verbatim(quote!({ #bound #body }));
             *typed = Pat::Verbatim(given.into_token_stream());
         }
         function

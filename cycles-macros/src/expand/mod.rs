@@ -9,7 +9,7 @@ mod ending;
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::Expr;
+use syn::{Expr, Pat};
 
 use crate::function::{Boxed, Function};
 use crate::options::{Options, Unit};
@@ -26,6 +26,12 @@ fn borrow(expr: &Expr) -> TokenStream {
     let (first, last) = ends(expr);
     let (ampersand, inside) = (quote_spanned!(first=> &), quote_spanned!(last=> (#expr)));
     quote!(#ampersand #inside)
+}
+
+/// Binds a closure's parameter to `value`.
+fn bind(parameter: &Pat, value: &Ident) -> TokenStream {
+    // Without the `match`, clippy calls `let _name = value` a binding with no effect.
+    quote!(let #parameter = match () { () => #value };)
 }
 
 struct Expander<'a> {
@@ -74,11 +80,11 @@ impl Expander<'_> {
         let (error, returns) = (local("error"), local("returns"));
         match &self.options.fallback {
             Some(Expr::Closure(closure)) => {
-                let (parameter, value) = (&closure.inputs[0], inlined(closure));
+                let parameter = &closure.inputs[0];
                 let error = Ident::new(&error.to_string(), ends(parameter).1);
+                let (bound, value) = (bind(parameter, &error), inlined(closure));
                 quote!({
-                    // Without the `match`, clippy calls `let _name = error` a binding with no effect.
-                    let #parameter = match () { () => #error };
+                    #bound
                     return match true { true => #value, false => #returns.never() };
                 })
             }

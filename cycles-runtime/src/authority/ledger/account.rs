@@ -19,10 +19,6 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    pub(super) fn open(budget: &Budget, now_ms: u64) -> Self {
-        Self::default().brought_up_to(budget, now_ms)
-    }
-
     /// This account after any change of limit, and any ends of period, since it was written.
     pub(super) fn brought_up_to(mut self, budget: &Budget, now_ms: u64) -> Self {
         let limit = budget.limit.amount;

@@ -6,7 +6,8 @@ use super::account::charge;
 use super::books::{Books, balances, scopes};
 use super::standing::Standing;
 use super::store::{
-    Exchange, KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Reservation, State, scoped_key,
+    Exchange, KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Reservation, State, reserve_key,
+    scoped_key,
 };
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{
@@ -150,7 +151,7 @@ impl Books<'_> {
         request: &Arc<ReservationCreateRequest>,
     ) -> Result<Arc<ReservationCreateResponse>, Error> {
         request.check()?;
-        let key = scoped_key("reserve", &request.subject, &request.idempotency_key);
+        let key = reserve_key(request);
         if let Some(answer) = self.earlier_reserve(&key, request)? {
             return Ok(answer);
         }

@@ -6,7 +6,7 @@ use rusqlite::{Connection, Params, Row, params};
 use serde::de::DeserializeOwned;
 
 use super::account::Account;
-use super::store::{KEEP_FINISHED_MS, Memo, Reservation, Store, scoped_key};
+use super::store::{KEEP_FINISHED_MS, Memo, Reservation, Store, reserve_key};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{ReservationCreateRequest, Unit};
 
@@ -42,10 +42,6 @@ pub(super) fn failed(cause: impl std::fmt::Display) -> Error {
 
 fn signed(value: u64) -> i64 {
     i64::try_from(value).unwrap_or(i64::MAX)
-}
-
-fn key(request: &ReservationCreateRequest) -> String {
-    scoped_key("reserve", &request.subject, &request.idempotency_key)
 }
 
 fn account(row: &Row<'_>) -> rusqlite::Result<Account> {
@@ -134,7 +130,7 @@ impl Store for Tables<'_> {
         request: &Arc<ReservationCreateRequest>,
     ) -> Result<Option<Reservation>, Error> {
         let sql = "SELECT record FROM reservations WHERE key = ? ORDER BY seq";
-        Ok(self.records(sql, [key(request)])?.pop())
+        Ok(self.records(sql, [reserve_key(request)])?.pop())
     }
 
     fn put_reservation(&mut self, reservation: Reservation) -> Result<(), Error> {
@@ -145,7 +141,7 @@ impl Store for Tables<'_> {
              DO UPDATE SET deadline_ms = ?3, finished_ms = ?4, record = ?5, settled = ?6",
             params![
                 reservation.id,
-                key(&reservation.created.request),
+                reserve_key(&reservation.created.request),
                 reservation.deadline_ms().map(signed),
                 reservation.finished_ms().map(signed),
                 json(&reservation)?,

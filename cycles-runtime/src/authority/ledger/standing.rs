@@ -30,10 +30,7 @@ impl<S> AsMut<Account> for Standing<S> {
 
 impl<S: AsRef<str>> Standing<S> {
     pub(super) fn new(scope: S, budget: &Budget, stored: Option<Account>, now_ms: u64) -> Self {
-        let account = match stored {
-            Some(account) => account.brought_up_to(budget, now_ms),
-            None => Account::open(budget, now_ms),
-        };
+        let account = stored.unwrap_or_default().brought_up_to(budget, now_ms);
         Self { scope, unit: budget.limit.unit, account, period: budget.period }
     }
 

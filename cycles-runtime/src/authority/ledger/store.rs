@@ -27,6 +27,11 @@ pub(super) fn scoped_key(operation: &str, subject: &Subject, key: &str) -> Strin
     format!("{operation}:{}:{key}", subject.tenant.as_deref().unwrap_or_default())
 }
 
+/// A dry run and a reservation share their keys.
+pub(super) fn reserve_key(request: &ReservationCreateRequest) -> String {
+    scoped_key("reserve", &request.subject, &request.idempotency_key)
+}
+
 /// A request, and the answer that a repeat of it gets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Exchange<Q, A> {
