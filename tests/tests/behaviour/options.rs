@@ -13,9 +13,9 @@ use cycles_runtime::{
     Unit, Usd, current, cycles, usd,
 };
 use cycles_tests::{Inspect, ms, on_both_authorities, tokens};
+use serde_json::{Value, json};
 
 use crate::limits;
-use serde_json::{Value, json};
 
 struct Id(Option<u8>);
 
@@ -107,21 +107,21 @@ async fn every_option_reaches_the_wire() {
 }
 
 #[tokio::test]
-async fn values_are_evaluated_once_in_the_order_written_before_reserving() {
+async fn values_are_evaluated_once_in_order_before_reserving_and_actual_after_the_body() {
     async fn note<T>(log: &RefCell<Vec<&'static str>>, name: &'static str, value: T) -> T {
         tokio::task::yield_now().await;
         log.borrow_mut().push(name);
         value
     }
-    #[cycles(agent = note(log, "agent", "a").await, 
+    #[cycles(agent = note(log, "agent", "a").await, actual = { log.borrow_mut().push("actual"); 2 },
         estimate = note(log, "estimate", kit.requests().len() + 5).await, tenant = note(log, "tenant", "t").await)]
     async fn ask(kit: &TestKit, log: &RefCell<Vec<&'static str>>) -> Result<(), Error> {
         note(log, "body", Ok(())).await
     }
     let (kit, log) = (TestKit::unlimited(), RefCell::default());
     kit.scope(ask(&kit, &log)).await.unwrap();
-    assert_eq!(*log.borrow(), ["agent", "estimate", "tenant", "body"]);
-    assert_eq!((kit.reserved()[0].amount.amount, kit.charges()), (5, vec![5]));
+    assert_eq!(*log.borrow(), ["agent", "estimate", "tenant", "body", "actual"]);
+    assert_eq!((kit.reserved()[0].amount.amount, kit.charges()), (5, vec![2]));
 }
 
 #[tokio::test]
