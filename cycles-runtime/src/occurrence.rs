@@ -85,7 +85,7 @@ pub enum Occurrence {
         /// What is committed.
         estimate: Amount,
     },
-    /// An amount, metric or metadata value could not be used. Warn.
+    /// An amount, metric or metadata value could not be used, or was cut to a limit. Warn.
     #[non_exhaustive]
     ValueIgnored {
         /// What the call is for.
@@ -93,7 +93,15 @@ pub enum Occurrence {
         /// Which value, and why.
         reason: String,
     },
-    /// The authority will not take this spend, so it is not charged. Error.
+    /// The authority has this spend already, as when another SDK sent its record. Info.
+    #[non_exhaustive]
+    AlreadyCharged {
+        /// The reservation.
+        reservation_id: String,
+        /// What was spent, if its record says.
+        actual: Option<Amount>,
+    },
+    /// The authority will not take this spend, so it is not charged, and is set aside. Error.
     #[non_exhaustive]
     CommitRefused {
         /// The reservation.
@@ -169,7 +177,7 @@ pub enum Occurrence {
         /// Why.
         reason: String,
     },
-    /// A record is corrupt, or its outcome cannot be known, and it needs an operator. Error.
+    /// A record is corrupt or refused, or its outcome cannot be known. It needs an operator. Error.
     #[non_exhaustive]
     RecordSetAside {
         /// The reservation, if the record could be read.
@@ -215,6 +223,9 @@ impl Occurrence {
                 format!("{id}: committing the estimate, {estimate}")
             }
             Self::ValueIgnored { action, reason } => format!("`{}`: {reason}", action.name),
+            Self::AlreadyCharged { reservation_id: id, actual } => {
+                format!("{id}: {} was already charged", spend(actual))
+            }
             Self::CommitRefused { reservation_id: id, actual, error } => {
                 format!("{id}: {} is not charged: {error}", spend(actual))
             }
@@ -261,7 +272,9 @@ impl Occurrence {
             Self::Denied { error, .. } | Self::ShadowDenied { error, .. } if error.is_ceiling() => {
                 tracing::info!(target: "cycles", "{self}");
             }
-            Self::RecoveredByEvent { .. } => tracing::info!(target: "cycles", "{self}"),
+            Self::RecoveredByEvent { .. } | Self::AlreadyCharged { .. } => {
+                tracing::info!(target: "cycles", "{self}")
+            }
             Self::CommitRefused { .. }
             | Self::Abandoned { .. }
             | Self::RecordSetAside { .. }

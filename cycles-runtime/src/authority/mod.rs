@@ -79,6 +79,12 @@ pub(crate) struct Attempt {
     pub(crate) timeout: Duration,
 }
 
+impl Attempt {
+    pub(crate) fn new(trace: Trace, timeout: Duration) -> Self {
+        Self { trace, timeout }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Request {
     Decide(Arc<DecisionRequest>),

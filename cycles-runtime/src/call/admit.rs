@@ -59,6 +59,7 @@ impl Admission {
         let Draft { mut request, terms, settle, shadow, problem, .. } = *spec.0;
         let engine = host.engine();
         request.subject.fill_from(host.defaults());
+        engine.cut_labels(&request.action, "metadata", &mut request.metadata);
         // The ticket comes first, so that a shutdown either waits for this call or refuses it.
         let ticket = engine.settler.tracker.live(Phase::Reserving);
         let ready = host.route().authority.ready().and_then(|()| engine.settler.admit());
@@ -108,8 +109,7 @@ impl Admission {
 
     /// An ambiguous attempt is repeated once, with the same key.
     async fn reserve(&self) -> Answer<Arc<ReservationCreateResponse>> {
-        let attempt =
-            Attempt { trace: self.claim.trace, timeout: self.host.engine().settler.timeout };
+        let attempt = Attempt::new(self.claim.trace, self.host.engine().settler.timeout);
         let ask = || {
             self.claim.route.authority.send(Request::Reserve(Arc::clone(&self.request)), attempt)
         };

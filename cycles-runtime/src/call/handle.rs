@@ -8,11 +8,11 @@ use serde::Serialize;
 use super::context::Context;
 use super::granted::Granted;
 use super::{AmountValue, Engine, Host, Quantity, Run};
-use crate::journal::Record;
+use crate::journal::{Reason, Record};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
 use crate::protocol::{
-    Action, Amount, Balance, Caps, Decision, EventCreateRequest, Metadata, Metrics,
+    Action, Amount, Balance, Caps, CommitRequest, Decision, Metadata, Metrics,
     ReservationCreateRequest, ReservationCreateResponse, Subject, limits,
 };
 use crate::settlement::{Claim, Phase, Settle};
@@ -138,7 +138,7 @@ impl Call {
         self.notes(|notes| notes.metrics.get_or_insert_default().update(metrics));
     }
 
-    /// Adds an entry to the commit's metadata.
+    /// Adds an entry to the commit's metadata, which is cut at 32 levels and 64 KiB.
     pub fn set_metadata(&self, key: impl Into<String>, value: impl Serialize) {
         let key = key.into();
         match serde_json::to_value(value) {
@@ -165,13 +165,15 @@ impl Call {
         if let Some(run) = run.as_ref().or(host.engine().lifelong_run.as_ref()) {
             run.add(amount);
         }
-        let mut event =
-            EventCreateRequest::new(request.subject.clone(), request.action.clone(), amount);
-        event.metadata.clone_from(&request.metadata);
+        let spend =
+            CommitRequest { metadata: request.metadata.clone(), ..CommitRequest::new(amount) };
+        // The total only rises, so it gives each late record a name of its own.
+        let name = format!("{id}+{total}").into();
+        let record = Record::event(name, id, request, spend, Reason::AfterSettlement);
         let settler = &host.engine().settler;
         let ticket = settler.tracker.live(Phase::Running);
         let claim = Claim { route: host.route().clone(), trace: *trace, ticket, lease: None };
-        settler.spend(claim, Record::late(id, total, event), Settle::Await);
+        settler.spend(claim, record, Settle::Await);
     }
 
     /// The amount, or `None` after reporting why `what` is of no use.

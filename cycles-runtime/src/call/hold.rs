@@ -168,12 +168,14 @@ impl Open {
         }
         metrics.latency_ms.get_or_insert_with(|| millis(lease.age()));
         metrics.clamp();
+        engine.cut_labels(&request.action, "metrics.custom", &mut metrics.custom);
         let mut commit = CommitRequest::new(spent?);
         commit.metrics = Some(metrics);
         commit.metadata = metadata;
         for (key, value) in &request.metadata {
             commit.metadata.entry(key).or_insert_with(|| value.clone());
         }
+        engine.cut_labels(&request.action, "metadata", &mut commit.metadata);
         if settlement == Settlement::CommitEstimate {
             commit.metadata.insert("actual_source".into(), "estimate".into());
             engine.report(&Occurrence::EstimateUsed { reservation_id: id.to_string(), estimate });

@@ -7,6 +7,7 @@ mod granted;
 mod guard;
 mod handle;
 mod hold;
+mod labels;
 mod outcome;
 mod run;
 mod spec;
@@ -32,7 +33,7 @@ pub(crate) use value::Quantity;
 
 use crate::lease::Keeper;
 use crate::occurrence::Occurrence;
-use crate::protocol::{Subject, Unit};
+use crate::protocol::{Action, Metadata, Subject, Unit};
 use crate::settlement::{Route, Settler};
 use crate::sync::lock;
 
@@ -83,6 +84,12 @@ impl Engine {
 
     fn report(&self, occurrence: &Occurrence) {
         self.settler.reporter.report(occurrence);
+    }
+
+    fn cut_labels(&self, action: &Action, field: &str, labels: &mut Metadata) {
+        for reason in labels::cut(field, labels) {
+            self.report(&Occurrence::ValueIgnored { action: action.clone(), reason });
+        }
     }
 
     fn name_uncounted(&self, meter: Meter, action: &str, unit: Unit) {

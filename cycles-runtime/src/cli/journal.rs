@@ -63,7 +63,9 @@ pub(super) async fn flush(
     let last_failure = tokio::sync::watch::Sender::new(None);
     let (progress, failure) = (bar.clone(), last_failure.clone());
     let client = inspect(builder.observer(move |occurrence| match occurrence {
-        Occurrence::Committed { .. } | Occurrence::RecoveredByEvent { .. } => progress.inc(1),
+        Occurrence::Committed { .. }
+        | Occurrence::RecoveredByEvent { .. }
+        | Occurrence::AlreadyCharged { .. } => progress.inc(1),
         Occurrence::Retry { error, .. } | Occurrence::Retained { error, .. } => {
             failure.send_replace(Some(error.clone()));
         }

@@ -41,7 +41,7 @@ impl Api {
         let authority = Arc::clone(&self.0.0.route.authority);
         let trace = current().map(|call| call.trace());
         let trace = Context::current().trace.or(trace).unwrap_or_else(Trace::fresh);
-        let attempt = Attempt { trace, timeout: settler.timeout };
+        let attempt = Attempt::new(trace, settler.timeout);
         let reach = authority.reach();
         let asked = async move { typed::<Arc<T>>(authority.send(request, attempt).await) };
         Ok(reach.start(&settler.executor, asked).await??.map(Arc::unwrap_or_clone))

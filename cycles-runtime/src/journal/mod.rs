@@ -5,6 +5,7 @@ mod folder;
 mod log;
 mod record;
 mod scan;
+mod spend;
 mod writer;
 
 use std::fs::ReadDir;
@@ -19,6 +20,7 @@ pub(crate) use disk::Durability;
 pub(crate) use log::EVENT_MEMORY_MS;
 pub(crate) use record::{Mode, Record};
 pub(crate) use scan::{Listed, Page};
+pub(crate) use spend::Reason;
 pub(crate) use writer::Writer;
 
 use self::folder::{Folder, Put};

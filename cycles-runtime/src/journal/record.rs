@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use super::spend::{Essentials, RECOVERED_ID, Reason, event_for};
 use crate::authority::{Body, Request, ReservationId};
-use crate::protocol::{Amount, CommitRequest, EventCreateRequest, ReservationCreateRequest};
+use crate::protocol::{
+    Action, Amount, CommitRequest, EventCreateRequest, OveragePolicy, ReservationCreateRequest,
+};
 use crate::time::now_ms;
 
 const VERSION: u64 = 1;
-const RECOVERED_ID: &str = "recovered_reservation_id";
 
 /// Names a record's file, whatever characters its id has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,17 +95,23 @@ impl Record {
         Self::new(id, Mode::Commit, Bodies::Live { reserve, commit: Arc::new(commit) })
     }
 
-    /// Spend that came after reservation `id` was settled, and brought its spend to `total`.
-    pub(crate) fn late(id: &str, total: u64, mut event: EventCreateRequest) -> Self {
-        event.metadata.insert(RECOVERED_ID.into(), id.into());
-        event.metadata.insert("recovery_reason".into(), "spend_after_settlement".into());
-        let event = Some(Body::Typed(Arc::new(event)));
-        // The total only rises, so it gives each late record a name of its own.
-        Self::new(
-            format!("{id}+{total}").into(),
-            Mode::Event,
-            Bodies::Given { commit: None, event },
-        )
+    /// Spend that has no hold, under a `name` that no other record has. It belongs to call `id`.
+    pub(crate) fn event(
+        name: ReservationId,
+        id: &str,
+        reserve: &ReservationCreateRequest,
+        spend: CommitRequest,
+        reason: Reason,
+    ) -> Self {
+        let event = Some(Body::Typed(Arc::new(event_for(id, reserve, spend, reason))));
+        Self::new(name, Mode::Event, Bodies::Given { commit: None, event })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn sample(id: &str) -> Self {
+        let (subject, spent) = (crate::Subject::new().tenant("a"), Amount::tokens(1));
+        let reserve = ReservationCreateRequest::new(subject, Action::new("a", "a"), spent);
+        Self::event(id.into(), id, &reserve, CommitRequest::new(spent), Reason::AfterSettlement)
     }
 
     fn commit_body(&self) -> Option<Body<CommitRequest>> {
@@ -118,19 +126,8 @@ impl Record {
             Bodies::Live { reserve, commit } => (reserve, commit),
             Bodies::Given { event, .. } => return event.clone(),
         };
-        let mut metadata = commit.metadata.clone();
-        metadata.insert(RECOVERED_ID.into(), (*self.id).into());
-        metadata.insert("recovery_reason".into(), "commit_after_reservation_expired".into());
-        Some(Body::Typed(Arc::new(EventCreateRequest {
-            idempotency_key: commit.idempotency_key.clone(),
-            subject: reserve.subject.clone(),
-            action: reserve.action.clone(),
-            actual: commit.actual,
-            overage_policy: None,
-            metrics: commit.metrics.clone(),
-            client_time_ms: None,
-            metadata,
-        })))
+        let event = event_for(&self.id, reserve, (**commit).clone(), Reason::HoldExpired);
+        Some(Body::Typed(Arc::new(event)))
     }
 
     /// The request that settles it. Another SDK's record may have no fallback event.
@@ -152,12 +149,68 @@ impl Record {
         recovered().unwrap_or_else(|| self.id.to_string())
     }
 
+    /// The event comes first, since a commit may have been cut to its hold.
+    fn essentials(&self) -> Option<Essentials> {
+        let of_event = self.event_body().as_ref().and_then(Essentials::of);
+        of_event.or_else(|| Essentials::of(&self.commit_body()?))
+    }
+
+    /// What was spent.
     pub(crate) fn actual(&self) -> Option<Amount> {
         match &self.bodies {
             Bodies::Live { commit, .. } => Some(commit.actual),
-            Bodies::Given { commit: Some(commit), .. } => Some(commit.typed().ok()?.actual),
-            Bodies::Given { event, .. } => Some(event.as_ref()?.typed().ok()?.actual),
+            Bodies::Given { .. } => Some(self.essentials()?.actual),
         }
+    }
+
+    pub(crate) fn action(&self) -> Option<Action> {
+        self.essentials()?.action
+    }
+
+    /// What its reservation holds. The shared format does not keep that.
+    pub(crate) fn held(&self) -> Option<Amount> {
+        match &self.bodies {
+            Bodies::Live { reserve, .. } => Some(reserve.estimate),
+            Bodies::Given { .. } => None,
+        }
+    }
+
+    fn sending(
+        &self,
+        commit: Option<Body<CommitRequest>>,
+        event: Option<Body<EventCreateRequest>>,
+    ) -> Self {
+        Self { id: Arc::clone(&self.id), bodies: Bodies::Given { commit, event }, ..*self }
+    }
+
+    /// This record with no metrics or metadata, if its request has any.
+    pub(crate) fn without_labels(&self) -> Option<Self> {
+        let commit = self.commit_body().as_ref().and_then(Essentials::of);
+        let event = self.event_body().as_ref().and_then(Essentials::of);
+        let sent = if self.mode == Mode::Commit { &commit } else { &event };
+        let had_labels = sent.as_ref()?.had_labels();
+        let bare = self.sending(commit.map(Essentials::commit), event.and_then(Essentials::event));
+        Some(bare).filter(|bare| had_labels && bare.request(bare.mode).is_some())
+    }
+
+    /// This record committing only `held`, if it commits more. Its event keeps the whole spend.
+    pub(crate) fn cut_to(&self, held: Amount) -> Option<Self> {
+        let mut commit = Arc::unwrap_or_clone(self.commit_body()?.typed().ok()?);
+        if commit.actual.unit != held.unit || commit.actual.amount <= held.amount {
+            return None;
+        }
+        // It is another request, so it needs another key: the same in every process.
+        commit.idempotency_key = format!("held-{}", const_hex::encode(Name::of(&self.id).0));
+        commit.actual = held;
+        Some(self.sending(Some(Body::Typed(Arc::new(commit))), self.event_body()))
+    }
+
+    /// This record with an event that takes whatever room there is, unless it has that already.
+    pub(crate) fn taking_what_fits(&self) -> Option<Self> {
+        let mut event = Arc::unwrap_or_clone(self.event_body()?.typed().ok()?);
+        let fits = OveragePolicy::AllowIfAvailable;
+        (event.overage_policy.replace(fits) != Some(fits))
+            .then(|| self.sending(self.commit_body(), Some(Body::Typed(Arc::new(event)))))
     }
 
     pub(super) fn to_json(&self, base_url: &str) -> serde_json::Result<Vec<u8>> {

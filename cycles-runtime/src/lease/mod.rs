@@ -163,7 +163,7 @@ impl Shared {
     ) -> Answer<Arc<ReservationExtendResponse>> {
         let _turn = self.turns.acquire().await;
         let request = Request::Extend(Arc::clone(&held.id), Arc::clone(request));
-        typed(held.authority.send(request, Attempt { trace: held.trace, timeout }).await)
+        typed(held.authority.send(request, Attempt::new(held.trace, timeout)).await)
     }
 
     async fn beat(self: Arc<Self>, kept: Arc<Kept>) {

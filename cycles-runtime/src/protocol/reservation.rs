@@ -14,7 +14,7 @@ use crate::random::unique;
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
 pub enum OveragePolicy {
-    /// The commit is refused, and nothing is charged.
+    /// The commit is refused. A guarded call then commits what it held, and reports the rest.
     Reject,
     /// As much is charged as the budgets hold; one that falls short blocks new reservations.
     /// This is the default.

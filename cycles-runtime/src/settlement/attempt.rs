@@ -19,7 +19,7 @@ use crate::time::{after, now_ms};
 pub(super) type Written = Receiver<io::Result<()>>;
 
 impl Job {
-    fn record(&self) -> Option<&Record> {
+    pub(super) fn record(&self) -> Option<&Record> {
         match &self.task {
             Task::Spend(record) => Some(record),
             Task::Release(..) => None,
@@ -40,7 +40,7 @@ impl Job {
         }
     }
 
-    fn forget(&self) {
+    pub(super) fn forget(&self) {
         if let Some((journal, record)) = self.claim.route.journal().zip(self.record()) {
             journal.remove(&record.id);
         }
@@ -60,7 +60,7 @@ impl Settler {
         }
     }
 
-    async fn rewrite(&self, job: &mut Job, change: impl FnOnce(&mut Record)) {
+    pub(super) async fn rewrite(&self, job: &mut Job, change: impl FnOnce(&mut Record)) {
         let Task::Spend(record) = &mut job.task else { return };
         change(record);
         if let Some(written) = job.claim.route.journal().map(|journal| journal.put(record)) {
@@ -75,7 +75,7 @@ impl Settler {
         answer.and_then(Result::ok).inspect(|response| self.landed(job, response)).is_some()
     }
 
-    /// Gives the job back if it is to be attempted again at once, as an event.
+    /// Gives the job back if it is to be attempted again at once, in another form.
     pub(super) async fn attempt(self: &Arc<Self>, job: Box<Job>) -> Option<Box<Job>> {
         let request = match job.request() {
             Ok(request) => request,
@@ -84,7 +84,7 @@ impl Settler {
                 return None;
             }
         };
-        let attempt = Attempt { trace: job.claim.trace, timeout: self.timeout };
+        let attempt = Attempt::new(job.claim.trace, self.timeout);
         match job.claim.route.authority.send(request, attempt).await {
             Ok(reply) => {
                 self.landed(&job, &reply.body);
@@ -159,11 +159,14 @@ impl Settler {
                 self.set_aside(job, format!("whether it was charged cannot be known: {error}"))
                     .await;
             }
-            Verdict::Refused => {
+            Verdict::AlreadyCharged => {
                 job.forget();
                 let (reservation_id, actual) = (job.id(), job.actual());
-                self.reporter.report(&Occurrence::CommitRefused { reservation_id, actual, error });
+                self.reporter.report(&Occurrence::AlreadyCharged { reservation_id, actual });
             }
+            Verdict::NoRoom => return self.ask_for_less(job, error).await,
+            Verdict::Unreadable => return self.drop_labels(job, error).await,
+            Verdict::Refused => self.refused(job, error).await,
         }
         None
     }
@@ -179,11 +182,11 @@ impl Settler {
             Verdict::Expired => {
                 self.reporter.report(&Occurrence::Released { reservation_id: job.id() });
             }
-            Verdict::Keep | Verdict::Unknowable | Verdict::Refused => self.retain(job, error),
+            _ => self.retain(job, error),
         }
     }
 
-    fn retry(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
+    pub(super) fn retry(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
         job.failures = job.failures.saturating_add(1);
         let backoff = self.policy.backoff(job.failures, random());
         let Some(backoff) = backoff.filter(|_| self.has_room_for(&job, Stage::Retrying)) else {
@@ -196,7 +199,7 @@ impl Settler {
     }
 
     /// Ends the job's round.
-    fn retain(self: &Arc<Self>, job: Box<Job>, error: Error) {
+    pub(super) fn retain(self: &Arc<Self>, job: Box<Job>, error: Error) {
         let reservation_id = job.id();
         if job.record().is_none() {
             return self.reporter.report(&Occurrence::ReleaseFailed { reservation_id, error });
@@ -218,17 +221,5 @@ impl Settler {
                 .reporter
                 .report(&Occurrence::Abandoned { reservation_id: job.id(), actual: job.actual() }),
         }
-    }
-
-    async fn set_aside(&self, job: Box<Job>, reason: String) {
-        let path = match job.claim.route.journal().zip(job.record()) {
-            Some((journal, record)) => {
-                let moved = tokio::time::timeout(self.timeout, journal.set_aside(&record.id)).await;
-                moved.ok().and_then(Result::ok).flatten()
-            }
-            None => None,
-        };
-        let reservation_id = Some(job.id());
-        self.reporter.report(&Occurrence::RecordSetAside { reservation_id, path, reason });
     }
 }

@@ -29,7 +29,7 @@ pub struct FlushReport {
     pub releases: usize,
     /// Calls that have not finished.
     pub calls_in_flight: usize,
-    /// Records in the journal that need an operator.
+    /// Records that need an operator: refused, unreadable, or of unknown outcome.
     pub set_aside: usize,
     /// Why the journal could not be counted, in which case more may be pending.
     pub journal_error: Option<String>,
@@ -175,7 +175,7 @@ impl Settler {
             pending: kept(Kept::InMemory) + on_disk.pending.max(kept(Kept::InJournal)),
             releases: count(&|phase| phase == Phase::Releasing),
             calls_in_flight: count(&|phase| matches!(phase, Phase::Reserving | Phase::Running)),
-            set_aside: on_disk.set_aside,
+            set_aside: on_disk.set_aside + self.set_aside_in_memory.load(Ordering::SeqCst),
             journal_error: backlog.err(),
             calls_cut_short: false,
         }

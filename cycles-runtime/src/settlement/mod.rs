@@ -4,6 +4,7 @@ mod attempt;
 mod exit;
 mod flush;
 mod queue;
+mod refusal;
 mod replay;
 mod rules;
 mod tracker;
@@ -52,6 +53,12 @@ pub(crate) struct Claim {
     pub(crate) ticket: Ticket,
     /// Kept while a commit is retried.
     pub(crate) lease: Option<Lease>,
+}
+
+impl Claim {
+    fn without_lease(self) -> Self {
+        Self { lease: None, ..self }
+    }
 }
 
 /// What a caller waits for once its work is done.
@@ -115,6 +122,8 @@ pub(crate) struct Settler {
     /// Set when the client is shut down or gone. Jobs finish their round, and no new one starts.
     closed: AtomicBool,
     flushes: AtomicUsize,
+    /// Spend that needs an operator, and that no journal holds.
+    set_aside_in_memory: AtomicUsize,
     exit: Exit,
 }
 
@@ -139,6 +148,7 @@ impl Settler {
             outboxes: Mutex::default(),
             closed: AtomicBool::new(false),
             flushes: AtomicUsize::new(0),
+            set_aside_in_memory: AtomicUsize::new(0),
         });
         settler.keep_scheduling();
         settler
@@ -187,7 +197,7 @@ impl Settler {
         reason: &str,
     ) -> Started<()> {
         let task = Task::Release(id, Arc::new(ReleaseRequest::new(reason)));
-        self.begin(Job::new(Claim { lease: None, ..claim }, task), None)
+        self.begin(Job::new(claim.without_lease(), task), None)
     }
 
     /// Resolves after the first attempt.
@@ -216,7 +226,7 @@ impl Settler {
         })
     }
 
-    /// Attempts the job, and then its fallback event if it comes to that.
+    /// Attempts the job, and then each other form that it takes.
     async fn pursue(self: Arc<Self>, mut job: Box<Job>) {
         while let Some(next) = self.attempt(job).await {
             job = next;

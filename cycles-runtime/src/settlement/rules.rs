@@ -15,12 +15,18 @@ pub(super) enum Verdict {
     Retry,
     /// The same, but no sooner than this.
     Throttled(Duration),
-    /// Something other than the ledger said no, and may be mended. Try again much later.
+    /// What stands in its way may be mended, or is a freeze that will end. Try again much later.
     Keep,
     /// The hold is gone and the commit never landed. Charge it as an event.
     Expired,
     /// The server has forgotten it, so whether it landed cannot be known.
     Unknowable,
+    /// Its key is known with another body, as when another SDK sent the same record.
+    AlreadyCharged,
+    /// A budget will not take all of it. Ask for the part that it must take.
+    NoRoom,
+    /// Its metrics or metadata may be more than this server takes. Send it without them.
+    Unreadable,
     Refused,
 }
 
@@ -36,9 +42,15 @@ pub(super) fn judge(error: &Error, mode: Mode) -> Verdict {
             Mode::Commit => Verdict::Expired,
             Mode::Event => Verdict::Keep,
         },
+        _ if status == Some(413) => Verdict::Unreadable,
+        ErrorKind::InvalidRequest => Verdict::Unreadable,
+        ErrorKind::IdempotencyMismatch => Verdict::AlreadyCharged,
+        ErrorKind::BudgetExceeded
+        | ErrorKind::OverdraftLimitExceeded
+        | ErrorKind::DebtOutstanding => Verdict::NoRoom,
         ErrorKind::NotFound => Verdict::Unknowable,
         ErrorKind::InternalError => Verdict::Retry,
-        ErrorKind::Unauthorized | ErrorKind::Forbidden => Verdict::Keep,
+        ErrorKind::Unauthorized | ErrorKind::Forbidden | ErrorKind::BudgetFrozen => Verdict::Keep,
         kind if kind.code().is_some() => Verdict::Refused,
         _ => Verdict::Keep,
     }

@@ -160,7 +160,7 @@ async fn respond(
     request: hyper::Request<Incoming>,
 ) -> Result<hyper::Response<Full<Bytes>>, &'static str> {
     let (head, body) = request.into_parts();
-    let attempt = Attempt { trace: trace(&head), timeout: Duration::from_secs(60) };
+    let attempt = Attempt::new(trace(&head), Duration::from_secs(60));
     let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
     let body = body.map_err(|cause| Error::invalid(cause.to_string()));
     let raw = match body.and_then(|body| read(&head, &body.to_bytes())) {

@@ -231,16 +231,13 @@ async fn a_refusal_names_the_debt_the_block_or_the_overdraft_that_caused_it() {
         owing.debt = 3;
         kit.seed("tenant:test/agent:owing", Unit::Tokens, owing).await.unwrap();
         ask("blocked").await.unwrap().commit(11).await;
-        ask("deep")
-            .overage_policy(OveragePolicy::AllowWithOverdraft)
-            .await
-            .unwrap()
-            .commit(16)
-            .await;
+        let deep = ask("deep").overage_policy(OveragePolicy::AllowWithOverdraft).await.unwrap();
+        let (api, commit) = (kit.client().api(), CommitRequest::new(Amount::tokens(16)));
+        let overdrawn = api.commit_reservation(deep.call().id().unwrap(), &commit).await;
         for (said, cause) in [
             (ask("owing").await.unwrap_err().to_string(), "owing has a debt of 3 tokens"),
             (ask("blocked").await.unwrap_err().to_string(), "blocked is blocked, since"),
-            (kit.occurrences()[2].to_string(), "deep would pass its overdraft of 5 tokens"),
+            (overdrawn.unwrap_err().to_string(), "deep would pass its overdraft of 5 tokens"),
         ] {
             assert!(said.contains(cause), "{said}");
         }
@@ -473,7 +470,7 @@ async fn a_plain_client_settles_every_call_as_a_kit_does() {
         stories.push(story);
     }
     assert_eq!((&stories[0], kit.reported()), (&stories[1], seen.reported()));
-    for expected in ["Committed", "Released", "CommitRefused", "ShadowAllowed", "Denied"] {
+    for expected in ["Committed", "Released", "Capped", "ShadowAllowed", "Denied"] {
         assert!(seen.reported().iter().any(|name| name == expected), "{expected}");
     }
 }

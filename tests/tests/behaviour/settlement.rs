@@ -45,8 +45,8 @@ async fn each_reply_to_a_commit_has_its_consequence() {
         (Fault::reply(410, &[], ""), "RecoveredByEvent", 0, 0),
         (error_reply(409, "RESERVATION_EXPIRED"), "RecoveredByEvent", 0, 0),
         (error_reply(404, "NOT_FOUND"), "RecordSetAside", 0, 1),
-        (error_reply(409, "RESERVATION_FINALIZED"), "CommitRefused", 0, 0),
-        (error_reply(400, "UNIT_MISMATCH"), "CommitRefused", 0, 0),
+        (error_reply(409, "RESERVATION_FINALIZED"), "CommitRefused", 0, 1),
+        (error_reply(400, "UNIT_MISMATCH"), "CommitRefused", 0, 1),
     ] {
         let served = Served::new(100);
         let client = served.journaled().retry_initial_delay(secs(30)).build().unwrap();
@@ -204,8 +204,8 @@ async fn a_charge_that_a_budget_cannot_cover_is_reported() {
         .unwrap();
     guard.commit(11).await;
     kit.scope(spend(10, 25)).await.unwrap();
-    assert_eq!(kit.reported(), ["CommitRefused", "Committed", "Capped"]);
-    let Occurrence::Capped { actual, charged, .. } = kit.occurrences()[2] else { panic!() };
+    assert_eq!(kit.reported(), ["Committed", "Capped", "Committed", "Capped"]);
+    let Occurrence::Capped { actual, charged, .. } = kit.occurrences()[3] else { panic!() };
     assert_eq!((actual.amount, charged.amount), (25, 20));
 
     let kit = TestKit::new([tokens(10)]);

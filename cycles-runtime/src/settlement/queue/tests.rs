@@ -3,8 +3,8 @@ use crate::authority::Unconfigured;
 use crate::executor::Executor;
 use crate::journal::Record;
 use crate::occurrence::Reporter;
+use crate::protocol::ReleaseRequest;
 use crate::protocol::trace::Trace;
-use crate::protocol::{Action, Amount, EventCreateRequest, ReleaseRequest, Subject};
 use crate::settlement::{Claim, Phase, RetryPolicy, Route, Tracker};
 
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -27,8 +27,7 @@ fn job(task: Task) -> Job {
 }
 
 fn spend(kept: Kept) -> Job {
-    let event = EventCreateRequest::new(Subject::new(), Action::new("a", "a"), Amount::tokens(1));
-    Job { kept, ..job(Task::Spend(Record::late("id", 1, event))) }
+    Job { kept, ..job(Task::Spend(Record::sample("id"))) }
 }
 
 fn release() -> Job {

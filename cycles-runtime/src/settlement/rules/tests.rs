@@ -1,5 +1,5 @@
 use super::*;
-use crate::protocol::{Action, Amount, EventCreateRequest, ReplyInfo, Subject};
+use crate::protocol::ReplyInfo;
 
 #[test]
 fn the_status_outranks_the_code_and_only_a_known_code_is_a_refusal() {
@@ -29,8 +29,7 @@ fn the_status_outranks_the_code_and_only_a_known_code_is_a_refusal() {
 
 #[test]
 fn a_floor_lasts_at_most_an_hour_and_an_event_is_repeated_for_seven_days() {
-    let event = EventCreateRequest::new(Subject::new(), Action::new("", ""), Amount::tokens(1));
-    let mut record = Record::late("id", 1, event);
+    let mut record = Record::sample("id");
     (record.recorded_at_ms, record.not_before_ms) = (5, Some(4_000_000));
     assert_eq!(
         [0, 3_999_000, 4_000_001].map(|now| floor_left(&record, now).as_secs()),

@@ -1,0 +1,88 @@
+//! Cuts metadata to what every store, journal and server takes, so that it never costs a charge.
+
+use serde_json::Value;
+
+use crate::protocol::Metadata;
+use crate::text::excerpt;
+
+/// JSON parsers stop at 64 to 128 levels, and records wrap metadata in a few of their own.
+const MOST_LEVELS: usize = 32;
+/// Of one map, as JSON. A record holds it twice, and proxies commonly take 1 MiB.
+const MOST_BYTES: usize = 64 << 10;
+/// `serde_json` writes an object with such a key, and then cannot read it.
+const RESERVED_KEY: &str = "$serde_json::private";
+const CUT: &str = "(cut)";
+const MOST_NAMED: usize = 3;
+
+/// Cuts `labels`, the map called `field`, to the limits. Gives what to report.
+pub(super) fn cut(field: &str, labels: &mut Metadata) -> Vec<String> {
+    let mut reports = Vec::new();
+    if labels.is_empty() {
+        return reports;
+    }
+    if cut_members(labels, MOST_LEVELS) {
+        reports.push(format!(
+            "`{field}` is cut where it is over {MOST_LEVELS} levels deep or has a reserved key"
+        ));
+    }
+    let too_large = cut_to_size(labels);
+    if !too_large.is_empty() {
+        let named: Vec<String> =
+            too_large.iter().take(MOST_NAMED).map(|key| excerpt(key, 40)).collect();
+        let more = if too_large.len() > MOST_NAMED { " and more" } else { "" };
+        reports.push(format!(
+            "`{field}` is over the limit of {} KiB, so its largest entries are cut: {}{more}",
+            MOST_BYTES >> 10,
+            named.join(", ")
+        ));
+    }
+    reports
+}
+
+fn cut_members(object: &mut Metadata, levels: usize) -> bool {
+    let members = object.len();
+    object.retain(|key, _| !key.starts_with(RESERVED_KEY));
+    let removed = object.len() < members;
+    object.values_mut().fold(removed, |any, value| cut_to_depth(value, levels) | any)
+}
+
+/// Gives whether anything was cut.
+fn cut_to_depth(value: &mut Value, levels: usize) -> bool {
+    match value {
+        Value::Array(_) | Value::Object(_) if levels == 0 => {
+            *value = CUT.into();
+            true
+        }
+        Value::Array(items) => {
+            items.iter_mut().fold(false, |any, item| cut_to_depth(item, levels - 1) | any)
+        }
+        Value::Object(members) => cut_members(members, levels - 1),
+        _ => false,
+    }
+}
+
+fn bytes(json: &impl serde::Serialize) -> usize {
+    serde_json::to_vec(json).map_or(0, |json| json.len())
+}
+
+/// Keeps the smallest entries. Gives the keys of the others, whose values become a marker while
+/// there is room for one.
+fn cut_to_size(labels: &mut Metadata) -> Vec<String> {
+    if bytes(labels) <= MOST_BYTES {
+        return Vec::new();
+    }
+    let mut entries: Vec<(String, Value)> = std::mem::take(labels).into_iter().collect();
+    entries.sort_by_cached_key(bytes);
+    let (mut room, mut cut_keys) = (MOST_BYTES, Vec::new());
+    for mut entry in entries {
+        if bytes(&entry) > room {
+            cut_keys.push(entry.0.clone());
+            entry.1 = CUT.into();
+        }
+        if let Some(left) = room.checked_sub(bytes(&entry)) {
+            room = left;
+            labels.insert(entry.0, entry.1);
+        }
+    }
+    cut_keys
+}
