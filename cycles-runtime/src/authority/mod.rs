@@ -6,10 +6,12 @@ pub(crate) mod ledger;
 pub(crate) mod wire;
 
 use std::future::ready;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either, select};
+use tokio::sync::oneshot;
 
 pub(crate) use body::Body;
 
@@ -72,16 +74,32 @@ impl Reach {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) struct Attempt {
     pub(crate) trace: Trace,
     /// For the whole attempt, from waiting for a connection to the last byte of the reply.
     pub(crate) timeout: Duration,
+    /// The attempt just before this one may have landed, or died with its connection.
+    pub(crate) is_repeat: bool,
+    /// Closed once nobody wants the answer.
+    pub(crate) caller: Option<oneshot::Sender<()>>,
 }
 
 impl Attempt {
     pub(crate) fn new(trace: Trace, timeout: Duration) -> Self {
-        Self { trace, timeout }
+        Self { trace, timeout, is_repeat: false, caller: None }
+    }
+
+    /// Waits in a queue, and leaves it if the caller goes away first.
+    pub(crate) async fn unless_abandoned<T>(
+        &mut self,
+        waiting: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let Some(caller) = &mut self.caller else { return Ok(waiting.await) };
+        match select(pin!(waiting), pin!(caller.closed())).await {
+            Either::Left((output, _)) => Ok(output),
+            Either::Right(_) => Err(Error::new(ErrorKind::ShutDown, "the call was dropped")),
+        }
     }
 }
 

@@ -3,12 +3,14 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use tokio::sync::oneshot;
+
 use super::context::Context;
 use super::outcome::Terms;
 use super::run::Pass;
 use super::spec::Draft;
 use super::{Call, Hold, Host, Mode, Run, Spec};
-use crate::authority::{Answer, Attempt, Reach, Request, typed};
+use crate::authority::{Attempt, Reach, Request, typed};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::lease::{Grant, Held};
@@ -25,11 +27,14 @@ pub(crate) fn begin(
     host: Arc<dyn Host>,
     around: Context,
 ) -> impl Future<Output = Result<Hold, Error>> {
-    let started = match Admission::new(spec, host, around) {
+    let (started, waiting) = match Admission::new(spec, host, around) {
         Ok(admission) => admission.start(),
-        Err(error) => Started::Finished(Some(Err(error))),
+        Err(error) => (Started::Finished(Some(Err(error))), None),
     };
-    async move { started.await?.map(Hold::started) }
+    async move {
+        let _waiting = waiting;
+        started.await?.map(Hold::started)
+    }
 }
 
 fn denied(host: &dyn Host, request: &ReservationCreateRequest, error: Error) -> Error {
@@ -82,18 +87,21 @@ impl Admission {
         Ok(Box::new(Self { host, run: around.run, request, claim, pass, terms, settle, shadow }))
     }
 
-    fn start(self: Box<Self>) -> Started<Result<Hold, Error>> {
+    /// Also gives what the caller keeps for as long as it waits.
+    fn start(self: Box<Self>) -> (Started<Result<Hold, Error>>, Option<oneshot::Receiver<()>>) {
         let authority = &self.claim.route.authority;
         if let Some(answer) = authority.answer_at_once(&Request::Reserve(Arc::clone(&self.request)))
         {
             let answer = answer.and_then(TryInto::try_into).map(Reply::bare);
-            return Started::Finished(Some(self.conclude(answer)));
+            return (Started::Finished(Some(self.conclude(answer))), None);
         }
         let (reach, host) = (authority.reach(), Arc::clone(&self.host));
-        reach.start(&host.engine().settler.executor, async move {
-            let answer = self.reserve().await;
+        let (caller, waiting) = oneshot::channel();
+        let started = reach.start(&host.engine().settler.executor, async move {
+            let answer = self.reserve(caller).await;
             self.conclude(answer)
-        })
+        });
+        (started, Some(waiting))
     }
 
     fn conclude(mut self: Box<Self>, answer: Result<Reserved, Error>) -> Result<Hold, Error> {
@@ -103,21 +111,23 @@ impl Admission {
         }
         match answer {
             Ok(reply) => self.accept(reply),
+            // Its caller has gone, so nobody was refused.
+            Err(error) if error.kind() == ErrorKind::ShutDown => Err(error),
             Err(error) => Err(denied(&*self.host, &self.request, error)),
         }
     }
 
     /// An ambiguous attempt is repeated once, with the same key.
-    async fn reserve(&self) -> Answer<Arc<ReservationCreateResponse>> {
-        let attempt = Attempt::new(self.claim.trace, self.host.engine().settler.timeout);
-        let ask = || {
+    async fn reserve(&self, caller: oneshot::Sender<()>) -> Result<Reserved, Error> {
+        let attempt = || Attempt::new(self.claim.trace, self.host.engine().settler.timeout);
+        let ask = |attempt| {
             self.claim.route.authority.send(Request::Reserve(Arc::clone(&self.request)), attempt)
         };
-        match ask().await {
+        match ask(Attempt { caller: Some(caller), ..attempt() }).await {
             Err(error) if error.is_ambiguous() => {}
             answer => return typed(answer),
         }
-        typed(ask().await)
+        typed(ask(Attempt { is_repeat: true, ..attempt() }).await)
     }
 
     fn asked(&self) -> String {

@@ -70,9 +70,19 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(settler: Arc<Settler>, mode: Mode, run_defaults: RunLimits) -> Self {
+    pub(crate) fn new(
+        settler: Arc<Settler>,
+        max_requests: usize,
+        mode: Mode,
+        run_defaults: RunLimits,
+    ) -> Self {
         Self {
-            keeper: Keeper::start(&settler.executor, settler.reporter.clone(), settler.timeout),
+            keeper: Keeper::start(
+                &settler.executor,
+                settler.reporter.clone(),
+                settler.timeout,
+                max_requests,
+            ),
             settler,
             mode,
             run_defaults,

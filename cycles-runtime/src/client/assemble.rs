@@ -65,8 +65,12 @@ fn backend(config: &Config, reporter: &Reporter, purpose: Purpose) -> Result<Bac
         let ledger = ledger(config, Arc::new(now_ms), KEEP_FINISHED, purpose)?;
         return Ok(Backend::Ledger { authority: Arc::new(ledger.clone()), ledger });
     };
-    let connections =
-        Connections::new(base, settings.connect_timeout.value, config.http_client.clone())?;
+    let connections = Connections::new(
+        base,
+        settings.connect_timeout.value,
+        settings.most_requests(),
+        config.http_client.clone(),
+    )?;
     let promise =
         if settings.journal_sync.value { Durability::PowerLoss } else { Durability::ProcessCrash };
     let journal = |dir| {
@@ -106,7 +110,8 @@ pub(crate) fn around(
     };
     let (policy, timeout) = (settings.retry_policy(), settings.read_timeout.value);
     let settler = Settler::start(executor, reporter, policy, timeout, writer);
-    let engine = Engine::new(settler, settings.mode.value, settings.run_limits());
+    let engine =
+        Engine::new(settler, settings.most_requests(), settings.mode.value, settings.run_limits());
     let key = settings.api_key.value.clone();
     let core = Arc::new(Core { engine, backend, config, purpose });
     let route = core.route(defaults.tenant.as_deref(), key);

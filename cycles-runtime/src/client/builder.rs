@@ -95,6 +95,9 @@ impl ClientBuilder {
         connect_timeout(Duration) => connect_timeout;
         /// `server.read_timeout`: the longest one attempt takes in all. 5 s by default.
         read_timeout(Duration) => read_timeout;
+        /// `server.max_requests`: the most requests under way at once, with as many heartbeats
+        /// again. 128 by default.
+        max_requests(u64) => max_requests;
         /// `retry.enabled`: whether settlements are retried without a flush. On by default.
         retry_enabled(bool) => retry_enabled;
         /// `retry.max_attempts`: the retries in one round. 5 by default.

@@ -1,6 +1,7 @@
 //! Judges the settings together: what is missing, and what has no effect.
 
 use super::{AnySetting, Config, Source, refuse};
+use crate::authority::http::BaseUrl;
 use crate::authority::ledger::Budget;
 use crate::error::Error;
 use crate::protocol::Level;
@@ -92,6 +93,10 @@ impl Config {
             notices.extend(setting.remark().map(|remark| format!("{key} ({source}): {remark}")));
             let inert = self.inert(key);
             notices.extend(inert.map(|why| format!("{key} ({source}) is not in force: {why}")));
+        }
+        let base_url = &self.settings.base_url;
+        if let Some(mistake) = base_url.value.as_ref().and_then(BaseUrl::mistake) {
+            notices.push(format!("{} ({}): {mistake}", base_url.key, base_url.source));
         }
         if self.http_client.is_some() && !self.has_server() {
             notices.push("`http_client` is not in force: no server is configured".to_owned());

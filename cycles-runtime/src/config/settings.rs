@@ -125,6 +125,11 @@ fn growth(_: &str, factor: &f64) -> Result<(), String> {
     }
 }
 
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "it has the signature of every check")]
+fn requests(_: &str, most: &u64) -> Result<(), String> {
+    if (1..=10_000).contains(most) { Ok(()) } else { Err("it must be from 1 to 10,000".to_owned()) }
+}
+
 macro_rules! settings {
     ($($field:ident: $type:ty = $default:expr, $key:literal, $variable:literal, $check:expr;)*) => {
         #[derive(Clone, Debug)]
@@ -173,6 +178,7 @@ settings! {
     api_key: Option<ApiKey> = None, "server.api_key", "CYCLES_API_KEY", any;
     connect_timeout: Duration = secs(2), "server.connect_timeout", "CYCLES_CONNECT_TIMEOUT", wait;
     read_timeout: Duration = secs(5), "server.read_timeout", "CYCLES_READ_TIMEOUT", wait;
+    max_requests: u64 = 128, "server.max_requests", "CYCLES_MAX_REQUESTS", requests;
     retry_enabled: bool = true, "retry.enabled", "CYCLES_RETRY_ENABLED", any;
     max_attempts: u64 = 5, "retry.max_attempts", "CYCLES_RETRY_MAX_ATTEMPTS", any;
     initial_delay: Duration = Duration::from_millis(500), "retry.initial_delay", "CYCLES_RETRY_INITIAL_DELAY", wait;
@@ -211,6 +217,10 @@ impl Settings {
         let [tenant, workspace, app, workflow, agent, toolset] =
             values.map(|level| level.value.clone());
         Subject { tenant, workspace, app, workflow, agent, toolset, ..Subject::new() }
+    }
+
+    pub(crate) fn most_requests(&self) -> usize {
+        usize::try_from(self.max_requests.value).unwrap_or(usize::MAX)
     }
 
     pub(crate) fn retry_policy(&self) -> RetryPolicy {

@@ -58,6 +58,9 @@ pub enum ErrorKind {
     ShutDown,
     /// An error code from a newer server; see `Error::code`.
     Unknown,
+    /// This client has more to send than it can in time, so it did not ask. The authority is
+    /// answering, so this is no outage.
+    Overloaded,
 }
 
 /// Each protocol code, with the HTTP status that carries it.

@@ -58,6 +58,9 @@ impl Error {
     }
 
     /// Whether the authority is down, overloaded or throttling, so that a later try may work.
+    ///
+    /// A mistake in the setup, such as an untrusted certificate, is no outage. Nor is a client that
+    /// is itself [`Overloaded`](ErrorKind::Overloaded).
     #[must_use]
     pub fn is_outage(&self) -> bool {
         self.is_ambiguous() || self.is_throttled()
@@ -140,7 +143,13 @@ impl Error {
     }
 
     pub(crate) fn from_response(body: ErrorResponse, mut info: ReplyInfo) -> Self {
-        let kind = ErrorKind::from_code(&body.error).unwrap_or(ErrorKind::Unknown);
+        let kind = match ErrorKind::from_code(&body.error) {
+            // The reference server says this when it cannot reach the store that holds the keys.
+            Some(ErrorKind::Unauthorized) if body.message == "INTERNAL_ERROR" => {
+                ErrorKind::InternalError
+            }
+            kind => kind.unwrap_or(ErrorKind::Unknown),
+        };
         let message = format!("{}: {}", excerpt(&body.error, 128), excerpt(&body.message, 1000));
         info.request_id = body.request_id.or(info.request_id);
         info.trace_id = body.trace_id.or(info.trace_id);
@@ -199,6 +208,7 @@ impl Error {
     pub(crate) fn is_ambiguous(&self) -> bool {
         match self.0.info.status {
             Some(500..) => true,
+            Some(401) => self.0.kind == ErrorKind::InternalError,
             Some(300..500) => false,
             _ => matches!(
                 self.0.kind,

@@ -23,8 +23,6 @@ use crate::protocol::{ReservationExtendRequest, ReservationExtendResponse};
 use crate::sync::lock;
 use crate::time::{after, millis, notified_by};
 
-const MAX_EXTENDS_AT_ONCE: usize = 128;
-
 /// A hold, and where it is.
 pub(crate) struct Held {
     pub(crate) id: ReservationId,
@@ -73,11 +71,16 @@ pub(crate) struct Lease {
 }
 
 impl Keeper {
-    pub(crate) fn start(executor: &Executor, reporter: Reporter, timeout: Duration) -> Arc<Self> {
+    pub(crate) fn start(
+        executor: &Executor,
+        reporter: Reporter,
+        timeout: Duration,
+        most_at_once: usize,
+    ) -> Arc<Self> {
         let shared = Arc::new(Shared {
             table: Mutex::default(),
             wake: Notify::new(),
-            turns: Semaphore::new(MAX_EXTENDS_AT_ONCE),
+            turns: Semaphore::new(most_at_once),
             executor: executor.clone(),
             reporter,
         });

@@ -10,7 +10,7 @@ use super::rules::{self, Verdict};
 use super::tracker::{Kept, Stage};
 use super::{Job, Settler, Task};
 use crate::authority::{Attempt, Request, Response};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::journal::{Mode, Record};
 use crate::occurrence::Occurrence;
 use crate::random::random;
@@ -75,7 +75,7 @@ impl Settler {
         answer.and_then(Result::ok).inspect(|response| self.landed(job, response)).is_some()
     }
 
-    /// Gives the job back if it is to be attempted again at once, in another form.
+    /// Gives the job back if it is to be attempted again at once.
     pub(super) async fn attempt(self: &Arc<Self>, job: Box<Job>) -> Option<Box<Job>> {
         let request = match job.request() {
             Ok(request) => request,
@@ -90,6 +90,8 @@ impl Settler {
                 self.landed(&job, &reply.body);
                 None
             }
+            // It was not sent. Reserves wait behind it, so the queue that it rejoins is shrinking.
+            Err(error) if error.kind() == ErrorKind::Overloaded => Some(job),
             Err(error) if job.record().is_some() => Box::pin(self.spend_failed(job, error)).await,
             Err(error) => {
                 self.release_failed(job, error);

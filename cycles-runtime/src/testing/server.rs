@@ -27,6 +27,7 @@ use crate::protocol::trace::Trace;
 use crate::random::unique;
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A kit's ledger, served until this is dropped. It takes any API key, for any tenant.
 #[derive(Debug)]
@@ -160,13 +161,13 @@ async fn respond(
     request: hyper::Request<Incoming>,
 ) -> Result<hyper::Response<Full<Bytes>>, &'static str> {
     let (head, body) = request.into_parts();
-    let attempt = Attempt::new(trace(&head), Duration::from_secs(60));
+    let trace = trace(&head);
     let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
     let body = body.map_err(|cause| Error::invalid(cause.to_string()));
     let raw = match body.and_then(|body| read(&head, &body.to_bytes())) {
-        Err(error) => Raw::json(error_json(&error, attempt)),
+        Err(error) => Raw::json(error_json(&error, trace)),
         Ok((request, received)) => {
-            let scene = stage.receive(request, attempt, received);
+            let scene = stage.receive(request, Attempt::new(trace, TIMEOUT), received);
             // In a task of its own, so that the ledger still acts if the client hangs up.
             let played = tokio::spawn(async move { stage.play(scene).await }).await;
             played.ok().flatten().ok_or("the script broke the connection")?.raw
@@ -175,7 +176,7 @@ async fn respond(
     let mut response = hyper::Response::new(());
     *response.status_mut() = StatusCode::from_u16(raw.status).map_err(|_| "no such status")?;
     *response.headers_mut() = raw.header_map();
-    for (name, value) in [(wire::REQUEST_ID, unique()), (wire::TRACE_ID, attempt.trace.id())] {
+    for (name, value) in [(wire::REQUEST_ID, unique()), (wire::TRACE_ID, trace.id())] {
         let value = value.parse().map_err(|_| "not a header")?;
         response.headers_mut().entry(name).or_insert(value);
     }

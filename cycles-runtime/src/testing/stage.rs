@@ -15,6 +15,7 @@ use crate::authority::ledger::Ledger;
 use crate::authority::{Answer, Attempt, Authority, Reach, Request, timed_out, wire};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
+use crate::protocol::trace::Trace;
 use crate::random::unique;
 use crate::sync::lock;
 
@@ -43,8 +44,8 @@ pub(super) struct Outcome {
     answer: Option<Answer>,
 }
 
-pub(super) fn error_json(error: &Error, attempt: Attempt) -> (u16, Value) {
-    (error.kind().http_status(), json!(error.to_response(unique(), attempt.trace.id())))
+pub(super) fn error_json(error: &Error, trace: Trace) -> (u16, Value) {
+    (error.kind().http_status(), json!(error.to_response(unique(), trace.id())))
 }
 
 impl Raw {
@@ -94,11 +95,12 @@ impl Stage {
         attempt: Attempt,
         effect: Option<&Effect>,
     ) -> Option<Outcome> {
+        let trace = attempt.trace;
         let changed = |raw| Some(Outcome { raw, answer: None });
         match effect {
             Some(Effect::LoseRequest) => return None,
             Some(Effect::Reply(raw)) => return changed(raw.clone()),
-            Some(Effect::Deny(kind)) => return changed(Raw::json(denial(request, *kind, attempt))),
+            Some(Effect::Deny(kind)) => return changed(Raw::json(denial(request, *kind, trace))),
             Some(Effect::Delay(delay)) => tokio::time::sleep(*delay).await,
             Some(Effect::HoldRequest(gate)) => gate.passed().await,
             _ => {}
@@ -109,7 +111,7 @@ impl Stage {
                 self.log.send_modify(|log| log.note(request, &reply.body).unwrap_or_default());
                 (wire::success_status(request), json!(reply.body))
             }
-            Err(error) => error_json(error, attempt),
+            Err(error) => error_json(error, trace),
         };
         if let Some(Effect::Edit(edit)) = effect {
             edit(&mut body);
@@ -120,7 +122,7 @@ impl Stage {
 }
 
 /// A question gets its denial as an answer, and anything else gets an error.
-fn denial(request: &Request, kind: ErrorKind, attempt: Attempt) -> (u16, Value) {
+fn denial(request: &Request, kind: ErrorKind, trace: Trace) -> (u16, Value) {
     let error = Error::new(kind, "refused by the test's script");
     let asks_only = match request {
         Request::Reserve(body) => body.dry_run,
@@ -129,7 +131,7 @@ fn denial(request: &Request, kind: ErrorKind, attempt: Attempt) -> (u16, Value) 
     if kind == ErrorKind::Denied || (asks_only && error.is_ceiling()) {
         (200, json!({ "decision": "DENY", "reason_code": kind.reason(), "affected_scopes": [] }))
     } else {
-        error_json(&error, attempt)
+        error_json(&error, trace)
     }
 }
 
@@ -142,6 +144,7 @@ impl Authority for Direct {
             let encoded = wire::encode(&request)?;
             let received =
                 Received::new(&request, encoded.target, &encoded.body.unwrap_or_default());
+            let timeout = attempt.timeout;
             let scene = self.0.receive(request.clone(), attempt, received);
             let waits = matches!(
                 scene.effect,
@@ -151,8 +154,8 @@ impl Authority for Direct {
                 // Like a server, the ledger still acts after the client has stopped waiting.
                 let (stage, executor) = (Arc::clone(&self.0), &self.0.executor);
                 let played = executor.spawn(async move { stage.play(scene).await });
-                let timed = async move { tokio::time::timeout(attempt.timeout, played).await };
-                executor.spawn(timed).await?.map_err(|_| timed_out(attempt.timeout))??
+                let timed = async move { tokio::time::timeout(timeout, played).await };
+                executor.spawn(timed).await?.map_err(|_| timed_out(timeout))??
             } else {
                 self.0.play(scene).await
             };

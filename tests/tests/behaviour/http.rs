@@ -283,7 +283,10 @@ async fn https_trusts_the_systems_certificates_and_no_others() {
             worker.env("CYCLES_BASE_URL", &url).env("SSL_CERT_FILE", file).output().unwrap();
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert_eq!(
-            (output.status.success(), complaint.contains("certificate")),
+            (
+                output.status.success(),
+                complaint.contains("InvalidConfig") && complaint.contains("certificate")
+            ),
             (works, !works),
             "{complaint}"
         );

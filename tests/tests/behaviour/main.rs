@@ -3,6 +3,7 @@
 mod api;
 mod chaos;
 mod config;
+mod connections;
 #[path = "../../../cycles-macros/src/valid/dollars.rs"]
 mod dollars;
 mod drops;

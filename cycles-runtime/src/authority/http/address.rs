@@ -61,6 +61,12 @@ impl BaseUrl {
         Ok(Self { written: written.to_owned(), parsed })
     }
 
+    /// What is probably wrong with it. Behind a gateway it may be meant.
+    pub(crate) fn mistake(&self) -> Option<&'static str> {
+        let has_version = self.parsed.path().trim_end_matches('/').ends_with("/v1");
+        has_version.then_some("it ends in /v1, which each request adds again; remove that")
+    }
+
     /// As configured, trailing slash and all, which is how the SDKs' journals name a server.
     pub(crate) fn written(&self) -> &str {
         &self.written

@@ -19,7 +19,31 @@ use super::BaseUrl;
 
 pub(super) const MAX_REPLY_BYTES: usize = 4 << 20;
 
-type Cause = Box<dyn StdError + Send + Sync>;
+pub(super) type Cause = Box<dyn StdError + Send + Sync>;
+
+/// Below the minute after which many load balancers drop a connection without a word.
+const IDLE: Duration = Duration::from_secs(30);
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+/// How connections are made.
+#[derive(Debug)]
+pub(super) enum Connector {
+    Plain(HttpConnector),
+    #[cfg(feature = "rustls")]
+    Tls(Box<hyper_rustls::HttpsConnector<HttpConnector>>),
+    Proxy {
+        connect_timeout: Duration,
+    },
+    /// Its pool is the user's, and cannot be emptied.
+    Own(reqwest::Client),
+}
+
+/// Whether a transport keeps its connections for later requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reuse {
+    Pooled,
+    Never,
+}
 
 #[derive(Debug)]
 pub(super) enum Transport {
@@ -52,7 +76,7 @@ async fn whole(
     Ok((head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
 }
 
-impl Transport {
+impl Connector {
     pub(super) fn new(base: &BaseUrl, connect_timeout: Duration) -> Result<Self, Cause> {
         let https = base.parsed.scheme() == "https";
         if https && !cfg!(feature = "rustls") {
@@ -61,28 +85,52 @@ impl Transport {
             );
         }
         if Matcher::from_env().intercept(&base.parsed.as_str().parse()?).is_some() {
-            let builder = reqwest::Client::builder().redirect(redirect::Policy::none());
-            return Ok(Self::Reqwest(builder.connect_timeout(connect_timeout).build()?));
+            return Ok(Self::Proxy { connect_timeout });
         }
         let mut tcp = HttpConnector::new();
         tcp.set_connect_timeout(Some(connect_timeout));
         tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEP_ALIVE));
+        tcp.set_keepalive_interval(Some(KEEP_ALIVE));
         tcp.enforce_http(false);
-        let mut builder = Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new());
         #[cfg(feature = "rustls")]
         if https {
             // Named, because a program with two providers has no default one.
             let provider = rustls::crypto::aws_lc_rs::default_provider();
             let tls = hyper_rustls::HttpsConnectorBuilder::new()
                 .with_provider_and_platform_verifier(provider)?;
-            return Ok(Self::Tls(Box::new(
-                builder.build(tls.https_only().enable_http1().wrap_connector(tcp)),
-            )));
+            return Ok(Self::Tls(Box::new(tls.https_only().enable_http1().wrap_connector(tcp))));
         }
-        Ok(Self::Plain(builder.build(tcp)))
+        Ok(Self::Plain(tcp))
     }
 
+    /// A transport with no connection yet.
+    pub(super) fn transport(&self, reuse: Reuse) -> Result<Transport, Cause> {
+        let most_idle = if reuse == Reuse::Pooled { usize::MAX } else { 0 };
+        let mut direct = Client::builder(TokioExecutor::new());
+        direct
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE)
+            .pool_max_idle_per_host(most_idle);
+        Ok(match self {
+            Self::Plain(tcp) => Transport::Plain(direct.build(tcp.clone())),
+            #[cfg(feature = "rustls")]
+            Self::Tls(tls) => Transport::Tls(Box::new(direct.build((**tls).clone()))),
+            Self::Proxy { connect_timeout } => Transport::Reqwest(
+                reqwest::Client::builder()
+                    .redirect(redirect::Policy::none())
+                    .connect_timeout(*connect_timeout)
+                    .tcp_keepalive(KEEP_ALIVE)
+                    .pool_idle_timeout(IDLE)
+                    .pool_max_idle_per_host(most_idle)
+                    .build()?,
+            ),
+            Self::Own(client) => Transport::Reqwest(client.clone()),
+        })
+    }
+}
+
+impl Transport {
     pub(super) async fn exchange(
         &self,
         request: hyper::Request<Bytes>,

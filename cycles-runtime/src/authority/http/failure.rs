@@ -1,0 +1,81 @@
+//! Puts a failed exchange into words, and tells an outage from a mistake in the setup.
+//!
+//! Programs let calls through during an outage, so what will not mend by itself must not be one.
+
+use super::transport::{Failure, MAX_REPLY_BYTES};
+use super::turns::NoTurn;
+use super::{BaseUrl, Connections};
+use crate::error::{Error, ErrorKind};
+
+const PROXY_REMEDY: &str = "only an http:// proxy is supported; change the proxy variable, set NO_PROXY, or use `http_client`";
+/// Words in a connection's error, and their remedy. The types behind them depend on the TLS library
+/// of a user's own client, and most are private.
+const MISTAKES: [(&str, &str); 4] = [
+    ("certificate", "make the system trust the server's certificate, or use `http_client`"),
+    ("InvalidContentType", "the server does not speak TLS there; check the base URL"),
+    ("unsupported scheme", PROXY_REMEDY),
+    ("scheme is not http", PROXY_REMEDY),
+];
+
+pub(super) fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+impl Failure {
+    pub(super) fn explain(self, base: &BaseUrl) -> Error {
+        let server = base.written();
+        match self {
+            Self::Broken(cause) => {
+                let cause = causes(&*cause);
+                let message = format!("could not reach {server}: {cause}");
+                match MISTAKES.iter().find(|(words, _)| cause.contains(words)) {
+                    Some((_, remedy)) => {
+                        Error::new(ErrorKind::InvalidConfig, message).with_note(remedy)
+                    }
+                    None => Error::new(ErrorKind::Unreachable, message),
+                }
+            }
+            Self::TooLarge => Error::new(
+                ErrorKind::UnexpectedReply,
+                format!("the reply of {server} is over the limit of {} MiB", MAX_REPLY_BYTES >> 20),
+            ),
+            Self::Redirected => Error::new(
+                ErrorKind::InvalidConfig,
+                "the client given to `http_client` followed a redirect, taking the API key along; \
+                 build it with `redirect(Policy::none())`",
+            ),
+        }
+    }
+}
+
+impl NoTurn {
+    pub(super) fn explain(self, connections: &Connections) -> Error {
+        let (server, most) = (connections.base.written(), connections.max_requests);
+        match self {
+            Self::Overloaded => Error::new(
+                ErrorKind::Overloaded,
+                format!(
+                    "this client is overloaded, so the request was not sent: it could not have \
+                     finished in time behind those that wait for one of {most} turns; make fewer \
+                     calls at once, or raise server.max_requests"
+                ),
+            ),
+            Self::Unanswered => Error::new(
+                ErrorKind::Unreachable,
+                format!("{server} has answered none of the {most} requests ahead of this one"),
+            ),
+        }
+    }
+}
+
+/// The reference server answers an unknown route with 500, and others with 404.
+pub(super) fn blame_base_url(error: Error, base: &BaseUrl) -> Error {
+    match base.mistake() {
+        Some(mistake) if matches!(error.info().status, Some(404 | 500)) => {
+            let message = format!("server.base_url: {mistake}. The answer was: {error}");
+            Error::new(ErrorKind::InvalidConfig, message)
+        }
+        _ => error,
+    }
+}
