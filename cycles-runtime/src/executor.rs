@@ -1,9 +1,8 @@
 //! Where background work runs, and what time it is there.
 //!
-//! Requests, heartbeats and retries run on one thread that the whole process shares. No caller
+//! Requests, heartbeats and retries run on a thread of the library's. No caller
 //! owns that work, so it goes on when a future is dropped or a runtime ends.
 
-use std::future::{Future, pending};
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::OnceLock;
@@ -36,33 +35,40 @@ enum Clock {
 }
 
 impl Executor {
-    fn on(handle: Handle, clock: Clock) -> Self {
+    /// Also gives the task that runs its requests, which ends after its last clone is gone.
+    fn on(handle: Handle, clock: Clock) -> (Self, JoinHandle<()>) {
         let (requests, mut asked) = mpsc::unbounded_channel::<BoxFuture<'static, ()>>();
         let each =
             |request: BoxFuture<'static, ()>| AssertUnwindSafe(request).catch_unwind().map(drop);
         let all = stream::poll_fn(move |cx| asked.poll_recv(cx)).for_each_concurrent(None, each);
-        // It stands for many tasks, so it is not held to the share of one.
-        handle.spawn(tokio::task::unconstrained(all));
-        Self { handle, clock, requests }
+        // It does the work of many tasks, so tokio's cooperative budget for one must not apply.
+        let serving = handle.spawn(tokio::task::unconstrained(all));
+        (Self { handle, clock, requests }, serving)
+    }
+
+    /// A thread of its own, which ends with the last clone.
+    pub(crate) fn dedicated() -> Result<Self, Error> {
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|cause| no_thread(&cause))?;
+        let (executor, serving) = Self::on(runtime.handle().clone(), Clock::System);
+        let thread = std::thread::Builder::new().name("cycles-worker".to_owned());
+        // If no thread starts, dropping the runtime here could panic, inside another one.
+        let mut runtime = std::mem::ManuallyDrop::new(Some(runtime));
+        let serve = move || runtime.take().map(|runtime| runtime.block_on(serving));
+        thread.spawn(serve).map_err(|cause| no_thread(&cause))?;
+        Ok(executor)
     }
 
     pub(crate) fn shared() -> Result<Self, Error> {
-        static SHARED: OnceLock<std::io::Result<Executor>> = OnceLock::new();
-        let started = SHARED.get_or_init(|| {
-            let runtime = Builder::new_current_thread().enable_all().build()?;
-            let executor = Self::on(runtime.handle().clone(), Clock::System);
-            let thread = std::thread::Builder::new().name("cycles-worker".to_owned());
-            thread.spawn(move || runtime.block_on(pending::<()>()))?;
-            Ok(executor)
-        });
-        started.as_ref().cloned().map_err(no_thread)
+        static SHARED: OnceLock<Result<Executor, Error>> = OnceLock::new();
+        SHARED.get_or_init(Self::dedicated).clone()
     }
 
     /// The caller's own runtime if there is one, so that background work follows its clock.
     #[cfg(feature = "testing")]
     pub(crate) fn ambient() -> Result<Self, Error> {
         match Handle::try_current() {
-            Ok(handle) => Ok(Self::on(handle, Clock::Runtime)),
+            Ok(handle) => Ok(Self::on(handle, Clock::Runtime).0),
             Err(_) => Self::shared(),
         }
     }

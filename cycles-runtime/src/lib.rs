@@ -80,7 +80,7 @@ pub use cycles_macros::cycles;
 pub use crate::authority::ledger::{Budget, Period};
 pub use crate::call::context::{Scoped, current, inherit, with_traceparent};
 pub use crate::call::{
-    AmountValue, Call, Charge, Guard, Mode, ReserveBuilder, RunLeft, RunLimits, Settling,
+    AmountValue, Call, Charge, Guard, Mode, OnOutage, ReserveBuilder, RunLeft, RunLimits, Settling,
     SubjectValue,
 };
 pub use crate::client::{Api, Client, ClientBuilder, run_left, set_default_client};

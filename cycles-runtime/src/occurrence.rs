@@ -177,6 +177,36 @@ pub enum Occurrence {
         /// Why.
         reason: String,
     },
+    /// A running call's hold had lapsed, and it has a new one. Info.
+    #[non_exhaustive]
+    HoldReplaced {
+        /// The reservation that lapsed.
+        reservation_id: String,
+        /// The one that the call will be charged under.
+        replacement_id: String,
+    },
+    /// Calls are getting no answer from the authority, and a probe now looks for one. Error.
+    #[non_exhaustive]
+    OutageBegan {
+        /// The last failure.
+        error: Error,
+    },
+    /// The authority answers calls again. Info.
+    #[non_exhaustive]
+    OutageEnded {
+        /// How long since the outage was noticed.
+        lasted: Duration,
+    },
+    /// A call runs with no hold, under [`OnOutage::Allow`](crate::OnOutage::Allow). Warn.
+    #[non_exhaustive]
+    AllowedInOutage {
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
+        /// What it takes of the `outage_limit` while it runs.
+        estimate: Amount,
+    },
     /// A record is corrupt or refused, or its outcome cannot be known. It needs an operator. Error.
     #[non_exhaustive]
     RecordSetAside {
@@ -253,6 +283,14 @@ impl Occurrence {
             Self::LeaseLost { reservation_id: id, reason } => {
                 format!("{id}: the heartbeat stops and the work goes on: {reason}")
             }
+            Self::HoldReplaced { reservation_id: id, replacement_id } => {
+                format!("{id}: the hold had lapsed, and {replacement_id} replaces it")
+            }
+            Self::OutageBegan { error } => format!("the authority is down: {error}"),
+            Self::OutageEnded { lasted } => format!("the authority is back after {lasted:.1?}"),
+            Self::AllowedInOutage { action, estimate, .. } => {
+                format!("`{}` runs in an outage, with no hold for its {estimate}", action.name)
+            }
             Self::RecordSetAside { reservation_id, path, reason } => {
                 let id = reservation_id.as_deref().unwrap_or("a record");
                 let place = path.as_ref().map(|path| format!(" as {}", path.display()));
@@ -272,11 +310,15 @@ impl Occurrence {
             Self::Denied { error, .. } | Self::ShadowDenied { error, .. } if error.is_ceiling() => {
                 tracing::info!(target: "cycles", "{self}");
             }
-            Self::RecoveredByEvent { .. } | Self::AlreadyCharged { .. } => {
-                tracing::info!(target: "cycles", "{self}")
+            Self::RecoveredByEvent { .. }
+            | Self::AlreadyCharged { .. }
+            | Self::HoldReplaced { .. }
+            | Self::OutageEnded { .. } => {
+                tracing::info!(target: "cycles", "{self}");
             }
             Self::CommitRefused { .. }
             | Self::Abandoned { .. }
+            | Self::OutageBegan { .. }
             | Self::RecordSetAside { .. }
             | Self::JournalFailure { .. } => tracing::error!(target: "cycles", "{self}"),
             _ => tracing::warn!(target: "cycles", "{self}"),
@@ -301,9 +343,13 @@ impl Reporter {
         self.0.push(Arc::new(observer));
     }
 
+    pub(crate) fn has_observer(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     /// Whether anyone would hear of what happens on every call, which is otherwise not put together.
     pub(crate) fn hears_routine(&self) -> bool {
-        !self.0.is_empty() || tracing::enabled!(target: "cycles", tracing::Level::DEBUG)
+        self.has_observer() || tracing::enabled!(target: "cycles", tracing::Level::DEBUG)
     }
 
     /// Call this with no lock held: an observer may use the client.

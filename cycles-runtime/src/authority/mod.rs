@@ -1,6 +1,7 @@
 //! The one interface to whoever keeps the budgets: a server or the embedded ledger.
 
 mod body;
+mod group;
 pub(crate) mod http;
 pub(crate) mod ledger;
 pub(crate) mod wire;
@@ -14,6 +15,7 @@ use futures_util::future::{BoxFuture, Either, select};
 use tokio::sync::oneshot;
 
 pub(crate) use body::Body;
+pub(crate) use group::Group;
 
 use crate::error::{Error, ErrorKind};
 use crate::executor::{Executor, Started};
@@ -23,6 +25,7 @@ use crate::protocol::{
     DecisionResponse, Envelope, EventCreateRequest, EventCreateResponse, Jwks, ReleaseRequest,
     ReleaseResponse, Reply, ReservationCreateRequest, ReservationCreateResponse, ReservationDetail,
     ReservationExtendRequest, ReservationExtendResponse, ReservationListResponse, ReservationQuery,
+    Subject, Unit,
 };
 
 pub(crate) type ReservationId = Arc<str>;
@@ -41,6 +44,10 @@ pub(crate) trait Authority: Send + Sync {
     }
 
     fn reach(&self) -> Reach;
+
+    fn group(&self, subject: &Subject, unit: Unit) -> Group {
+        Group::of(subject, unit)
+    }
 
     /// Fails if no request could ever be answered.
     fn ready(&self) -> Result<(), Error> {

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::context::Context;
+use super::outage::Share;
 use super::outcome::Terms;
+use super::reserve::{NotReserved, Reserved, reserve};
 use super::run::Pass;
 use super::spec::Draft;
-use super::{Call, Hold, Host, Mode, Run, Spec};
-use crate::authority::{Attempt, Reach, Request, typed};
+use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
+use crate::authority::{Reach, Request};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::lease::{Grant, Held};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
 use crate::protocol::{Decision, Reply, ReservationCreateRequest, ReservationCreateResponse};
-use crate::settlement::{Claim, Phase, Settle};
-
-type Reserved = Reply<Arc<ReservationCreateResponse>>;
+use crate::settlement::{Asking, Claim, Failure, Phase, Settle};
 
 /// Starts the call at once. If the result is dropped, a hold that comes is released.
 pub(crate) fn begin(
@@ -92,42 +92,78 @@ impl Admission {
         let authority = &self.claim.route.authority;
         if let Some(answer) = authority.answer_at_once(&Request::Reserve(Arc::clone(&self.request)))
         {
-            let answer = answer.and_then(TryInto::try_into).map(Reply::bare);
+            let answer =
+                answer.and_then(TryInto::try_into).map(Reply::bare).map_err(NotReserved::Refused);
             return (Started::Finished(Some(self.conclude(answer))), None);
         }
         let (reach, host) = (authority.reach(), Arc::clone(&self.host));
         let (caller, waiting) = oneshot::channel();
         let started = reach.start(&host.engine().settler.executor, async move {
-            let answer = self.reserve(caller).await;
+            let settler = Arc::clone(&self.host.engine().settler);
+            let answer = reserve(&settler, &self.claim, &self.request, caller).await;
+            let Ok(reply) = &answer else { return self.conclude(answer) };
+            if let Some(id) = reply.reservation_id.as_deref().filter(|_| !self.request.dry_run)
+                && let Err(error) = settler.check_room(reply)
+            {
+                // Until it is given back, this hold has the room that the old spend needs.
+                let error = denied(&*self.host, &self.request, error);
+                drop(settler.release(self.claim, id.into(), "refused").await);
+                return Err(error);
+            }
+            settler.heard(None);
             self.conclude(answer)
         });
         (started, Some(waiting))
     }
 
-    fn conclude(mut self: Box<Self>, answer: Result<Reserved, Error>) -> Result<Hold, Error> {
-        let answer = answer.map_err(|error| self.explain(error));
+    fn conclude(mut self: Box<Self>, answer: Result<Reserved, NotReserved>) -> Result<Hold, Error> {
         if let Some(shadow) = self.shadow.take() {
+            let answer = answer.map_err(|not| self.explain(not.into_error()));
             return Ok(self.run_in_shadow(answer, shadow));
         }
-        match answer {
-            Ok(reply) => self.accept(reply),
+        let error = match answer {
+            Ok(reply) => return self.accept(reply),
+            Err(NotReserved::Outage(failure)) => match self.share_in_outage(&failure) {
+                Ok(share) => return Ok(self.run_in_outage(share)),
+                Err(error) => error,
+            },
             // Its caller has gone, so nobody was refused.
-            Err(error) if error.kind() == ErrorKind::ShutDown => Err(error),
-            Err(error) => Err(denied(&*self.host, &self.request, error)),
+            Err(NotReserved::Refused(error)) if error.kind() == ErrorKind::ShutDown => {
+                return Err(error);
+            }
+            Err(NotReserved::Refused(error)) => self.remembering(self.explain(error)),
+        };
+        Err(denied(&*self.host, &self.request, error))
+    }
+
+    fn remember(&self, denial: Option<&Error>) {
+        let Engine { allowance, settler, .. } = self.host.engine();
+        if let Some(allowance) = allowance {
+            allowance.remember(&self.request, denial, settler.executor.now());
         }
     }
 
-    /// An ambiguous attempt is repeated once, with the same key.
-    async fn reserve(&self, caller: oneshot::Sender<()>) -> Result<Reserved, Error> {
-        let attempt = || Attempt::new(self.claim.trace, self.host.engine().settler.timeout);
-        let ask = |attempt| {
-            self.claim.route.authority.send(Request::Reserve(Arc::clone(&self.request)), attempt)
-        };
-        match ask(Attempt { caller: Some(caller), ..attempt() }).await {
-            Err(error) if error.is_ambiguous() => {}
-            answer => return typed(answer),
+    fn remembering(&self, error: Error) -> Error {
+        if error.is_ceiling() {
+            self.remember(Some(&error));
         }
-        typed(ask(Attempt { is_repeat: true, ..attempt() }).await)
+        error
+    }
+
+    fn share_in_outage(&self, failure: &Failure) -> Result<Share, Error> {
+        let Engine { allowance, settler, .. } = self.host.engine();
+        let allowance = allowance.as_ref().filter(|_| !self.request.dry_run);
+        let allowance = allowance.ok_or_else(|| failure.error.clone())?;
+        let authority = Arc::clone(&self.claim.route.authority);
+        let asking = Asking { authority, request: Arc::clone(&self.request) };
+        let outage = settler.declare_outage(failure, &asking);
+        allowance.admit(&self.request, &failure.error, outage, settler.executor.now())
+    }
+
+    fn run_in_outage(self: Box<Self>, share: Share) -> Hold {
+        let ReservationCreateRequest { subject, action, estimate, .. } = (*self.request).clone();
+        self.host.engine().report(&Occurrence::AllowedInOutage { subject, action, estimate });
+        self.open(None).sharing(share)
     }
 
     fn asked(&self) -> String {
@@ -178,7 +214,7 @@ impl Admission {
     fn accept(mut self: Box<Self>, reply: Reserved) -> Result<Hold, Error> {
         let id = reply.reservation_id.as_deref().filter(|id| !id.is_empty());
         let error = match (self.refusal(&reply), id) {
-            (Some(refusal), _) => refusal,
+            (Some(refusal), _) => self.remembering(refusal),
             (None, _) if self.request.dry_run => {
                 let message = format!("dry run: {} would be allowed", self.asked());
                 Error::new(ErrorKind::DryRun, message)
@@ -197,14 +233,11 @@ impl Admission {
             ),
             (None, Some(id)) => {
                 let authority = Arc::clone(&self.claim.route.authority);
-                let held = Held { id: id.into(), authority, trace: self.claim.trace };
-                let grant = Grant {
-                    remaining_ttl_ms: reply.remaining_ttl_ms,
-                    expires_at_ms: reply.expires_at_ms,
-                    round_trip: reply.info.round_trip,
-                };
-                let keeper = &self.host.engine().keeper;
-                self.claim.lease = Some(keeper.keep(held, self.request.ttl_or_default(), grant));
+                let (trace, request) = (self.claim.trace, Arc::clone(&self.request));
+                let held = Held { id: id.into(), authority, trace, request };
+                self.claim.lease =
+                    Some(self.host.engine().settler.keeper.keep(held, Grant::of(&reply)));
+                self.remember(None);
                 return Ok(self.open(Some(reply.body)));
             }
         };

@@ -26,7 +26,7 @@ pub(super) struct View<'a> {
 }
 
 impl Granted {
-    /// Only a shadow call goes ahead with no answer.
+    /// Only a shadow call, or one in an outage, goes ahead with no answer.
     pub(super) fn new(answer: Option<Arc<ReservationCreateResponse>>) -> Self {
         match answer.map(Arc::try_unwrap) {
             Some(Err(shared)) => Self::Shared(shared),

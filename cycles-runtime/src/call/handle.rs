@@ -59,14 +59,14 @@ impl Call {
         }))
     }
 
-    /// The reservation's id. A shadow call has none.
+    /// The reservation's id. A shadow call has none, nor has one that runs in an outage.
     #[must_use]
     pub fn id(&self) -> Option<&str> {
         self.0.granted.view().id.filter(|_| !self.0.request.dry_run)
     }
 
-    /// The authority's answer. Only in a shadow call can it be other than an allow, and there
-    /// [`Decision::Unknown`] means that none came.
+    /// The authority's answer. Only in a shadow call can it be a denial.
+    /// [`Decision::Unknown`] means that none came, to a shadow call or in an outage.
     #[must_use]
     pub fn decision(&self) -> Decision {
         self.0.granted.view().decision
@@ -155,9 +155,17 @@ impl Call {
             let accounted = notes.accounted.as_mut().filter(|accounted| total > **accounted)?;
             Some((total - std::mem::replace(accounted, total), total))
         });
-        if let Some(((amount, total), id)) = late.zip(self.id()) {
-            self.charge_late(id, Amount::new(self.estimate().unit, amount), total);
+        let Some((amount, total)) = late.filter(|_| !self.0.request.dry_run) else { return };
+        if let (None, Some(allowance)) = (self.id(), &self.engine().allowance) {
+            allowance.count(amount);
         }
+        let id = self.id().map_or_else(|| self.outage_id(), str::to_owned);
+        self.charge_late(&id, Amount::new(self.estimate().unit, amount), total);
+    }
+
+    /// What a call that runs in an outage goes by, having no reservation.
+    pub(super) fn outage_id(&self) -> String {
+        format!("outage_{}", self.0.request.idempotency_key)
     }
 
     fn charge_late(&self, id: &str, amount: Amount, total: u64) {

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 
 use super::context::Scoped;
+use super::outage::Share;
 use super::outcome::{self, End, Progress, Settlement, Spend, Terms};
 use super::run::Pass;
 use super::{Call, Quantity};
 use crate::executor::Started;
-use crate::journal::Record;
+use crate::journal::{Reason, Record};
+use crate::lease::Lease;
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, CommitRequest, Metrics};
 use crate::settlement::{Claim, Phase, Settle};
@@ -27,6 +29,8 @@ pub struct Hold {
 struct Open {
     claim: Claim,
     pass: Option<Pass>,
+    /// What it has in place of a hold, if it runs in an outage.
+    share: Option<Box<Share>>,
     terms: Terms,
     settle: Settle,
     progress: Progress,
@@ -46,6 +50,7 @@ impl Hold {
         let open = Open {
             claim,
             pass,
+            share: None,
             terms,
             settle,
             progress: Progress::NotStarted,
@@ -57,6 +62,11 @@ impl Hold {
 
     fn update(&mut self, change: impl FnOnce(&mut Open)) {
         self.open.as_deref_mut().map(change);
+    }
+
+    pub(super) fn sharing(mut self, share: Share) -> Self {
+        self.update(|open| open.share = Some(Box::new(share)));
+        self
     }
 
     /// The caller has the hold, and its work begins.
@@ -137,8 +147,8 @@ impl fmt::Debug for Hold {
 }
 
 impl Open {
-    /// Gives `None` for a shadow call, which has nothing to settle.
-    fn settle(self, call: &Call, end: End) -> Option<Started<()>> {
+    /// Gives `None` if there is nothing to send, as for a shadow call.
+    fn settle(mut self, call: &Call, end: End) -> Option<Started<()>> {
         let (engine, request, estimate) = (call.engine(), call.request(), call.estimate());
         let (settlement, spent, metrics, metadata) = call.notes(|notes| {
             let known =
@@ -160,13 +170,21 @@ impl Open {
             }
         }
 
-        let lease = self.claim.lease.as_ref()?;
-        let id = Arc::clone(&lease.held().id);
+        metrics.latency_ms =
+            metrics.latency_ms.or_else(|| Some(millis(self.claim.lease.as_ref()?.age())));
+        self.claim.lease = self.claim.lease.map(Lease::into_settling);
+        let id = match (&self.claim.lease, &self.share) {
+            (Some(lease), _) => Arc::clone(&lease.held().id),
+            (None, Some(_)) => {
+                engine.allowance.as_ref()?.count(spent?.amount);
+                call.outage_id().into()
+            }
+            (None, None) => return None,
+        };
         if let Settlement::Release(reason) = settlement {
             let released = engine.settler.release(self.claim, id, reason);
             return (self.settle == Settle::Await).then_some(released);
         }
-        metrics.latency_ms.get_or_insert_with(|| millis(lease.age()));
         metrics.clamp();
         engine.cut_labels(&request.action, "metrics.custom", &mut metrics.custom);
         let mut commit = CommitRequest::new(spent?);
@@ -180,7 +198,10 @@ impl Open {
             commit.metadata.insert("actual_source".into(), "estimate".into());
             engine.report(&Occurrence::EstimateUsed { reservation_id: id.to_string(), estimate });
         }
-        let record = Record::commit(id, Arc::clone(request), commit);
+        let record = match self.share {
+            None => Record::commit(id, Arc::clone(request), commit),
+            Some(_) => Record::event(Arc::clone(&id), &id, request, commit, Reason::DuringOutage),
+        };
         Some(engine.settler.spend(self.claim, record, self.settle))
     }
 }

@@ -8,7 +8,9 @@ mod guard;
 mod handle;
 mod hold;
 mod labels;
+mod outage;
 mod outcome;
+mod reserve;
 mod run;
 mod spec;
 mod stream;
@@ -21,6 +23,7 @@ use std::sync::{Arc, Mutex};
 pub use guard::{Guard, ReserveBuilder};
 pub use handle::Call;
 pub use hold::{Hold, Settling};
+pub use outage::OnOutage;
 pub use outcome::Charge;
 pub use run::{RunLeft, RunLimits};
 pub use spec::Spec;
@@ -31,9 +34,9 @@ pub(crate) use outcome::End;
 pub(crate) use run::{Meter, Run};
 pub(crate) use value::Quantity;
 
-use crate::lease::Keeper;
+use self::outage::Allowance;
 use crate::occurrence::Occurrence;
-use crate::protocol::{Action, Metadata, Subject, Unit};
+use crate::protocol::{Action, Amount, Metadata, Subject, Unit};
 use crate::settlement::{Route, Settler};
 use crate::sync::lock;
 
@@ -61,7 +64,8 @@ pub(crate) trait Host: Any + Send + Sync {
 /// What a client shares with those derived from it.
 pub(crate) struct Engine {
     pub(crate) settler: Arc<Settler>,
-    keeper: Arc<Keeper>,
+    /// What calls may spend while the authority is down, if they may run at all.
+    pub(crate) allowance: Option<Arc<Allowance>>,
     mode: Mode,
     pub(crate) run_defaults: RunLimits,
     /// Counts the calls that are in no other run.
@@ -72,17 +76,12 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn new(
         settler: Arc<Settler>,
-        max_requests: usize,
         mode: Mode,
         run_defaults: RunLimits,
+        outage_limit: Option<Amount>,
     ) -> Self {
         Self {
-            keeper: Keeper::start(
-                &settler.executor,
-                settler.reporter.clone(),
-                settler.timeout,
-                max_requests,
-            ),
+            allowance: outage_limit.map(Allowance::new),
             settler,
             mode,
             run_defaults,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use crate::authority::ledger::{Account, canonical_scope};
+use crate::authority::ledger::{Account, Opening, canonical_scope};
 use crate::client::assemble::{self, Backend, Purpose};
 use crate::client::{Client, ClientBuilder};
 use crate::config::Config;
@@ -112,7 +112,7 @@ pub fn main() -> ExitCode {
 }
 
 fn inspect(builder: ClientBuilder) -> Result<Client, Error> {
-    assemble::client(builder, Purpose::Inspect)
+    assemble::client(builder, Purpose::Inspect, Opening::Now).inspect(Client::announce)
 }
 
 async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error> {

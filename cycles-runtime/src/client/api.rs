@@ -43,7 +43,12 @@ impl Api {
         let trace = Context::current().trace.or(trace).unwrap_or_else(Trace::fresh);
         let attempt = Attempt::new(trace, settler.timeout);
         let reach = authority.reach();
-        let asked = async move { typed::<Arc<T>>(authority.send(request, attempt).await) };
+        let hearing = Arc::clone(settler);
+        let asked = async move {
+            let answer = authority.send(request, attempt).await;
+            hearing.heard(answer.as_ref().err());
+            typed::<Arc<T>>(answer)
+        };
         Ok(reach.start(&settler.executor, asked).await??.map(Arc::unwrap_or_clone))
     }
 

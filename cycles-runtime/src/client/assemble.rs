@@ -1,21 +1,19 @@
 //! Turns checked settings into a working client.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::{Client, ClientBuilder, Core, Inner};
 use crate::authority::http::{ApiKey, Connections, Http};
-use crate::authority::ledger::{Access, Ledger, Plan, WallClock};
+use crate::authority::ledger::{Access, Ledger, Opening, Plan, WallClock};
 use crate::authority::{Authority, Unconfigured};
 use crate::call::Engine;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::journal::{Durability, Journal, Owner, Writer};
-use crate::occurrence::{Occurrence, Reporter};
+use crate::occurrence::Reporter;
 use crate::settlement::{Route, Settler};
-use crate::sync::lock;
 use crate::time::now_ms;
 
 /// No reply of a ledger in memory is ever lost, so its past is only for looking at.
@@ -38,7 +36,6 @@ pub(crate) enum Backend {
 pub(crate) struct Server {
     pub(crate) connections: Arc<Connections>,
     journal: Option<(Writer, PathBuf)>,
-    routes: Mutex<HashMap<Owner, (ApiKey, Route)>>,
 }
 
 pub(crate) fn ledger(
@@ -46,23 +43,29 @@ pub(crate) fn ledger(
     clock: WallClock,
     keep_finished: usize,
     purpose: Purpose,
+    opening: Opening,
 ) -> Result<Ledger, Error> {
     let plan = Plan::new(config.budgets.values().map(|(budget, _)| budget.clone()));
     let ledger = Ledger::in_memory(plan, clock, keep_finished);
     let access = if purpose == Purpose::Serve { Access::Write } else { Access::Read };
     match &config.settings.ledger_path.value {
-        Some(path) => ledger.open(path, access),
+        Some(path) => ledger.open(path, access, opening),
         None => Ok(ledger),
     }
 }
 
-fn backend(config: &Config, reporter: &Reporter, purpose: Purpose) -> Result<Backend, Error> {
+fn backend(
+    config: &Config,
+    reporter: &Reporter,
+    purpose: Purpose,
+    opening: Opening,
+) -> Result<Backend, Error> {
     let settings = &config.settings;
     let Some(base) = settings.base_url.value.clone() else {
         if config.budgets.is_empty() {
             return Ok(Backend::Unconfigured);
         }
-        let ledger = ledger(config, Arc::new(now_ms), KEEP_FINISHED, purpose)?;
+        let ledger = ledger(config, Arc::new(now_ms), KEEP_FINISHED, purpose, opening)?;
         return Ok(Backend::Ledger { authority: Arc::new(ledger.clone()), ledger });
     };
     let connections = Connections::new(
@@ -80,28 +83,28 @@ fn backend(config: &Config, reporter: &Reporter, purpose: Purpose) -> Result<Bac
         Ok((Writer::start(promise, reporter.clone())?, absolute?))
     };
     let journal = config.journal_dir().map(journal).transpose()?;
-    Ok(Backend::Server(Server {
-        connections: Arc::new(connections),
-        journal,
-        routes: Mutex::default(),
-    }))
+    Ok(Backend::Server(Server { connections: Arc::new(connections), journal }))
 }
 
-pub(crate) fn client(builder: ClientBuilder, purpose: Purpose) -> Result<Client, Error> {
+pub(crate) fn client(
+    builder: ClientBuilder,
+    purpose: Purpose,
+    opening: Opening,
+) -> Result<Client, Error> {
     builder.config.check()?;
-    let backend = backend(&builder.config, &builder.reporter, purpose)?;
-    Ok(around(backend, builder, Executor::shared()?, purpose))
+    let backend = backend(&builder.config, &builder.reporter, purpose, opening)?;
+    // An observer is called on the executor, so a slow one would stall all that share it.
+    let executor =
+        if builder.reporter.has_observer() { Executor::dedicated() } else { Executor::shared() };
+    Ok(around(backend, builder, &executor?, purpose))
 }
 
 pub(crate) fn around(
     backend: Backend,
     ClientBuilder { config, reporter }: ClientBuilder,
-    executor: Executor,
+    executor: &Executor,
     purpose: Purpose,
 ) -> Client {
-    for message in config.notices() {
-        reporter.report(&Occurrence::Notice { message });
-    }
     let defaults = config.settings.subject();
     let settings = &config.settings;
     let writer = match &backend {
@@ -109,9 +112,14 @@ pub(crate) fn around(
         _ => None,
     };
     let (policy, timeout) = (settings.retry_policy(), settings.read_timeout.value);
-    let settler = Settler::start(executor, reporter, policy, timeout, writer);
-    let engine =
-        Engine::new(settler, settings.most_requests(), settings.mode.value, settings.run_limits());
+    let settler =
+        Settler::start(executor, &reporter, policy, timeout, settings.most_requests(), writer);
+    let engine = Engine::new(
+        settler,
+        settings.mode.value,
+        settings.run_limits(),
+        settings.outage_allowance(),
+    );
     let key = settings.api_key.value.clone();
     let core = Arc::new(Core { engine, backend, config, purpose });
     let route = core.route(defaults.tenant.as_deref(), key);
@@ -130,30 +138,17 @@ impl Core {
     }
 
     fn server_route(&self, server: &Server, tenant: Option<&str>, key: ApiKey) -> Route {
-        let owner = Owner::new(tenant, &key);
-        let mut routes = lock(&server.routes);
-        let known = routes.get(&owner);
-        if let Some((_, route)) = known.filter(|known| known.0 == key) {
-            return route.clone();
-        }
         let connections = Arc::clone(&server.connections);
         let authority: Arc<dyn Authority> = Arc::new(Http { connections, key: key.clone() });
-        let outbox = match known {
-            Some((_, route)) => route.outbox.clone(),
-            None => server.journal.clone().map(|(writer, dir)| {
-                let base_url = server.connections.base().written();
-                let journal = Journal::new(writer, dir, base_url, owner.clone());
-                self.engine.settler.watch(journal, Arc::clone(&authority))
-            }),
-        };
-        if let Some(outbox) = &outbox {
-            outbox.set_authority(Arc::clone(&authority));
-            if self.purpose == Purpose::Serve {
-                self.engine.settler.replay(outbox);
+        let outbox = server.journal.as_ref().map(|(writer, dir)| {
+            let (owner, base_url) = (Owner::new(tenant, &key), server.connections.base().written());
+            let journal = Journal::new(writer.clone(), dir.clone(), base_url, owner);
+            let settler = &self.engine.settler;
+            match self.purpose {
+                Purpose::Serve => settler.serve(journal, Some(key), &authority),
+                Purpose::Inspect => settler.inspect(journal, &authority),
             }
-        }
-        let route = Route { authority, outbox };
-        routes.insert(owner, (key, route.clone()));
-        route
+        });
+        Route { authority, outbox }
     }
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::Client;
 use super::assemble::{self, Purpose};
 use crate::authority::ledger::Budget;
-use crate::call::{Mode, RunLimits};
+use crate::authority::ledger::Opening;
+use crate::call::{Mode, OnOutage, RunLimits};
 use crate::config::{Config, Source};
 use crate::error::Error;
 use crate::occurrence::{Occurrence, Reporter};
-use crate::protocol::{Level, level_setters};
+use crate::protocol::{Amount, Level, level_setters};
 
 /// Configures a [`Client`].
 ///
@@ -91,6 +92,9 @@ impl ClientBuilder {
     setters! {
         /// `mode`: whether limits refuse calls, or only report that they would.
         mode(Mode) => mode;
+        /// `on_outage`: whether calls are refused or run when the authority is down. Running
+        /// needs an [`outage_limit`](Self::outage_limit).
+        on_outage(OnOutage) => on_outage;
         /// `server.connect_timeout`: the longest wait for a connection. 2 s by default.
         connect_timeout(Duration) => connect_timeout;
         /// `server.read_timeout`: the longest one attempt takes in all. 5 s by default.
@@ -116,6 +120,13 @@ impl ClientBuilder {
         /// `journal.sync`: whether the journal survives power loss as well as a crash. On by
         /// default.
         journal_sync(bool) => journal_sync;
+    }
+
+    /// `outage_limit`: the most that calls may spend in one outage under [`OnOutage::Allow`], in
+    /// this client and those derived from it. A call in another unit is refused.
+    pub fn outage_limit(mut self, limit: impl Into<Amount>) -> Self {
+        self.config.settings.outage_limit.set(Some(limit.into()));
+        self
     }
 
     /// `journal.dir`: where the journal is. `~/.runcycles/commit-journal` by default.
@@ -150,7 +161,8 @@ impl ClientBuilder {
 
     /// Adds a function that is told every [`Occurrence`], from start-up notices on.
     ///
-    /// It may be called on any thread, also the one that keeps leases, so it must not block.
+    /// It may be called on any thread, also the one that keeps this client's leases, so it should
+    /// not block. One that does stalls no other client.
     pub fn observer(mut self, observer: impl Fn(&Occurrence) + Send + Sync + 'static) -> Self {
         self.reporter.add(observer);
         self
@@ -166,6 +178,6 @@ impl ClientBuilder {
     /// [`InvalidConfig`](crate::ErrorKind::InvalidConfig), listing every problem, or
     /// [`Storage`](crate::ErrorKind::Storage) if the ledger's file cannot be used.
     pub fn build(self) -> Result<Client, Error> {
-        assemble::client(self, Purpose::Serve)
+        assemble::client(self, Purpose::Serve, Opening::Now).inspect(Client::announce)
     }
 }

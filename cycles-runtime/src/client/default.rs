@@ -3,9 +3,12 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-use super::Client;
+use super::assemble::{self, Purpose};
+use super::{Client, ClientBuilder};
+use crate::authority::ledger::Opening;
 use crate::call::RunLeft;
 use crate::call::context::Context;
+use crate::config::Config;
 use crate::error::Error;
 use crate::sync::lock;
 
@@ -36,18 +39,25 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// As for [`Client::load`], if it comes to that.
+    /// As for [`Client::load`], if it comes to that. A ledger's file is opened only by the first
+    /// request, so a problem with it is that request's error.
     pub fn current() -> Result<Self, Error> {
         let host = Context::current().host.map(|host| host as Arc<dyn Any + Send + Sync>);
         host.and_then(|host| host.downcast().ok()).map(Self).map_or_else(Self::process_default, Ok)
     }
 
     pub(crate) fn process_default() -> Result<Self, Error> {
-        // Held while loading, so that racing first calls share one ledger.
+        // Held while loading, so that racing first calls share one ledger. Nothing under it may
+        // wait for another process, or call a subscriber, which could ask for the client too.
         let mut default = lock(&DEFAULT);
-        match &*default {
-            Some(client) => Ok(client.clone()),
-            None => Ok(default.insert(Self::load()?).clone()),
+        if let Some(client) = &*default {
+            return Ok(client.clone());
         }
+        let builder = ClientBuilder::with_config(Config::load(None));
+        let client = assemble::client(builder, Purpose::Serve, Opening::AtFirstUse)?;
+        *default = Some(client.clone());
+        drop(default);
+        client.announce();
+        Ok(client)
     }
 }

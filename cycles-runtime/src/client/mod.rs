@@ -19,6 +19,7 @@ use crate::call::context::{Context, Scoped};
 use crate::call::{Engine, Host, ReserveBuilder, Run, RunLimits};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
+use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, Subject, limits};
 use crate::settlement::{Finish, FlushReport, Route};
 
@@ -70,6 +71,14 @@ impl Client {
     /// As for [`ClientBuilder::build`].
     pub fn load() -> Result<Self, Error> {
         ClientBuilder::with_config(Config::load(None)).build()
+    }
+
+    /// Reports the start-up notices.
+    pub(crate) fn announce(&self) {
+        let Core { engine, config, .. } = &*self.0.core;
+        for message in config.notices() {
+            engine.settler.reporter.report(&Occurrence::Notice { message });
+        }
     }
 
     pub(crate) fn into_host(self) -> Arc<dyn Host> {

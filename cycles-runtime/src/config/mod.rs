@@ -24,6 +24,8 @@ pub(crate) struct Config {
     pub(crate) settings: Settings,
     pub(crate) budgets: BTreeMap<(String, Unit), (Budget, Source)>,
     pub(crate) http_client: Option<reqwest::Client>,
+    /// It is a test kit's, whose ledger fails when it is told to.
+    pub(crate) is_scripted: bool,
     /// The file that was read.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) file: Option<PathBuf>,

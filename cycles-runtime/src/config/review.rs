@@ -3,6 +3,7 @@
 use super::{AnySetting, Config, Source, refuse};
 use crate::authority::http::BaseUrl;
 use crate::authority::ledger::Budget;
+use crate::call::OnOutage;
 use crate::error::Error;
 use crate::protocol::Level;
 
@@ -33,6 +34,10 @@ impl Config {
         if self.has_server() && settings.journal_enabled.value && self.journal_dir().is_none() {
             add(&settings.journal_dir, "there is no home folder; set CYCLES_JOURNAL_DIR");
         }
+        if settings.on_outage.value == OnOutage::Allow && settings.outage_limit.value.is_none() {
+            let problem = "say how much calls may spend in an outage, as in outage_limit = \"$5\"";
+            add(&settings.on_outage, problem);
+        }
         refuse(&problems)
     }
 
@@ -40,9 +45,17 @@ impl Config {
     pub(crate) fn inert(&self, key: &str) -> Option<&'static str> {
         let settings = &self.settings;
         let has_file = settings.ledger_path.value.is_some();
-        let (section, name) = key.split_once('.')?;
+        let (section, name) = key.split_once('.').unwrap_or(("", key));
         match (section, name) {
             ("server", "base_url") | ("retry", "enabled" | "flush_timeout") => None,
+            ("", "outage_limit") if settings.on_outage.value == OnOutage::Refuse => {
+                Some("on_outage is \"refuse\"")
+            }
+            ("", "on_outage" | "outage_limit")
+                if !(self.has_server() || has_file || self.is_scripted) =>
+            {
+                Some("a ledger in memory has no outages")
+            }
             ("server", "read_timeout") if has_file => None,
             ("server" | "journal", _) if !self.has_server() => Some("no server is configured"),
             ("ledger", _) if self.has_server() => Some("the server keeps the budgets"),
@@ -93,6 +106,13 @@ impl Config {
             notices.extend(setting.remark().map(|remark| format!("{key} ({source}): {remark}")));
             let inert = self.inert(key);
             notices.extend(inert.map(|why| format!("{key} ({source}) is not in force: {why}")));
+        }
+        if self.settings.outage_allowance().is_some()
+            && self.has_server()
+            && self.journal_dir().is_none()
+        {
+            let risk = "the journal is off, so what calls spend in an outage dies with the process";
+            notices.push(format!("on_outage ({}): {risk}", self.settings.on_outage.source));
         }
         let base_url = &self.settings.base_url;
         if let Some(mistake) = base_url.value.as_ref().and_then(BaseUrl::mistake) {

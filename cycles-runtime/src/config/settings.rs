@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::value::{Value, Written};
 use crate::authority::http::{ApiKey, BaseUrl};
-use crate::call::{Mode, RunLimits};
+use crate::call::{Mode, OnOutage, RunLimits};
 use crate::money::Usd;
-use crate::protocol::{Level, Subject, limits};
+use crate::protocol::{Amount, Level, Subject, limits};
 use crate::settlement::RetryPolicy;
 
 /// The layer that a value came from.
@@ -111,6 +111,11 @@ fn subject(key: &str, value: &Option<String>) -> Result<(), String> {
     checked.map_err(|error| error.to_string())
 }
 
+#[expect(clippy::ref_option, reason = "it has the signature of every check")]
+fn amount(key: &str, value: &Option<Amount>) -> Result<(), String> {
+    value.map_or(Ok(()), |amount| amount.check(key)).map_err(|error| error.to_string())
+}
+
 fn wait(_: &str, duration: &Duration) -> Result<(), String> {
     let range = Duration::from_millis(1)..=Duration::from_secs(86_400);
     if range.contains(duration) { Ok(()) } else { Err("it must be from 1ms to 24h".to_owned()) }
@@ -174,6 +179,8 @@ settings! {
     agent: Option<String> = None, "agent", "CYCLES_AGENT", subject;
     toolset: Option<String> = None, "toolset", "CYCLES_TOOLSET", subject;
     mode: Mode = Mode::Enforce, "mode", "CYCLES_MODE", any;
+    on_outage: OnOutage = OnOutage::Refuse, "on_outage", "CYCLES_ON_OUTAGE", any;
+    outage_limit: Option<Amount> = None, "outage_limit", "CYCLES_OUTAGE_LIMIT", amount;
     base_url: Option<BaseUrl> = None, "server.base_url", "CYCLES_BASE_URL", any;
     api_key: Option<ApiKey> = None, "server.api_key", "CYCLES_API_KEY", any;
     connect_timeout: Duration = secs(2), "server.connect_timeout", "CYCLES_CONNECT_TIMEOUT", wait;
@@ -217,6 +224,10 @@ impl Settings {
         let [tenant, workspace, app, workflow, agent, toolset] =
             values.map(|level| level.value.clone());
         Subject { tenant, workspace, app, workflow, agent, toolset, ..Subject::new() }
+    }
+
+    pub(crate) fn outage_allowance(&self) -> Option<Amount> {
+        self.outage_limit.value.filter(|_| self.on_outage.value == OnOutage::Allow)
     }
 
     pub(crate) fn most_requests(&self) -> usize {

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::authority::http::{ApiKey, BaseUrl};
-use crate::call::Mode;
+use crate::call::{Mode, OnOutage};
 use crate::money::Usd;
 use crate::number;
+use crate::protocol::Amount;
 use crate::text::excerpt;
 
 /// Python reads the same variables as seconds, and bare numbers below this look like seconds.
@@ -83,12 +84,16 @@ const FLAGS: [(&str, bool); 8] = [
     ("0", false),
 ];
 const MODES: [(&str, Mode); 2] = [("enforce", Mode::Enforce), ("shadow", Mode::Shadow)];
+const ON_OUTAGE: [(&str, OnOutage); 2] = [("refuse", OnOutage::Refuse), ("allow", OnOutage::Allow)];
 
 values! {
     String: |written| Ok(written.text.to_owned()), |text| text;
     bool: |written| written.word(&FLAGS, "write true or false"), |flag| flag;
     Mode: |written| written.word(&MODES, "write \"enforce\" or \"shadow\""),
         |mode| MODES.iter().find(|row| row.1 == *mode)?.0;
+    OnOutage: |written| written.word(&ON_OUTAGE, "write \"refuse\" or \"allow\""),
+        |choice| ON_OUTAGE.iter().find(|row| row.1 == *choice)?.0;
+    Amount: |written| written.text.parse().map_err(|e: crate::Error| e.to_string()), |amount| amount;
     u64: |written| number::count(written.text).map_err(|p| written.unreadable(p)), |count| count;
     f64: |written| written.text.parse().map_err(|_| written.unreadable("write a number, as in 1.5")),
         |factor| factor;

@@ -61,6 +61,8 @@ pub enum ErrorKind {
     /// This client has more to send than it can in time, so it did not ask. The authority is
     /// answering, so this is no outage.
     Overloaded,
+    /// The authority is down, and calls have used up the `outage_limit`.
+    OutageLimit,
 }
 
 /// Each protocol code, with the HTTP status that carries it.

@@ -54,6 +54,7 @@ impl Error {
                 | ErrorKind::DebtOutstanding
                 | ErrorKind::Denied
                 | ErrorKind::RunCeiling
+                | ErrorKind::OutageLimit
         )
     }
 

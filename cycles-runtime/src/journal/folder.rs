@@ -15,7 +15,7 @@ use super::record::Name;
 const LINGERING: Duration = Duration::from_secs(1);
 const MOST_SYNCS_AT_ONCE: usize = 32;
 /// An unused log is closed, so that quiet tenants hold no descriptor.
-const IDLE: Duration = Duration::from_secs(60);
+const IDLE: Duration = Duration::from_secs(10);
 
 pub(super) struct Put {
     pub(super) name: Name,
@@ -28,6 +28,8 @@ pub(super) struct Put {
 pub(super) struct Batch {
     pub(super) puts: Vec<Put>,
     pub(super) removals: Vec<Name>,
+    /// No descriptor can be spared for a new log.
+    pub(super) without_new_log: bool,
 }
 
 #[derive(Default)]
@@ -43,6 +45,11 @@ pub(super) struct Folder {
 impl Folder {
     pub(super) fn has_log(&self) -> bool {
         self.log.is_some()
+    }
+
+    /// Whether there is nothing to remember about it.
+    pub(super) fn is_idle(&self) -> bool {
+        !self.has_log() && self.owned.is_empty()
     }
 
     /// Each put is told its own result. The error is that of a removal.
@@ -67,7 +74,8 @@ impl Folder {
             }
         }
         let wait = if must_sync { Durability::PowerLoss } else { Durability::ProcessCrash };
-        let in_log = !frames.is_empty() && self.append(dir, &frames, wait).is_ok();
+        let may_log = self.has_log() || !batch.without_new_log;
+        let in_log = may_log && !frames.is_empty() && self.append(dir, &frames, wait).is_ok();
         // Without a log, each file waits for the disk by itself.
         let file_wait = if in_log { Durability::ProcessCrash } else { promise };
         for Put { name, json, done } in batch.puts {

@@ -8,12 +8,15 @@ mod scan;
 mod spend;
 mod writer;
 
-use std::fs::ReadDir;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
+use futures_util::FutureExt;
+use futures_util::future::select;
 use sha2::Sha256;
+use tokio::sync::Semaphore;
 use tokio::sync::oneshot::{self, Receiver};
 
 pub(crate) use disk::Durability;
@@ -50,7 +53,7 @@ struct Place {
 }
 
 impl Place {
-    /// Slow on purpose the first time, so never call it on an executor.
+    /// Slow on purpose the first time, so never call it on an executor; see [`Journal::locate`].
     fn dir(&self) -> &Arc<Path> {
         self.dir.get_or_init(|| {
             let salt = format!("runcycles-commit-journal\n{}", self.base_url);
@@ -72,6 +75,35 @@ impl Journal {
     pub(crate) fn new(writer: Writer, base: PathBuf, base_url: &str, owner: Owner) -> Self {
         let place = Place { base, base_url: base_url.to_owned(), owner, dir: OnceLock::new() };
         Self { writer, place: Arc::new(place) }
+    }
+
+    pub(crate) fn owner(&self) -> &Owner {
+        &self.place.owner
+    }
+
+    pub(crate) fn is_located(&self) -> bool {
+        self.place.dir.get().is_some()
+    }
+
+    /// Works out the folder's name, away from the thread that writes every tenant's records.
+    ///
+    /// Journals take turns at that. Once `wanted` resolves, this one skips those that no call needs.
+    pub(crate) async fn locate(&self, wanted: impl Future<Output = ()>) {
+        static UNHURRIED: Semaphore = Semaphore::const_new(1);
+        static HURRIED: Semaphore = Semaphore::const_new(2);
+        let hurried = async {
+            wanted.await;
+            HURRIED.acquire().await
+        };
+        let _turn =
+            select(pin!(UNHURRIED.acquire()), pin!(hurried)).map(|it| it.factor_first().0).await;
+        let place = Arc::clone(&self.place);
+        drop(tokio::task::spawn_blocking(move || Arc::clone(place.dir())).await);
+    }
+
+    /// Restores what the logs of dead processes hold. It blocks.
+    pub(crate) fn recover(&self) -> Vec<Occurrence> {
+        scan::recover(self.place.dir())
     }
 
     pub(crate) fn writer(&self) -> &Writer {
@@ -133,7 +165,7 @@ impl Journal {
     }
 
     /// Starts a scan, or goes on `from` the page before.
-    pub(crate) fn scan(&self, from: Option<ReadDir>) -> Receiver<Page> {
+    pub(crate) fn scan(&self, from: Option<Vec<PathBuf>>) -> Receiver<Page> {
         let base_url = self.place.base_url.clone();
         self.chore(move |folder, dir| Ok(Page::read(dir, from, &base_url, &mut folder.owned)))
     }
@@ -146,5 +178,28 @@ impl Journal {
     /// Blocks, and only reads.
     pub(crate) fn list(&self, visit: impl FnMut(Listed)) -> io::Result<()> {
         scan::list(self.place.dir(), &self.place.base_url, visit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use super::*;
+    use crate::occurrence::Reporter;
+
+    #[tokio::test]
+    async fn a_journal_that_a_call_needs_is_located_ahead_of_those_that_only_started() {
+        let writer = Writer::start(Durability::ProcessCrash, Reporter::default()).unwrap();
+        let journal =
+            |n: u32| Journal::new(writer.clone(), "unused".into(), "", Owner(n.to_string()));
+        let started: Vec<Journal> = (1..=200).map(journal).collect();
+        for journal in started.iter().cloned() {
+            tokio::spawn(async move { journal.locate(pending()).await });
+        }
+        tokio::task::yield_now().await;
+        let calling = journal(0);
+        calling.locate(ready(())).await;
+        assert!(calling.is_located() && !started[199].is_located());
     }
 }

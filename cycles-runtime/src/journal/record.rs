@@ -10,6 +10,7 @@ use super::spend::{Essentials, RECOVERED_ID, Reason, event_for};
 use crate::authority::{Body, Request, ReservationId};
 use crate::protocol::{
     Action, Amount, CommitRequest, EventCreateRequest, OveragePolicy, ReservationCreateRequest,
+    Subject,
 };
 use crate::time::now_ms;
 
@@ -109,7 +110,7 @@ impl Record {
 
     #[cfg(test)]
     pub(crate) fn sample(id: &str) -> Self {
-        let (subject, spent) = (crate::Subject::new().tenant("a"), Amount::tokens(1));
+        let (subject, spent) = (Subject::new().tenant("a"), Amount::tokens(1));
         let reserve = ReservationCreateRequest::new(subject, Action::new("a", "a"), spent);
         Self::event(id.into(), id, &reserve, CommitRequest::new(spent), Reason::AfterSettlement)
     }
@@ -160,6 +161,14 @@ impl Record {
         match &self.bodies {
             Bodies::Live { commit, .. } => Some(commit.actual),
             Bodies::Given { .. } => Some(self.essentials()?.actual),
+        }
+    }
+
+    /// Who is charged. Another SDK's record may not say.
+    pub(crate) fn subject(&self) -> Option<Subject> {
+        match &self.bodies {
+            Bodies::Live { reserve, .. } => Some(reserve.subject.clone()),
+            Bodies::Given { .. } => self.essentials()?.subject,
         }
     }
 

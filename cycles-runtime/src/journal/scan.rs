@@ -1,7 +1,7 @@
 //! Finding the records in a folder, and putting right what earlier processes left there.
 
 use std::collections::HashSet;
-use std::fs::{self, ReadDir};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,32 +22,32 @@ pub(crate) struct Page {
     /// Now this client's to settle.
     pub(crate) records: Vec<Record>,
     pub(crate) occurrences: Vec<Occurrence>,
-    /// Where the scan goes on, unless it is over.
-    pub(crate) rest: Option<ReadDir>,
+    /// The files still to read, unless the scan is over. A list holds no descriptor.
+    pub(crate) rest: Option<Vec<PathBuf>>,
+    /// Whether the scan began, and found no file at all.
+    pub(crate) found_nothing: bool,
 }
 
 impl Page {
     pub(super) fn read(
         dir: &Path,
-        from: Option<ReadDir>,
+        from: Option<Vec<PathBuf>>,
         base_url: &str,
         owned: &mut HashSet<Name>,
     ) -> Self {
         let mut page = Self::default();
-        let entries = from.map_or_else(|| page.begin(dir), |entries| Ok(Some(entries)));
-        let Some(mut entries) = page.checked(dir, entries).flatten() else { return page };
-        for _ in 0..FILES_A_PAGE {
-            let Some(entry) = page.checked(dir, entries.next().transpose()).flatten() else {
-                return page;
-            };
-            let path = entry.path();
-            if extension(&path) == disk::RECORD {
-                let found = unless_missing(page.adopt(dir, &path, base_url));
-                let record = page.checked(&path, found).flatten().flatten();
-                page.records.extend(record.filter(|record| owned.insert(Name::of(&record.id))));
-            }
+        let mut files = from.unwrap_or_else(|| {
+            page.found_nothing = page.tidy(dir);
+            let mut files = page.checked(dir, files_in(dir)).unwrap_or_default();
+            files.retain(|path| extension(path) == disk::RECORD);
+            files
+        });
+        for path in files.split_off(files.len().saturating_sub(FILES_A_PAGE)) {
+            let found = unless_missing(page.adopt(dir, &path, base_url));
+            let record = page.checked(&path, found).flatten().flatten();
+            page.records.extend(record.filter(|record| owned.insert(Name::of(&record.id))));
         }
-        Self { rest: Some(entries), ..page }
+        Self { rest: (!files.is_empty()).then_some(files), ..page }
     }
 
     fn checked<T>(&mut self, path: &Path, result: io::Result<T>) -> Option<T> {
@@ -55,17 +55,19 @@ impl Page {
     }
 
     /// Logs come first, since they mend record files that would otherwise look corrupt.
-    fn begin(&mut self, dir: &Path) -> io::Result<Option<ReadDir>> {
-        for entry in unless_missing(fs::read_dir(dir))?.into_iter().flatten() {
-            let path = entry?.path();
-            let tidied = match extension(&path) {
-                disk::LOG => log::recover(dir, &path).map(|found| self.occurrences.extend(found)),
-                disk::TEMPORARY if is_stale(&path) => disk::remove(&path),
+    ///
+    /// Gives whether the folder is empty.
+    fn tidy(&mut self, dir: &Path) -> bool {
+        let Some(files) = self.checked(dir, files_in(dir)) else { return false };
+        for path in &files {
+            let tidied = match extension(path) {
+                disk::LOG => log::recover(dir, path).map(|found| self.occurrences.extend(found)),
+                disk::TEMPORARY if is_stale(path) => disk::remove(path),
                 _ => Ok(()),
             };
-            self.checked(&path, tidied);
+            self.checked(path, tidied);
         }
-        unless_missing(fs::read_dir(dir))
+        files.is_empty()
     }
 
     /// The record at `path` if it is for this server, moved to its standard name if need be.
@@ -96,6 +98,17 @@ impl Page {
     }
 }
 
+pub(super) fn recover(dir: &Path) -> Vec<Occurrence> {
+    let mut page = Page::default();
+    page.tidy(dir);
+    page.occurrences
+}
+
+fn files_in(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = unless_missing(fs::read_dir(dir))?.into_iter().flatten();
+    entries.map(|entry| Ok(entry?.path())).collect()
+}
+
 fn is_stale(path: &Path) -> bool {
     let modified = fs::metadata(path).and_then(|metadata| metadata.modified());
     modified.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > STALE))
@@ -111,8 +124,7 @@ pub(crate) enum Listed {
 
 /// Shows `visit` every record for `base_url`. It changes nothing.
 pub(super) fn list(dir: &Path, base_url: &str, mut visit: impl FnMut(Listed)) -> io::Result<()> {
-    for entry in unless_missing(fs::read_dir(dir))?.into_iter().flatten() {
-        let path = entry?.path();
+    for path in files_in(dir)? {
         match extension(&path) {
             disk::CORRUPT | disk::UNRESOLVED => visit(Listed::SetAside(path)),
             disk::RECORD => match unless_missing(disk::read_record(&path))? {

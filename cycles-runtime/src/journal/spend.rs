@@ -19,6 +19,7 @@ const RECOVERY_REASON: &str = "recovery_reason";
 pub(crate) enum Reason {
     HoldExpired,
     AfterSettlement,
+    DuringOutage,
 }
 
 impl Reason {
@@ -26,6 +27,7 @@ impl Reason {
         match self {
             Self::HoldExpired => "commit_after_reservation_expired",
             Self::AfterSettlement => "spend_after_settlement",
+            Self::DuringOutage => "spend_during_outage",
         }
     }
 }

@@ -16,6 +16,8 @@ use crate::executor::no_thread;
 use crate::occurrence::{Occurrence, Reporter};
 
 const MOST_IN_A_BATCH: usize = 256;
+/// Each takes a descriptor. The records of further tenants are synced one by one.
+const MOST_LOGS: usize = 32;
 const TIDY_EVERY: Duration = Duration::from_millis(250);
 
 type Chore = dyn FnOnce(&mut Folder, &Path) -> io::Result<()> + Send;
@@ -78,6 +80,7 @@ impl Desk {
             if tidied.elapsed() >= TIDY_EVERY {
                 tidied = Instant::now();
                 self.each(|folder, dir| folder.tidy(dir, tidied));
+                self.folders.retain(|_, folder| !folder.is_idle());
                 any_log = self.folders.values().any(Folder::has_log);
             }
         }
@@ -109,7 +112,12 @@ impl Desk {
     }
 
     fn apply(&mut self) {
-        for (dir, batch) in self.batches.drain() {
+        for (dir, mut batch) in self.batches.drain() {
+            if !self.folders.get(&dir).is_some_and(Folder::has_log) {
+                let logs = self.folders.values().filter(|folder| folder.has_log());
+                batch.without_new_log =
+                    self.promise == Durability::PowerLoss && logs.count() >= MOST_LOGS;
+            }
             let folder = self.folders.entry(Arc::clone(&dir)).or_default();
             report(&self.reporter, &dir, folder.apply(&dir, batch, self.promise));
         }

@@ -1,9 +1,9 @@
 //! Keeps holds alive. A lease is a row in a table until its first beat, and only then a task.
 
+mod renew;
 mod rules;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,13 +13,16 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use rules::Grant;
 
+use self::renew::Lapsed;
 use self::rules::{Heartbeat, Stop, ceil_ms};
-use crate::authority::{Answer, Attempt, Authority, Request, ReservationId, typed};
+use crate::authority::{Answer, Attempt, Authority, Group, Request, ReservationId, typed};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::trace::Trace;
-use crate::protocol::{ReservationExtendRequest, ReservationExtendResponse};
+use crate::protocol::{
+    ReservationCreateRequest, ReservationExtendRequest, ReservationExtendResponse,
+};
 use crate::sync::lock;
 use crate::time::{after, millis, notified_by};
 
@@ -28,13 +31,38 @@ pub(crate) struct Held {
     pub(crate) id: ReservationId,
     pub(crate) authority: Arc<dyn Authority>,
     pub(crate) trace: Trace,
+    pub(crate) request: Arc<ReservationCreateRequest>,
+}
+
+/// When a hold ends unless it is extended, its grace period aside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Expiry {
+    /// No later than it really does.
+    pub(crate) at: Instant,
+    /// By the authority's clock.
+    pub(crate) authority_ms: u64,
+}
+
+impl Expiry {
+    fn granted(grant: Grant, ttl_ms: u64, now: Instant) -> Self {
+        let left = Duration::from_millis(grant.remaining_ttl_ms.unwrap_or(ttl_ms));
+        let at = after(now, left.saturating_sub(grant.round_trip));
+        Self { at, authority_ms: grant.expires_at_ms.unwrap_or(u64::MAX) }
+    }
 }
 
 struct Kept {
     held: Held,
     heartbeat: Heartbeat,
     began: Instant,
-    settling: AtomicBool,
+    state: Mutex<State>,
+}
+
+struct State {
+    expiry: Expiry,
+    is_settling: bool,
+    /// The lease of the hold that was taken after this one lapsed.
+    successor: Option<Box<Lease>>,
 }
 
 /// When a lease first beats, and its number.
@@ -44,6 +72,8 @@ type Key = (Instant, u64);
 struct Table {
     waiting: BTreeMap<Key, Arc<Kept>>,
     beating: HashMap<Key, AbortHandle>,
+    /// The leases whose holds may be gone while their calls run.
+    lapsed: HashMap<Group, HashMap<Key, Lapsed>>,
     /// When the timer will next look by itself.
     alarm: Option<Instant>,
     count: u64,
@@ -55,6 +85,8 @@ struct Shared {
     turns: Semaphore,
     executor: Executor,
     reporter: Reporter,
+    /// Told when an extension shows that the authority is there.
+    on_answer: Box<dyn Fn() + Send + Sync>,
 }
 
 pub(crate) struct Keeper {
@@ -76,6 +108,7 @@ impl Keeper {
         reporter: Reporter,
         timeout: Duration,
         most_at_once: usize,
+        on_answer: impl Fn() + Send + Sync + 'static,
     ) -> Arc<Self> {
         let shared = Arc::new(Shared {
             table: Mutex::default(),
@@ -83,16 +116,20 @@ impl Keeper {
             turns: Semaphore::new(most_at_once),
             executor: executor.clone(),
             reporter,
+            on_answer: Box::new(on_answer),
         });
         let timer = executor.spawn_abortable(Arc::clone(&shared).watch());
         Arc::new(Self { shared, timeout, timer })
     }
 
-    pub(crate) fn keep(self: &Arc<Self>, held: Held, ttl_ms: u64, grant: Grant) -> Lease {
+    pub(crate) fn keep(self: &Arc<Self>, held: Held, grant: Grant) -> Lease {
+        let ttl_ms = held.request.ttl_or_default();
         let (heartbeat, delay) = Heartbeat::start(ttl_ms, millis(self.timeout), grant);
         let began = self.shared.executor.now();
         let due = after(began, Duration::from_millis(delay));
-        let kept = Arc::new(Kept { held, heartbeat, began, settling: AtomicBool::new(false) });
+        let expiry = Expiry::granted(grant, ttl_ms, began);
+        let state = Mutex::new(State { expiry, is_settling: false, successor: None });
+        let kept = Arc::new(Kept { held, heartbeat, began, state });
         let mut table = lock(&self.shared.table);
         table.count += 1;
         let key = (due, table.count);
@@ -120,9 +157,19 @@ impl Lease {
         self.keeper.shared.executor.now() - self.kept.began
     }
 
-    /// From here on, finding the reservation finished is no news.
-    pub(crate) fn begin_settling(&self) {
-        self.kept.settling.store(true, Ordering::Release);
+    pub(crate) fn expiry(&self) -> Expiry {
+        lock(&self.kept.state).expiry
+    }
+
+    /// Gives the call's latest lease, which is no longer replaced. From here on, finding its
+    /// reservation finished is no news.
+    pub(crate) fn into_settling(self) -> Self {
+        let successor = {
+            let mut state = lock(&self.kept.state);
+            state.is_settling = true;
+            state.successor.take()
+        };
+        successor.map_or(self, |successor| successor.into_settling())
     }
 }
 
@@ -133,6 +180,9 @@ impl Drop for Lease {
             && let Some(task) = table.beating.remove(&self.key)
         {
             task.abort();
+            let lapsed = table.take_lapsed(&self.kept, self.key);
+            drop(table);
+            drop(lapsed);
         }
     }
 }
@@ -150,7 +200,9 @@ impl Shared {
         let mut table = lock(&self.table);
         while let Some(first) = table.waiting.first_entry().filter(|first| first.key().0 <= now) {
             let (key, kept) = first.remove_entry();
-            table.beating.insert(key, self.executor.spawn_abortable(Arc::clone(self).beat(kept)));
+            table
+                .beating
+                .insert(key, self.executor.spawn_abortable(Arc::clone(self).beat(key, kept)));
         }
         // An alarm whose lease has ended is left set, so that short calls do not each wake this.
         let next = table.waiting.first_key_value().map(|(key, _)| key.0);
@@ -169,11 +221,11 @@ impl Shared {
         typed(held.authority.send(request, Attempt::new(held.trace, timeout)).await)
     }
 
-    async fn beat(self: Arc<Self>, kept: Arc<Kept>) {
+    async fn beat(self: Arc<Self>, key: Key, kept: Arc<Kept>) {
         let mut heartbeat = kept.heartbeat;
         let fresh = |heartbeat: &Heartbeat| ReservationExtendRequest::new(heartbeat.extend_by());
         let mut request = Arc::new(fresh(&heartbeat));
-        let mut clamp_reported = false;
+        let (mut clamp_reported, mut was_failing) = (false, false);
         let id = || kept.held.id.to_string();
         loop {
             let timeout = Duration::from_millis(heartbeat.timeout());
@@ -188,17 +240,25 @@ impl Shared {
                         expires_at_ms: Some(reply.expires_at_ms),
                         round_trip: reply.info.round_trip,
                     };
+                    self.extended(key, &kept, grant, was_failing);
                     heartbeat.on_success(grant, now)
                 }
             };
+            was_failing = answer.is_err();
             if heartbeat.seems_clamped() && !std::mem::replace(&mut clamp_reported, true) {
                 self.reporter.report(&Occurrence::LeaseClamped { reservation_id: id() });
             }
             let (delay, error) = match (next, answer.err()) {
                 (Ok(delay), error) => (Duration::from_millis(delay), error),
-                (Err(stop), error) => return self.report_stop(&kept, stop, error),
+                (Err(stop), error) => {
+                    self.report_stop(&kept, stop, error.as_ref());
+                    return self.await_lapse(key, &kept, error.as_ref()).await;
+                }
             };
             if let Some(error) = error {
+                if after(self.executor.now(), delay) >= lock(&kept.state).expiry.at {
+                    self.mark_lapsed(key, &kept);
+                }
                 self.reporter.report(&Occurrence::LeaseRetry {
                     reservation_id: id(),
                     delay,
@@ -209,9 +269,25 @@ impl Shared {
         }
     }
 
-    fn report_stop(&self, kept: &Kept, stop: Stop, error: Option<Error>) {
-        let finalized = error.as_ref().is_some_and(|e| e.kind() == ErrorKind::ReservationFinalized);
-        if finalized && kept.settling.load(Ordering::Acquire) {
+    fn extended(&self, key: Key, kept: &Kept, grant: Grant, was_failing: bool) {
+        let mut state = lock(&kept.state);
+        let ttl_ms = kept.held.request.ttl_or_default();
+        state.expiry = Expiry::granted(grant, ttl_ms, self.executor.now());
+        // The steady heartbeat of a commit that keeps failing says nothing new about that commit.
+        let is_news = was_failing || !state.is_settling;
+        drop(state);
+        if was_failing {
+            let lapsed = lock(&self.table).take_lapsed(kept, key);
+            drop(lapsed);
+        }
+        if is_news {
+            (self.on_answer)();
+        }
+    }
+
+    fn report_stop(&self, kept: &Kept, stop: Stop, error: Option<&Error>) {
+        let finalized = error.is_some_and(|e| e.kind() == ErrorKind::ReservationFinalized);
+        if finalized && lock(&kept.state).is_settling {
             return;
         }
         let cause = match stop {

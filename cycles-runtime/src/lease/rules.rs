@@ -2,9 +2,11 @@
 //!
 //! Times are milliseconds since the reserve reply arrived.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind};
+use crate::protocol::{Reply, ReservationCreateResponse};
 
 const SECOND: u64 = 1_000;
 const LONGEST_PAUSE: u64 = 30 * SECOND;
@@ -22,6 +24,13 @@ pub(crate) struct Grant {
     pub(crate) remaining_ttl_ms: Option<u64>,
     pub(crate) expires_at_ms: Option<u64>,
     pub(crate) round_trip: Duration,
+}
+
+impl Grant {
+    pub(crate) fn of(reply: &Reply<Arc<ReservationCreateResponse>>) -> Self {
+        let ReservationCreateResponse { remaining_ttl_ms, expires_at_ms, .. } = *reply.body;
+        Self { remaining_ttl_ms, expires_at_ms, round_trip: reply.info.round_trip }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -36,7 +36,7 @@ pub use spend::{
 pub use subject::{Action, Subject};
 
 pub(crate) use reply::ErrorResponse;
-pub(crate) use subject::{Level, level_setters};
+pub(crate) use subject::{Level, level_setters, scopes};
 
 use serde::{Deserialize, Deserializer};
 

@@ -159,6 +159,12 @@ impl Subject {
     }
 }
 
+/// Every scope of a subject whose narrowest is `path`, widest first.
+pub(crate) fn scopes(path: &str) -> impl Iterator<Item = &str> {
+    let ends = path.bytes().enumerate().filter(|&(_, byte)| byte == b'/');
+    ends.map(|(end, _)| &path[..end]).chain([path])
+}
+
 /// What is done with the money.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]

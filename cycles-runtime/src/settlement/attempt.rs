@@ -14,6 +14,7 @@ use crate::error::{Error, ErrorKind};
 use crate::journal::{Mode, Record};
 use crate::occurrence::Occurrence;
 use crate::random::random;
+use crate::sync::lock;
 use crate::time::{after, now_ms};
 
 pub(super) type Written = Receiver<io::Result<()>>;
@@ -39,15 +40,16 @@ impl Job {
             Task::Spend(record) => record.request(record.mode).ok_or("it has nothing to send"),
         }
     }
-
-    pub(super) fn forget(&self) {
-        if let Some((journal, record)) = self.claim.route.journal().zip(self.record()) {
-            journal.remove(&record.id);
-        }
-    }
 }
 
 impl Settler {
+    fn forget(&self, job: &Job) {
+        if let Some((journal, record)) = job.claim.route.journal().zip(job.record()) {
+            journal.remove(&record.id);
+        }
+        self.note_end(job);
+    }
+
     /// A journal that fails or hangs is reported, and does not hold up the commit.
     pub(super) async fn await_journal(&self, job: &mut Job, written: Written) {
         let outcome = match tokio::time::timeout(self.timeout, written).await {
@@ -85,7 +87,9 @@ impl Settler {
             }
         };
         let attempt = Attempt::new(job.claim.trace, self.timeout);
-        match job.claim.route.authority.send(request, attempt).await {
+        let answer = job.claim.route.authority.send(request, attempt).await;
+        self.heard(answer.as_ref().err());
+        match answer {
             Ok(reply) => {
                 self.landed(&job, &reply.body);
                 None
@@ -101,7 +105,7 @@ impl Settler {
     }
 
     fn landed(&self, job: &Job, response: &Response) {
-        job.forget();
+        self.forget(job);
         if let Some(outbox) = &job.claim.route.outbox {
             outbox.set_authority(Arc::clone(&job.claim.route.authority));
         }
@@ -135,7 +139,8 @@ impl Settler {
         match rules::judge(&error, record.mode) {
             Verdict::Retry => self.retry(job, error),
             Verdict::Keep => {
-                job.needs_key = true;
+                // It has just had an answer, so the next one is no reason to send it at once.
+                (job.needs_key, job.wakes) = (true, job.wakes.max(1));
                 self.retain(job, error);
             }
             Verdict::Throttled(wait) => {
@@ -146,6 +151,7 @@ impl Settler {
             }
             Verdict::Expired if record.request(Mode::Event).is_some() => {
                 job.claim.lease = None;
+                self.note_spend(&mut job, None);
                 let to_event = |record: &mut Record| {
                     // The event's age counts from when it could first have been sent.
                     (record.mode, record.recorded_at_ms) = (Mode::Event, now_ms());
@@ -162,7 +168,7 @@ impl Settler {
                     .await;
             }
             Verdict::AlreadyCharged => {
-                job.forget();
+                self.forget(&job);
                 let (reservation_id, actual) = (job.id(), job.actual());
                 self.reporter.report(&Occurrence::AlreadyCharged { reservation_id, actual });
             }
@@ -194,6 +200,8 @@ impl Settler {
         let Some(backoff) = backoff.filter(|_| self.has_room_for(&job, Stage::Retrying)) else {
             return self.retain(job, error);
         };
+        let hold = job.cover();
+        self.note_failure(&mut job, hold, &error);
         let floor = job.floor.map_or(Duration::ZERO, |floor| floor - self.executor.now());
         let delay = backoff.max(floor);
         self.reporter.report(&Occurrence::Retry { reservation_id: job.id(), delay, error });
@@ -201,11 +209,14 @@ impl Settler {
     }
 
     /// Ends the job's round.
-    pub(super) fn retain(self: &Arc<Self>, job: Box<Job>, error: Error) {
+    pub(super) fn retain(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
         let reservation_id = job.id();
         if job.record().is_none() {
             return self.reporter.report(&Occurrence::ReleaseFailed { reservation_id, error });
         }
+        // After a whole round without an answer, its heartbeat is not to be trusted either.
+        let hold = job.cover().filter(|_| !(error.is_outage() && self.policy.enabled));
+        self.note_failure(&mut job, hold, &error);
         self.reporter.report(&Occurrence::Retained { reservation_id, error });
         if self.has_room_for(&job, Stage::Resting) {
             self.enqueue(job, Stage::Resting, self.policy.rest());
@@ -217,11 +228,14 @@ impl Settler {
     /// Gives up on a job in this process.
     pub(super) fn let_go(&self, job: &Job) {
         let Some(record) = job.record() else { return };
-        match job.claim.route.journal().filter(|_| job.kept == Kept::InJournal) {
-            Some(journal) => journal.disown(&record.id),
-            None => self
-                .reporter
-                .report(&Occurrence::Abandoned { reservation_id: job.id(), actual: job.actual() }),
+        if let Some(outbox) =
+            job.claim.route.outbox.as_ref().filter(|_| job.kept == Kept::InJournal)
+        {
+            outbox.journal.disown(&record.id);
+            lock(&outbox.left_behind).insert(Arc::clone(&record.id));
+        } else {
+            let (reservation_id, actual) = (job.id(), job.actual());
+            self.reporter.report(&Occurrence::Abandoned { reservation_id, actual });
         }
     }
 }

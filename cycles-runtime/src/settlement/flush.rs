@@ -12,7 +12,6 @@ use super::rules::is_later;
 use super::tracker::{Kept, Mark, Phase, Stage};
 use crate::error::Error;
 use crate::journal::{Journal, Listed};
-use crate::sync::lock;
 use crate::time::{after, now_ms};
 
 const LOOK_EVERY: Duration = Duration::from_millis(2);
@@ -77,7 +76,7 @@ impl Settler {
     }
 
     fn journals(&self) -> Vec<Journal> {
-        lock(&self.outboxes).iter().map(|outbox| outbox.journal.clone()).collect()
+        self.outboxes().iter().map(|outbox| outbox.journal.clone()).collect()
     }
 
     /// Starts at once, and goes on if the result is dropped.
@@ -131,7 +130,7 @@ impl Settler {
                 sleep(LOOK_EVERY).await;
             }
             let counted = async {
-                for journal in self.journals() {
+                for journal in self.journals().into_iter().filter(Journal::is_located) {
                     drop(journal.checkpoint().await);
                 }
                 self.backlog(until_ms).await

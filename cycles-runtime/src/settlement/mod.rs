@@ -1,34 +1,46 @@
 //! Gets every commit and release to its authority, whatever becomes of the caller.
 
 mod attempt;
+mod catch_up;
 mod exit;
 mod flush;
+mod health;
+mod outbox;
+mod probe;
 mod queue;
 mod refusal;
 mod replay;
 mod rules;
 mod tracker;
+mod uncovered;
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
 pub(crate) use flush::Finish;
 pub use flush::FlushReport;
-pub(crate) use replay::Outbox;
+pub(crate) use health::Failure;
+pub(crate) use outbox::Outbox;
+pub(crate) use probe::Asking;
 pub(crate) use rules::RetryPolicy;
 pub(crate) use tracker::{Phase, Ticket, Tracker};
 
+use self::catch_up::CatchUp;
 use self::exit::Exit;
+use self::health::Health;
+use self::outbox::Watched;
 use self::queue::Queue;
 use self::tracker::{Kept, Stage};
-use crate::authority::{Authority, Reach, ReservationId};
+use self::uncovered::Uncovered;
+use crate::authority::{Authority, Group, Reach, ReservationId};
 use crate::executor::{Executor, Started};
-use crate::journal::{Journal, Record, Writer};
-use crate::lease::Lease;
+use crate::journal::{Journal, Owner, Record, Writer};
+use crate::lease::{Keeper, Lease};
 use crate::occurrence::Reporter;
 use crate::protocol::ReleaseRequest;
 use crate::protocol::trace::Trace;
@@ -82,6 +94,10 @@ struct Job {
     floor: Option<Instant>,
     /// The server has turned its API key down.
     needs_key: bool,
+    /// New calls reckon with it.
+    is_noted: bool,
+    /// How often an answer to another request has cut its rest short.
+    wakes: u32,
 }
 
 enum Task {
@@ -91,7 +107,16 @@ enum Task {
 
 impl Job {
     fn new(claim: Claim, task: Task) -> Self {
-        Self { claim, task, kept: Kept::InMemory, failures: 0, floor: None, needs_key: false }
+        Self {
+            claim,
+            task,
+            kept: Kept::InMemory,
+            failures: 0,
+            floor: None,
+            needs_key: false,
+            is_noted: false,
+            wakes: 0,
+        }
     }
 
     fn id(&self) -> String {
@@ -115,10 +140,20 @@ pub(crate) struct Settler {
     pub(crate) tracker: Tracker,
     /// For one attempt.
     pub(crate) timeout: Duration,
+    pub(crate) keeper: Arc<Keeper>,
     policy: RetryPolicy,
+    max_requests: usize,
     queue: Mutex<Queue>,
     wake: Notify,
-    outboxes: Mutex<Vec<Arc<Outbox>>>,
+    health: Mutex<Health>,
+    uncovered: Mutex<Uncovered>,
+    /// Some of that has landed or got stuck.
+    progress: Notify,
+    catch_ups: Mutex<HashMap<Group, CatchUp>>,
+    /// How many of those are under way.
+    hurrying: AtomicUsize,
+    outboxes: Mutex<HashMap<Owner, Watched>>,
+    pages: Semaphore,
     /// Set when the client is shut down or gone. Jobs finish their round, and no new one starts.
     closed: AtomicBool,
     flushes: AtomicUsize,
@@ -129,21 +164,35 @@ pub(crate) struct Settler {
 
 impl Settler {
     pub(crate) fn start(
-        executor: Executor,
-        reporter: Reporter,
+        executor: &Executor,
+        reporter: &Reporter,
         policy: RetryPolicy,
         timeout: Duration,
+        max_requests: usize,
         writer: Option<Writer>,
     ) -> Arc<Self> {
         let tracker = Tracker::default();
-        let settler = Arc::new(Self {
+        let keeper = |settler: &Weak<Self>| {
+            let settler = Weak::clone(settler);
+            let on_answer = move || drop(settler.upgrade().inspect(|settler| settler.heard(None)));
+            Keeper::start(executor, reporter.clone(), timeout, max_requests, on_answer)
+        };
+        let settler = Arc::new_cyclic(|settler| Self {
+            keeper: keeper(settler),
             exit: Exit::new(tracker.clone(), writer),
-            executor,
-            reporter,
+            queue: Mutex::new(Queue::new(executor.now())),
+            executor: executor.clone(),
+            reporter: reporter.clone(),
             tracker,
             timeout,
             policy,
-            queue: Mutex::default(),
+            max_requests,
+            health: Mutex::default(),
+            uncovered: Mutex::default(),
+            progress: Notify::new(),
+            catch_ups: Mutex::default(),
+            hurrying: AtomicUsize::new(0),
+            pages: Semaphore::new(replay::MOST_PAGES_AT_ONCE),
             wake: Notify::new(),
             outboxes: Mutex::default(),
             closed: AtomicBool::new(false),
@@ -173,8 +222,10 @@ impl Settler {
         let reach = claim.route.authority.reach();
         let written = claim.route.journal().map(|journal| journal.put(&record));
         // A ledger in a file is its own journal, so there the attempt is what to wait for.
-        let journal_only = (settle == Settle::Background && reach != Reach::File)
-            .then(|| claim.route.journal().map(|journal| journal.writer().caught_up()));
+        // An authority that is known to hang is not waited for.
+        let journal_only = ((settle == Settle::Background && reach != Reach::File)
+            || self.outage_refusal().is_some())
+        .then(|| claim.route.journal().map(|journal| journal.writer().caught_up()));
         let attempted = self.begin(Job::new(claim, Task::Spend(record)), written);
         if reach != Reach::Memory {
             self.exit.guard();
@@ -202,13 +253,13 @@ impl Settler {
 
     /// Resolves after the first attempt.
     fn begin(self: &Arc<Self>, job: Job, written: Option<attempt::Written>) -> Started<()> {
-        if let Some(lease) = &job.claim.lease {
-            lease.begin_settling();
-        }
         if self.lands_at_once(&job) {
             return Started::Finished(Some(()));
         }
         let mut job = Box::new(job);
+        if job.claim.lease.as_ref().is_none_or(|lease| lease.expiry().at <= self.executor.now()) {
+            self.note_spend(&mut job, None);
+        }
         job.enter(Stage::First);
         let (settler, reach) = (Arc::clone(self), job.claim.route.authority.reach());
         reach.start(&self.executor, async move {

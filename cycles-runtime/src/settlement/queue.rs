@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::tracker::{Kept, Mark, Stage};
 use super::{Job, Settler, Task};
+use crate::authority::Group;
 use crate::error::{Error, ErrorKind};
 use crate::sync::lock;
 use crate::time::{after, notified_by};
@@ -26,9 +28,15 @@ const ROOM_TO_RETRY: usize = 4_096;
 /// Spend that no journal holds is never dropped. With this much of it, new calls are refused.
 const MOST_QUEUED: usize = 10_000;
 
-#[derive(Default)]
+/// When a job is due, and its number.
+type Key = (Instant, u64);
+
 pub(super) struct Queue {
-    waiting: BTreeMap<(Instant, u64), (Box<Job>, Stage)>,
+    waiting: BTreeMap<Key, (Box<Job>, Stage)>,
+    /// The jobs that an answer would wake, and since when each rests.
+    resting: BTreeMap<Key, Instant>,
+    /// A job that is due then goes before all others.
+    began: Instant,
     count: u64,
     running: usize,
     scheduling: bool,
@@ -41,15 +49,22 @@ impl Job {
 }
 
 impl Queue {
+    pub(super) fn new(began: Instant) -> Self {
+        let (waiting, resting) = Default::default();
+        Self { waiting, resting, began, count: 0, running: 0, scheduling: false }
+    }
+
     fn is_full(&self) -> bool {
         let only_copies = || self.waiting.values().filter(|(job, _)| job.is_only_copy()).count();
         self.waiting.len() >= MOST_QUEUED && only_copies() >= MOST_QUEUED
     }
 
-    fn push(&mut self, job: Box<Job>, stage: Stage, due: Instant) {
+    fn push(&mut self, job: Box<Job>, stage: Stage, due: Instant) -> Key {
         job.enter(stage);
         self.count += 1;
-        self.waiting.insert((due.max(job.floor.unwrap_or(due)), self.count), (job, stage));
+        let key = (due.max(job.floor.unwrap_or(due)), self.count);
+        self.waiting.insert(key, (job, stage));
+        key
     }
 
     fn take_if<F: Fn(&Job, Stage) -> bool>(
@@ -59,6 +74,7 @@ impl Queue {
         let (taken, left): (BTreeMap<_, _>, _) =
             std::mem::take(&mut self.waiting).into_iter().partition(|(_, (j, s))| chosen(j, *s));
         self.waiting = left;
+        self.resting.retain(|key, _| !taken.contains_key(key));
         taken.into_values().map(|(job, _)| job)
     }
 }
@@ -107,7 +123,46 @@ impl Settler {
     }
 
     pub(super) fn enqueue(self: &Arc<Self>, job: Box<Job>, stage: Stage, delay: Duration) {
-        lock(&self.queue).push(job, stage, after(self.executor.now(), delay));
+        let (mut queue, now) = (lock(&self.queue), self.executor.now());
+        let key = queue.push(job, stage, after(now, delay));
+        if stage == Stage::Resting && self.policy.enabled {
+            queue.resting.insert(key, now);
+        }
+        drop(queue);
+        self.keep_scheduling();
+    }
+
+    /// Ends the rest of every job, less promptly each time for one that goes on failing.
+    pub(super) fn wake_resting(self: &Arc<Self>) {
+        let mut queue = lock(&self.queue);
+        if queue.resting.is_empty() {
+            return;
+        }
+        for (key, since) in std::mem::take(&mut queue.resting) {
+            if let Some((mut job, stage)) = queue.waiting.remove(&key) {
+                let due = after(since, self.policy.least_rest(job.wakes));
+                job.wakes = job.wakes.saturating_add(1);
+                queue.push(job, stage, due);
+            }
+        }
+        drop(queue);
+        self.keep_scheduling();
+        self.scan_left_behind();
+    }
+
+    /// Puts first the jobs that calls in `groups` are waiting for.
+    pub(super) fn hurry_awaited(self: &Arc<Self>, groups: &[Group]) {
+        let (mut queue, now) = (lock(&self.queue), self.executor.now());
+        let uncovered = lock(&self.uncovered);
+        let is_awaited = |job: &Job, _| {
+            job.record().is_some_and(|record| uncovered.is_awaited_by(&record.id, groups))
+        };
+        let first = queue.began;
+        for mut job in queue.take_if(is_awaited) {
+            job.floor.take_if(|floor| *floor <= now);
+            queue.push(job, Stage::Retrying, first);
+        }
+        drop((uncovered, queue));
         self.keep_scheduling();
     }
 
@@ -151,6 +206,7 @@ impl Settler {
             if now >= next_scan {
                 next_scan = after(now, self.policy.rest());
                 if !self.is_closed() {
+                    self.forget_idle(now);
                     self.scan_all();
                 }
             }
@@ -175,13 +231,19 @@ impl Settler {
     fn start_due(self: &Arc<Self>, pacer: &mut Pacer, now: Instant) -> Option<Instant> {
         loop {
             let mut queue = lock(&self.queue);
-            let free = queue.running < MOST_AT_ONCE;
+            // Live calls have nothing to gain from going first when it is these that they wait for.
+            let (most, earliest) = match self.hurrying.load(Ordering::SeqCst) {
+                0 => (MOST_AT_ONCE, pacer.next_start),
+                _ => (MOST_AT_ONCE.max(self.max_requests / 2), now),
+            };
+            let free = queue.running < most;
             let first = queue.waiting.first_entry().filter(|_| free)?;
-            let due = first.key().0.max(pacer.next_start);
+            let due = first.key().0.max(earliest);
             if due > now {
                 return Some(due);
             }
-            let (job, stage) = first.remove();
+            let (key, (job, stage)) = first.remove_entry();
+            queue.resting.remove(&key);
             queue.running += 1;
             drop(queue);
             pacer.started_one(now);

@@ -98,6 +98,7 @@ impl Settler {
             }
             None => None,
         };
+        self.note_end(job);
         self.set_aside_in_memory.fetch_add(usize::from(path.is_none()), Ordering::SeqCst);
         path
     }

@@ -102,6 +102,11 @@ impl RetryPolicy {
         Some(delay.saturating_sub(delay.mul_f64(jitter / 4.0)))
     }
 
+    /// How long a job that was woken `wakes` times already must rest before it is woken again.
+    pub(super) fn least_rest(&self, wakes: u32) -> Duration {
+        self.initial_delay.saturating_mul(2_u32.saturating_pow(wakes) - 1).min(self.rest())
+    }
+
     /// The pause between rounds, and between scans of the journal.
     pub(super) fn rest(&self) -> Duration {
         if self.enabled { self.max_delay.saturating_mul(2) } else { Duration::MAX }

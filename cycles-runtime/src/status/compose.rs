@@ -1,6 +1,6 @@
 //! Gathers the facts of a status. It only reads.
 
-use super::{CeilingRow, Known, ONLY_THE_PROGRAM, SettingRow, Status, budgets};
+use super::{CeilingRow, Known, ONLY_THE_PROGRAM, OutageRow, SettingRow, Status, budgets};
 use crate::client::assemble::Purpose;
 use crate::client::{Client, Core};
 use crate::config::AnySetting;
@@ -18,7 +18,15 @@ impl Client {
     /// `scope`, such as `agent:ada` or `tenant:acme/agent:*`.
     pub async fn status_of(&self, scope: &str) -> Status {
         let Core { engine, config, purpose, .. } = &*self.0.core;
-        let (budgets, budgets_not_shown) = budgets::rows(self, scope).await;
+        let (budgets, budgets_not_shown) = match engine.settler.outage_refusal() {
+            Some(_) => (Known::not("the authority is down"), 0),
+            None => budgets::rows(self, scope).await,
+        };
+        let outage = engine.settler.outage().map(|outage| OutageRow {
+            seconds: (engine.settler.executor.now() - outage.since).as_secs(),
+            cause: outage.error.to_string(),
+            left: engine.allowance.as_ref().map(|it| it.left(outage.limit_of).to_string()),
+        });
         let backlog = engine.settler.backlog(u64::MAX).await;
         let report = engine.settler.report(engine.settler.tracker.mark(), backlog);
 
@@ -34,6 +42,7 @@ impl Client {
         Status {
             authority: self.0.core.authority_name(),
             mode: config.settings.mode.show().unwrap_or_default(),
+            outage,
             budgets,
             budgets_not_shown,
             ceilings: ceilings.collect(),

@@ -17,6 +17,8 @@ const ONLY_THE_PROGRAM: &str = "only the running program can tell";
 pub struct Status {
     authority: String,
     mode: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outage: Option<OutageRow>,
     /// The most used first.
     budgets: Known<Vec<BudgetRow>>,
     budgets_not_shown: usize,
@@ -74,6 +76,15 @@ impl Serialize for Facts {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().map(|(label, fact)| (label, fact)))
     }
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct OutageRow {
+    seconds: u64,
+    cause: String,
+    /// Of `outage_limit`. Without it, calls are refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    left: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{BudgetRow, Known, SettingRow, Status};
+use super::{BudgetRow, Known, OutageRow, SettingRow, Status};
 use crate::text::printable;
 
 const BAR: usize = 20;
@@ -17,6 +17,17 @@ impl BudgetRow {
         rows.extend(self.left.iter().map(|left| format!("    left: {left}")));
         rows.push(format!("    limit: {}", self.limit));
         rows.extend(self.more.0.iter().map(|(label, fact)| format!("    {label}: {fact}")));
+    }
+}
+
+impl OutageRow {
+    fn summary(&self) -> String {
+        match &self.left {
+            Some(left) => {
+                format!("for {}s; calls run, with {left} left of outage_limit", self.seconds)
+            }
+            None => format!("for {}s; calls are refused", self.seconds),
+        }
     }
 }
 
@@ -35,6 +46,9 @@ impl Status {
     fn rows(&self) -> Vec<String> {
         let mut rows =
             vec![format!("Authority: {}", self.authority), format!("Mode: {}", self.mode)];
+        if let Some(outage) = &self.outage {
+            rows.extend([format!("Outage: {}", outage.summary()), format!("  {}", outage.cause)]);
+        }
         let heading = |rows: &mut Vec<String>, name: &str, is_empty: bool| {
             rows.extend([String::new(), format!("{name}:{}", if is_empty { " none" } else { "" })]);
         };
@@ -73,6 +87,7 @@ impl Status {
     #[must_use]
     pub fn line(&self) -> String {
         let mut facts = vec![self.authority.clone(), self.mode.clone()];
+        facts.extend(self.outage.as_ref().map(|outage| format!("outage {}", outage.summary())));
         match &self.budgets {
             Known::No(why) => facts.push(format!("budgets {why}")),
             Known::Yes(budgets) => facts.extend(budgets.first().map(|budget| match &budget.left {

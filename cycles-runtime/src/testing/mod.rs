@@ -36,7 +36,7 @@ pub use log::{Entry, Operation, Received};
 pub use server::LoopbackServer;
 
 use self::stage::{Direct, Stage};
-use crate::authority::ledger::{Account, Budget, Standing, canonical_scope};
+use crate::authority::ledger::{Account, Budget, Opening, Standing, canonical_scope};
 use crate::call::context::Scoped;
 use crate::client::assemble::{self, Backend, Purpose};
 use crate::client::{Client, ClientBuilder};
@@ -57,7 +57,7 @@ use crate::time::{millis, now_ms, unix_ms};
 pub struct TestKit {
     client: Client,
     /// For clients of the loopback server.
-    builder: ClientBuilder,
+    builder: Arc<ClientBuilder>,
     stage: Arc<Stage>,
     clock: Arc<Clock>,
     occurrences: watch::Sender<Vec<Occurrence>>,
@@ -118,6 +118,7 @@ impl TestKit {
         if settings.ledger_path.source != Source::Builder {
             settings.ledger_path = defaults.ledger_path.clone();
         }
+        builder.config.is_scripted = true;
         builder.config.check()?;
 
         let executor = Executor::ambient()?;
@@ -130,6 +131,7 @@ impl TestKit {
             Arc::new(move || time.now_ms()),
             usize::MAX,
             Purpose::Serve,
+            Opening::Now,
         )?;
         let stage = Arc::new(Stage {
             ledger: ledger.clone(),
@@ -139,10 +141,11 @@ impl TestKit {
             rule: Mutex::default(),
         });
         let backend = Backend::Ledger { ledger, authority: Arc::new(Direct(Arc::clone(&stage))) };
-        let client = assemble::around(backend, builder.clone(), executor, Purpose::Serve);
+        let client = assemble::around(backend, builder.clone(), &executor, Purpose::Serve);
+        client.announce();
         builder.config.budgets.clear();
         builder.config.settings.ledger_path = defaults.ledger_path;
-        Ok(Self { client, builder, stage, clock, occurrences })
+        Ok(Self { client, builder: Arc::new(builder), stage, clock, occurrences })
     }
 
     /// The kit's client.
@@ -162,7 +165,7 @@ impl TestKit {
     ///
     /// If no port can be had.
     pub fn serve(&self) -> std::io::Result<LoopbackServer> {
-        LoopbackServer::start(Arc::clone(&self.stage), self.builder.clone())
+        LoopbackServer::start(Arc::clone(&self.stage), ClientBuilder::clone(&self.builder))
     }
 
     /// Makes `fault` happen to the next request for `operation` that has no fault yet.

@@ -1,7 +1,7 @@
 //! The kit's ledger as a Cycles server on a loopback port.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Full, Limited};
@@ -34,8 +34,15 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub struct LoopbackServer {
     url: String,
     builder: ClientBuilder,
-    connections: Arc<AtomicUsize>,
+    shared: Arc<Shared>,
     task: AbortHandle,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    connections: AtomicUsize,
+    /// Its task ends a moment later, on another thread.
+    is_dropped: AtomicBool,
 }
 
 impl LoopbackServer {
@@ -48,9 +55,9 @@ impl LoopbackServer {
             socket.listen(1024)
         })?;
         let url = format!("http://{}", listener.local_addr()?);
-        let connections = Arc::new(AtomicUsize::new(0));
-        let task = executor.spawn_abortable(accept(listener, stage, Arc::clone(&connections)));
-        Ok(Self { url, builder, connections, task })
+        let shared = Arc::default();
+        let task = executor.spawn_abortable(accept(listener, stage, Arc::clone(&shared)));
+        Ok(Self { url, builder, shared, task })
     }
 
     /// The base URL, for a client in any language.
@@ -67,27 +74,33 @@ impl LoopbackServer {
     /// How many connections it has accepted.
     #[must_use]
     pub fn connections(&self) -> usize {
-        self.connections.load(Ordering::SeqCst)
+        self.shared.connections.load(Ordering::SeqCst)
     }
 }
 
 impl Drop for LoopbackServer {
     fn drop(&mut self) {
+        self.shared.is_dropped.store(true, Ordering::SeqCst);
         self.task.abort();
     }
 }
 
-async fn accept(listener: TcpListener, stage: Arc<Stage>, count: Arc<AtomicUsize>) {
+async fn accept(listener: TcpListener, stage: Arc<Stage>, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        count.fetch_add(1, Ordering::SeqCst);
+        shared.connections.fetch_add(1, Ordering::SeqCst);
         socket.set_nodelay(true).unwrap_or_default();
-        let stage = Arc::clone(&stage);
-        let service = service_fn(move |request| respond(Arc::clone(&stage), request));
+        let (stage, shared) = (Arc::clone(&stage), Arc::clone(&shared));
+        let service = service_fn(move |request| {
+            respond(
+                (!shared.is_dropped.load(Ordering::SeqCst)).then(|| Arc::clone(&stage)),
+                request,
+            )
+        });
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
         while connections.try_join_next().is_some() {}
     }
@@ -157,9 +170,10 @@ fn read(head: &Parts, body: &[u8]) -> Result<(Request, Received), Error> {
 
 /// An error here closes the connection without a reply.
 async fn respond(
-    stage: Arc<Stage>,
+    stage: Option<Arc<Stage>>,
     request: hyper::Request<Incoming>,
 ) -> Result<hyper::Response<Full<Bytes>>, &'static str> {
+    let stage = stage.ok_or("the server was dropped")?;
     let (head, body) = request.into_parts();
     let trace = trace(&head);
     let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;

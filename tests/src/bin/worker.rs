@@ -38,6 +38,19 @@ async fn main() -> Result<(), Error> {
     let (stalled, is_stalled) = tokio::sync::oneshot::channel();
     match std::env::args().nth(1).unwrap().as_str() {
         "spend" => println!("{}", spend(10, 7).await?),
+        "spend-beside-other-work" => {
+            let (spent, ()) = tokio::join!(biased; spend(10, 7), async { println!("other work") });
+            println!("{}", spent?);
+        }
+        "spend-with-curious-subscriber" => {
+            let writer = || {
+                cycles_runtime::Client::current().unwrap();
+                println!("the subscriber found a client");
+                std::io::sink()
+            };
+            tracing_subscriber::fmt().with_writer(writer).init();
+            println!("{}", spend(10, 7).await?);
+        }
         "spend-for-test" => {
             let client =
                 cycles_runtime::Client::load()?.with_subject(Subject::new().tenant("test"));

@@ -4,11 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use cycles_runtime::Amount;
 use cycles_runtime::testing::Operation::{Commit, Event, Reserve};
-use cycles_runtime::testing::{Fault, Gate};
+use cycles_runtime::testing::{Fault, Gate, TestKit};
+use cycles_runtime::{Amount, Budget};
 use cycles_tests::{
-    Inspect, PATIENCE, Served, files_under, ms, quick, reserve_request, secs, spend, until,
+    Inspect, PATIENCE, Served, files_under, ms, quick, reserve_request, secs, spend, tokens, until,
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -31,7 +31,8 @@ pub(crate) struct Planted {
 
 impl Planted {
     pub(crate) fn new() -> Self {
-        let served = Served::new(1_000_000);
+        let credits = Budget::new("tenant:test", Amount::credits(100));
+        let served = Served::of(TestKit::new([tokens(1_000_000), credits]));
         let salt = format!("runcycles-commit-journal\n{}", served.server.url());
         let key = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(b"tenant\ntest", salt.as_bytes(), 30_000);
         let folder = served.dir.path().join(&hex::encode(key)[..16]);
@@ -295,7 +296,7 @@ async fn a_disk_that_hangs_blocks_neither_the_executor_nor_the_commit() {
 }
 
 #[tokio::test]
-async fn ten_thousand_pending_records_replay_over_few_connections_while_live_calls_go_on() {
+async fn ten_thousand_pending_records_replay_over_few_connections_while_other_budgets_are_used() {
     let (journal, gate) = (Planted::new(), Gate::new());
     for _ in 0..10_000 {
         journal.put(&journal.record().await);
@@ -306,13 +307,26 @@ async fn ten_thousand_pending_records_replay_over_few_connections_while_live_cal
     });
     let client = journal.served.journaled().read_timeout(PATIENCE).build().unwrap();
     kit.wait_for(Commit, 16).await;
-    client.scope(spend(10, 1)).await.unwrap();
+    client.reserve(Amount::credits(10)).await.unwrap().commit(1).await;
     assert_eq!((kit.charges(), kit.sent(Commit).len()), (vec![1], 17));
 
     gate.open();
     assert!(client.flush(secs(300)).await.is_settled());
-    assert_eq!(kit.spent_and_held().await, (70_001, 0));
+    assert_eq!(kit.spent_and_held().await, (70_000, 0));
     assert!(journal.served.server.connections() <= 64, "{}", journal.served.server.connections());
+}
+
+#[tokio::test]
+async fn a_call_waits_for_a_backlog_on_its_budget_that_is_too_long_to_keep_in_memory() {
+    let journal = Planted::new();
+    for _ in 0..1_500 {
+        journal.put(&journal.record().await);
+    }
+    let kit = &journal.served.kit;
+    kit.advance(secs(4_000));
+    let client = journal.served.journaled().read_timeout(PATIENCE).build().unwrap();
+    client.scope(spend(10, 1)).await.unwrap();
+    assert_eq!((kit.charges().len(), kit.charges().pop()), (1_501, Some(1)));
 }
 
 #[tokio::test]

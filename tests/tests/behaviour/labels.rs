@@ -21,7 +21,7 @@ async fn spend_with(client: &Client, label: &Value) {
 
 #[tokio::test]
 async fn labels_past_a_limit_are_cut_and_reported_and_the_spend_is_charged() {
-    let wide = Value::from_iter((0..20_000).map(|n| (n.to_string(), n)));
+    let wide = (0..20_000).map(|n| (n.to_string(), n)).collect::<Value>();
     let reserved = json!({ "$serde_json::private::RawValue": "{" });
     for label in [nested(33), nested(200), "x".repeat(5 << 20).into(), wide, reserved] {
         let served = Served::new(100);

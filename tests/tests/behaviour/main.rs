@@ -19,7 +19,9 @@ mod lifecycle;
 #[path = "../../../cycles-macros/src/limits.rs"]
 mod limits;
 mod money;
+mod old_spend;
 mod options;
+mod outages;
 mod outcomes;
 mod peers;
 mod process;
@@ -31,4 +33,5 @@ mod settlement;
 mod shapes;
 mod status;
 mod streams;
+mod tenants;
 mod types;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::account::charge;
-use super::books::{Books, balances, scopes};
+use super::books::{Books, balances};
 use super::standing::Standing;
 use super::store::{
     Exchange, KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Reservation, State, reserve_key,
@@ -13,6 +13,7 @@ use crate::error::{Error, ErrorKind};
 use crate::protocol::{
     Amount, Decision, DecisionRequest, DecisionResponse, EventCreateRequest, EventCreateResponse,
     EventStatus, OveragePolicy, ReservationCreateRequest, ReservationCreateResponse, Subject,
+    scopes,
 };
 use crate::random::unique_after;
 

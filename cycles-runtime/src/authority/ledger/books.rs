@@ -8,18 +8,12 @@ use super::standing::Standing;
 use super::store::{Reservation, State, Store};
 use crate::authority::{Request, Response};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Balance, Unit};
+use crate::protocol::{Balance, Unit, scopes};
 
 pub(super) struct Books<'a> {
     pub(super) store: &'a mut dyn Store,
     pub(super) plan: &'a Plan,
     pub(super) now_ms: u64,
-}
-
-/// Every scope of a subject whose narrowest is `path`, widest first.
-pub(super) fn scopes(path: &str) -> impl Iterator<Item = &str> {
-    let ends = path.bytes().enumerate().filter(|&(_, byte)| byte == b'/');
-    ends.map(|(end, _)| &path[..end]).chain([path])
 }
 
 pub(super) fn balances(standings: &[Standing<&str>]) -> Vec<Balance> {

@@ -23,7 +23,7 @@ const OPENING_SLICES: usize = 300;
 
 #[derive(Clone)]
 pub(super) struct LedgerFile {
-    connection: Arc<Mutex<Connection>>,
+    connection: Arc<Mutex<Option<Connection>>>,
     path: Arc<Path>,
 }
 
@@ -90,6 +90,18 @@ fn prepare(db: &mut Connection, access: Access) -> rusqlite::Result<Content> {
 impl LedgerFile {
     /// Gives `None` to a reader when no ledger has been written there yet.
     pub(super) fn open(path: &Path, access: Access) -> Result<Option<Self>, Error> {
+        let opened = |db| Self { connection: Arc::new(Mutex::new(Some(db))), path: path.into() };
+        Ok(Self::connect(path, access)?.map(opened))
+    }
+
+    pub(super) fn unopened(path: &Path) -> Result<Self, Error> {
+        Ok(Self {
+            connection: Arc::default(),
+            path: std::path::absolute(path).map_err(failed)?.into(),
+        })
+    }
+
+    fn connect(path: &Path, access: Access) -> Result<Option<Connection>, Error> {
         let refuse = |problem: &dyn std::fmt::Display| {
             let message = format!("cannot use the ledger {}: {problem}", path.display());
             Error::new(ErrorKind::Storage, message)
@@ -117,9 +129,7 @@ impl LedgerFile {
         }
         let problem = match content {
             Ok(Content::Empty) => return Ok(None),
-            Ok(Content::Ledger) => {
-                return Ok(Some(Self { connection: Arc::new(Mutex::new(db)), path: path.into() }));
-            }
+            Ok(Content::Ledger) => return Ok(Some(db)),
             Ok(Content::Unusable(problem)) => problem,
             Err(cause) => match cause.sqlite_error_code() {
                 Some(ErrorCode::NotADatabase) => "it is not a Cycles ledger".to_owned(),
@@ -141,11 +151,21 @@ impl LedgerFile {
         };
         let outcome = loop {
             let mut db = Arc::clone(&self.connection).lock_owned().await;
-            let slice =
-                tokio::task::spawn_blocking(move || match db.transaction_with_behavior(behavior) {
+            let path = Arc::clone(&self.path);
+            let slice = tokio::task::spawn_blocking(move || {
+                let db = match &mut *db {
+                    Some(db) => db,
+                    unopened => match Self::connect(&path, Access::Write) {
+                        Ok(Some(db)) => unopened.insert(db),
+                        Ok(None) => return Err(work),
+                        Err(error) => return Ok(Err(error)),
+                    },
+                };
+                match db.transaction_with_behavior(behavior) {
                     Err(cause) if is_busy(&cause) => Err(work),
                     begun => Ok(begun.map_err(failed).and_then(|begun| run(begun, work))),
-                });
+                }
+            });
             match slice.await {
                 Ok(Ok(outcome)) => break outcome,
                 Ok(Err(not_begun)) => work = not_begun,

@@ -50,6 +50,13 @@ pub(crate) enum Access {
     Write,
 }
 
+/// When a ledger's file is opened, which may mean waiting for another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Opening {
+    Now,
+    AtFirstUse,
+}
+
 #[derive(Clone)]
 pub(crate) struct Ledger {
     plan: Arc<Plan>,
@@ -72,7 +79,10 @@ impl Ledger {
     }
 
     #[cfg(feature = "sqlite")]
-    pub(crate) fn open(self, path: &Path, access: Access) -> Result<Self, Error> {
+    pub(crate) fn open(self, path: &Path, access: Access, opening: Opening) -> Result<Self, Error> {
+        if opening == Opening::AtFirstUse {
+            return Ok(Self { place: Place::File(file::LedgerFile::unopened(path)?), ..self });
+        }
         // A reader of a file that is not there yet sees an unused ledger.
         Ok(match file::LedgerFile::open(path, access)? {
             Some(file) => Self { place: Place::File(file), ..self },
@@ -82,7 +92,7 @@ impl Ledger {
 
     #[cfg(not(feature = "sqlite"))]
     #[expect(clippy::unused_self, reason = "it has the signature of the one that works")]
-    pub(crate) fn open(self, path: &Path, _: Access) -> Result<Self, Error> {
+    pub(crate) fn open(self, path: &Path, _: Access, _: Opening) -> Result<Self, Error> {
         let message = format!(
             "`ledger.path` is {}, but this program was built without the `sqlite` feature of \
              cycles-runtime; turn the feature on, or remove the path to keep budgets in memory",

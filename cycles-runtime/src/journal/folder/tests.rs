@@ -14,8 +14,11 @@ impl Bench {
     }
 
     fn apply(&mut self, puts: &[&str], removals: &[&str], padding: usize) {
-        let mut batch =
-            Batch { puts: Vec::new(), removals: removals.iter().map(|id| Name::of(id)).collect() };
+        let mut batch = Batch {
+            puts: Vec::new(),
+            removals: removals.iter().map(|id| Name::of(id)).collect(),
+            without_new_log: false,
+        };
         let mut results = Vec::new();
         for id in puts {
             let json = serde_json::json!({ "version": 1, "reservation_id": id, "commit_body": {},
@@ -119,7 +122,7 @@ fn a_record_that_cannot_be_removed_stays_owned() {
     let (mut bench, name) = (Bench::new(), Name::of("stuck"));
     fs::create_dir(bench.dir.path().join(name.file())).unwrap();
     bench.folder.owned.insert(name);
-    let batch = Batch { puts: Vec::new(), removals: vec![name] };
+    let batch = Batch { puts: Vec::new(), removals: vec![name], without_new_log: false };
     assert!(bench.folder.apply(bench.dir.path(), batch, Durability::PowerLoss).is_err());
     assert!(bench.folder.owned.contains(&name));
 }

@@ -17,7 +17,7 @@ fn settler() -> Arc<Settler> {
         multiplier: 1.0,
         max_delay: HOUR,
     };
-    Settler::start(Executor::shared().unwrap(), Reporter::default(), policy, HOUR, None)
+    Settler::start(&Executor::shared().unwrap(), &Reporter::default(), policy, HOUR, 1, None)
 }
 
 fn job(task: Task) -> Job {

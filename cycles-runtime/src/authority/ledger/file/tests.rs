@@ -28,7 +28,7 @@ async fn a_write_waits_for_the_lock_slice_after_slice_and_reads_go_between() {
 #[tokio::test]
 async fn a_failure_that_is_not_the_lock_ends_the_wait_and_names_the_file() {
     let (_dir, file, _other) = opened();
-    file.connection.lock().await.execute_batch("PRAGMA query_only = ON").unwrap();
+    file.connection.lock().await.as_ref().unwrap().execute_batch("PRAGMA query_only = ON").unwrap();
     let error = file.transact(Access::Write, |_| Ok(())).await.unwrap_err();
     assert!(error.to_string().ends_with("ledger.db"), "{error}");
 }

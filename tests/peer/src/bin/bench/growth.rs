@@ -48,7 +48,8 @@ pub async fn calls(caller: &Caller, count: usize) -> Cost {
     .await
 }
 
-/// Leaves `count` records under their standard names, as an outage would.
+/// Leaves `count` records under their standard names, as an outage would. They are in
+/// another unit than the live calls, which would otherwise wait for them.
 async fn plant(url: &str, dir: &Path, count: usize) {
     let Caller::Ours(client) = &*Caller::new("ours", url, Some(dir)) else { unreachable!() };
     client.reserve(Amount::tokens(1)).await.unwrap().commit(1).await;
@@ -56,7 +57,7 @@ async fn plant(url: &str, dir: &Path, count: usize) {
     let folder = std::fs::read_dir(dir).unwrap().next().unwrap().unwrap().path();
     for n in 0..count {
         let id = format!("old-{n}");
-        let body = serde_json::json!({ "idempotency_key": id, "actual": Amount::tokens(7) });
+        let body = serde_json::json!({ "idempotency_key": id, "actual": Amount::credits(7) });
         let record = serde_json::json!({ "version": 1, "reservation_id": id, "base_url": url, "commit_body": body });
         let name = format!("v2-{}.json", hex::encode(<sha2::Sha256 as sha2::Digest>::digest(&id)));
         std::fs::write(folder.join(name), record.to_string()).unwrap();

@@ -6,6 +6,7 @@
 mod build_cost;
 mod callers;
 mod growth;
+mod overload;
 mod rounds;
 mod stub;
 mod trials;
@@ -57,7 +58,7 @@ fn memory(bench: &Bench) {
 fn backlog(bench: &Bench) {
     let [during, quiet, connections] =
         bench.rounds(["backlog latency 10000", "backlog latency 0", "backlog connections 10000"]);
-    row("µs a live call, 10,000 records pending, over none", &during, &quiet);
+    row("µs a live call, 10,000 records of other budgets pending, over none", &during, &quiet);
     println!("  most connections: {}", connections.iter().copied().fold(0.0, f64::max));
 }
 
@@ -86,13 +87,14 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 10] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
     ("lateness", lateness),
     ("memory", memory),
     ("backlog", backlog),
+    ("overload", overload::report),
     ("growth", growth),
     ("wildcards", wildcards),
     ("build", build_cost::report),

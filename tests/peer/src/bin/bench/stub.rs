@@ -7,6 +7,9 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::{Request, Response};
 
+/// The latency of a base URL that ends in `/slow`.
+pub const SLOW: std::time::Duration = std::time::Duration::from_millis(200);
+
 static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
 static RESERVATIONS: AtomicU64 = AtomicU64::new(0);
 static COMMITS: AtomicU64 = AtomicU64::new(0);
@@ -14,6 +17,9 @@ static COMMITS: AtomicU64 = AtomicU64::new(0);
 async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
     drop(body.collect().await);
+    if head.uri.path().starts_with("/slow/") {
+        tokio::time::sleep(SLOW).await;
+    }
     let reply = match head.uri.path().rsplit('/').next() {
         Some("reservations") => format!(
             r#"{{"decision":"ALLOW","reservation_id":"rsv_{:032}","affected_scopes":["tenant:bench"],"scope_path":"tenant:bench","reserved":{{"unit":"TOKENS","amount":10}},"expires_at_ms":{},"remaining_ttl_ms":60000}}"#,
@@ -25,6 +31,7 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
             r#"{"status":"COMMITTED","charged":{"unit":"TOKENS","amount":7}}"#.to_owned()
         }
         Some("connections") => CONNECTIONS.load(Ordering::Relaxed).to_string(),
+        Some("holds") => RESERVATIONS.load(Ordering::Relaxed).to_string(),
         Some("commits") => COMMITS.load(Ordering::Relaxed).to_string(),
         _ => "{}".to_owned(),
     };

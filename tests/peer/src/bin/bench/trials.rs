@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use crate::callers::Caller;
-use crate::growth;
+use crate::{growth, overload};
 use crate::rounds::percentile;
 
 const WARM_UP: Duration = Duration::from_millis(500);
@@ -117,6 +117,7 @@ pub async fn run(url: &str, shared: &Path, trial: &[&str]) -> f64 {
         ["held", name, _] => hold(&caller(name, "none"), size()).await / size() as f64,
         ["flight", figure, _] => growth::flight(&caller("ours", "none"), size()).await.of(figure),
         ["backlog", figure, _] => growth::backlog(url, dir, size(), figure).await,
+        ["goodput", load] => overload::goodput(url, dir, load.parse().unwrap()).await,
         ["scopes", figure, _] => growth::scopes(size()).await.of(figure),
         ["calls", figure, _] => growth::calls(&caller("embedded", "none"), size()).await.of(figure),
         ["wildcard", store, _] => {

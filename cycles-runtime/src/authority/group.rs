@@ -1,0 +1,26 @@
+//! Which calls could touch the same budget.
+
+use crate::protocol::{Subject, Unit};
+
+/// Budgets in one unit, under one widest scope. Calls in different groups share no budget.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Group {
+    pub(crate) unit: Unit,
+    /// With none, it could be any.
+    widest_scope: Option<Box<str>>,
+}
+
+impl Group {
+    pub(crate) fn of(subject: &Subject, unit: Unit) -> Self {
+        Self { unit, widest_scope: subject.scope_path().split('/').next().map(Into::into) }
+    }
+
+    pub(crate) fn any(unit: Unit) -> Self {
+        Self { unit, widest_scope: None }
+    }
+
+    /// The groups whose spend a call in this one must reckon with.
+    pub(crate) fn and_any(&self) -> [Self; 2] {
+        [self.clone(), Self::any(self.unit)]
+    }
+}

@@ -1,0 +1,80 @@
+//! Asks the authority for a call's hold: after old spend, and not at all while it hangs.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use crate::authority::{Attempt, Request, typed};
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{Reply, ReservationCreateRequest, ReservationCreateResponse};
+use crate::settlement::{Asking, Claim, Failure, Settler};
+
+pub(super) type Reserved = Reply<Arc<ReservationCreateResponse>>;
+
+pub(super) enum NotReserved {
+    /// The authority or this client said no.
+    Refused(Error),
+    Outage(Box<Failure>),
+}
+
+impl NotReserved {
+    pub(super) fn into_error(self) -> Error {
+        match self {
+            Self::Refused(error) => error,
+            Self::Outage(failure) => failure.error,
+        }
+    }
+}
+
+/// An attempt that may have landed is repeated once, with the same key. A request that is still
+/// waiting when `caller` closes is not sent.
+pub(super) async fn reserve(
+    settler: &Arc<Settler>,
+    claim: &Claim,
+    request: &Arc<ReservationCreateRequest>,
+    caller: oneshot::Sender<()>,
+) -> Result<Reserved, NotReserved> {
+    let authority = &claim.route.authority;
+    let asking = || Asking { authority: Arc::clone(authority), request: Arc::clone(request) };
+    let failed = |error: Error, began, is_repeat| {
+        if !error.is_ambiguous() {
+            return NotReserved::Refused(error);
+        }
+        let failure = settler.failure(error, began, is_repeat);
+        settler.reserve_failed(&failure, &asking());
+        NotReserved::Outage(Box::new(failure))
+    };
+    let began = settler.begin_reserve();
+    if let Some(error) = settler.outage_refusal() {
+        return Err(NotReserved::Outage(Box::new(settler.failure(error, began, false))));
+    }
+    let mut attempt =
+        Attempt { caller: Some(caller), ..Attempt::new(claim.trace, settler.timeout) };
+    if !request.dry_run && settler.is_behind(&claim.route, request) {
+        let waiting = Arc::clone(settler).make_way(claim.route.clone(), asking());
+        let waited = attempt.unless_abandoned(settler.executor.spawn(waiting)).await;
+        waited.flatten().flatten().map_err(|error| failed(error, began, true))?;
+    }
+    loop {
+        let (began, is_repeat) = (settler.begin_reserve(), attempt.is_repeat);
+        let error =
+            match typed(authority.send(Request::Reserve(Arc::clone(request)), attempt).await) {
+                Ok(reply) => {
+                    settler.call_answered();
+                    return Ok(reply);
+                }
+                Err(error) => error,
+            };
+        if !error.is_outage()
+            && !matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::ShutDown)
+        {
+            settler.call_answered();
+            settler.heard(Some(&error));
+        }
+        match failed(error, began, is_repeat) {
+            NotReserved::Outage(_) if !is_repeat && settler.outage_refusal().is_none() => {}
+            not_reserved => return Err(not_reserved),
+        }
+        attempt = Attempt { is_repeat: true, ..Attempt::new(claim.trace, settler.timeout) };
+    }
+}

@@ -1,0 +1,146 @@
+//! Takes a new hold for a call that has outlived its own, before a new call can take the room.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::{Grant, Held, Keeper, Kept, Key, Shared, Table};
+use crate::authority::{Attempt, Group, Request, ReservationId, typed};
+use crate::error::{Error, ErrorKind};
+use crate::occurrence::Occurrence;
+use crate::protocol::{ReleaseRequest, ReservationCreateRequest, ReservationCreateResponse};
+use crate::random::unique;
+use crate::sync::lock;
+use crate::time::after;
+
+const MOST_AT_ONCE: usize = 32;
+/// How much later than reckoned here a hold may end.
+const LEEWAY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(super) struct Lapsed {
+    kept: Arc<Kept>,
+    /// Asks for the new hold. Its key stays the same until it is answered.
+    request: Arc<ReservationCreateRequest>,
+}
+
+impl Kept {
+    fn group(&self) -> Group {
+        let Held { authority, request, .. } = &self.held;
+        authority.group(&request.subject, request.estimate.unit)
+    }
+}
+
+impl Table {
+    /// Drop the result only after the table is unlocked, since it may own another lease.
+    pub(super) fn take_lapsed(&mut self, kept: &Kept, key: Key) -> Option<Lapsed> {
+        let group = (!self.lapsed.is_empty()).then(|| kept.group())?;
+        let leases = self.lapsed.get_mut(&group)?;
+        let lapsed = leases.remove(&key);
+        if leases.is_empty() {
+            self.lapsed.remove(&group);
+        }
+        lapsed
+    }
+}
+
+impl Shared {
+    /// For a lease whose heartbeat has stopped, over `error` if there was one.
+    pub(super) async fn await_lapse(&self, key: Key, kept: &Arc<Kept>, error: Option<&Error>) {
+        match error.map(Error::kind) {
+            Some(ErrorKind::ReservationFinalized) => return,
+            Some(ErrorKind::ReservationExpired | ErrorKind::NotFound) => {
+                lock(&kept.state).expiry.at = self.executor.now();
+            }
+            _ => {
+                let expiry = lock(&kept.state).expiry;
+                tokio::time::sleep_until(expiry.at).await;
+            }
+        }
+        self.mark_lapsed(key, kept);
+    }
+
+    pub(super) fn mark_lapsed(&self, key: Key, kept: &Arc<Kept>) {
+        let mut table = lock(&self.table);
+        if table.beating.contains_key(&key) {
+            let request = (*kept.held.request).clone();
+            let request =
+                Arc::new(ReservationCreateRequest { idempotency_key: unique(), ..request });
+            let lapsed = Lapsed { kept: Arc::clone(kept), request };
+            table.lapsed.entry(kept.group()).or_default().entry(key).or_insert(lapsed);
+        }
+    }
+}
+
+impl Keeper {
+    pub(crate) fn has_lapsed(&self, group: &Group) -> bool {
+        lock(&self.shared.table).lapsed.contains_key(group)
+    }
+
+    /// Fails if the authority could not be asked for one of them.
+    pub(crate) async fn renew_lapsed(self: &Arc<Self>, group: &Group) -> Result<(), Error> {
+        let lapsed = lock(&self.shared.table).lapsed.get(group).cloned().unwrap_or_default();
+        let renewals =
+            stream::iter(lapsed).map(|(key, lapsed)| Arc::clone(self).renew(key, lapsed));
+        // None is dropped half way, which could leave a hold that nobody knows of.
+        let first_error = |so_far: Result<(), Error>, next| std::future::ready(so_far.and(next));
+        renewals.buffer_unordered(MOST_AT_ONCE).fold(Ok(()), first_error).await
+    }
+
+    async fn renew(self: Arc<Self>, key: Key, lapsed: Lapsed) -> Result<(), Error> {
+        let Lapsed { kept, request } = lapsed;
+        let forget = || {
+            let lapsed = lock(&self.shared.table).take_lapsed(&kept, key);
+            drop(lapsed);
+        };
+        let (expiry, is_settling) = {
+            let state = lock(&kept.state);
+            (state.expiry, state.is_settling)
+        };
+        if is_settling {
+            forget();
+            return Ok(());
+        }
+        let grace = Duration::from_millis(request.grace_or_default());
+        let may_still_hold = self.shared.executor.now() < after(expiry.at, grace + LEEWAY);
+        let attempt = Attempt::new(kept.held.trace, self.timeout);
+        let answer =
+            kept.held.authority.send(Request::Reserve(Arc::clone(&request)), attempt).await;
+        let reply = match typed::<Arc<ReservationCreateResponse>>(answer) {
+            Err(error) if error.is_outage() || error.kind() == ErrorKind::Overloaded => {
+                return Err(error);
+            }
+            // What stood in its way may be its own old hold.
+            Err(_) if may_still_hold => return Ok(()),
+            answer => answer.ok().filter(|reply| reply.decision.is_allowed()),
+        };
+        forget();
+        let Some((id, reply)) = reply.and_then(|it| Some((it.reservation_id.clone()?, it))) else {
+            return Ok(());
+        };
+        let Held { authority, trace, .. } = &kept.held;
+        let held = Held { id: id.into(), authority: Arc::clone(authority), trace: *trace, request };
+        let spare = self.succeed(&kept, held, Grant::of(&reply));
+        // It expires by itself if this fails.
+        let release = Request::Release(spare, Arc::new(ReleaseRequest::new("replaced")));
+        drop(authority.send(release, Attempt::new(*trace, self.timeout)).await);
+        Ok(())
+    }
+
+    /// Puts `held` in place of the lapsed hold. Gives whichever of the two is not needed.
+    fn succeed(self: &Arc<Self>, lapsed: &Kept, held: Held, grant: Grant) -> ReservationId {
+        let id = Arc::clone(&held.id);
+        let successor = self.keep(held, grant);
+        let mut state = lock(&lapsed.state);
+        if state.is_settling {
+            drop(state);
+            return id;
+        }
+        state.successor = Some(Box::new(successor));
+        drop(state);
+        let (reservation_id, replacement_id) = (lapsed.held.id.to_string(), id.to_string());
+        self.shared.reporter.report(&Occurrence::HoldReplaced { reservation_id, replacement_id });
+        Arc::clone(&lapsed.held.id)
+    }
+}

@@ -1,0 +1,201 @@
+//! Known spend that has not landed, and that no hold may cover any more. No I/O and no clock.
+//!
+//! The authority would give that money to new calls. So they wait for it to land, and where it
+//! cannot, it is taken off what the authority says is left.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::authority::{Group, ReservationId};
+use crate::lease::Expiry;
+use crate::protocol::{Balance, Unit, scopes};
+
+/// So many failures, each after the authority had answered something else, are the record's own.
+const STRIKES: u8 = 5;
+/// After that, spend that is stuck no longer counts, so that it cannot refuse calls for good.
+const STUCK_COUNTS_FOR: Duration = Duration::from_secs(3_600);
+
+/// What a record spent, and where.
+#[derive(Clone, Debug)]
+pub(super) struct Spend {
+    pub(super) group: Group,
+    /// Its narrowest scope, if known.
+    pub(super) scope: Option<Box<str>>,
+    pub(super) amount: u64,
+}
+
+/// Why an attempt failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Setback {
+    /// The authority may be down. It had given so many answers by then.
+    Outage { answers: u64 },
+    /// It answered, and will not take this record for now.
+    TurnedAway,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Prospect {
+    Landing,
+    Stuck { counts_until: Instant },
+    Hopeless,
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// In order of becoming known.
+    number: u64,
+    spend: Spend,
+    hold: Option<Expiry>,
+    prospect: Prospect,
+    strikes: u8,
+    answers: Option<u64>,
+}
+
+impl Entry {
+    fn is_awaited(&self) -> bool {
+        self.hold.is_none() && self.prospect == Prospect::Landing
+    }
+
+    fn next_change(&self) -> Option<Instant> {
+        match (self.hold, self.prospect) {
+            (Some(hold), _) => Some(hold.at),
+            (None, Prospect::Stuck { counts_until }) => Some(counts_until),
+            _ => None,
+        }
+    }
+
+    fn counted_scopes(&self) -> impl Iterator<Item = (Unit, Box<str>)> {
+        let counts = self.hold.is_none() && self.prospect != Prospect::Hopeless;
+        let scope = self.spend.scope.as_deref().filter(|_| counts);
+        scope.into_iter().flat_map(scopes).map(|scope| (self.spend.group.unit, scope.into()))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Uncovered {
+    entries: HashMap<ReservationId, Entry>,
+    count: u64,
+    // The rest are indexes of `entries`.
+    awaited: HashMap<Group, BTreeSet<u64>>,
+    sums: HashMap<(Unit, Box<str>), u128>,
+    changes: BTreeSet<(Instant, ReservationId)>,
+    holds: BTreeSet<(u64, ReservationId)>,
+}
+
+impl Uncovered {
+    fn insert(&mut self, id: &ReservationId, entry: Entry) {
+        if entry.is_awaited() {
+            self.awaited.entry(entry.spend.group.clone()).or_default().insert(entry.number);
+        }
+        for scope in entry.counted_scopes() {
+            *self.sums.entry(scope).or_default() += u128::from(entry.spend.amount);
+        }
+        self.changes.extend(entry.next_change().map(|at| (at, id.clone())));
+        self.holds.extend(entry.hold.map(|hold| (hold.authority_ms, id.clone())));
+        self.entries.insert(id.clone(), entry);
+    }
+
+    fn take(&mut self, id: &ReservationId) -> Option<Entry> {
+        let entry = self.entries.remove(id)?;
+        if let Some(numbers) = self.awaited.get_mut(&entry.spend.group)
+            && numbers.remove(&entry.number)
+            && numbers.is_empty()
+        {
+            self.awaited.remove(&entry.spend.group);
+        }
+        for scope in entry.counted_scopes() {
+            let sum =
+                self.sums.remove(&scope).unwrap_or(0).saturating_sub(entry.spend.amount.into());
+            self.sums.extend((sum > 0).then_some((scope, sum)));
+        }
+        entry.next_change().map(|at| self.changes.remove(&(at, id.clone())));
+        entry.hold.map(|hold| self.holds.remove(&(hold.authority_ms, id.clone())));
+        Some(entry)
+    }
+
+    fn update(&mut self, id: &ReservationId, change: impl FnOnce(&mut Entry)) {
+        if let Some(mut entry) = self.take(id) {
+            change(&mut entry);
+            self.insert(id, entry);
+        }
+    }
+
+    /// Notes a record, or its hold's new expiry. A hold that was once in doubt stays so.
+    pub(super) fn note(&mut self, id: &ReservationId, spend: &Spend, hold: Option<Expiry>) {
+        if self.entries.contains_key(id) {
+            return self.update(id, |entry| entry.hold = entry.hold.and(hold));
+        }
+        self.count += 1;
+        let (number, spend, prospect) = (self.count, spend.clone(), Prospect::Landing);
+        self.insert(id, Entry { number, spend, hold, prospect, strikes: 0, answers: None });
+    }
+
+    pub(super) fn failed(&mut self, id: &ReservationId, setback: Setback, now: Instant) {
+        self.update(id, |entry| {
+            if let Setback::Outage { answers } = setback
+                && entry.answers.replace(answers).is_some_and(|before| answers > before)
+            {
+                entry.strikes = entry.strikes.saturating_add(1);
+            }
+            let is_stuck = setback == Setback::TurnedAway || entry.strikes >= STRIKES;
+            entry.prospect = match entry.prospect {
+                _ if !is_stuck => Prospect::Landing,
+                Prospect::Landing => Prospect::Stuck { counts_until: now + STUCK_COUNTS_FOR },
+                stuck => stuck,
+            };
+        });
+    }
+
+    pub(super) fn remove(&mut self, id: &ReservationId) {
+        self.take(id);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Lets holds lapse, and stuck spend stop counting.
+    pub(super) fn advance(&mut self, now: Instant) {
+        while let Some((_, id)) = self.changes.first().filter(|(at, _)| *at <= now).cloned() {
+            self.update(&id, |entry| {
+                if entry.hold.take().is_none() {
+                    entry.prospect = Prospect::Hopeless;
+                }
+            });
+        }
+    }
+
+    /// The authority's clock runs on while this process is suspended.
+    pub(super) fn advance_authority(&mut self, now_ms: u64) {
+        while let Some((_, id)) = self.holds.first().filter(|(at, _)| *at < now_ms).cloned() {
+            self.update(&id, |entry| entry.hold = None);
+        }
+    }
+
+    /// Divides what is known now from what becomes known later.
+    pub(super) fn mark(&self) -> u64 {
+        self.count
+    }
+
+    /// Whether a call in `group` must wait for spend that was known by `mark`.
+    pub(super) fn delays(&self, group: &Group, mark: u64) -> bool {
+        let oldest = |group: &Group| self.awaited.get(group)?.first().copied();
+        !self.awaited.is_empty() && group.and_any().iter().filter_map(oldest).any(|it| it <= mark)
+    }
+
+    pub(super) fn is_awaited_by(&self, id: &ReservationId, groups: &[Group]) -> bool {
+        self.entries.get(id).is_some_and(|it| it.is_awaited() && groups.contains(&it.spend.group))
+    }
+
+    /// The first of `balances` that has less left than is uncovered in it, and that sum.
+    pub(super) fn shortfall<'a>(&self, balances: &'a [Balance]) -> Option<(&'a Balance, u64)> {
+        balances.iter().find_map(|balance| {
+            let sum =
+                *self.sums.get(&(balance.remaining.unit, balance.scope_path.as_str().into()))?;
+            let is_short = u128::try_from(balance.remaining.amount).unwrap_or(0) < sum;
+            is_short.then(|| (balance, u64::try_from(sum).unwrap_or(u64::MAX)))
+        })
+    }
+}
