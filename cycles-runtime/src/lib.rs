@@ -58,6 +58,8 @@ mod settlement;
 mod journal;
 mod lease;
 
+mod ledger;
+
 mod authority;
 
 mod executor;
@@ -77,7 +79,6 @@ mod time;
 #[doc = include_str!("attribute.md")]
 pub use cycles_macros::cycles;
 
-pub use crate::authority::ledger::{Budget, Period};
 pub use crate::call::context::{Scoped, current, inherit, with_traceparent};
 pub use crate::call::{
     AmountValue, Call, Charge, Guard, Mode, OnOutage, ReserveBuilder, RunLeft, RunLimits, Settling,
@@ -85,6 +86,7 @@ pub use crate::call::{
 };
 pub use crate::client::{Api, Client, ClientBuilder, run_left, set_default_client};
 pub use crate::error::{Error, ErrorKind};
+pub use crate::ledger::{Budget, Period};
 pub use crate::money::{Price, Usd};
 pub use crate::occurrence::Occurrence;
 pub use crate::protocol::{Amount, Caps, Decision, Metrics, OveragePolicy, Subject, Unit};

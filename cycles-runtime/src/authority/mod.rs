@@ -3,7 +3,6 @@
 mod body;
 mod group;
 pub(crate) mod http;
-pub(crate) mod ledger;
 pub(crate) mod wire;
 
 use std::future::ready;

@@ -7,10 +7,10 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{inspect, say};
-use crate::authority::ledger::timestamp;
 use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Listed, Mode, Record};
+use crate::ledger::timestamp;
 use crate::occurrence::Occurrence;
 use crate::text::printable;
 

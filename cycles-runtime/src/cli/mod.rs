@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use crate::authority::ledger::{Account, Opening, canonical_scope};
 use crate::client::assemble::{self, Backend, Purpose};
 use crate::client::{Client, ClientBuilder};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::executor::no_thread;
+use crate::ledger::{Account, Opening, canonical_scope};
 use crate::protocol::Unit;
 use crate::text::printable;
 use crate::time::now_ms;

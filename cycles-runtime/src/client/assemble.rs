@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::{Client, ClientBuilder, Core, Inner};
 use crate::authority::http::{ApiKey, Connections, Http};
-use crate::authority::ledger::{Access, Ledger, Opening, Plan, WallClock};
 use crate::authority::{Authority, Unconfigured};
 use crate::call::Engine;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::journal::{Durability, Journal, Owner, Writer};
+use crate::ledger::{Access, Ledger, Opening, Plan, WallClock};
 use crate::occurrence::Reporter;
 use crate::settlement::{Route, Settler};
 use crate::time::now_ms;

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::Client;
 use super::assemble::{self, Purpose};
-use crate::authority::ledger::Budget;
-use crate::authority::ledger::Opening;
 use crate::call::{Mode, OnOutage, RunLimits};
 use crate::config::{Config, Source};
 use crate::error::Error;
+use crate::ledger::Budget;
+use crate::ledger::Opening;
 use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::{Amount, Level, level_setters};
 

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use super::assemble::{self, Purpose};
 use super::{Client, ClientBuilder};
-use crate::authority::ledger::Opening;
 use crate::call::RunLeft;
 use crate::call::context::Context;
 use crate::config::Config;
 use crate::error::Error;
+use crate::ledger::Opening;
 use crate::sync::lock;
 
 static DEFAULT: Mutex<Option<Client>> = Mutex::new(None);

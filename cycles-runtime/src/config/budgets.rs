@@ -3,7 +3,7 @@
 use toml::de::{DeTable, DeValue};
 
 use super::file::{Item, Reader, in_order, scalar};
-use crate::authority::ledger::{Budget, Period, canonical_scope};
+use crate::ledger::{Budget, Period, canonical_scope};
 use crate::number;
 use crate::protocol::{Amount, Caps};
 

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use settings::{AnySetting, Settings, Source};
 
-use crate::authority::ledger::Budget;
 use crate::error::{Error, ErrorKind};
+use crate::ledger::Budget;
 use crate::protocol::Unit;
 
 const DEFAULT_FILE: &str = "cycles.toml";

@@ -2,9 +2,9 @@
 
 use super::{AnySetting, Config, Source, refuse};
 use crate::authority::http::BaseUrl;
-use crate::authority::ledger::Budget;
 use crate::call::OnOutage;
 use crate::error::Error;
+use crate::ledger::Budget;
 use crate::protocol::Level;
 
 impl Config {

@@ -194,7 +194,7 @@ mod tests {
         let journal =
             |n: u32| Journal::new(writer.clone(), "unused".into(), "", Owner(n.to_string()));
         let started: Vec<Journal> = (1..=200).map(journal).collect();
-        for journal in started.iter().cloned() {
+        for journal in started.clone() {
             tokio::spawn(async move { journal.locate(pending()).await });
         }
         tokio::task::yield_now().await;

@@ -3,10 +3,10 @@
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{BudgetRow, Facts, Known, ONLY_THE_PROGRAM};
-use crate::authority::ledger::{Budget, Ledger, Standing, timestamp};
 use crate::client::Client;
 use crate::client::assemble::{Backend, Purpose};
 use crate::error::Error;
+use crate::ledger::{Budget, Ledger, Standing, timestamp};
 use crate::protocol::{Amount, Balance, BalanceQuery, Subject};
 
 const MOST_SHOWN: usize = 20;

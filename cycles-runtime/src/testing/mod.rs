@@ -36,13 +36,13 @@ pub use log::{Entry, Operation, Received};
 pub use server::LoopbackServer;
 
 use self::stage::{Direct, Stage};
-use crate::authority::ledger::{Account, Budget, Opening, Standing, canonical_scope};
 use crate::call::context::Scoped;
 use crate::client::assemble::{self, Backend, Purpose};
 use crate::client::{Client, ClientBuilder};
 use crate::config::{Settings, Source};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
+use crate::ledger::{Account, Budget, Opening, Standing, canonical_scope};
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, Balance, Unit, limits};
 use crate::sync::lock;

@@ -34,7 +34,7 @@ pub(crate) use standing::Standing;
 use self::books::Books;
 use self::memory::Memory;
 use self::store::Store;
-use super::{Answer, Attempt, Authority, Reach, Request, Response};
+use crate::authority::{Answer, Attempt, Authority, Reach, Request, Response};
 use crate::error::Error;
 use crate::executor::{Executor, Started};
 use crate::protocol::Reply;
@@ -185,7 +185,8 @@ impl Authority for Ledger {
             if matches!(request, Request::Reserve(_)) { Duration::MAX } else { attempt.timeout };
         Box::pin(async move {
             let answer = self.with(access, move |books| books.answer(&request));
-            let locked = |_| super::timed_out(timeout).with_note("the ledger's file is locked");
+            let locked =
+                |_| crate::authority::timed_out(timeout).with_note("the ledger's file is locked");
             tokio::time::timeout(timeout, answer).await.map_err(locked)?.map(Reply::bare)
         })
     }
