@@ -86,7 +86,7 @@ pub use crate::call::{
 };
 pub use crate::client::{Api, Client, ClientBuilder, run_left, set_default_client};
 pub use crate::error::{Error, ErrorKind};
-pub use crate::ledger::{Budget, Period};
+pub use crate::ledger::{Budget, Overage, Period};
 pub use crate::money::{Price, Usd};
 pub use crate::occurrence::Occurrence;
 pub use crate::protocol::{Amount, Caps, Decision, Metrics, OveragePolicy, Subject, Unit};

@@ -223,6 +223,12 @@ pub enum Occurrence {
         /// What failed.
         reason: String,
     },
+    /// The ledger's file was deleted or replaced, and calls now use the one at its path. Error.
+    #[non_exhaustive]
+    LedgerReplaced {
+        /// Where it is.
+        path: PathBuf,
+    },
     /// A setting is not in force, or was read in a way that could surprise. Warn.
     #[non_exhaustive]
     Notice {
@@ -297,6 +303,10 @@ impl Occurrence {
                 format!("{id} is set aside{}: {reason}", place.unwrap_or_default())
             }
             Self::JournalFailure { reason } => format!("the journal failed: {reason}"),
+            Self::LedgerReplaced { path } => format!(
+                "the ledger {} was deleted or replaced; budgets now count from what is there",
+                path.display()
+            ),
             Self::Notice { message } => message.clone(),
         }
     }
@@ -319,6 +329,7 @@ impl Occurrence {
             Self::CommitRefused { .. }
             | Self::Abandoned { .. }
             | Self::OutageBegan { .. }
+            | Self::LedgerReplaced { .. }
             | Self::RecordSetAside { .. }
             | Self::JournalFailure { .. } => tracing::error!(target: "cycles", "{self}"),
             _ => tracing::warn!(target: "cycles", "{self}"),

@@ -18,14 +18,16 @@ where
     lock(&GENERATOR).random()
 }
 
-/// 128 random bits in hex: an idempotency key, or the unique part of a name.
+/// An idempotency key, or the unique part of a name: 32 hex digits.
 pub(crate) fn unique() -> String {
     unique_after("")
 }
 
+/// It starts with the time, so that an index of them only grows at its end. 84 bits are random.
 pub(crate) fn unique_after(prefix: &str) -> String {
+    let number = u128::from(crate::time::now_ms()) << 84 | random::<u128>() >> 44;
     let mut text = String::with_capacity(prefix.len() + 32);
     text.push_str(prefix);
-    text.push_str(const_hex::Buffer::<16>::new().format(&random::<u128>().to_ne_bytes()));
+    text.push_str(const_hex::Buffer::<16>::new().format(&number.to_be_bytes()));
     text
 }

@@ -174,7 +174,7 @@ async fn status_filters_a_ledger_in_use_and_reset_clears_one_scope() -> Result<(
 
     assert_eq!(
         home.run("reset Tenant:acme/agent:ADA"),
-        (0, "tenant:acme/agent:ada: 100 tokens left, up from 0 tokens\n".into())
+        (0, "tenant:acme/agent:ada: 100 tokens left, up from -400 tokens\n".into())
     );
     client.reserve(Amount::tokens(100)).agent("ada").await?.release().await;
     assert_eq!(home.json("status --json")["budgets"][0]["left"], "85 tokens");
@@ -231,6 +231,54 @@ async fn the_journal_is_listed_and_flushed_and_never_replayed_by_looking() -> Re
         (0, "Settled: 1\nRefused: 0\nPending records: 0\nSet-aside records: 0\n".into())
     );
     assert_eq!(kit.committed().len(), 1);
-    assert!(Home::new(LEDGER).run("journal list").1.contains("no server is configured"));
+    assert!(
+        Home::new(&LEDGER.replace("ledger.path", "#"))
+            .run("journal list")
+            .1
+            .contains("no server is configured")
+    );
     Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_is_a_whole_private_ledger_taken_while_calls_go_on() -> Result<(), Error> {
+    let home = Home::new(LEDGER);
+    assert!(home.run("backup copy.db").1.contains("there is no ledger"));
+    let client = home.builder().build()?;
+    client.reserve(Amount::tokens(10)).agent("ada").await?.commit(30).await;
+    let running = client.reserve(Amount::tokens(5)).agent("ada").await?;
+    assert_eq!(home.run("backup it's.db"), (0, "Backed up to it's.db\n".into()));
+    running.commit(5).await;
+    for taken in ["it's.db", "ledger.db"] {
+        assert!(home.run(&format!("backup {taken}")).1.contains("exists already"));
+    }
+    assert_eq!(home.run("backup missing/copy.db").0, 1);
+    #[cfg(unix)]
+    for file in home.files().iter().filter(|file| file.to_string_lossy().contains(".db")) {
+        use std::os::unix::fs::PermissionsExt;
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{file:?}");
+    }
+    let restored = home.with(&[("CYCLES_LEDGER_PATH", "it's.db")]).json("status --json");
+    assert_eq!(
+        [&restored["budgets"][0]["spent"], &restored["budgets"][0]["held"]],
+        ["30 tokens", "5 tokens"]
+    );
+    Ok(())
+}
+
+#[test]
+fn looking_at_a_file_of_format_1_shows_its_accounts_and_leaves_it_as_it_is() {
+    let home = Home::new(
+        "tenant = 'test'\nledger.path = 'old.db'\nbudget = { scope = 'tenant:test', limit = '1000 tokens' }",
+    );
+    let path = home.dir.path().join("old.db");
+    let old = std::fs::read(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../tests/fixtures/ledger-format-1-in-use.db"
+    ))
+    .unwrap();
+    std::fs::write(&path, &old).unwrap();
+    assert_eq!(home.json("status --json")["budgets"][0]["spent"], "230 tokens");
+    assert_eq!((home.run("check").0, home.files().len()), (0, 2));
+    assert!(std::fs::read(&path).unwrap() == old);
 }

@@ -43,7 +43,9 @@ impl IntoResponse for AppError {
         match self {
             Self::NoTenant => StatusCode::NOT_FOUND,
             Self::Refused(error) if error.is_ceiling() => StatusCode::PAYMENT_REQUIRED,
-            Self::Refused(error) if error.is_outage() => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Refused(error) if error.is_outage() || error.kind() == ErrorKind::Overloaded => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::Refused(error) if error.kind() == ErrorKind::InvalidRequest => {
                 StatusCode::BAD_REQUEST
             }

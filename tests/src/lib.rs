@@ -7,11 +7,11 @@ pub mod provider;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cycles_runtime::protocol::{Action, Balance, ReservationCreateRequest};
 use cycles_runtime::testing::{Fault, LoopbackServer, Operation, Received, TestKit};
-use cycles_runtime::{Amount, Budget, Client, ClientBuilder, Error, Subject, cycles};
+use cycles_runtime::{Amount, Budget, Client, ClientBuilder, Error, Overage, Subject, cycles};
 use serde_json::{Value, json};
 
 /// Long enough that only a fault reaches it.
@@ -207,4 +207,38 @@ pub async fn on_both_authorities(budgets: &[Budget], test: impl AsyncFn(&TestKit
     test(&kit, kit.client()).await;
     let served = Served::of(TestKit::new(budgets.to_vec()));
     test(&served.kit, &served.client()).await;
+}
+
+/// Monday 2028-02-28, 10:30 UTC, in a leap year.
+pub fn monday() -> SystemTime {
+    SystemTime::UNIX_EPOCH + secs(1_835_346_600)
+}
+
+pub fn builder_with(budgets: &[Budget]) -> ClientBuilder {
+    budgets.iter().cloned().fold(Client::builder().tenant("test"), ClientBuilder::budget)
+}
+
+/// A kit that keeps the reference server's rules.
+pub fn like_a_server(budgets: &[Budget]) -> TestKit {
+    TestKit::from_builder(builder_with(budgets).ledger_overage(Overage::AllowIfAvailable)).unwrap()
+}
+
+/// Runs `test` on each of the ledger's stores, from [`monday`] on.
+pub fn in_every_store(
+    builder: ClientBuilder,
+    test: impl AsyncFn(&TestKit),
+) -> impl Future<Output = ()> {
+    Box::pin(async move {
+        let dir = tempfile::tempdir().unwrap();
+        for builder in [builder.clone(), builder.ledger_path(dir.path().join("ledger.db"))] {
+            let kit = TestKit::from_builder(builder).unwrap();
+            kit.set_time(monday());
+            test(&kit).await;
+        }
+    })
+}
+
+/// A kit whose ledger is the file at `path`.
+pub fn on_file(path: &Path, budget: Budget) -> TestKit {
+    TestKit::from_builder(quick(builder_with(&[budget])).ledger_path(path)).unwrap()
 }

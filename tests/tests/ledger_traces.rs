@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use cycles_runtime::testing::{Seed, TestKit};
-use cycles_runtime::{Amount, Budget, Client, Error, Unit};
+use cycles_runtime::{Amount, Budget, Client, Error, Overage, Unit};
 use cycles_tests::{files_under, ms, spec_dir};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -15,7 +15,7 @@ fn typed<T: DeserializeOwned>(value: &Value) -> T {
 
 async fn ledger(budgets: &[Value], file: Option<&Path>) -> TestKit {
     let number = |budget: &Value, field: &str| budget[field].as_u64().unwrap_or(0);
-    let mut builder = Client::builder();
+    let mut builder = Client::builder().ledger_overage(Overage::AllowIfAvailable);
     for budget in budgets {
         let amount = |field| Amount::new(typed(&budget["unit"]), number(budget, field));
         let defined = Budget::new(typed::<String>(&budget["scope"]), amount("allocated"));

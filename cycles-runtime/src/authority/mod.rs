@@ -1,6 +1,7 @@
 //! The one interface to whoever keeps the budgets: a server or the embedded ledger.
 
 mod body;
+mod capabilities;
 mod group;
 pub(crate) mod http;
 pub(crate) mod wire;
@@ -14,10 +15,10 @@ use futures_util::future::{BoxFuture, Either, select};
 use tokio::sync::oneshot;
 
 pub(crate) use body::Body;
+pub(crate) use capabilities::{Capabilities, Journaling};
 pub(crate) use group::Group;
 
 use crate::error::{Error, ErrorKind};
-use crate::executor::{Executor, Started};
 use crate::protocol::trace::Trace;
 use crate::protocol::{
     BalanceQuery, BalanceResponse, CommitRequest, CommitResponse, DecisionRequest,
@@ -31,7 +32,7 @@ pub(crate) type ReservationId = Arc<str>;
 pub(crate) type Answer<T = Response> = Result<Reply<T>, Error>;
 
 pub(crate) trait Authority: Send + Sync {
-    /// Makes one attempt. Poll the future on the executor, unless the reach is `Memory`.
+    /// Makes one attempt. Poll the future on the executor, unless it answers in place.
     fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer>;
 
     /// Answers a guarded call's own request, if that takes no waiting.
@@ -42,7 +43,7 @@ pub(crate) trait Authority: Send + Sync {
         None
     }
 
-    fn reach(&self) -> Reach;
+    fn capabilities(&self) -> Capabilities;
 
     fn group(&self, subject: &Subject, unit: Unit) -> Group {
         Group::of(subject, unit)
@@ -58,26 +59,6 @@ pub(crate) trait Authority: Send + Sync {
 pub(crate) fn typed<T: TryFrom<Response, Error = Error>>(answer: Answer) -> Answer<T> {
     let Reply { body, info } = answer?;
     Ok(Reply { body: body.try_into()?, info })
-}
-
-/// How far a request travels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reach {
-    /// The answer is usually ready at once, on any thread.
-    Memory,
-    File,
-    Network,
-}
-
-impl Reach {
-    /// Starts work that begins with a request, sparing a memory ledger the change of thread.
-    pub(crate) fn start<T: Send + 'static>(
-        self,
-        executor: &Executor,
-        work: impl Future<Output = T> + Send + 'static,
-    ) -> Started<T> {
-        if self == Self::Memory { executor.begin_here(work) } else { executor.request(work) }
-    }
 }
 
 #[derive(Debug)]
@@ -187,8 +168,8 @@ impl Authority for Unconfigured {
         Box::pin(ready(Err(Self::error())))
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Memory
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::MEMORY
     }
 
     fn ready(&self) -> Result<(), Error> {

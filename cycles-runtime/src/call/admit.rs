@@ -12,7 +12,7 @@ use super::reserve::{NotReserved, Reserved, reserve};
 use super::run::Pass;
 use super::spec::Draft;
 use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
-use crate::authority::{Reach, Request};
+use crate::authority::Request;
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::lease::{Grant, Held};
@@ -96,9 +96,9 @@ impl Admission {
                 answer.and_then(TryInto::try_into).map(Reply::bare).map_err(NotReserved::Refused);
             return (Started::Finished(Some(self.conclude(answer))), None);
         }
-        let (reach, host) = (authority.reach(), Arc::clone(&self.host));
+        let (capabilities, host) = (authority.capabilities(), Arc::clone(&self.host));
         let (caller, waiting) = oneshot::channel();
-        let started = reach.start(&host.engine().settler.executor, async move {
+        let started = capabilities.start(&host.engine().settler.executor, async move {
             let settler = Arc::clone(&self.host.engine().settler);
             let answer = reserve(&settler, &self.claim, &self.request, caller).await;
             let Ok(reply) = &answer else { return self.conclude(answer) };
@@ -172,7 +172,7 @@ impl Admission {
 
     /// Adds what a server leaves out of its refusals.
     fn explain(&self, error: Error) -> Error {
-        if self.claim.route.authority.reach() != Reach::Network && error.info().status.is_none() {
+        if self.claim.route.authority.capabilities().is_local && error.info().status.is_none() {
             return error;
         }
         let (asked, unit) = (self.asked(), self.request.estimate.unit);

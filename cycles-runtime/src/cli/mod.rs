@@ -3,6 +3,7 @@
 #![expect(clippy::doc_markdown, reason = "the doc comments here are the help text")]
 
 mod journal;
+mod ledger;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -11,15 +12,14 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use crate::client::assemble::{self, Backend, Purpose};
+use crate::client::assemble::{self, Purpose};
 use crate::client::{Client, ClientBuilder};
 use crate::config::Config;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::executor::no_thread;
-use crate::ledger::{Account, Opening, canonical_scope};
+use crate::ledger::Opening;
 use crate::protocol::Unit;
 use crate::text::printable;
-use crate::time::now_ms;
 
 /// Shows and looks after the budgets of a program that uses cycles-runtime.
 ///
@@ -50,9 +50,14 @@ enum Command {
     },
     /// Check the configuration, offline; exit with 1 on any problem
     Check,
-    /// Look at or settle the spend that has not reached the server
+    /// Look at or settle the spend that has not reached the server or the ledger
     #[command(subcommand)]
     Journal(JournalCommand),
+    /// Copy the ledger's file, safely, while programs use it
+    Backup {
+        /// The file to create
+        file: PathBuf,
+    },
     /// Clear what one scope of the ledger's file has spent and owes
     Reset {
         /// The scope, such as tenant:acme/agent:ada
@@ -112,7 +117,7 @@ pub fn main() -> ExitCode {
 }
 
 fn inspect(builder: ClientBuilder) -> Result<Client, Error> {
-    assemble::client(builder, Purpose::Inspect, Opening::Now).inspect(Client::announce)
+    assemble::client(builder, Purpose::Inspect, Opening::ToInspect).inspect(Client::announce)
 }
 
 async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error> {
@@ -130,7 +135,8 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
         Command::Journal(JournalCommand::Flush { timeout }) => {
             return journal::flush(builder, timeout).await;
         }
-        Command::Reset { scope, unit } => reset(builder, &scope, unit).await?,
+        Command::Reset { scope, unit } => ledger::reset(&inspect(builder)?, &scope, unit).await?,
+        Command::Backup { file } => ledger::back_up(&inspect(builder)?, &file)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -151,49 +157,10 @@ fn check(client: &Client) -> Result<(), Error> {
         say_rows(printable(&format!("notice: {notice}")));
     }
     client.0.route.authority.ready()?;
+    ledger::verify(client)?;
     let file = core.config.file.as_ref().map_or("none".into(), |path| path.to_string_lossy());
     say(printable(&format!("File: {file}")));
     say(printable(&format!("Authority: {}", core.authority_name())));
     say("No problems found.");
     Ok(())
-}
-
-async fn reset(builder: ClientBuilder, scope: &str, only: Option<Unit>) -> Result<(), Error> {
-    let scope = canonical_scope(scope)?;
-    if scope.contains('*') {
-        return Err(Error::invalid("name one scope, with a value in place of `*`"));
-    }
-    let client = inspect(builder)?;
-    let core = &client.0.core;
-    let (Backend::Ledger { ledger, .. }, Some(path)) =
-        (&core.backend, &core.config.settings.ledger_path.value)
-    else {
-        let message = format!(
-            "only a ledger in a file can be reset; the authority is: {}",
-            core.authority_name()
-        );
-        return Err(Error::new(ErrorKind::InvalidConfig, message));
-    };
-    if !path.exists() {
-        return Err(Error::new(
-            ErrorKind::Storage,
-            format!("there is no ledger {} yet", path.display()),
-        ));
-    }
-    // Holds stay, since their calls are still running.
-    let clear = |account: &mut Account| {
-        *account =
-            Account { spent: 0, debt: 0, over_limit: false, touched_ms: now_ms(), ..*account };
-    };
-    let mut found = false;
-    for unit in Unit::KNOWN.into_iter().filter(|&unit| only.is_none_or(|only| only == unit)) {
-        let executor = &core.engine.settler.executor;
-        if let Some([before, after]) = ledger.adjust(executor, scope.clone(), unit, clear).await? {
-            say(format!("{scope}: {} left, up from {}", after.remaining, before.remaining));
-            found = true;
-        }
-    }
-    found
-        .then_some(())
-        .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{scope} has no such budget")))
 }

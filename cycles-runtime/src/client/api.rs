@@ -42,14 +42,14 @@ impl Api {
         let trace = current().map(|call| call.trace());
         let trace = Context::current().trace.or(trace).unwrap_or_else(Trace::fresh);
         let attempt = Attempt::new(trace, settler.timeout);
-        let reach = authority.reach();
+        let capabilities = authority.capabilities();
         let hearing = Arc::clone(settler);
         let asked = async move {
             let answer = authority.send(request, attempt).await;
             hearing.heard(answer.as_ref().err());
             typed::<Arc<T>>(answer)
         };
-        Ok(reach.start(&settler.executor, asked).await??.map(Arc::unwrap_or_clone))
+        Ok(capabilities.start(&settler.executor, asked).await??.map(Arc::unwrap_or_clone))
     }
 
     /// Asks whether a reservation would be allowed. A denial is an answer, not an error.

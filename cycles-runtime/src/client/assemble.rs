@@ -1,20 +1,19 @@
 //! Turns checked settings into a working client.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Client, ClientBuilder, Core, Inner};
 use crate::authority::http::{ApiKey, Connections, Http};
 use crate::authority::{Authority, Unconfigured};
 use crate::call::Engine;
-use crate::config::Config;
+use crate::config::{Settings, Source};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::journal::{Durability, Journal, Owner, Writer};
-use crate::ledger::{Access, Ledger, Opening, Plan, WallClock};
-use crate::occurrence::Reporter;
+use crate::ledger::{Ledger, Opening, Plan, Setup, WallClock};
 use crate::settlement::{Route, Settler};
-use crate::time::now_ms;
+use crate::time::{millis, now_ms};
 
 /// No reply of a ledger in memory is ever lost, so its past is only for looking at.
 const KEEP_FINISHED: usize = 256;
@@ -29,8 +28,20 @@ pub(crate) enum Purpose {
 
 pub(crate) enum Backend {
     Unconfigured,
-    Ledger { ledger: Ledger, authority: Arc<dyn Authority> },
+    Ledger(Embedded),
     Server(Server),
+}
+
+pub(crate) struct Embedded {
+    pub(crate) ledger: Ledger,
+    pub(crate) authority: Arc<dyn Authority>,
+    pub(crate) journal: Option<Journal>,
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        self.ledger.close();
+    }
 }
 
 pub(crate) struct Server {
@@ -39,34 +50,67 @@ pub(crate) struct Server {
 }
 
 pub(crate) fn ledger(
-    config: &Config,
+    ClientBuilder { config, reporter }: &ClientBuilder,
     clock: WallClock,
     keep_finished: usize,
-    purpose: Purpose,
     opening: Opening,
 ) -> Result<Ledger, Error> {
-    let plan = Plan::new(config.budgets.values().map(|(budget, _)| budget.clone()));
-    let ledger = Ledger::in_memory(plan, clock, keep_finished);
-    let access = if purpose == Purpose::Serve { Access::Write } else { Access::Read };
-    match &config.settings.ledger_path.value {
-        Some(path) => ledger.open(path, access, opening),
-        None => Ok(ledger),
+    let settings = &config.settings;
+    let plan = Plan::new(
+        config.budgets.values().map(|(budget, _)| budget.clone()),
+        settings.overage.value,
+    );
+    let keep_history_ms = millis(settings.keep_history.value);
+    let setup = Setup { plan, clock, keep_history_ms, reporter: reporter.clone() };
+    match &settings.ledger_path.value {
+        Some(path) => Ledger::in_file(setup, path, opening),
+        None => Ok(Ledger::in_memory(setup, keep_finished)),
     }
 }
 
-fn backend(
-    config: &Config,
-    reporter: &Reporter,
-    purpose: Purpose,
-    opening: Opening,
-) -> Result<Backend, Error> {
-    let settings = &config.settings;
+/// Fixes a path now, in case the program changes its folder later.
+fn absolute(key: &str, path: &Path) -> Result<PathBuf, Error> {
+    std::path::absolute(path)
+        .map_err(|cause| Error::new(ErrorKind::InvalidConfig, format!("{key}: {cause}")))
+}
+
+fn writer(ClientBuilder { config, reporter }: &ClientBuilder) -> Result<Writer, Error> {
+    let syncs = config.settings.journal_sync.value;
+    Writer::start(
+        if syncs { Durability::PowerLoss } else { Durability::ProcessCrash },
+        reporter.clone(),
+    )
+}
+
+/// It lies beside the ledger's file, and so lasts as long, unless `journal.dir` is set.
+fn ledger_journal(builder: &ClientBuilder) -> Result<Option<Journal>, Error> {
+    let Settings { ledger_path, journal_enabled, journal_dir, .. } = &builder.config.settings;
+    let Some(path) = ledger_path.value.as_ref().filter(|_| journal_enabled.value) else {
+        return Ok(None);
+    };
+    let (mut path, writer) = (absolute(ledger_path.key, path)?, writer(builder)?);
+    let Some(dir) = journal_dir.value.as_ref().filter(|_| journal_dir.source != Source::Default)
+    else {
+        path.as_mut_os_string().push("-pending");
+        return Ok(Some(Journal::beside(writer, path)));
+    };
+    let url = format!("file:{}", path.display());
+    Ok(Some(Journal::new(writer, absolute(journal_dir.key, dir)?, &url, Owner::ledger())))
+}
+
+fn backend(builder: &ClientBuilder, opening: Opening) -> Result<Backend, Error> {
+    let (config, settings) = (&builder.config, &builder.config.settings);
     let Some(base) = settings.base_url.value.clone() else {
         if config.budgets.is_empty() {
             return Ok(Backend::Unconfigured);
         }
-        let ledger = ledger(config, Arc::new(now_ms), KEEP_FINISHED, purpose, opening)?;
-        return Ok(Backend::Ledger { authority: Arc::new(ledger.clone()), ledger });
+        let journal = ledger_journal(builder)?;
+        let ledger = ledger(builder, Arc::new(now_ms), KEEP_FINISHED, opening)?;
+        return Ok(Backend::Ledger(Embedded {
+            authority: Arc::new(ledger.clone()),
+            ledger,
+            journal,
+        }));
     };
     let connections = Connections::new(
         base,
@@ -74,14 +118,7 @@ fn backend(
         settings.most_requests(),
         config.http_client.clone(),
     )?;
-    let promise =
-        if settings.journal_sync.value { Durability::PowerLoss } else { Durability::ProcessCrash };
-    let journal = |dir| {
-        // Fixed now, in case the program changes its folder later.
-        let absolute = std::path::absolute(dir)
-            .map_err(|cause| Error::new(ErrorKind::InvalidConfig, format!("journal.dir: {cause}")));
-        Ok((Writer::start(promise, reporter.clone())?, absolute?))
-    };
+    let journal = |dir| Ok((writer(builder)?, absolute(settings.journal_dir.key, dir)?));
     let journal = config.journal_dir().map(journal).transpose()?;
     Ok(Backend::Server(Server { connections: Arc::new(connections), journal }))
 }
@@ -92,7 +129,7 @@ pub(crate) fn client(
     opening: Opening,
 ) -> Result<Client, Error> {
     builder.config.check()?;
-    let backend = backend(&builder.config, &builder.reporter, purpose, opening)?;
+    let backend = backend(&builder, opening)?;
     // An observer is called on the executor, so a slow one would stall all that share it.
     let executor =
         if builder.reporter.has_observer() { Executor::dedicated() } else { Executor::shared() };
@@ -109,6 +146,7 @@ pub(crate) fn around(
     let settings = &config.settings;
     let writer = match &backend {
         Backend::Server(Server { journal: Some((writer, _)), .. }) => Some(writer.clone()),
+        Backend::Ledger(Embedded { journal: Some(journal), .. }) => Some(journal.writer().clone()),
         _ => None,
     };
     let (policy, timeout) = (settings.retry_policy(), settings.read_timeout.value);
@@ -129,25 +167,28 @@ pub(crate) fn around(
 impl Core {
     /// The way to the authority for `tenant`. Only a server has use for a key.
     pub(super) fn route(&self, tenant: Option<&str>, key: Option<ApiKey>) -> Route {
-        let authority = match (&self.backend, key) {
-            (Backend::Server(server), Some(key)) => return self.server_route(server, tenant, key),
-            (Backend::Ledger { authority, .. }, _) => Arc::clone(authority),
-            _ => Arc::new(Unconfigured),
-        };
-        Route { authority, outbox: None }
-    }
-
-    fn server_route(&self, server: &Server, tenant: Option<&str>, key: ApiKey) -> Route {
-        let connections = Arc::clone(&server.connections);
-        let authority: Arc<dyn Authority> = Arc::new(Http { connections, key: key.clone() });
-        let outbox = server.journal.as_ref().map(|(writer, dir)| {
-            let (owner, base_url) = (Owner::new(tenant, &key), server.connections.base().written());
-            let journal = Journal::new(writer.clone(), dir.clone(), base_url, owner);
-            let settler = &self.engine.settler;
-            match self.purpose {
-                Purpose::Serve => settler.serve(journal, Some(key), &authority),
-                Purpose::Inspect => settler.inspect(journal, &authority),
+        let (authority, journal): (Arc<dyn Authority>, _) = match (&self.backend, &key) {
+            (Backend::Server(Server { connections, journal }), Some(key)) => {
+                let journal = journal.as_ref().map(|(writer, dir)| {
+                    Journal::new(
+                        writer.clone(),
+                        dir.clone(),
+                        connections.base().written(),
+                        Owner::new(tenant, key),
+                    )
+                });
+                (Arc::new(Http { connections: Arc::clone(connections), key: key.clone() }), journal)
             }
+            (Backend::Ledger(embedded), _) => {
+                (Arc::clone(&embedded.authority), embedded.journal.clone())
+            }
+            _ => (Arc::new(Unconfigured), None),
+        };
+        let (settler, key) =
+            (&self.engine.settler, key.filter(|_| matches!(self.backend, Backend::Server(_))));
+        let outbox = journal.map(|journal| match self.purpose {
+            Purpose::Serve => settler.serve(journal, key, &authority),
+            Purpose::Inspect => settler.inspect(journal, &authority),
         });
         Route { authority, outbox }
     }

@@ -8,8 +8,7 @@ use super::assemble::{self, Purpose};
 use crate::call::{Mode, OnOutage, RunLimits};
 use crate::config::{Config, Source};
 use crate::error::Error;
-use crate::ledger::Budget;
-use crate::ledger::Opening;
+use crate::ledger::{Budget, Opening, Overage};
 use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::{Amount, Level, level_setters};
 
@@ -114,8 +113,13 @@ impl ClientBuilder {
         retry_max_delay(Duration) => max_delay;
         /// `retry.flush_timeout`: the timeout of a flush that is given none. 10 s by default.
         retry_flush_timeout(Duration) => flush_timeout;
-        /// `journal.enabled`: whether spend is written down before it is sent to a server. On by
-        /// default.
+        /// `ledger.overage`: what the embedded ledger does with spend above a hold, for calls that
+        /// name no policy. It charges in full by default.
+        ledger_overage(Overage) => overage;
+        /// `ledger.keep_history`: how long the embedded ledger keeps each charge. 90 days by default.
+        ledger_keep_history(Duration) => keep_history;
+        /// `journal.enabled`: whether spend is written down until a server or a ledger's file has
+        /// it. On by default.
         journal_enabled(bool) => journal_enabled;
         /// `journal.sync`: whether the journal survives power loss as well as a crash. On by
         /// default.
@@ -129,7 +133,8 @@ impl ClientBuilder {
         self
     }
 
-    /// `journal.dir`: where the journal is. `~/.runcycles/commit-journal` by default.
+    /// `journal.dir`: where the journal is. By default it is `~/.runcycles/commit-journal` for a
+    /// server, and beside the file of a ledger.
     pub fn journal_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.config.settings.journal_dir.set(Some(dir.into()));
         self

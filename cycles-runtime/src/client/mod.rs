@@ -217,10 +217,10 @@ impl Core {
             (Backend::Server(server), _) => {
                 format!("server {}", server.connections.base().written())
             }
-            (Backend::Ledger { .. }, Some(path)) => {
+            (Backend::Ledger(_), Some(path)) => {
                 format!("embedded ledger in {}", path.display())
             }
-            (Backend::Ledger { .. }, None) => "embedded ledger in memory".to_owned(),
+            (Backend::Ledger(_), None) => "embedded ledger in memory".to_owned(),
         }
     }
 }

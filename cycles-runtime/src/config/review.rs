@@ -57,9 +57,14 @@ impl Config {
                 Some("a ledger in memory has no outages")
             }
             ("server", "read_timeout") if has_file => None,
-            ("server" | "journal", _) if !self.has_server() => Some("no server is configured"),
+            ("server", _) if !self.has_server() => Some("no server is configured"),
+            ("journal", _) if !self.has_server() && (!has_file || self.is_scripted) => {
+                Some("no server is configured, and no ledger's file")
+            }
             ("ledger", _) if self.has_server() => Some("the server keeps the budgets"),
-            ("ledger", _) if self.budgets.is_empty() => Some("no budget is configured"),
+            ("ledger" | "journal", _) if !self.has_server() && self.budgets.is_empty() => {
+                Some("no budget is configured")
+            }
             ("journal", "dir" | "sync") if !settings.journal_enabled.value => {
                 Some("the journal is off")
             }
@@ -108,8 +113,8 @@ impl Config {
             notices.extend(inert.map(|why| format!("{key} ({source}) is not in force: {why}")));
         }
         if self.settings.outage_allowance().is_some()
-            && self.has_server()
-            && self.journal_dir().is_none()
+            && (self.has_server() || self.settings.ledger_path.value.is_some())
+            && !self.settings.journal_enabled.value
         {
             let risk = "the journal is off, so what calls spend in an outage dies with the process";
             notices.push(format!("on_outage ({}): {risk}", self.settings.on_outage.source));

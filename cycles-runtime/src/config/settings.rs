@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::value::{Value, Written};
 use crate::authority::http::{ApiKey, BaseUrl};
 use crate::call::{Mode, OnOutage, RunLimits};
+use crate::ledger::Overage;
 use crate::money::Usd;
 use crate::protocol::{Amount, Level, Subject, limits};
 use crate::settlement::RetryPolicy;
@@ -121,6 +122,15 @@ fn wait(_: &str, duration: &Duration) -> Result<(), String> {
     if range.contains(duration) { Ok(()) } else { Err("it must be from 1ms to 24h".to_owned()) }
 }
 
+/// A number with no unit is read as milliseconds, which nobody means here.
+fn history(_: &str, duration: &Duration) -> Result<(), String> {
+    if *duration >= secs(3_600) {
+        Ok(())
+    } else {
+        Err("it must be an hour or more, as in \"90d\"".to_owned())
+    }
+}
+
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "it has the signature of every check")]
 fn growth(_: &str, factor: &f64) -> Result<(), String> {
     if factor.is_finite() && *factor >= 1.0 {
@@ -196,6 +206,8 @@ settings! {
     journal_dir: Option<PathBuf> = default_journal_dir(), "journal.dir", "CYCLES_JOURNAL_DIR", any;
     journal_sync: bool = true, "journal.sync", "CYCLES_JOURNAL_SYNC", any;
     ledger_path: Option<PathBuf> = None, "ledger.path", "CYCLES_LEDGER_PATH", any;
+    overage: Overage = Overage::ChargeInFull, "ledger.overage", "CYCLES_LEDGER_OVERAGE", any;
+    keep_history: Duration = secs(90 * 86_400), "ledger.keep_history", "CYCLES_LEDGER_KEEP_HISTORY", history;
     max_steps: Option<u64> = None, "run.max_steps", "CYCLES_RUN_MAX_STEPS", any;
     max_tokens: Option<u64> = None, "run.max_tokens", "CYCLES_RUN_MAX_TOKENS", any;
     max_cost: Option<Usd> = None, "run.max_cost", "CYCLES_RUN_MAX_COST", any;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::authority::http::{ApiKey, BaseUrl};
 use crate::call::{Mode, OnOutage};
+use crate::ledger::Overage;
 use crate::money::Usd;
 use crate::number;
 use crate::protocol::Amount;
@@ -93,6 +94,8 @@ values! {
         |mode| MODES.iter().find(|row| row.1 == *mode)?.0;
     OnOutage: |written| written.word(&ON_OUTAGE, "write \"refuse\" or \"allow\""),
         |choice| ON_OUTAGE.iter().find(|row| row.1 == *choice)?.0;
+    Overage: |written| written.word(&Overage::WORDS, "write \"charge_in_full\" or \"allow_if_available\""),
+        |overage| Overage::WORDS.iter().find(|row| row.1 == *overage)?.0;
     Amount: |written| written.text.parse().map_err(|e: crate::Error| e.to_string()), |amount| amount;
     u64: |written| number::count(written.text).map_err(|p| written.unreadable(p)), |count| count;
     f64: |written| written.text.parse().map_err(|_| written.unreadable("write a number, as in 1.5")),
@@ -136,7 +139,14 @@ impl Value for Duration {
     }
 
     fn show(&self) -> Option<String> {
-        Some(humantime::format_duration(*self).to_string())
+        // Months are of no fixed length.
+        let days = self.as_secs() / 86_400;
+        let is_days = days > 30 && *self == Self::from_secs(days * 86_400);
+        Some(if is_days {
+            format!("{days}days")
+        } else {
+            humantime::format_duration(*self).to_string()
+        })
     }
 
     fn remark(written: Written<'_>) -> Option<String> {

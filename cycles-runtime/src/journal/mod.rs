@@ -37,6 +37,11 @@ use crate::occurrence::Occurrence;
 pub(crate) struct Owner(String);
 
 impl Owner {
+    /// A ledger has no keys, so all its tenants share one folder.
+    pub(crate) fn ledger() -> Self {
+        Self("ledger".to_owned())
+    }
+
     pub(crate) fn new(tenant: Option<&str>, key: &ApiKey) -> Self {
         Self(match tenant {
             Some(tenant) => format!("tenant\n{tenant}"),
@@ -77,6 +82,13 @@ impl Journal {
         Self { writer, place: Arc::new(place) }
     }
 
+    /// A journal in `dir` itself, for the one authority that it lies beside.
+    pub(crate) fn beside(writer: Writer, dir: PathBuf) -> Self {
+        let (base_url, owner) = ("file:".to_owned(), Owner::ledger());
+        let place = Place { dir: OnceLock::from(Arc::from(&*dir)), base: dir, base_url, owner };
+        Self { writer, place: Arc::new(place) }
+    }
+
     pub(crate) fn owner(&self) -> &Owner {
         &self.place.owner
     }
@@ -91,6 +103,9 @@ impl Journal {
     pub(crate) async fn locate(&self, wanted: impl Future<Output = ()>) {
         static UNHURRIED: Semaphore = Semaphore::const_new(1);
         static HURRIED: Semaphore = Semaphore::const_new(2);
+        if self.is_located() {
+            return;
+        }
         let hurried = async {
             wanted.await;
             HURRIED.acquire().await

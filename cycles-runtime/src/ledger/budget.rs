@@ -1,6 +1,8 @@
 //! A budget as a user defines it.
 
-use super::Period;
+use jiff::tz::TimeZone;
+
+use super::period::{Period, Window};
 use crate::error::Error;
 use crate::protocol::{Amount, Caps, Level, limits};
 use crate::text::excerpt;
@@ -20,6 +22,7 @@ pub struct Budget {
     pub(crate) overdraft_limit: Option<Amount>,
     pub(crate) period: Option<Period>,
     pub(crate) caps: Option<Caps>,
+    pub(crate) zone: TimeZone,
 }
 
 impl Budget {
@@ -28,7 +31,7 @@ impl Budget {
     /// A value of `*` gives each value a budget of its own. Letter case does not count.
     pub fn new(scope: impl Into<String>, limit: impl Into<Amount>) -> Self {
         let (scope, limit) = (scope.into(), limit.into());
-        Self { scope, limit, overdraft_limit: None, period: None, caps: None }
+        Self { scope, limit, overdraft_limit: None, period: None, caps: None, zone: TimeZone::UTC }
     }
 
     /// Allows this much debt to calls with
@@ -66,6 +69,18 @@ impl Budget {
             )));
         }
         Ok(self)
+    }
+
+    pub(super) fn window(&self, ms: u64) -> Window {
+        self.period.map_or(Window::ALL_TIME, |period| period.around(ms, &self.zone))
+    }
+
+    /// What decides how much it allows, in words.
+    pub(super) fn terms(&self) -> String {
+        let period =
+            self.period.map_or("no period".to_owned(), |it| format!("period {}", it.name()));
+        let overdraft = self.overdraft_limit.map(|limit| format!(", overdraft {limit}"));
+        format!("limit {}, {period}{}", self.limit, overdraft.unwrap_or_default())
     }
 
     pub(crate) fn is_wildcard(&self) -> bool {

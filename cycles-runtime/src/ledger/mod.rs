@@ -1,202 +1,224 @@
-//! The embedded ledger: the reference server's rules, over memory or a file.
+//! The embedded ledger: one set of rules, over a store in memory or in a file.
 
-mod account;
-mod admit;
-mod books;
 mod budget;
-#[cfg(feature = "sqlite")]
-mod file;
-mod finish;
-mod memory;
+mod history;
 mod period;
 mod plan;
 mod read;
-#[cfg(feature = "sqlite")]
-mod sqlite;
-mod standing;
+mod rows;
+mod rules;
 mod store;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-#[cfg(any(feature = "cli", feature = "testing"))]
-pub(crate) use account::Account;
 pub use budget::Budget;
 pub(crate) use budget::canonical_scope;
 pub use period::Period;
 pub(crate) use period::timestamp;
+pub use plan::Overage;
 pub(crate) use plan::Plan;
-pub(crate) use standing::Standing;
+pub(crate) use read::{Reader, has_segments};
+pub(crate) use rows::{Account, AccountId};
+pub(crate) use rules::{Adjustment, Standing};
 
-use self::books::Books;
-use self::memory::Memory;
-use self::store::Store;
-use crate::authority::{Answer, Attempt, Authority, Reach, Request, Response};
-use crate::error::Error;
+use self::rules::{Op, Outcome};
+use self::store::Memory;
+#[cfg(feature = "sqlite")]
+pub(crate) use self::store::sqlite::LedgerFile;
+use crate::authority::{Answer, Attempt, Authority, Capabilities, Request, Response};
+use crate::error::{Error, ErrorKind};
 use crate::executor::{Executor, Started};
+use crate::occurrence::Reporter;
 use crate::protocol::Reply;
-use crate::sync::lock;
+use crate::protocol::trace::Trace;
 
 /// Unix time in milliseconds.
 pub(crate) type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    /// Changes nothing and creates no file.
-    Read,
-    Write,
+/// What one client brings to a ledger. Others on the same file may have another.
+pub(crate) struct Setup {
+    pub(crate) plan: Plan,
+    pub(crate) clock: WallClock,
+    pub(crate) keep_history_ms: u64,
+    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    pub(crate) reporter: Reporter,
 }
 
-/// When a ledger's file is opened, which may mean waiting for another process.
+/// When and how a ledger's file is opened, which may mean waiting for another process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Opening {
     Now,
     AtFirstUse,
+    /// It is only looked at, until something is written.
+    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    ToInspect,
 }
 
 #[derive(Clone)]
 pub(crate) struct Ledger {
-    plan: Arc<Plan>,
-    clock: WallClock,
-    place: Place,
+    setup: Arc<Setup>,
+    store: Store,
 }
 
 #[derive(Clone)]
-enum Place {
-    Memory(Arc<Mutex<Memory>>),
+enum Store {
+    Memory(Arc<Memory>),
     #[cfg(feature = "sqlite")]
-    File(file::LedgerFile),
+    File(LedgerFile),
+}
+
+impl Outcome {
+    fn answer(self) -> Result<Response, Error> {
+        match self {
+            Self::Answered(response) => Ok(response),
+            _ => Err(Error::new(ErrorKind::InternalError, "the ledger gave no answer")),
+        }
+    }
 }
 
 impl Ledger {
     /// It remembers the last `keep_finished` finished reservations.
-    pub(crate) fn in_memory(plan: Plan, clock: WallClock, keep_finished: usize) -> Self {
-        let memory = Arc::new(Mutex::new(Memory::keeping(keep_finished)));
-        Self { plan: Arc::new(plan), clock, place: Place::Memory(memory) }
+    pub(crate) fn in_memory(setup: Setup, keep_finished: usize) -> Self {
+        let store = Store::Memory(Arc::new(Memory::keeping(keep_finished)));
+        Self { setup: Arc::new(setup), store }
     }
 
     #[cfg(feature = "sqlite")]
-    pub(crate) fn open(self, path: &Path, access: Access, opening: Opening) -> Result<Self, Error> {
-        if opening == Opening::AtFirstUse {
-            return Ok(Self { place: Place::File(file::LedgerFile::unopened(path)?), ..self });
-        }
-        // A reader of a file that is not there yet sees an unused ledger.
-        Ok(match file::LedgerFile::open(path, access)? {
-            Some(file) => Self { place: Place::File(file), ..self },
-            None => self,
-        })
+    pub(crate) fn in_file(setup: Setup, path: &Path, opening: Opening) -> Result<Self, Error> {
+        let setup = Arc::new(setup);
+        Ok(Self { store: Store::File(LedgerFile::open(Arc::clone(&setup), path, opening)?), setup })
     }
 
     #[cfg(not(feature = "sqlite"))]
-    #[expect(clippy::unused_self, reason = "it has the signature of the one that works")]
-    pub(crate) fn open(self, path: &Path, _: Access, _: Opening) -> Result<Self, Error> {
+    pub(crate) fn in_file(_: Setup, path: &Path, _: Opening) -> Result<Self, Error> {
         let message = format!(
             "`ledger.path` is {}, but this program was built without the `sqlite` feature of \
              cycles-runtime; turn the feature on, or remove the path to keep budgets in memory",
             path.display()
         );
-        Err(Error::new(crate::error::ErrorKind::InvalidConfig, message))
+        Err(Error::new(ErrorKind::InvalidConfig, message))
     }
 
-    /// Runs `work` as one transaction. On a file it waits for the lock as long as it takes.
-    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_async))]
-    async fn with<T: Send + 'static>(
-        &self,
-        access: Access,
-        work: impl FnOnce(&mut Books<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        match &self.place {
-            Place::Memory(memory) => self.within(&mut *lock(memory), access, work),
-            #[cfg(feature = "sqlite")]
-            Place::File(file) => {
-                let ledger = self.clone();
-                let work = move |store: &mut dyn Store| ledger.within(store, access, work);
-                Box::pin(file.transact(access, work)).await
-            }
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn file(&self) -> Option<&LedgerFile> {
+        match &self.store {
+            Store::Memory(_) => None,
+            Store::File(file) => Some(file),
         }
-    }
-
-    /// Like `with`, for a caller on any thread.
-    fn start<T: Send + 'static>(
-        &self,
-        executor: &Executor,
-        access: Access,
-        work: impl FnOnce(&mut Books<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Started<Result<T, Error>> {
-        let ledger = self.clone();
-        self.reach().start(executor, async move { ledger.with(access, work).await })
-    }
-
-    /// Every exact budget, and every scope that has used a wildcard, by scope. It only reads.
-    pub(crate) async fn survey(&self, executor: &Executor) -> Result<Vec<Standing>, Error> {
-        self.start(executor, Access::Read, |books| books.survey()).await?
-    }
-
-    /// Rewrites the account of `scope` in `unit`, if it has a budget. Gives it before and after.
-    #[cfg(any(feature = "cli", feature = "testing"))]
-    pub(crate) async fn adjust(
-        &self,
-        executor: &Executor,
-        scope: String,
-        unit: crate::protocol::Unit,
-        change: impl FnOnce(&mut Account) + Send + 'static,
-    ) -> Result<Option<[crate::protocol::Balance; 2]>, Error> {
-        self.start(executor, Access::Write, move |books| books.adjust(&scope, unit, change)).await?
     }
 
     #[cfg_attr(not(feature = "sqlite"), expect(clippy::unnecessary_wraps))]
-    fn memory(&self) -> Option<&Mutex<Memory>> {
-        match &self.place {
-            Place::Memory(memory) => Some(memory),
+    fn memory(&self) -> Option<&Memory> {
+        match &self.store {
+            Store::Memory(memory) => Some(memory),
             #[cfg(feature = "sqlite")]
-            Place::File(_) => None,
+            Store::File(_) => None,
         }
     }
 
-    fn within<T>(
-        &self,
-        store: &mut dyn Store,
-        access: Access,
-        work: impl FnOnce(&mut Books<'_>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let mut books = Books { store, plan: &self.plan, now_ms: (self.clock)() };
-        if access == Access::Write {
-            books.sweep()?;
+    /// Says that its client is gone. What is still being settled can go on.
+    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_self))]
+    pub(crate) fn close(&self) {
+        #[cfg(feature = "sqlite")]
+        self.file().map(LedgerFile::close);
+    }
+
+    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_async, unused_variables))]
+    async fn write(&self, op: Op, attempt: Attempt) -> Result<Outcome, Error> {
+        match &self.store {
+            Store::Memory(memory) => memory.write(&self.setup, &op, true),
+            #[cfg(feature = "sqlite")]
+            Store::File(file) => file.write(op, attempt).await,
         }
-        work(&mut books)
+    }
+
+    fn read_memory<T>(&self, memory: &Memory, work: impl FnOnce(&Reader<'_>) -> T) -> T {
+        work(&Reader { view: memory, plan: &self.setup.plan, now_ms: (self.setup.clock)() })
+    }
+
+    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_async))]
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        match &self.store {
+            Store::Memory(memory) => self.read_memory(memory, work),
+            #[cfg(feature = "sqlite")]
+            Store::File(file) => file.read(work).await,
+        }
+    }
+
+    /// Reads for a caller on any thread, away from that thread, since it may take long.
+    pub(crate) fn survey<T: Send + 'static>(
+        &self,
+        executor: &Executor,
+        work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Started<Result<T, Error>> {
+        let ledger = self.clone();
+        match &self.store {
+            Store::Memory(memory) => {
+                let memory = Arc::clone(memory);
+                executor.spawn_blocking(move || ledger.read_memory(&memory, work))
+            }
+            #[cfg(feature = "sqlite")]
+            Store::File(_) => executor.request(async move { ledger.read(work).await }),
+        }
+    }
+
+    /// Changes an account, if it has a budget. Gives it before and after.
+    #[cfg_attr(not(any(feature = "cli", feature = "testing")), expect(dead_code))]
+    pub(crate) async fn adjust(
+        &self,
+        executor: &Executor,
+        id: AccountId,
+        adjustment: Adjustment,
+    ) -> Result<Option<[Account; 2]>, Error> {
+        if self.setup.plan.covering(&id.path, id.unit).is_none() {
+            return Ok(None);
+        }
+        let (ledger, attempt) =
+            (self.clone(), Attempt::new(Trace::fresh(), std::time::Duration::MAX));
+        let written = async move { ledger.write(Op::Adjust(id, adjustment), attempt).await };
+        Ok(match self.capabilities().start(executor, written).await?? {
+            Outcome::Adjusted(accounts) => Some(*accounts),
+            _ => None,
+        })
+    }
+
+    async fn answer(&self, request: Request, attempt: Attempt) -> Result<Response, Error> {
+        match request {
+            Request::Get(id) => self.read(move |it| Ok(Response::Get(it.get(&id)?.into()))).await,
+            Request::List(query) => {
+                self.read(move |it| Ok(Response::List(it.list(&query)?.into()))).await
+            }
+            Request::Balances(query) => {
+                self.read(move |it| Ok(Response::Balances(it.balances(&query)?.into()))).await
+            }
+            _ => self.write(Op::of(&request, &self.setup.plan)?, attempt).await?.answer(),
+        }
     }
 }
 
 impl Authority for Ledger {
     fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer> {
-        let access = match request {
-            Request::Get(_) | Request::List(_) | Request::Balances(_) => Access::Read,
-            _ => Access::Write,
-        };
-        if let Some(memory) = self.memory() {
-            let answer = self.within(&mut *lock(memory), access, |books| books.answer(&request));
-            return Box::pin(std::future::ready(answer.map(Reply::bare)));
-        }
-        // A busy file is no reason to refuse a call. Anything else is retried if it times out.
-        let timeout =
-            if matches!(request, Request::Reserve(_)) { Duration::MAX } else { attempt.timeout };
-        Box::pin(async move {
-            let answer = self.with(access, move |books| books.answer(&request));
-            let locked =
-                |_| crate::authority::timed_out(timeout).with_note("the ledger's file is locked");
-            tokio::time::timeout(timeout, answer).await.map_err(locked)?.map(Reply::bare)
-        })
+        Box::pin(async move { self.answer(request, attempt).await.map(Reply::bare) })
     }
 
     fn answer_at_once(&self, request: &Request) -> Option<Result<Response, Error>> {
-        let mut memory = lock(self.memory()?);
-        Some(self.within(&mut *memory, Access::Write, |books| books.answer_call(request)))
+        let (memory, plan) = (self.memory()?, &self.setup.plan);
+        let op = match request {
+            Request::Reserve(body) if !body.dry_run => {
+                Ok(Op::Hold(Arc::clone(body), plan.cover(&body.subject, body.estimate.unit)))
+            }
+            _ => Op::of(request, plan),
+        };
+        Some(op.and_then(|op| memory.write(&self.setup, &op, false)?.answer()))
     }
 
-    fn reach(&self) -> Reach {
-        self.memory().map_or(Reach::File, |_| Reach::Memory)
+    fn capabilities(&self) -> Capabilities {
+        self.memory().map_or(Capabilities::FILE, |_| Capabilities::MEMORY)
     }
 }

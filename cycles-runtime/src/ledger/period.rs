@@ -1,13 +1,16 @@
 //! When a budget starts afresh.
 
-use jiff::Timestamp;
 use jiff::civil::Date;
-use jiff::tz::Offset;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
+use serde::{Deserialize, Serialize};
 
-const HOUR_MS: u64 = 3_600_000;
+use crate::protocol::limits;
+
+pub(super) const HOUR_MS: u64 = 3_600_000;
 pub(super) const DAY_MS: u64 = 24 * HOUR_MS;
-/// Unix time began on a Thursday.
-const SINCE_MONDAY_MS: u64 = 3 * DAY_MS;
+/// Every period of every time zone starts on one of these.
+pub(super) const QUARTER_HOUR_MS: u64 = HOUR_MS / 4;
 
 /// How often a budget resets, in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,36 +42,55 @@ impl Period {
             Self::Month => "month",
         }
     }
-
-    /// Numbers the periods, so that two instants in the same one get the same number.
-    pub(super) fn index(self, ms: u64) -> u64 {
-        match self {
-            Self::Hour => ms / HOUR_MS,
-            Self::Day => ms / DAY_MS,
-            Self::Week => ms.saturating_add(SINCE_MONDAY_MS) / (7 * DAY_MS),
-            Self::Month => {
-                let date = date(ms);
-                u64::from(date.year().unsigned_abs()) * 12 + u64::from(date.month().unsigned_abs())
-            }
-        }
-    }
-
-    /// When the period that holds `ms` ends.
-    pub(super) fn end(self, ms: u64) -> u64 {
-        let next = self.index(ms) + 1;
-        match self {
-            Self::Hour => next.saturating_mul(HOUR_MS),
-            Self::Day => next.saturating_mul(DAY_MS),
-            Self::Week => next.saturating_mul(7 * DAY_MS) - SINCE_MONDAY_MS,
-            Self::Month => {
-                let date = date(ms);
-                let days_left = u64::from(date.days_in_month().abs_diff(date.day())) + 1;
-                (ms / DAY_MS + days_left).saturating_mul(DAY_MS)
-            }
-        }
-    }
 }
 
-fn date(ms: u64) -> Date {
-    Offset::UTC.to_datetime(timestamp(ms)).date()
+/// A stretch of time, without its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Window {
+    pub(crate) start_ms: u64,
+    pub(crate) end_ms: u64,
+}
+
+impl Window {
+    /// That of a budget which never resets.
+    pub(crate) const ALL_TIME: Self = Self { start_ms: 0, end_ms: limits::AMOUNT };
+}
+
+fn unix_ms(time: Timestamp) -> u64 {
+    time.as_millisecond().try_into().unwrap_or(0)
+}
+
+impl Period {
+    /// The period in `zone` that holds `ms`.
+    pub(crate) fn around(self, ms: u64, zone: &TimeZone) -> Window {
+        let time = timestamp(ms);
+        let offset = zone.to_offset(time);
+        let days = |first: Date, next: Date| {
+            let start = |date: Date| zone.to_timestamp(date.into()).map_or(limits::AMOUNT, unix_ms);
+            // The calendar ends in the year 9999.
+            let end_ms = Some(start(next)).filter(|&end| end > ms).unwrap_or(limits::AMOUNT);
+            Window { start_ms: start(first).min(ms), end_ms }
+        };
+        let today = || offset.to_datetime(time).date();
+        match self {
+            Self::Hour => {
+                let past_the_hour =
+                    ms.saturating_add_signed(i64::from(offset.seconds()) * 1_000) % HOUR_MS;
+                Window {
+                    start_ms: ms.saturating_sub(past_the_hour),
+                    end_ms: ms + HOUR_MS - past_the_hour,
+                }
+            }
+            Self::Day => days(today(), today().tomorrow().unwrap_or(Date::MAX)),
+            Self::Week => {
+                let monday =
+                    today().saturating_sub(today().weekday().to_monday_zero_offset().days());
+                days(monday, monday.saturating_add(1.week()))
+            }
+            Self::Month => {
+                let first = today().first_of_month();
+                days(first, first.saturating_add(1.month()))
+            }
+        }
+    }
 }

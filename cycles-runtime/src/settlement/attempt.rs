@@ -9,13 +9,16 @@ use tokio::sync::oneshot::Receiver;
 use super::rules::{self, Verdict};
 use super::tracker::{Kept, Stage};
 use super::{Job, Settler, Task};
-use crate::authority::{Attempt, Request, Response};
+use crate::authority::{Answer, Attempt, Request, Response};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Mode, Record};
 use crate::occurrence::Occurrence;
 use crate::random::random;
 use crate::sync::lock;
 use crate::time::{after, now_ms};
+
+/// Well within the time for which a program that is ending waits.
+const LATE: Duration = Duration::from_millis(250);
 
 pub(super) type Written = Receiver<io::Result<()>>;
 
@@ -31,6 +34,16 @@ impl Job {
         self.record()?.actual()
     }
 
+    /// For a job that is stuck. New calls reckon with its spend once the hold has lapsed, so a hold that
+    /// was kept alive would count it twice, and for good.
+    fn stop_heartbeat(&mut self) {
+        self.claim.lease = None;
+    }
+
+    fn may_need_journal(&self) -> bool {
+        !self.was_journaled && self.record().is_some() && self.claim.route.journal().is_some()
+    }
+
     fn request(&self) -> Result<Request, &'static str> {
         match &self.task {
             Task::Release(id, body) => Ok(Request::Release(Arc::clone(id), Arc::clone(body))),
@@ -44,7 +57,9 @@ impl Job {
 
 impl Settler {
     fn forget(&self, job: &Job) {
-        if let Some((journal, record)) = job.claim.route.journal().zip(job.record()) {
+        if let Some((journal, record)) = job.claim.route.journal().zip(job.record())
+            && job.was_journaled
+        {
             journal.remove(&record.id);
         }
         self.note_end(job);
@@ -52,6 +67,7 @@ impl Settler {
 
     /// A journal that fails or hangs is reported, and does not hold up the commit.
     pub(super) async fn await_journal(&self, job: &mut Job, written: Written) {
+        job.was_journaled = true;
         let outcome = match tokio::time::timeout(self.timeout, written).await {
             Ok(Ok(outcome)) => outcome,
             _ => Err(io::Error::new(io::ErrorKind::TimedOut, "the write did not finish in time")),
@@ -78,7 +94,7 @@ impl Settler {
     }
 
     /// Gives the job back if it is to be attempted again at once.
-    pub(super) async fn attempt(self: &Arc<Self>, job: Box<Job>) -> Option<Box<Job>> {
+    pub(super) async fn attempt(self: &Arc<Self>, mut job: Box<Job>) -> Option<Box<Job>> {
         let request = match job.request() {
             Ok(request) => request,
             Err(reason) => {
@@ -87,7 +103,11 @@ impl Settler {
             }
         };
         let attempt = Attempt::new(job.claim.trace, self.timeout);
-        let answer = job.claim.route.authority.send(request, attempt).await;
+        let answer = if job.may_need_journal() {
+            self.send_or_journal(&mut job, request, attempt).await
+        } else {
+            job.claim.route.authority.send(request, attempt).await
+        };
         self.heard(answer.as_ref().err());
         match answer {
             Ok(reply) => {
@@ -101,6 +121,22 @@ impl Settler {
                 self.release_failed(job, error);
                 None
             }
+        }
+    }
+
+    /// Sends spend that no journal has, and journals it if the answer is late or is a failure.
+    async fn send_or_journal(&self, job: &mut Job, request: Request, attempt: Attempt) -> Answer {
+        let authority = Arc::clone(&job.claim.route.authority);
+        let mut answer = authority.send(request, attempt);
+        let early = match tokio::time::timeout(LATE, &mut answer).await {
+            Ok(Ok(reply)) => return Ok(reply),
+            early => early.ok(),
+        };
+        Box::pin(self.rewrite(job, |_| ())).await;
+        job.enter(Stage::First);
+        match early {
+            Some(failure) => failure,
+            None => answer.await,
         }
     }
 
@@ -204,6 +240,9 @@ impl Settler {
         self.note_failure(&mut job, hold, &error);
         let floor = job.floor.map_or(Duration::ZERO, |floor| floor - self.executor.now());
         let delay = backoff.max(floor);
+        if delay > self.policy.rest() {
+            job.stop_heartbeat();
+        }
         self.reporter.report(&Occurrence::Retry { reservation_id: job.id(), delay, error });
         self.enqueue(job, Stage::Retrying, delay);
     }
@@ -217,6 +256,9 @@ impl Settler {
         // After a whole round without an answer, its heartbeat is not to be trusted either.
         let hold = job.cover().filter(|_| !(error.is_outage() && self.policy.enabled));
         self.note_failure(&mut job, hold, &error);
+        if std::mem::replace(&mut job.has_rested, true) {
+            job.stop_heartbeat();
+        }
         self.reporter.report(&Occurrence::Retained { reservation_id, error });
         if self.has_room_for(&job, Stage::Resting) {
             self.enqueue(job, Stage::Resting, self.policy.rest());

@@ -116,6 +116,9 @@ impl Settler {
                 }
             }
         };
+        if route.authority.capabilities().is_worth_waiting_for {
+            return caught_up.await;
+        }
         timeout(self.timeout, caught_up).await.unwrap_or_else(|_| {
             if lock(&self.health).answers == answers {
                 return Err(timed_out(self.timeout).with_note("earlier spend has to be sent first"));

@@ -37,7 +37,7 @@ use self::outbox::Watched;
 use self::queue::Queue;
 use self::tracker::{Kept, Stage};
 use self::uncovered::Uncovered;
-use crate::authority::{Authority, Group, Reach, ReservationId};
+use crate::authority::{Authority, Group, Journaling, ReservationId};
 use crate::executor::{Executor, Started};
 use crate::journal::{Journal, Owner, Record, Writer};
 use crate::lease::{Keeper, Lease};
@@ -88,6 +88,8 @@ struct Job {
     claim: Claim,
     task: Task,
     kept: Kept,
+    /// The journal was given its record, whether or not it could write it.
+    was_journaled: bool,
     /// In this round.
     failures: u32,
     /// The server asked not to be tried before this.
@@ -96,6 +98,8 @@ struct Job {
     needs_key: bool,
     /// New calls reckon with it.
     is_noted: bool,
+    /// It has been through a whole round.
+    has_rested: bool,
     /// How often an answer to another request has cut its rest short.
     wakes: u32,
 }
@@ -111,10 +115,12 @@ impl Job {
             claim,
             task,
             kept: Kept::InMemory,
+            was_journaled: false,
             failures: 0,
             floor: None,
             needs_key: false,
             is_noted: false,
+            has_rested: false,
             wakes: 0,
         }
     }
@@ -219,15 +225,16 @@ impl Settler {
         record: Record,
         settle: Settle,
     ) -> Started<()> {
-        let reach = claim.route.authority.reach();
-        let written = claim.route.journal().map(|journal| journal.put(&record));
-        // A ledger in a file is its own journal, so there the attempt is what to wait for.
+        let journaling = claim.route.authority.capabilities().journaling;
         // An authority that is known to hang is not waited for.
-        let journal_only = ((settle == Settle::Background && reach != Reach::File)
-            || self.outage_refusal().is_some())
-        .then(|| claim.route.journal().map(|journal| journal.writer().caught_up()));
+        let is_hung = self.outage_refusal().is_some();
+        let journals_first = journaling != Journaling::WhenLate || is_hung;
+        let journal = claim.route.journal().filter(|_| journals_first);
+        let written = journal.map(|journal| journal.put(&record));
+        let journal_only = (is_hung || (settle == Settle::Background && journals_first))
+            .then(|| journal.map(|journal| journal.writer().caught_up()));
         let attempted = self.begin(Job::new(claim, Task::Spend(record)), written);
-        if reach != Reach::Memory {
+        if journaling != Journaling::Never {
             self.exit.guard();
         }
         match journal_only {
@@ -261,18 +268,18 @@ impl Settler {
             self.note_spend(&mut job, None);
         }
         job.enter(Stage::First);
-        let (settler, reach) = (Arc::clone(self), job.claim.route.authority.reach());
-        reach.start(&self.executor, async move {
+        let (settler, capabilities) = (Arc::clone(self), job.claim.route.authority.capabilities());
+        capabilities.start(&self.executor, async move {
             if let Some(written) = written {
                 Box::pin(settler.await_journal(&mut job, written)).await;
                 job.enter(Stage::First);
             }
             let Some(job) = settler.attempt(job).await else { return };
             let fallback = Box::pin(Arc::clone(&settler).pursue(job));
-            if reach == Reach::Network {
-                settler.executor.spawn(fallback);
-            } else {
+            if capabilities.is_local {
                 fallback.await;
+            } else {
+                settler.executor.spawn(fallback);
             }
         })
     }

@@ -90,6 +90,7 @@ impl Settler {
         let id = Arc::clone(&record.id);
         let mut job = Box::new(Job::new(claim, Task::Spend(record)));
         (job.kept, job.floor) = (Kept::InJournal, Some(after(self.executor.now(), wait)));
+        job.was_journaled = true;
         self.note_spend(&mut job, None);
         if wait >= self.timeout {
             lock(&self.uncovered).failed(&id, Setback::TurnedAway, self.executor.now());

@@ -1,32 +1,28 @@
 //! The budget rows of a status, from the ledger or from a server.
 
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{BudgetRow, Facts, Known, ONLY_THE_PROGRAM};
 use crate::client::Client;
 use crate::client::assemble::{Backend, Purpose};
 use crate::error::Error;
-use crate::ledger::{Budget, Ledger, Standing, timestamp};
+use crate::ledger::{Budget, Ledger, Reader, Standing, has_segments, timestamp};
 use crate::protocol::{Amount, Balance, BalanceQuery, Subject};
 
 const MOST_SHOWN: usize = 20;
 const MOST_FETCHED: usize = 10_000;
 
-/// Whether `scope` has every segment of `filter`, in which `*` is any value.
-fn matches(scope: &str, filter: &str) -> bool {
-    filter.split('/').filter(|wanted| !wanted.is_empty()).all(|wanted| {
-        scope.split('/').any(|segment| match wanted.strip_suffix('*') {
-            Some(start) => segment.starts_with(start),
-            None => segment == wanted,
-        })
-    })
-}
-
 /// The share that is left, in millionths. With no limit known, a budget counts as untouched.
 fn share_left(balance: &Balance) -> Option<u128> {
-    let left = if balance.is_over_limit { 0 } else { balance.remaining.amount };
-    let limit = u128::from(balance.allocated?.amount).max(1);
-    Some((u128::try_from(left).unwrap_or(0) * 1_000_000).div_ceil(limit).min(1_000_000))
+    Some(share(balance.remaining.amount.into(), balance.allocated?.amount, balance.is_over_limit))
+}
+
+fn share(left: i128, limit: u64, is_blocked: bool) -> u128 {
+    let left = if is_blocked { 0 } else { u128::try_from(left).unwrap_or(0) };
+    (left * 1_000_000).div_ceil(u128::from(limit).max(1)).min(1_000_000)
 }
 
 fn balance_row(balance: &Balance) -> BudgetRow {
@@ -53,9 +49,11 @@ fn balance_row(balance: &Balance) -> BudgetRow {
     }
 }
 
-fn standing_row(standing: &Standing) -> BudgetRow {
+fn standing_row(standing: &Standing<'_>) -> BudgetRow {
     let mut row = balance_row(&standing.balance());
-    row.more.0.extend(standing.period.map(|period| ("period", period.name().to_owned())));
+    row.more.0.extend(
+        standing.budget.and_then(|it| it.period).map(|period| ("period", period.name().to_owned())),
+    );
     row.more.0.extend(standing.resets_ms().map(|at| ("resets", timestamp(at).to_string())));
     row
 }
@@ -89,28 +87,46 @@ fn most_used<T>(
     (items.iter().take(MOST_SHOWN).map(row).collect(), items.len().saturating_sub(MOST_SHOWN))
 }
 
+/// Like `most_used`, in little memory however many accounts there are.
+fn most_used_accounts(
+    reader: &Reader<'_>,
+    filter: &[String],
+) -> Result<(Vec<BudgetRow>, usize), Error> {
+    let (mut shown, mut others) = (BTreeMap::new(), 0);
+    reader.accounts(filter, None, |standing| {
+        let account = &standing.account;
+        let left = share(account.remaining(), account.limit, account.over_limit);
+        shown.insert((left, standing.id.clone()), standing);
+        others += usize::from(shown.len() > MOST_SHOWN && shown.pop_last().is_some());
+        ControlFlow::Continue(())
+    })?;
+    Ok((shown.values().map(standing_row).collect(), others))
+}
+
 async fn of_ledger(
     client: &Client,
     ledger: &Ledger,
-    filter: &str,
+    filter: &[String],
 ) -> Result<(Vec<BudgetRow>, usize), Error> {
     let core = &client.0.core;
     let elsewhere =
         core.purpose != Purpose::Serve && core.config.settings.ledger_path.value.is_none();
     let defined = core.config.budgets.values().map(|(budget, _)| budget);
-    let defined = defined.filter(|b| (elsewhere || b.is_wildcard()) && matches(&b.scope, filter));
+    let defined =
+        defined.filter(|b| (elsewhere || b.is_wildcard()) && has_segments(&b.scope, filter));
     let (definitions, more_defined) = most_used(defined.collect(), |_| None, |b| definition_row(b));
     if elsewhere {
         return Ok((definitions, more_defined));
     }
-    let mut standings = ledger.survey(&core.engine.settler.executor).await?;
-    standings.retain(|standing| matches(&standing.scope, filter));
-    let (mut rows, more) = most_used(standings, |s| share_left(&s.balance()), standing_row);
+    let filter = filter.to_vec();
+    let survey = ledger
+        .survey(&core.engine.settler.executor, move |reader| most_used_accounts(reader, &filter));
+    let (mut rows, more) = survey.await??;
     rows.extend(definitions);
     Ok((rows, more + more_defined))
 }
 
-async fn of_server(client: &Client, filter: &str) -> Result<(Vec<BudgetRow>, usize), Error> {
+async fn of_server(client: &Client, filter: &[String]) -> Result<(Vec<BudgetRow>, usize), Error> {
     let Some((level, value)) = client.0.defaults.levels().next() else {
         return Err(Error::invalid("set `tenant`, to say whose budgets to ask the server for"));
     };
@@ -121,16 +137,18 @@ async fn of_server(client: &Client, filter: &str) -> Result<(Vec<BudgetRow>, usi
     if balances.len() > MOST_FETCHED {
         return Err(Error::invalid(format!("the server has over {MOST_FETCHED} of them")));
     }
-    balances.retain(|balance| matches(&balance.scope_path, filter));
+    balances.retain(|balance| has_segments(&balance.scope_path, filter));
     Ok(most_used(balances, share_left, balance_row))
 }
 
 /// The rows to show, and how many more there are.
 pub(super) async fn rows(client: &Client, filter: &str) -> (Known<Vec<BudgetRow>>, usize) {
     let filter = filter.trim().to_lowercase();
+    let filter: Vec<String> =
+        filter.split('/').filter(|it| !it.is_empty()).map(Into::into).collect();
     let found = match &client.0.core.backend {
         Backend::Unconfigured => Ok((Vec::new(), 0)),
-        Backend::Ledger { ledger, .. } => of_ledger(client, ledger, &filter).await,
+        Backend::Ledger(embedded) => of_ledger(client, &embedded.ledger, &filter).await,
         Backend::Server(_) => of_server(client, &filter).await,
     };
     found.map_or_else(|error| (Known::not(error), 0), |(rows, more)| (Known::Yes(rows), more))

@@ -25,6 +25,7 @@ mod server;
 mod stage;
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -37,12 +38,12 @@ pub use server::LoopbackServer;
 
 use self::stage::{Direct, Stage};
 use crate::call::context::Scoped;
-use crate::client::assemble::{self, Backend, Purpose};
+use crate::client::assemble::{self, Backend, Embedded, Purpose};
 use crate::client::{Client, ClientBuilder};
 use crate::config::{Settings, Source};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
-use crate::ledger::{Account, Budget, Opening, Standing, canonical_scope};
+use crate::ledger::{AccountId, Adjustment, Budget, Opening, canonical_scope};
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, Balance, Unit, limits};
 use crate::sync::lock;
@@ -126,13 +127,8 @@ impl TestKit {
             Clock { began: executor.now(), executor: executor.clone(), offset_ms: now_ms().into() };
         let clock = Arc::new(clock);
         let time = Arc::clone(&clock);
-        let ledger = assemble::ledger(
-            &builder.config,
-            Arc::new(move || time.now_ms()),
-            usize::MAX,
-            Purpose::Serve,
-            Opening::Now,
-        )?;
+        let ledger =
+            assemble::ledger(&builder, Arc::new(move || time.now_ms()), usize::MAX, Opening::Now)?;
         let stage = Arc::new(Stage {
             ledger: ledger.clone(),
             executor: executor.clone(),
@@ -140,11 +136,17 @@ impl TestKit {
             script: Mutex::default(),
             rule: Mutex::default(),
         });
-        let backend = Backend::Ledger { ledger, authority: Arc::new(Direct(Arc::clone(&stage))) };
+        let backend = Backend::Ledger(Embedded {
+            ledger,
+            authority: Arc::new(Direct(Arc::clone(&stage))),
+            journal: None,
+        });
         let client = assemble::around(backend, builder.clone(), &executor, Purpose::Serve);
         client.announce();
         builder.config.budgets.clear();
-        builder.config.settings.ledger_path = defaults.ledger_path;
+        let settings = &mut builder.config.settings;
+        (settings.ledger_path, settings.overage) = (defaults.ledger_path, defaults.overage);
+        settings.keep_history = defaults.keep_history;
         Ok(Self { client, builder: Arc::new(builder), stage, clock, occurrences })
     }
 
@@ -229,14 +231,24 @@ impl TestKit {
         drop(self.occurrences.subscribe().wait_for(|all| done(all)).await);
     }
 
-    /// Every exact budget, and every scope that has used a wildcard, ordered by scope and unit.
+    /// Every exact budget, and every scope that is using a wildcard, ordered by scope and unit.
     ///
     /// # Errors
     ///
     /// If the ledger is in a file that cannot be read.
     pub async fn balances(&self) -> Result<Vec<Balance>, Error> {
-        let standings = self.stage.ledger.survey(&self.stage.executor).await?;
-        Ok(standings.iter().map(Standing::balance).collect())
+        let listed = self.stage.ledger.survey(&self.stage.executor, |reader| {
+            let mut balances = Vec::new();
+            reader.accounts(&[], None, |standing| {
+                balances.push(standing.balance());
+                ControlFlow::Continue(())
+            })?;
+            balances.sort_by(|a, b| {
+                (&a.scope_path, a.remaining.unit).cmp(&(&b.scope_path, b.remaining.unit))
+            });
+            Ok(balances)
+        });
+        listed.await?
     }
 
     /// Starts the budget of `scope` in `unit` from a state of use.
@@ -247,12 +259,10 @@ impl TestKit {
     pub async fn seed(&self, scope: &str, unit: Unit, seed: Seed) -> Result<(), Error> {
         let scope = canonical_scope(scope)?;
         let missing = Error::new(ErrorKind::NotFound, format!("{scope} has no budget in {unit}"));
-        let change = move |account: &mut Account| {
-            account.spent = seed.spent.min(limits::AMOUNT);
-            account.debt = seed.debt.min(limits::AMOUNT);
-            account.over_limit = seed.is_over_limit;
-        };
-        let found = self.stage.ledger.adjust(&self.stage.executor, scope, unit, change).await?;
+        let [spent, debt] = [seed.spent, seed.debt].map(|amount| amount.min(limits::AMOUNT));
+        let change = Adjustment::Overwrite { spent, debt, over_limit: seed.is_over_limit };
+        let id = AccountId { path: scope.into(), unit };
+        let found = self.stage.ledger.adjust(&self.stage.executor, id, change).await?;
         found.map(drop).ok_or(missing)
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::fault::{Effect, Raw};
 use super::log::Log;
 use super::{Fault, Operation, Received};
-use crate::authority::{Answer, Attempt, Authority, Reach, Request, timed_out, wire};
+use crate::authority::{Answer, Attempt, Authority, Capabilities, Request, timed_out, wire};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::ledger::Ledger;
@@ -168,7 +168,7 @@ impl Authority for Direct {
         })
     }
 
-    fn reach(&self) -> Reach {
-        self.0.ledger.reach()
+    fn capabilities(&self) -> Capabilities {
+        self.0.ledger.capabilities()
     }
 }

@@ -90,6 +90,19 @@ async fn main() -> Result<(), Error> {
             println!("held");
             linger().await;
         }
+        "commit-when-told" => {
+            let client = cycles_runtime::Client::load()?;
+            let guard = client.reserve(cycles_runtime::Amount::tokens(10)).await?;
+            println!("held");
+            std::io::stdin().lines().next();
+            guard.commit(7).await;
+            println!("returned");
+            linger().await;
+        }
+        "burst" => {
+            let calls: tokio::task::JoinSet<_> = (0..5_000).map(|_| spend(1, 1)).collect();
+            println!("{}", calls.join_all().await.into_iter().flatten().count());
+        }
         "layers" => {
             let builder =
                 ClientBuilder::load()?.app("builder").workflow("builder").agent("builder");

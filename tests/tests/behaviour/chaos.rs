@@ -208,7 +208,8 @@ async fn through_outages_overload_and_late_restarts_no_call_is_admitted_against_
     let (mut rng, lives, mut totals) = (StdRng::seed_from_u64(seed), calls / CALLS_A_LIFE, [0; 5]);
     for first in (0..lives).step_by(LIVES_A_SERVER.try_into().unwrap()) {
         let each = Budget::new("tenant:test/agent:*", Amount::tokens(AGENT_LIMIT));
-        let (served, mut tallies) = (Served::of(TestKit::new([each])), BTreeMap::new());
+        let (served, mut tallies) =
+            (Served::of(cycles_tests::like_a_server(&[each])), BTreeMap::new());
         for life in first..lives.min(first + LIVES_A_SERVER) {
             live(&served, life, &mut rng, tallies.entry(life / LIVES_AN_AGENT).or_default()).await;
         }

@@ -60,7 +60,7 @@ async fn a_short_lease_taken_after_a_long_one_is_still_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn when_extensions_run_out_the_body_goes_on_and_is_charged_by_event() {
-    let kit = kit();
+    let kit = cycles_tests::like_a_server(&[tokens(100)]);
     work(&kit, 10_000, 600).await;
     assert_eq!(kit.reported(), ["LeaseLost", "RecoveredByEvent"]);
     let lost = kit.occurrences()[0].to_string();
@@ -187,4 +187,11 @@ async fn a_dropped_client_leaves_no_task_behind() {
     work(&kit(), 60_000, 1).await;
     let tasks = tokio::runtime::Handle::current().metrics();
     until(|| tasks.num_alive_tasks() == 0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_embedded_ledger_extends_a_hold_for_as_long_as_its_call_lives() {
+    let kit = kit();
+    work(&kit, 10_000, 600).await;
+    assert!(kit.reported() == ["Committed"] && kit.sent(Extend).len() >= 59);
 }

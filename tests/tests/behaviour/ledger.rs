@@ -8,10 +8,11 @@ use cycles_runtime::protocol::{
 };
 use cycles_runtime::testing::{Seed, TestKit};
 use cycles_runtime::{
-    Amount, Budget, Caps, Client, ClientBuilder, Error, ErrorKind, OveragePolicy, Period, Subject,
-    Unit,
+    Amount, Budget, Caps, Client, Error, ErrorKind, Overage, OveragePolicy, Period, Subject, Unit,
 };
-use cycles_tests::{Inspect, Seen, ms, reserve_request, secs, spend, tokens};
+use cycles_tests::{
+    Inspect, Seen, builder_with, in_every_store, ms, reserve_request, secs, spend, tokens,
+};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -20,15 +21,11 @@ const POLICIES: [OveragePolicy; 3] =
     [OveragePolicy::Reject, OveragePolicy::AllowIfAvailable, OveragePolicy::AllowWithOverdraft];
 
 async fn in_both_stores(budgets: &[Budget], test: impl AsyncFn(&TestKit)) {
-    let dir = tempfile::tempdir().unwrap();
-    let builder =
-        budgets.iter().cloned().fold(Client::builder().tenant("test"), ClientBuilder::budget);
-    for builder in [builder.clone(), builder.ledger_path(dir.path().join("ledger.db"))] {
-        let kit = TestKit::from_builder(builder).unwrap();
-        // Monday 2028-02-28, 10:30 UTC, in a leap year.
-        kit.set_time(UNIX_EPOCH + secs(1_835_346_600));
-        Box::pin(test(&kit)).await;
-    }
+    in_every_store(builder_with(budgets), test).await;
+}
+
+async fn under_the_servers_rules(budgets: &[Budget], test: impl AsyncFn(&TestKit)) {
+    in_every_store(builder_with(budgets).ledger_overage(Overage::AllowIfAvailable), test).await;
 }
 
 async fn refusal(kit: &TestKit, estimate: u64) -> Error {
@@ -105,7 +102,7 @@ async fn a_hold_that_crosses_a_periods_end_is_charged_to_the_new_one() {
 
 #[tokio::test]
 async fn debt_is_repaid_from_later_periods_and_the_over_limit_block_lifts() {
-    in_both_stores(
+    under_the_servers_rules(
         &[tokens(10).period(Period::Day).overdraft_limit(Amount::tokens(50))],
         async |kit| {
             let remaining = async || kit.balance("tenant:test").await.remaining.amount;
@@ -155,7 +152,8 @@ async fn caps_come_only_from_the_budget_of_the_narrowest_scope() {
 async fn a_dry_run_shows_balances_and_if_denied_when_to_ask_again_but_no_hold_or_caps() {
     let budget = tokens(10).period(Period::Hour).caps(Caps::new().max_tokens(5));
     in_both_stores(&[budget], async |kit| {
-        for (estimate, allowed) in [(10, true), (11, false)] {
+        kit.scope(spend(1, 1)).await.unwrap();
+        for (estimate, allowed) in [(9, true), (10, false)] {
             let mut request = reserve_request(estimate);
             request.dry_run = true;
             let answer = kit.client().api().create_reservation(&request).await.unwrap().body;
@@ -212,8 +210,8 @@ async fn a_monthly_budget_repays_debt_once_a_month_through_the_turn_of_a_year() 
                 (&*balance.scope, balance.debt, balance.overdraft_limit),
                 ("agent:ada", Some(Amount::tokens(200 - months * 10)), Some(Amount::tokens(200)))
             );
-            let refused = kit.client().reserve(Amount::tokens(1)).agent("ada").await;
-            kit.advance(refused.unwrap_err().retry_after().unwrap());
+            let refused = kit.client().reserve(Amount::tokens(1)).agent("ada").await.unwrap_err();
+            kit.set_time(UNIX_EPOCH + ms(refused.details()["resets_at_ms"].as_u64().unwrap()));
         }
     })
     .await;
@@ -225,24 +223,27 @@ async fn a_refusal_names_the_debt_the_block_or_the_overdraft_that_caused_it() {
         Budget::new(format!("tenant:test/agent:{agent}"), Amount::tokens(10))
             .overdraft_limit(Amount::tokens(overdraft))
     };
-    in_both_stores(&[budget("owing", 0), budget("blocked", 0), budget("deep", 5)], async |kit| {
-        let ask = |agent| kit.client().reserve(Amount::tokens(1)).agent(agent);
-        let mut owing = Seed::default();
-        owing.debt = 3;
-        kit.seed("tenant:test/agent:owing", Unit::Tokens, owing).await.unwrap();
-        ask("blocked").await.unwrap().commit(11).await;
-        let deep = ask("deep").overage_policy(OveragePolicy::AllowWithOverdraft).await.unwrap();
-        let (api, commit) = (kit.client().api(), CommitRequest::new(Amount::tokens(16)));
-        let overdrawn = api.commit_reservation(deep.call().id().unwrap(), &commit).await;
-        for (said, cause) in [
-            (ask("owing").await.unwrap_err().to_string(), "owing has a debt of 3 tokens"),
-            (ask("blocked").await.unwrap_err().to_string(), "blocked is blocked, since"),
-            (overdrawn.unwrap_err().to_string(), "deep would pass its overdraft of 5 tokens"),
-        ] {
-            assert!(said.contains(cause), "{said}");
-        }
-        assert_eq!(kit.balance("tenant:test/agent:owing").await.overdraft_limit, None);
-    })
+    under_the_servers_rules(
+        &[budget("owing", 0), budget("blocked", 0), budget("deep", 5)],
+        async |kit| {
+            let ask = |agent| kit.client().reserve(Amount::tokens(1)).agent(agent);
+            let mut owing = Seed::default();
+            owing.debt = 3;
+            kit.seed("tenant:test/agent:owing", Unit::Tokens, owing).await.unwrap();
+            ask("blocked").await.unwrap().commit(11).await;
+            let deep = ask("deep").overage_policy(OveragePolicy::AllowWithOverdraft).await.unwrap();
+            let (api, commit) = (kit.client().api(), CommitRequest::new(Amount::tokens(16)));
+            let overdrawn = api.commit_reservation(deep.call().id().unwrap(), &commit).await;
+            for (said, cause) in [
+                (ask("owing").await.unwrap_err().to_string(), "owing has a debt of 3 tokens"),
+                (ask("blocked").await.unwrap_err().to_string(), "blocked is blocked, since"),
+                (overdrawn.unwrap_err().to_string(), "deep would pass its overdraft of 5 tokens"),
+            ] {
+                assert!(said.contains(cause), "{said}");
+            }
+            assert_eq!(kit.balance("tenant:test/agent:owing").await.overdraft_limit, None);
+        },
+    )
     .await;
 }
 

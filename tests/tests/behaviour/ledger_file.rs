@@ -6,7 +6,9 @@ use cycles_runtime::protocol::{CommitRequest, ReservationQuery};
 use cycles_runtime::testing::Operation::Commit;
 use cycles_runtime::testing::TestKit;
 use cycles_runtime::{Amount, Budget, Client, ErrorKind, OveragePolicy, Period};
-use cycles_tests::{Inspect, ms, quick, reserve_request, secs, soon, spend, tokens};
+use cycles_tests::{
+    Inspect, ms, on_file as open, quick, reserve_request, secs, soon, spend, tokens,
+};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rusqlite::Connection;
@@ -15,7 +17,7 @@ use tempfile::TempDir;
 use crate::process::{Running, worker};
 
 /// A folder whose `cycles.toml` puts a budget of `limit` tokens in a file.
-fn home(limit: u64) -> (TempDir, PathBuf) {
+pub(crate) fn home(limit: u64) -> (TempDir, PathBuf) {
     let dir = tempfile::tempdir().unwrap();
     let file = format!(
         "tenant = 'test'\nledger.path = 'ledger.db'\n[[budget]]\nscope = 'tenant:test'\nlimit = '{limit} tokens'"
@@ -23,11 +25,6 @@ fn home(limit: u64) -> (TempDir, PathBuf) {
     std::fs::write(dir.path().join("cycles.toml"), file).unwrap();
     let path = dir.path().join("ledger.db");
     (dir, path)
-}
-
-fn open(path: &Path, budget: Budget) -> TestKit {
-    TestKit::from_builder(quick(Client::builder()).tenant("test").ledger_path(path).budget(budget))
-        .unwrap()
 }
 
 #[tokio::test]
@@ -118,7 +115,11 @@ async fn a_write_that_fails_changes_nothing_and_is_retried() {
     let kit = open(&path, tokens(100));
     let (guard, other) =
         (kit.client().reserve(Amount::tokens(10)).await.unwrap(), Connection::open(&path).unwrap());
-    other.execute_batch("CREATE TRIGGER full BEFORE UPDATE ON reservations BEGIN SELECT RAISE(FAIL, 'disk full'); END").unwrap();
+    other
+        .execute_batch(
+            "CREATE TRIGGER full BEFORE UPDATE ON holds BEGIN SELECT RAISE(FAIL, 'disk full'); END",
+        )
+        .unwrap();
     guard.commit(7).await;
     assert!(kit.occurrences()[0].to_string().contains("disk full"));
     assert_eq!(kit.spent_and_held().await, (0, 10));
@@ -187,7 +188,7 @@ type Damage<'a> = &'a dyn Fn(&Path);
 fn a_newer_foreign_or_corrupt_file_is_refused_by_name_and_left_untouched() {
     let sql = |path: &Path, sql: &str| Connection::open(path).unwrap().execute_batch(sql).unwrap();
     let damages: [(Damage<'_>, &str); 5] = [
-        (&|path| sql(path, "PRAGMA user_version = 2"), "it has format 2"),
+        (&|path| sql(path, "PRAGMA user_version = 3"), "it has format 3"),
         (
             &|path| sql(path, "PRAGMA application_id = 0; PRAGMA journal_mode = DELETE"),
             "another program's",
@@ -226,90 +227,33 @@ fn a_newer_foreign_or_corrupt_file_is_refused_by_name_and_left_untouched() {
     }
 }
 
-/// The requests that made the fixture. Sent again, each must get its first answer.
-async fn fixture_requests(kit: &TestKit) -> Vec<serde_json::Value> {
-    let keyed = |key: &str, estimate| {
-        let mut request = reserve_request(estimate);
-        (request.idempotency_key, request.subject.agent) = (key.into(), Some("ada".into()));
-        request.metadata.insert("key".into(), key.into());
-        request
-    };
-    let (api, mut answers) = (kit.client().api(), Vec::new());
-    for (key, verb) in [("committed", "commit"), ("released", "release"), ("active", "extend")] {
-        let created = api.create_reservation(&keyed(key, 10)).await.unwrap().body;
-        let (id, next) = (
-            created.reservation_id.unwrap(),
-            serde_json::json!({
-            "idempotency_key": verb, "actual": Amount::tokens(7), "extend_by_ms": 1_000, "metrics": { "latency_ms": 1 } }),
-        );
-        answers.push(match verb {
-            "commit" => serde_json::json!(
-                api.commit_reservation(&id, &serde_json::from_value(next).unwrap())
-                    .await
-                    .unwrap()
-                    .body
-            ),
-            "release" => serde_json::json!(
-                api.release_reservation(&id, &serde_json::from_value(next).unwrap())
-                    .await
-                    .unwrap()
-                    .body
-            ),
-            _ => serde_json::json!(
-                api.extend_reservation(&id, &serde_json::from_value(next).unwrap())
-                    .await
-                    .unwrap()
-                    .body
-            ),
-        });
-    }
-    let mut other = serde_json::json!(keyed("other", 1));
-    (other["actual"], other["dry_run"]) = (serde_json::json!(Amount::tokens(3)), true.into());
-    api.create_event(&serde_json::from_value(other.clone()).unwrap()).await.unwrap();
-    api.decide(&serde_json::from_value(other.clone()).unwrap()).await.unwrap();
-    api.create_reservation(&serde_json::from_value(other).unwrap()).await.unwrap();
-    answers
-}
-
-/// Every release must pass this with the file as it is.
-#[tokio::test(start_paused = true)]
-async fn a_file_of_format_1_opens_whole() {
-    let (_dir, path) = home(0);
-    std::fs::write(&path, include_bytes!("../../fixtures/ledger-format-1.db")).unwrap();
-    let kit = open(&path, tokens(100).period(Period::Month));
-    kit.set_time(std::time::UNIX_EPOCH + secs(1_800_000_000));
-    assert_eq!(kit.spent_and_held().await, (10, 10));
-    let answers = fixture_requests(&kit).await;
-    assert_eq!(
-        (&answers[0]["balances"][0]["remaining"]["amount"], &answers[2]["remaining_ttl_ms"]),
-        (&93.into(), &61_000.into())
-    );
-    assert_eq!(kit.spent_and_held().await, (10, 10));
-    kit.advance(secs(67));
-    kit.scope(spend(90, 90)).await.unwrap();
-}
-
 #[tokio::test]
 async fn settled_reservations_are_pruned_by_count_and_expired_ones_are_kept() {
     let (_dir, path) = home(0);
     let kit = open(&path, tokens(100));
     let outliving = kit.client().reserve(Amount::tokens(10)).await.unwrap();
     kit.advance(secs(66));
-    kit.scope(spend(1, 1)).await.unwrap();
-    kit.scope(spend(1, 1)).await.unwrap();
-    // As if 100,000 others had come and gone since the first of those two.
+    for _ in 0..256 {
+        kit.scope(spend(0, 0)).await.unwrap();
+    }
+    // As if 100,000 others had come and gone since.
     Connection::open(&path)
         .unwrap()
-        .execute("UPDATE reservations SET seq = 100002 WHERE seq = 3", [])
+        .execute("UPDATE ledger SET holds_ahead = holds_ahead + 100000", [])
         .unwrap();
     kit.advance(secs(2));
+    kit.scope(spend(2, 2)).await.unwrap();
     outliving.commit(7).await;
     assert_eq!(kit.spent_and_held().await, (9, 0));
     let (api, held) = (kit.client().api(), kit.reserved());
     assert!(
-        api.get_reservation(&held[1].id).await.is_err()
-            && api.get_reservation(&held[2].id).await.is_ok()
+        api.get_reservation(&held[255].id).await.is_err()
+            && api.get_reservation(&held[256].id).await.is_ok()
     );
+    // It was charged, so its repeat must not be told that it expired and be charged as an event.
+    let repeat =
+        api.commit_reservation(&held[255].id, &CommitRequest::new(Amount::tokens(0))).await;
+    assert_eq!(repeat.unwrap_err().kind(), ErrorKind::NotFound);
 }
 
 #[tokio::test]

@@ -15,6 +15,10 @@ mod kit;
 mod labels;
 mod ledger;
 mod ledger_file;
+mod ledger_formats;
+mod ledger_model;
+mod ledger_rules;
+mod ledger_safety;
 mod lifecycle;
 #[path = "../../../cycles-macros/src/limits.rs"]
 mod limits;

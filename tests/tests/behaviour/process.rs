@@ -1,6 +1,6 @@
 //! Starts the worker program as a real child process.
 
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
@@ -47,6 +47,11 @@ impl Running {
 
     pub(crate) fn line(&mut self) -> String {
         self.lines.next().expect("the worker ended").unwrap()
+    }
+
+    /// Sends it a line.
+    pub(crate) fn tell(&mut self) {
+        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
     }
 
     pub(crate) fn kill(&mut self) {

@@ -195,7 +195,7 @@ async fn a_failed_release_is_retried_for_one_round() {
 
 #[tokio::test]
 async fn a_charge_that_a_budget_cannot_cover_is_reported() {
-    let kit = TestKit::new([tokens(30)]);
+    let kit = cycles_tests::like_a_server(&[tokens(30)]);
     let guard = kit
         .client()
         .reserve(Amount::tokens(10))
@@ -208,7 +208,7 @@ async fn a_charge_that_a_budget_cannot_cover_is_reported() {
     let Occurrence::Capped { actual, charged, .. } = kit.occurrences()[3] else { panic!() };
     assert_eq!((actual.amount, charged.amount), (25, 20));
 
-    let kit = TestKit::new([tokens(10)]);
+    let kit = cycles_tests::like_a_server(&[tokens(10)]);
     let guard = kit.client().reserve(Amount::tokens(10)).await.unwrap();
     kit.advance(secs(100));
     kit.scope(spend(10, 10)).await.unwrap();

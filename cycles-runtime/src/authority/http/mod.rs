@@ -20,7 +20,7 @@ pub(crate) use connections::Connections;
 use self::failure::{blame_base_url, causes};
 use self::transport::Reuse;
 use self::turns::{Priority, Turn};
-use super::{Answer, Attempt, Authority, Reach, Request, timed_out, wire};
+use super::{Answer, Attempt, Authority, Capabilities, Request, timed_out, wire};
 use crate::error::Error;
 use crate::protocol::ReplyInfo;
 use crate::protocol::trace::Trace;
@@ -125,7 +125,7 @@ impl Authority for Http {
         })
     }
 
-    fn reach(&self) -> Reach {
-        Reach::Network
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::SERVER
     }
 }

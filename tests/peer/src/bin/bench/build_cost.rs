@@ -40,7 +40,7 @@ fn program(attribute: &str) -> String {
     )
 }
 
-fn cargo(dir: &Path, arguments: &str) -> String {
+pub fn cargo(dir: &Path, arguments: &str) -> String {
     let mut command = Command::new(env!("CARGO"));
     command.current_dir(dir).env("CARGO_INCREMENTAL", "0").env("CARGO_TARGET_DIR", target());
     let output = command.args(arguments.split(' ')).output().unwrap();
@@ -49,11 +49,11 @@ fn cargo(dir: &Path, arguments: &str) -> String {
 }
 
 /// Kept between runs, since the dependencies take a while.
-fn target() -> std::path::PathBuf {
+pub fn target() -> std::path::PathBuf {
     std::env::current_exe().unwrap().with_file_name("build-cost")
 }
 
-fn package(dir: &Path, dependencies: &str) {
+pub fn package(dir: &Path, dependencies: &str) {
     fs::create_dir_all(dir.join("src/bin")).unwrap();
     fs::write(dir.join("src/lib.rs"), "").unwrap();
     let manifest =

@@ -92,16 +92,35 @@ pub async fn backlog(url: &str, dir: &Path, count: usize, figure: &str) -> f64 {
 }
 
 /// A ledger in which `count` agents have each used their budget.
-async fn populated(file: Option<PathBuf>, count: usize) -> Client {
-    let is_done = file.as_ref().is_some_and(|file| file.exists());
+pub async fn populated(file: Option<PathBuf>, count: usize) -> Client {
+    let (has_file, is_done) = (file.is_some(), file.as_ref().is_some_and(|file| file.exists()));
     let builder = Client::builder()
         .tenant("bench")
         .budget(Budget::new("tenant:bench/agent:*", Amount::tokens(1 << 40)));
     let client =
         file.into_iter().fold(builder, cycles_runtime::ClientBuilder::ledger_path).build().unwrap();
-    for agent in (0..count).filter(|_| !is_done) {
-        client.reserve(Amount::tokens(1)).agent(agent.to_string()).await.unwrap().commit(1).await;
-    }
+    // Calls on a file are quicker together.
+    let at_once = if has_file { 256 } else { 1 };
+    let share = |first| {
+        let client = client.clone();
+        async move {
+            for agent in (first..count).step_by(at_once) {
+                client
+                    .reserve(Amount::tokens(1))
+                    .agent(agent.to_string())
+                    .await
+                    .unwrap()
+                    .commit(1)
+                    .await;
+            }
+        }
+    };
+    (0..at_once)
+        .filter(|_| !is_done)
+        .map(share)
+        .collect::<tokio::task::JoinSet<()>>()
+        .join_all()
+        .await;
     client
 }
 

@@ -6,6 +6,7 @@
 mod build_cost;
 mod callers;
 mod growth;
+mod ledger;
 mod overload;
 mod rounds;
 mod stub;
@@ -87,7 +88,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 12] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -97,6 +98,8 @@ const SECTIONS: [Section; 10] = [
     ("overload", overload::report),
     ("growth", growth),
     ("wildcards", wildcards),
+    ("file", ledger::file),
+    ("reads", ledger::reads),
     ("build", build_cost::report),
 ];
 

@@ -11,8 +11,8 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use crate::callers::Caller;
-use crate::{growth, overload};
 use crate::rounds::percentile;
+use crate::{growth, ledger, overload};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 const SPAN: Duration = Duration::from_secs(2);
@@ -122,6 +122,9 @@ pub async fn run(url: &str, shared: &Path, trial: &[&str]) -> f64 {
         ["calls", figure, _] => growth::calls(&caller("embedded", "none"), size()).await.of(figure),
         ["wildcard", store, _] => {
             growth::wildcard((store == "sqlite").then_some(shared), size()).await
+        }
+        ["balance", store, _] => {
+            ledger::balance((store == "sqlite").then_some(shared), size()).await
         }
         _ => panic!("no such trial"),
     }

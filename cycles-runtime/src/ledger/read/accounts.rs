@@ -1,0 +1,89 @@
+//! Finding accounts by the segments of their paths.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use super::{Reader, STEP, has_segments, page_size, read_cursor, segments, write_cursor};
+use crate::error::Error;
+use crate::ledger::rows::{Account, AccountId};
+use crate::ledger::rules::Standing;
+use crate::protocol::{BalanceQuery, BalanceResponse};
+
+impl<'a> Reader<'a> {
+    /// Shows `visit` each account that has every segment of `filter`, until it breaks. They come
+    /// in order if one of those has no `*`.
+    ///
+    /// That is every account of a budget with no wildcard, and every other that is in use.
+    pub(crate) fn accounts(
+        &self,
+        filter: &[String],
+        mut after: Option<AccountId>,
+        mut visit: impl FnMut(Standing<'a>) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let overdue = self.view.overdue(self.now_ms)?;
+        let mut show = |id: AccountId, mut account: Account| {
+            let Some(budget) = self.plan.covering(&id.path, id.unit) else {
+                return ControlFlow::Continue(());
+            };
+            account.reserved =
+                account.reserved.saturating_sub(overdue.get(&id).copied().unwrap_or(0));
+            let is_emptied = account.empty_from_ms().is_some_and(|from_ms| from_ms <= self.now_ms);
+            if is_emptied && budget.is_wildcard() {
+                return ControlFlow::Continue(());
+            }
+            visit(Standing::new(id, Some(budget), account, self.now_ms, 0))
+        };
+        let mut unused = BTreeSet::new();
+        for id in self.plan.fixed_accounts().filter(|id| has_segments(&id.path, filter)) {
+            if after.as_ref().is_none_or(|after| id > *after) && self.view.account(&id)?.is_none() {
+                unused.insert(id);
+            }
+        }
+        // The narrowest segment is likely to have the fewest accounts.
+        let indexed =
+            filter.iter().rev().find(|segment| !segment.ends_with('*')).map(String::as_str);
+        loop {
+            let step = self.view.accounts(indexed, after.as_ref(), STEP)?;
+            after = step.last().filter(|_| step.len() == STEP).map(|(id, _)| id.clone());
+            for (id, account) in step.into_iter().filter(|(id, _)| has_segments(&id.path, filter)) {
+                let later = unused.split_off(&id);
+                let earlier = std::mem::replace(&mut unused, later)
+                    .into_iter()
+                    .map(|id| (id, Account::default()));
+                unused.remove(&id);
+                if earlier.chain([(id, account)]).try_for_each(|(id, it)| show(id, it)).is_break() {
+                    return Ok(());
+                }
+            }
+            if after.is_none() {
+                let _ = unused.into_iter().try_for_each(|id| show(id, Account::default()));
+                return Ok(());
+            }
+        }
+    }
+
+    pub(in crate::ledger) fn balances(
+        &self,
+        query: &BalanceQuery,
+    ) -> Result<BalanceResponse, Error> {
+        let BalanceQuery { tenant, workspace, app, workflow, agent, toolset, .. } = query;
+        let filter = segments([tenant, workspace, app, workflow, agent, toolset]);
+        if filter.is_empty() {
+            return Err(Error::invalid("a balance query needs a tenant or another level"));
+        }
+        let (size, mut balances, mut has_more) = (page_size(query.limit)?, Vec::new(), false);
+        let after =
+            read_cursor(query.cursor.as_deref())?.map(|(path, unit)| AccountId { path, unit });
+        // No level's value has a `*`, and here it is no wildcard.
+        if !filter.iter().any(|segment| segment.ends_with('*')) {
+            self.accounts(&filter, after, |standing| {
+                has_more = balances.len() == size;
+                balances.extend((!has_more).then(|| standing.balance()));
+                if has_more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })?;
+        }
+        let last = balances.last().filter(|_| has_more);
+        let next_cursor = last.map(|last| write_cursor(&(&last.scope_path, last.remaining.unit)));
+        Ok(BalanceResponse { balances, next_cursor, has_more: Some(has_more) })
+    }
+}

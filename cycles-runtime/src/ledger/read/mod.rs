@@ -1,0 +1,80 @@
+//! The operations that only read. Each asks a store for a little at a time, and holds up no call.
+
+mod accounts;
+mod reservations;
+
+use foldhash::HashMap;
+
+pub(super) use reservations::{Position, Scan, Summary};
+
+use super::plan::Plan;
+use super::rows::{Account, AccountId, Reservation};
+use crate::error::Error;
+use crate::protocol::{Level, limits};
+
+/// The most rows that a store is asked for at once.
+const STEP: usize = 256;
+
+/// A store, as a reader sees it.
+pub(super) trait View {
+    fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error>;
+
+    /// Shows `visit` the reservations of one step of `scan`.
+    fn reservations(
+        &self,
+        scan: &Scan<'_>,
+        visit: &mut dyn FnMut(Summary<'_>),
+    ) -> Result<(), Error>;
+
+    fn account(&self, id: &AccountId) -> Result<Option<Account>, Error>;
+
+    /// The next accounts that have `segment`, in order. With none, they come in the store's order.
+    fn accounts(
+        &self,
+        segment: Option<&str>,
+        after: Option<&AccountId>,
+        most: usize,
+    ) -> Result<Vec<(AccountId, Account)>, Error>;
+
+    /// What holds that have expired, and are not yet swept, still take of each account.
+    fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error>;
+}
+
+pub(crate) struct Reader<'a> {
+    pub(super) view: &'a dyn View,
+    pub(super) plan: &'a Plan,
+    pub(super) now_ms: u64,
+}
+
+/// The segments that a scope must have, given a filter for each level.
+fn segments(filters: [&Option<String>; 6]) -> Vec<String> {
+    let set =
+        Level::ALL.into_iter().zip(filters).filter_map(|(l, value)| Some((l, value.as_ref()?)));
+    set.map(|(level, value)| format!("{}:{}", level.name(), value.to_ascii_lowercase())).collect()
+}
+
+/// Whether `path` has every segment of `filter`. One that ends in `*` matches whatever follows.
+pub(crate) fn has_segments(path: &str, filter: &[String]) -> bool {
+    filter.iter().all(|wanted| {
+        path.split('/').any(|segment| match wanted.strip_suffix('*') {
+            Some(start) => segment.starts_with(start),
+            None => segment == wanted,
+        })
+    })
+}
+
+fn page_size(limit: Option<u32>) -> Result<usize, Error> {
+    let limit = limit.unwrap_or(50);
+    limits::within("limit", limit.into(), &limits::PAGE).map(|()| limit as usize)
+}
+
+/// A cursor names the last row of a page, so rows that come and go do not shift the next one.
+fn read_cursor<T: serde::de::DeserializeOwned>(cursor: Option<&str>) -> Result<Option<T>, Error> {
+    let read = |cursor| serde_json::from_slice(&const_hex::decode(cursor).ok()?).ok();
+    let foreign = || Error::invalid("`cursor` is not one that this ledger gave");
+    cursor.map(|cursor| read(cursor).ok_or_else(foreign)).transpose()
+}
+
+fn write_cursor(last: &impl serde::Serialize) -> String {
+    const_hex::encode(serde_json::to_vec(last).unwrap_or_default())
+}

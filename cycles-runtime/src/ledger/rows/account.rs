@@ -1,0 +1,109 @@
+//! What one scope has used of one budget.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Usage;
+use crate::ledger::period::Window;
+use crate::protocol::{Amount, Balance, SignedAmount, Unit, is_default, limits};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct AccountId {
+    /// Segments of the form `key:value`, joined by `/`.
+    pub(crate) path: Arc<str>,
+    pub(crate) unit: Unit,
+}
+
+impl AccountId {
+    pub(crate) fn segments(&self) -> impl Iterator<Item = &str> {
+        self.path.split('/')
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Account {
+    /// The limit when the account was last written, which shows whether it has since been raised.
+    pub(crate) limit: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) overdraft_limit: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) reserved: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) debt: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) over_limit: bool,
+    /// When it was spent, so that any period can be counted.
+    pub(crate) usage: Usage,
+    /// The period that it was last counted for, and what `usage` has in that.
+    pub(crate) window: Window,
+    pub(crate) spent: u64,
+    /// The latest time it was written. It goes back only once that time has proved false.
+    pub(crate) touched_ms: u64,
+    /// The true time of what was written while the clock was ahead, as far as it can be told.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) rewound_ms: Option<u64>,
+    /// The end of the longest period that any process has counted it for. Zero is not known.
+    pub(crate) keep_until_ms: u64,
+}
+
+impl Account {
+    /// From when it is the same as an account that was never used, if that will ever be so.
+    pub(crate) fn empty_from_ms(&self) -> Option<u64> {
+        let ends = (1..limits::AMOUNT).contains(&self.keep_until_ms);
+        (ends && self.reserved == 0 && self.debt == 0).then_some(self.keep_until_ms)
+    }
+
+    pub(crate) fn remaining(&self) -> i128 {
+        let used = i128::from(self.spent) + i128::from(self.reserved) + i128::from(self.debt);
+        i128::from(self.limit) - used
+    }
+
+    pub(crate) fn snapshot(&self, path: &Arc<str>) -> Snapshot {
+        let Self { limit, spent, reserved, debt, overdraft_limit, over_limit, .. } = *self;
+        let path = Arc::clone(path);
+        Snapshot { path, allocated: limit, spent, reserved, debt, overdraft_limit, over_limit }
+    }
+}
+
+/// An account as an answer showed it, which a repeat of the request shows again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Snapshot {
+    pub(crate) path: Arc<str>,
+    pub(crate) allocated: u64,
+    pub(crate) spent: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) reserved: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) debt: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) overdraft_limit: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) over_limit: bool,
+}
+
+impl Snapshot {
+    pub(crate) fn remaining(&self, unit: Unit) -> SignedAmount {
+        let used = i128::from(self.spent) + i128::from(self.reserved) + i128::from(self.debt);
+        let amount = i64::try_from(i128::from(self.allocated) - used).unwrap_or(i64::MIN);
+        SignedAmount { unit, amount }
+    }
+
+    pub(crate) fn balance(&self, unit: Unit) -> Balance {
+        let amount = |amount| Some(Amount::new(unit, amount));
+        let last = self.path.bytes().rposition(|byte| byte == b'/').map_or(0, |at| at + 1);
+        Balance {
+            scope: self.path[last..].to_owned(),
+            scope_path: (*self.path).to_owned(),
+            remaining: self.remaining(unit),
+            reserved: amount(self.reserved),
+            spent: amount(self.spent),
+            debt: amount(self.debt).filter(|debt| debt.amount > 0),
+            allocated: amount(self.allocated),
+            overdraft_limit: amount(self.overdraft_limit).filter(|limit| limit.amount > 0),
+            is_over_limit: self.over_limit,
+        }
+    }
+}

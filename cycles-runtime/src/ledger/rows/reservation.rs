@@ -1,0 +1,101 @@
+//! A hold, from when it is taken until it is forgotten.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AccountId, Snapshot};
+use crate::authority::ReservationId;
+use crate::protocol::{
+    Caps, CommitRequest, ReleaseRequest, ReservationCreateRequest, ReservationExtendRequest,
+    ReservationStatus, is_default,
+};
+use crate::random::random;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Reservation {
+    /// Its place in the order of creation, once a store has it.
+    #[serde(skip)]
+    pub(crate) seq: Option<u64>,
+    pub(crate) id: ReservationId,
+    pub(crate) request: Arc<ReservationCreateRequest>,
+    pub(crate) scope_path: Arc<str>,
+    /// The accounts that it is held on, as they stood with it.
+    pub(crate) accounts: Vec<Snapshot>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) caps: Option<Box<Caps>>,
+    pub(crate) created_ms: u64,
+    pub(crate) expires_ms: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) times_extended: u64,
+    /// Those whose keys are still remembered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) extensions: Vec<Extension>,
+    pub(crate) state: State,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Extension {
+    pub(crate) request: Arc<ReservationExtendRequest>,
+    pub(crate) expires_ms: u64,
+    pub(crate) accounts: Vec<Snapshot>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum State {
+    Active,
+    Committed { at_ms: u64, request: Arc<CommitRequest>, charged: u64, accounts: Vec<Snapshot> },
+    Released { at_ms: u64, request: Arc<ReleaseRequest>, accounts: Vec<Snapshot> },
+    Expired { at_ms: u64 },
+}
+
+/// An id that starts with its time, so that an index of them only grows at its end.
+pub(crate) fn new_id(now_ms: u64) -> ReservationId {
+    let mut id = *b"rsv_tttttttttttt-rrrrrrrrrrrrrrrrrrrr";
+    const_hex::encode_to_slice(&now_ms.to_be_bytes()[2..], &mut id[4..16]).unwrap_or_default();
+    const_hex::encode_to_slice(&random::<u128>().to_ne_bytes()[..10], &mut id[17..])
+        .unwrap_or_default();
+    std::str::from_utf8(&id).unwrap_or_default().into()
+}
+
+/// When an id of [`new_id`] was made.
+pub(crate) fn created_ms_of(id: &str) -> Option<u64> {
+    let (time, random) = id.strip_prefix("rsv_")?.split_once('-')?;
+    u64::from_str_radix(time, 16).ok().filter(|_| (time.len(), random.len()) == (12, 20))
+}
+
+impl Reservation {
+    /// The last instant at which it can be committed, while it is active.
+    pub(crate) fn deadline_ms(&self) -> Option<u64> {
+        let deadline = self.expires_ms.saturating_add(self.request.grace_or_default());
+        matches!(self.state, State::Active).then_some(deadline)
+    }
+
+    pub(crate) fn is_overdue(&self, now_ms: u64) -> bool {
+        self.deadline_ms().is_some_and(|deadline| deadline < now_ms)
+    }
+
+    pub(crate) fn status(&self) -> ReservationStatus {
+        match self.state {
+            State::Active => ReservationStatus::Active,
+            State::Committed { .. } => ReservationStatus::Committed,
+            State::Released { .. } => ReservationStatus::Released,
+            State::Expired { .. } => ReservationStatus::Expired,
+        }
+    }
+
+    pub(crate) fn finished_ms(&self) -> Option<u64> {
+        match self.state {
+            State::Active => None,
+            State::Committed { at_ms, .. }
+            | State::Released { at_ms, .. }
+            | State::Expired { at_ms } => Some(at_ms),
+        }
+    }
+
+    pub(crate) fn account_ids(&self) -> impl Iterator<Item = AccountId> {
+        let unit = self.request.estimate.unit;
+        self.accounts.iter().map(move |it| AccountId { path: Arc::clone(&it.path), unit })
+    }
+}

@@ -1,0 +1,81 @@
+//! An account's spend by time, in little space: by the quarter hour for a day, by the day for a
+//! month, and in one sum before that. So a budget can change its period and still count exactly.
+
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::period::{DAY_MS, HOUR_MS, Period, QUARTER_HOUR_MS};
+use crate::protocol::{is_default, limits};
+
+/// Longer than any day, and than any month.
+const BY_QUARTER_FOR_MS: u64 = 26 * HOUR_MS;
+const BY_DAY_FOR_MS: u64 = 33 * DAY_MS;
+
+/// The time of its last charge, and the sum of its charges.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Slice(u64, u64);
+
+impl Slice {
+    fn absorb(&mut self, Self(at_ms, amount): Self) {
+        *self = Self(at_ms.max(self.0), self.1.saturating_add(amount).min(limits::AMOUNT));
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Usage {
+    /// Oldest first. Shared, since it seldom changes.
+    #[serde(skip_serializing_if = "is_default")]
+    older: Option<Arc<[Slice]>>,
+    latest: Slice,
+}
+
+impl Usage {
+    pub(crate) fn of(at_ms: u64, amount: u64) -> Self {
+        Self { older: None, latest: Slice(at_ms, amount) }
+    }
+
+    fn slices(&self) -> impl Iterator<Item = Slice> {
+        let older = self.older.iter().flat_map(|older| older.iter().copied());
+        older.chain([self.latest]).filter(|slice| slice.1 > 0)
+    }
+
+    /// A slice that began before `start_ms` and went on after it counts whole.
+    pub(crate) fn since(&self, start_ms: u64) -> u64 {
+        let mut sum = Slice::default();
+        self.slices().filter(|slice| slice.0 >= start_ms).for_each(|slice| sum.absorb(slice));
+        sum.1
+    }
+
+    pub(crate) fn last_before(&self, ms: u64) -> Option<u64> {
+        self.slices().map(|slice| slice.0).filter(|&at_ms| at_ms <= ms).last()
+    }
+
+    /// Adds a charge that is no older than the others. Ages count from `horizon_ms`.
+    pub(crate) fn add(&mut self, at_ms: u64, amount: u64, zone: &TimeZone, horizon_ms: u64) {
+        if self.latest.1 == 0 || self.latest.0 / QUARTER_HOUR_MS == at_ms / QUARTER_HOUR_MS {
+            return self.latest.absorb(Slice(at_ms, amount));
+        }
+        let cell = |Slice(at_ms, _)| match horizon_ms.saturating_sub(at_ms) {
+            0..BY_QUARTER_FOR_MS => (QUARTER_HOUR_MS, at_ms / QUARTER_HOUR_MS),
+            BY_QUARTER_FOR_MS..BY_DAY_FOR_MS => (DAY_MS, Period::Day.around(at_ms, zone).start_ms),
+            _ => (u64::MAX, 0),
+        };
+        let mut older: Vec<Slice> = Vec::new();
+        for slice in self.slices() {
+            match older.last_mut() {
+                Some(last) if cell(*last) == cell(slice) => last.absorb(slice),
+                _ => older.push(slice),
+            }
+        }
+        *self = Self { older: Some(older.into()), latest: Slice(at_ms, amount) };
+    }
+
+    /// Moves all that is dated after `ms` to then.
+    pub(crate) fn move_back_to(&mut self, ms: u64) {
+        let older: Arc<[Slice]> = self.slices().filter(|slice| slice.0 < ms).collect();
+        *self = Self { latest: Slice(ms, self.since(ms)), older: Some(older) };
+    }
+}

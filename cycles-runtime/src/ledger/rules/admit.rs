@@ -1,0 +1,251 @@
+//! The operations that start from a subject: decide, reserve and event.
+
+use std::sync::Arc;
+
+use super::{Rules, Standing, Stop, balances, mismatch, snapshots};
+use crate::error::ErrorKind;
+use crate::ledger::history::{Cause, Entry};
+use crate::ledger::plan::Cover;
+use crate::ledger::rows::{
+    KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Remembered, Reservation, ReserveKey, State,
+    Verdict, memo_key, new_id,
+};
+use crate::protocol::{
+    Amount, Caps, Decision, DecisionRequest, DecisionResponse, EventCreateRequest,
+    EventCreateResponse, EventStatus, ReservationCreateRequest, ReservationCreateResponse, Unit,
+    scopes,
+};
+use crate::random::unique_after;
+use crate::time::millis;
+
+/// The reference server fills in the default grace period before it compares two requests.
+fn is_repeat(first: &ReservationCreateRequest, again: &ReservationCreateRequest) -> bool {
+    let grace_period_ms = first.grace_period_ms;
+    again.grace_or_default() == first.grace_or_default()
+        && *first == ReservationCreateRequest { grace_period_ms, ..again.clone() }
+}
+
+fn answer(verdict: Verdict, path: &str, estimate: Amount) -> ReservationCreateResponse {
+    let Verdict { reason, retry_after_ms, caps, accounts } = verdict;
+    ReservationCreateResponse {
+        decision: match (&reason, &caps) {
+            (Some(_), _) => Decision::Deny,
+            (None, Some(_)) => Decision::AllowWithCaps,
+            (None, None) => Decision::Allow,
+        },
+        reservation_id: None,
+        reserved: reason.is_none().then_some(estimate),
+        expires_at_ms: None,
+        remaining_ttl_ms: None,
+        affected_scopes: scopes(path).map(str::to_owned).collect(),
+        scope_path: Some(path.to_owned()),
+        caps,
+        balances: balances(&accounts, estimate.unit),
+        reason_code: reason,
+        retry_after_ms,
+        cycles_evidence: None,
+    }
+}
+
+impl<'a> Rules<'a> {
+    fn memo(&self, key: &str) -> Option<&Remembered> {
+        let memo = self.rows.memos.get(key).filter(|memo| memo.keep_until_ms >= self.now_ms)?;
+        Some(&memo.remembered)
+    }
+
+    fn remember(&mut self, key: String, remembered: Remembered, for_ms: u64) {
+        self.rows.put_memo(key, Memo { keep_until_ms: self.now_ms + for_ms, remembered });
+    }
+
+    /// The call's accounts, of which there must be one.
+    fn accounts_of(&self, cover: &Cover, unit: Unit) -> Result<Vec<Standing<'a>>, Stop> {
+        if cover.accounts.is_empty() {
+            return Err(self.no_budget(&cover.path, unit).into());
+        }
+        Ok(self.covered(cover))
+    }
+
+    /// The call's accounts, if they all have room.
+    fn room(&mut self, cover: &Cover, estimate: Amount) -> Result<Vec<Standing<'a>>, Stop> {
+        let mut standings = self.accounts_of(cover, estimate.unit)?;
+        let Some(refusal) = self.refusal(&standings, estimate.amount) else { return Ok(standings) };
+        // An account must remember when its clock went back, even if it then refuses every call.
+        standings.retain(|standing| standing.account.rewound_ms.is_some());
+        self.save(standings);
+        Err(if self.is_swept { refusal.into() } else { Stop::Unswept })
+    }
+
+    fn caps(&self, cover: &Cover) -> Option<Caps> {
+        let (_, index) = cover.accounts.iter().find(|(id, _)| id.path == cover.path)?;
+        self.plan.budget(*index).caps.clone()
+    }
+
+    /// What a reservation would get. The state of a budget is an answer here, not an error.
+    fn evaluate(&mut self, cover: &Cover, estimate: Amount) -> Result<Verdict, Stop> {
+        let refusal = match self.room(cover, estimate) {
+            Ok(_) => None,
+            Err(Stop::Refused(error))
+                if error.is_ceiling() || error.kind() == ErrorKind::NotFound =>
+            {
+                Some(error)
+            }
+            Err(stop) => return Err(stop),
+        };
+        Ok(Verdict {
+            reason: refusal.as_ref().and_then(|error| error.kind().reason()).map(str::to_owned),
+            retry_after_ms: refusal.as_ref().and_then(|error| error.retry_after().map(millis)),
+            caps: self.caps(cover).filter(|_| refusal.is_none()),
+            accounts: snapshots(&self.covered(cover)),
+        })
+    }
+
+    pub(super) fn decide(
+        &mut self,
+        request: &Arc<DecisionRequest>,
+        cover: &Cover,
+    ) -> Result<DecisionResponse, Stop> {
+        let key = memo_key("decide", &request.subject, &request.idempotency_key);
+        let verdict = match self.memo(&key) {
+            Some(Remembered::Decision { request: first, verdict }) if first == request => {
+                verdict.clone()
+            }
+            Some(_) => return Err(mismatch()),
+            None => {
+                let verdict = self.evaluate(cover, request.estimate)?;
+                let asked =
+                    Remembered::Decision { request: Arc::clone(request), verdict: verdict.clone() };
+                self.remember(key, asked, KEEP_OTHER_KEYS_MS);
+                verdict
+            }
+        };
+        let ReservationCreateResponse {
+            decision,
+            caps,
+            reason_code,
+            retry_after_ms,
+            affected_scopes,
+            ..
+        } = answer(verdict, &cover.path, request.estimate);
+        Ok(DecisionResponse {
+            decision,
+            caps,
+            reason_code,
+            retry_after_ms,
+            affected_scopes,
+            cycles_evidence: None,
+        })
+    }
+
+    /// The reservation that was made with this request's key, while that key is remembered.
+    fn earlier(&self, request: &Arc<ReservationCreateRequest>) -> Option<&Reservation> {
+        let first =
+            self.rows.reservations.get(self.rows.keys.get(&ReserveKey(Arc::clone(request)))?)?;
+        let lifetime = first.request.ttl_or_default() + first.request.grace_or_default();
+        (self.now_ms <= first.created_ms + lifetime.max(KEEP_OTHER_KEYS_MS)).then_some(first)
+    }
+
+    /// The answer that made `reservation`, with the time that it has left now.
+    fn created(&self, reservation: &Reservation) -> ReservationCreateResponse {
+        let Reservation { request, accounts, caps, .. } = reservation;
+        let expires_ms = reservation.created_ms + request.ttl_or_default();
+        let caps = caps.as_deref().cloned();
+        let allow = Verdict { reason: None, retry_after_ms: None, caps, accounts: Vec::new() };
+        ReservationCreateResponse {
+            reservation_id: Some((*reservation.id).to_owned()),
+            expires_at_ms: Some(expires_ms),
+            remaining_ttl_ms: Some(self.time_left(reservation, expires_ms)),
+            balances: balances(accounts, request.estimate.unit),
+            ..answer(allow, &reservation.scope_path, request.estimate)
+        }
+    }
+
+    pub(super) fn reserve(
+        &mut self,
+        request: &Arc<ReservationCreateRequest>,
+        cover: &Cover,
+    ) -> Result<ReservationCreateResponse, Stop> {
+        let key = memo_key("reserve", &request.subject, &request.idempotency_key);
+        let verdict = match (self.memo(&key), self.earlier(request)) {
+            (Some(Remembered::DryRun { request: first, verdict }), _)
+                if is_repeat(first, request) =>
+            {
+                verdict.clone()
+            }
+            (None, Some(first)) if is_repeat(&first.request, request) => {
+                return Ok(self.created(first));
+            }
+            (None, None) if request.dry_run => {
+                let verdict = self.evaluate(cover, request.estimate)?;
+                let asked =
+                    Remembered::DryRun { request: Arc::clone(request), verdict: verdict.clone() };
+                self.remember(key, asked, KEEP_OTHER_KEYS_MS);
+                verdict
+            }
+            (None, None) => return self.hold(request, cover),
+            _ => return Err(mismatch()),
+        };
+        Ok(answer(verdict, &cover.path, request.estimate))
+    }
+
+    pub(super) fn hold(
+        &mut self,
+        request: &Arc<ReservationCreateRequest>,
+        cover: &Cover,
+    ) -> Result<ReservationCreateResponse, Stop> {
+        let mut standings = self.room(cover, request.estimate)?;
+        for standing in &mut standings {
+            standing.account.reserved += request.estimate.amount;
+        }
+        let reservation = Reservation {
+            seq: None,
+            id: new_id(self.now_ms),
+            request: Arc::clone(request),
+            scope_path: Arc::clone(&cover.path),
+            accounts: snapshots(&standings),
+            caps: self.caps(cover).map(Box::new),
+            created_ms: self.now_ms,
+            expires_ms: self.now_ms + request.ttl_or_default(),
+            times_extended: 0,
+            extensions: Vec::new(),
+            state: State::Active,
+        };
+        let answer = self.created(&reservation);
+        self.save(standings);
+        self.rows.add_reservation(reservation);
+        Ok(answer)
+    }
+
+    pub(super) fn event(
+        &mut self,
+        request: &Arc<EventCreateRequest>,
+        cover: &Cover,
+    ) -> Result<EventCreateResponse, Stop> {
+        let (key, actual) =
+            (memo_key("event", &request.subject, &request.idempotency_key), request.actual);
+        let answer = |id: &str, charged: u64, accounts: &[_]| EventCreateResponse {
+            status: EventStatus::Applied,
+            event_id: id.to_owned(),
+            charged: (charged < actual.amount).then_some(Amount::new(actual.unit, charged)),
+            balances: balances(accounts, actual.unit),
+        };
+        match self.memo(&key) {
+            Some(Remembered::Event { request: first, id, charged, accounts })
+                if first == request =>
+            {
+                return Ok(answer(id, *charged, accounts));
+            }
+            Some(_) => return Err(mismatch()),
+            None => {}
+        }
+        let mut standings = self.accounts_of(cover, actual.unit)?;
+        let charged = self.charge(&mut standings, actual.amount, request.overage_policy)?;
+        let (id, accounts) = (unique_after("evt_"), snapshots(&standings));
+        let answer = answer(&id, charged, &accounts);
+        self.save(standings);
+        let cause = Cause::Event(Arc::clone(request));
+        self.rows.changes.history.push(Entry { at_ms: self.now_ms, cause, charged });
+        let event = Remembered::Event { request: Arc::clone(request), id, charged, accounts };
+        self.remember(key, event, KEEP_EVENT_KEYS_MS);
+        Ok(answer)
+    }
+}

@@ -1,0 +1,206 @@
+//! The operations on an existing reservation: commit, release and extend.
+
+use std::sync::Arc;
+
+use super::{Rules, Standing, Stop, balances, expire, mismatch, snapshots};
+use crate::error::{Error, ErrorKind};
+use crate::ledger::history::{Cause, Entry};
+use crate::ledger::plan::Overage;
+use crate::ledger::rows::{
+    AccountId, Extension, KEEP_FINISHED_MS, Reservation, Snapshot, State, created_ms_of,
+};
+use crate::protocol::{
+    Amount, CommitRequest, CommitResponse, CommitStatus, ExtendStatus, OveragePolicy,
+    ReleaseRequest, ReleaseResponse, ReleaseStatus, ReservationExtendRequest,
+    ReservationExtendResponse,
+};
+use crate::text::excerpt;
+
+/// As on the reference server.
+const MAX_EXTENSIONS: u64 = 10;
+
+pub(in crate::ledger) fn expired(id: &str) -> Error {
+    Error::new(ErrorKind::ReservationExpired, format!("{id} has expired"))
+}
+
+pub(in crate::ledger) fn not_found(id: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no reservation {}", excerpt(id, 128)))
+}
+
+fn require_active(reservation: &Reservation) -> Result<(), Error> {
+    let how = match reservation.state {
+        State::Active => return Ok(()),
+        State::Expired { .. } => return Err(expired(&reservation.id)),
+        State::Committed { .. } => "committed",
+        State::Released { .. } => "released",
+    };
+    Err(Error::new(ErrorKind::ReservationFinalized, format!("{} is already {how}", reservation.id)))
+}
+
+impl<'a> Rules<'a> {
+    /// Call [`expire`] first, since the sweep may not have come to it yet.
+    fn find(&self, id: &str) -> Result<&Reservation, Error> {
+        match self.rows.reservations.get(id) {
+            Some(old)
+                if old.finished_ms().is_some_and(|at| at + KEEP_FINISHED_MS < self.now_ms) =>
+            {
+                Err(not_found(id))
+            }
+            Some(reservation) => Ok(reservation),
+            // It cannot have been charged here: a power cut took the hold, or the file is another.
+            None if created_ms_of(id).is_some_and(|at_ms| at_ms > self.rows.times.forgotten_ms) => {
+                Err(expired(id))
+            }
+            None => Err(not_found(id)),
+        }
+    }
+
+    /// The `remaining_ttl_ms` of an answer that gave `expires_ms`.
+    pub(super) fn time_left(&self, reservation: &Reservation, expires_ms: u64) -> u64 {
+        match reservation.state {
+            State::Active => expires_ms.saturating_sub(self.now_ms),
+            _ => 0,
+        }
+    }
+
+    fn holding(&self, reservation: &Reservation) -> Vec<Standing<'a>> {
+        let standing = |id: AccountId| {
+            let budget = self.plan.covering(&id.path, id.unit);
+            self.standing(id, budget)
+        };
+        reservation.account_ids().map(standing).collect()
+    }
+
+    pub(super) fn commit(
+        &mut self,
+        id: &str,
+        request: &Arc<CommitRequest>,
+    ) -> Result<CommitResponse, Stop> {
+        expire(self.rows, id, self.now_ms);
+        let reservation = self.find(id)?;
+        let (reserve, actual) = (Arc::clone(&reservation.request), request.actual);
+        let (estimate, shows_balances) = (reserve.estimate, self.shows_balances);
+        let covered = actual.amount.min(estimate.amount);
+        let answer = |charged: u64, accounts: &[Snapshot]| CommitResponse {
+            status: CommitStatus::Committed,
+            charged: Amount::new(actual.unit, charged),
+            released: (covered < estimate.amount)
+                .then_some(Amount::new(actual.unit, estimate.amount - covered)),
+            balances: if shows_balances { balances(accounts, actual.unit) } else { Vec::new() },
+            cycles_evidence: None,
+        };
+        if let State::Committed { request: first, charged, accounts, .. } = &reservation.state
+            && first.idempotency_key == request.idempotency_key
+        {
+            return if first == request { Ok(answer(*charged, accounts)) } else { Err(mismatch()) };
+        }
+        require_active(reservation)?;
+        if actual.unit != estimate.unit {
+            let message = format!("{id} is in {}, not {}", estimate.unit, actual.unit);
+            return Err(Error::new(ErrorKind::UnitMismatch, message).into());
+        }
+
+        let mut standings = self.holding(reservation);
+        let extra = match (actual.amount - covered, reserve.overage_policy) {
+            (0, _) => 0,
+            (_, Some(OveragePolicy::Reject)) => {
+                let message = format!(
+                    "{actual} is above the estimate of {estimate}, and the overage policy is reject"
+                );
+                return Err(Error::new(ErrorKind::BudgetExceeded, message).into());
+            }
+            (overage, policy) => self.charge(&mut standings, overage, policy)?,
+        };
+        for standing in &mut standings {
+            standing.end_hold(estimate.amount, covered);
+        }
+        let (at_ms, charged, accounts) = (self.now_ms, covered + extra, snapshots(&standings));
+        let answer = answer(charged, &accounts);
+        self.save(standings);
+        let state = State::Committed { at_ms, request: Arc::clone(request), charged, accounts };
+        self.rows.change_reservation(id, |reservation| reservation.state = state);
+        let cause = Cause::Commit(reserve, Arc::clone(request));
+        self.rows.changes.history.push(Entry { at_ms, cause, charged });
+        Ok(answer)
+    }
+
+    pub(super) fn release(
+        &mut self,
+        id: &str,
+        request: &Arc<ReleaseRequest>,
+    ) -> Result<ReleaseResponse, Stop> {
+        expire(self.rows, id, self.now_ms);
+        let reservation = self.find(id)?;
+        let released = reservation.request.estimate;
+        let answer = |accounts: &[Snapshot]| ReleaseResponse {
+            status: ReleaseStatus::Released,
+            released,
+            balances: balances(accounts, released.unit),
+            cycles_evidence: None,
+        };
+        if let State::Released { request: first, accounts, .. } = &reservation.state
+            && first.idempotency_key == request.idempotency_key
+        {
+            return if first == request { Ok(answer(accounts)) } else { Err(mismatch()) };
+        }
+        require_active(reservation)?;
+        let mut standings = self.holding(reservation);
+        for standing in &mut standings {
+            standing.end_hold(released.amount, 0);
+        }
+        let accounts = snapshots(&standings);
+        let answer = answer(&accounts);
+        self.save(standings);
+        let state = State::Released { at_ms: self.now_ms, request: Arc::clone(request), accounts };
+        self.rows.change_reservation(id, |reservation| reservation.state = state);
+        Ok(answer)
+    }
+
+    pub(super) fn extend(
+        &mut self,
+        id: &str,
+        request: &Arc<ReservationExtendRequest>,
+    ) -> Result<ReservationExtendResponse, Stop> {
+        expire(self.rows, id, self.now_ms);
+        let (reservation, now_ms) = (self.find(id)?, self.now_ms);
+        let answer = |extension: &Extension| ReservationExtendResponse {
+            status: ExtendStatus::Active,
+            expires_at_ms: extension.expires_ms,
+            remaining_ttl_ms: Some(self.time_left(reservation, extension.expires_ms)),
+            balances: balances(&extension.accounts, reservation.request.estimate.unit),
+        };
+        // An extension's key is remembered only until the expiry that it gave.
+        let is_remembered = |extension: &Extension| extension.expires_ms >= now_ms;
+        let mut remembered = reservation.extensions.iter().filter(|it| is_remembered(it));
+        if let Some(first) =
+            remembered.find(|it| it.request.idempotency_key == request.idempotency_key)
+        {
+            return if first.request == *request { Ok(answer(first)) } else { Err(mismatch()) };
+        }
+        require_active(reservation)?;
+        if now_ms > reservation.expires_ms {
+            return Err(expired(id).into());
+        }
+        if self.plan.overage == Overage::AllowIfAvailable
+            && reservation.times_extended >= MAX_EXTENSIONS
+        {
+            let message = format!(
+                "{id} has had its {MAX_EXTENSIONS} extensions; give the call a longer `ttl`"
+            );
+            return Err(Error::new(ErrorKind::MaxExtensionsExceeded, message).into());
+        }
+        let extension = Extension {
+            request: Arc::clone(request),
+            expires_ms: reservation.expires_ms.saturating_add(request.extend_by_ms),
+            accounts: snapshots(&self.holding(reservation)),
+        };
+        let answer = answer(&extension);
+        self.rows.change_reservation(id, |reservation| {
+            (reservation.expires_ms, reservation.times_extended) =
+                (extension.expires_ms, reservation.times_extended + 1);
+            reservation.extensions.retain(is_remembered);
+            reservation.extensions.push(extension);
+        });
+        Ok(answer)
+    }
+}

@@ -1,0 +1,143 @@
+//! The ledger's rules: a request, the rows that it touches and the time go in; changes to those
+//! rows and an answer come out. No storage, no lock and no clock.
+
+mod admit;
+mod finish;
+mod op;
+mod refusal;
+mod standing;
+
+pub(super) use finish::{expired, not_found};
+pub(crate) use op::Adjustment;
+pub(super) use op::{Op, Outcome};
+pub(crate) use standing::Standing;
+
+use super::plan::{Cover, Overage, Plan};
+use super::rows::{AccountId, Rows, Snapshot, State};
+use crate::authority::Response;
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{Balance, OveragePolicy, Unit};
+
+pub(super) struct Rules<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) rows: &'a mut Rows,
+    pub(super) now_ms: u64,
+    /// False while holds that have expired still take room, since a sweep goes in small steps.
+    pub(super) is_swept: bool,
+    /// Whether the answer to a commit has balances, which no guarded call reads.
+    pub(super) shows_balances: bool,
+}
+
+/// What stops an operation. It has then changed no sum.
+pub(super) enum Stop {
+    Refused(Error),
+    /// Its answer could depend on holds that have expired. Apply it again after more sweeping.
+    Unswept,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+fn mismatch() -> Stop {
+    let message = "this idempotency key was already used for a different request";
+    Error::new(ErrorKind::IdempotencyMismatch, message).into()
+}
+
+fn balances(accounts: &[Snapshot], unit: Unit) -> Vec<Balance> {
+    accounts.iter().map(|account| account.balance(unit)).collect()
+}
+
+fn snapshots(standings: &[Standing<'_>]) -> Vec<Snapshot> {
+    standings.iter().map(Standing::snapshot).collect()
+}
+
+/// Gives back the hold of a reservation, if it is overdue.
+pub(super) fn expire(rows: &mut Rows, id: &str, now_ms: u64) {
+    let Some(overdue) = rows.reservations.get(id).filter(|it| it.is_overdue(now_ms)) else {
+        return;
+    };
+    let (estimate, ids): (_, Vec<_>) =
+        (overdue.request.estimate.amount, overdue.account_ids().collect());
+    for account_id in ids {
+        if let Some(mut account) = rows.accounts.get(&account_id).cloned() {
+            account.reserved = account.reserved.saturating_sub(estimate);
+            rows.put_account(account_id, account);
+        }
+    }
+    rows.change_reservation(id, |it| it.state = State::Expired { at_ms: now_ms });
+}
+
+impl<'a> Rules<'a> {
+    pub(super) fn apply(&mut self, op: &Op) -> Result<Outcome, Stop> {
+        Ok(Outcome::Answered(match op {
+            Op::Decide(request, cover) => Response::Decide(self.decide(request, cover)?.into()),
+            Op::Reserve(request, cover) => Response::Reserve(self.reserve(request, cover)?.into()),
+            Op::Hold(request, cover) => Response::Reserve(self.hold(request, cover)?.into()),
+            Op::Event(request, cover) => Response::Event(self.event(request, cover)?.into()),
+            Op::Commit(id, request) => Response::Commit(self.commit(id, request)?.into()),
+            Op::Release(id, request) => Response::Release(self.release(id, request)?.into()),
+            Op::Extend(id, request) => Response::Extend(self.extend(id, request)?.into()),
+            Op::Adjust(id, adjustment) => return Ok(self.adjust(id, adjustment)),
+            Op::Upkeep => return Ok(Outcome::Done),
+        }))
+    }
+
+    /// The account as it stands now. Its budget may be one that only other processes have.
+    fn standing(&self, id: AccountId, budget: Option<&'a super::Budget>) -> Standing<'a> {
+        let stored = self.rows.accounts.get(&id).cloned().unwrap_or_default();
+        Standing::new(id, budget, stored, self.now_ms, self.rows.times.horizon_ms)
+    }
+
+    fn covered(&self, cover: &Cover) -> Vec<Standing<'a>> {
+        let standing = |(id, index): &(AccountId, _)| {
+            self.standing(id.clone(), Some(self.plan.budget(*index)))
+        };
+        cover.accounts.iter().map(standing).collect()
+    }
+
+    fn save(&mut self, standings: Vec<Standing<'_>>) {
+        for Standing { id, account, .. } in standings {
+            self.rows.put_account(id, account);
+        }
+    }
+
+    /// Charges `amount`, which no hold covers, to every account or to none. Gives what was charged.
+    fn charge(
+        &self,
+        standings: &mut [Standing<'_>],
+        amount: u64,
+        named: Option<OveragePolicy>,
+    ) -> Result<u64, Stop> {
+        let policy = match (named, self.plan.overage) {
+            (Some(policy), _) => policy,
+            (None, Overage::AllowIfAvailable) => OveragePolicy::AllowIfAvailable,
+            (None, Overage::ChargeInFull) => {
+                for standing in standings {
+                    standing.spend(amount);
+                }
+                return Ok(amount);
+            }
+        };
+        if !self.is_swept && standings.iter().any(|it| it.is_short_of(amount)) {
+            return Err(Stop::Unswept);
+        }
+        standing::charge_what_fits(standings, amount, policy)
+            .map_err(|(at, kind)| standings[at].refuse(kind, amount).into())
+    }
+
+    fn adjust(&mut self, id: &AccountId, adjustment: &Adjustment) -> Outcome {
+        let mut standing = self.standing(id.clone(), self.plan.covering(&id.path, id.unit));
+        let before = standing.account.clone();
+        match *adjustment {
+            Adjustment::Overwrite { spent, debt, over_limit } => {
+                standing.overwrite(spent, debt, over_limit, self.now_ms);
+            }
+        }
+        let after = standing.account.clone();
+        self.save(vec![standing]);
+        Outcome::Adjusted(Box::new([before, after]))
+    }
+}

@@ -1,0 +1,136 @@
+//! The operations that write, and the rows that each touches.
+
+use std::sync::Arc;
+
+use crate::authority::{Request, ReservationId, Response};
+use crate::error::{Error, ErrorKind};
+use crate::ledger::plan::{Cover, Plan};
+use crate::ledger::rows::{Account, AccountId, memo_key};
+use crate::protocol::{
+    CommitRequest, DecisionRequest, EventCreateRequest, ReleaseRequest, ReservationCreateRequest,
+    ReservationExtendRequest,
+};
+
+#[derive(Debug)]
+pub(in crate::ledger) enum Op {
+    Decide(Arc<DecisionRequest>, Cover),
+    Reserve(Arc<ReservationCreateRequest>, Cover),
+    /// A reserve that is no dry run, and whose key is known to be new.
+    Hold(Arc<ReservationCreateRequest>, Cover),
+    Event(Arc<EventCreateRequest>, Cover),
+    Commit(ReservationId, Arc<CommitRequest>),
+    Release(ReservationId, Arc<ReleaseRequest>),
+    Extend(ReservationId, Arc<ReservationExtendRequest>),
+    Adjust(AccountId, Adjustment),
+    /// Only what every transaction does, such as sweeping.
+    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    Upkeep,
+}
+
+/// An operator's change to one account.
+#[derive(Debug)]
+pub(crate) enum Adjustment {
+    /// Replaces what it has spent and owes. Holds stay, since their calls are still running.
+    #[cfg_attr(not(any(feature = "cli", feature = "testing")), expect(dead_code))]
+    Overwrite { spent: u64, debt: u64, over_limit: bool },
+}
+
+#[derive(Debug)]
+pub(in crate::ledger) enum Outcome {
+    Answered(Response),
+    /// The account before and after.
+    Adjusted(Box<[Account; 2]>),
+    Done,
+}
+
+impl Op {
+    /// Checks a request that writes, and finds its budgets.
+    pub(in crate::ledger) fn of(request: &Request, plan: &Plan) -> Result<Self, Error> {
+        Ok(match request {
+            Request::Decide(body) => {
+                body.check()?;
+                Self::Decide(Arc::clone(body), plan.cover(&body.subject, body.estimate.unit))
+            }
+            Request::Reserve(body) => {
+                body.check()?;
+                Self::Reserve(Arc::clone(body), plan.cover(&body.subject, body.estimate.unit))
+            }
+            Request::Event(body) => {
+                let body = body.typed()?;
+                body.check()?;
+                let cover = plan.cover(&body.subject, body.actual.unit);
+                Self::Event(body, cover)
+            }
+            Request::Commit(id, body) => {
+                let body = body.typed()?;
+                body.check().map(|()| Self::Commit(Arc::clone(id), body))?
+            }
+            Request::Release(id, body) => {
+                body.check().map(|()| Self::Release(Arc::clone(id), Arc::clone(body)))?
+            }
+            Request::Extend(id, body) => {
+                body.check().map(|()| Self::Extend(Arc::clone(id), Arc::clone(body)))?
+            }
+            _ => {
+                let message = "the embedded ledger signs no evidence; a Cycles server does";
+                return Err(Error::new(ErrorKind::NotFound, message));
+            }
+        })
+    }
+
+    /// Where a repeat of it is remembered. A dry run and a reservation share their keys.
+    pub(in crate::ledger) fn memo_key(&self) -> Option<String> {
+        match self {
+            Self::Decide(it, _) => Some(memo_key("decide", &it.subject, &it.idempotency_key)),
+            Self::Reserve(it, _) => Some(memo_key("reserve", &it.subject, &it.idempotency_key)),
+            Self::Event(it, _) => Some(memo_key("event", &it.subject, &it.idempotency_key)),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl Op {
+    /// The reservation that it touches, and with that the accounts which that is held on.
+    pub(in crate::ledger) fn reservation_id(&self) -> Option<&ReservationId> {
+        match self {
+            Self::Commit(id, _) | Self::Release(id, _) | Self::Extend(id, _) => Some(id),
+            _ => None,
+        }
+    }
+
+    /// The other accounts that it touches.
+    pub(in crate::ledger) fn account_ids(&self) -> Vec<&AccountId> {
+        match self {
+            Self::Decide(_, cover)
+            | Self::Reserve(_, cover)
+            | Self::Hold(_, cover)
+            | Self::Event(_, cover) => cover.accounts.iter().map(|(id, _)| id).collect(),
+            Self::Adjust(id, _) => vec![id],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Its metadata and its custom metrics.
+    pub(in crate::ledger) fn labels(&self) -> [Option<&crate::protocol::Metadata>; 2] {
+        let (metadata, metrics) = match self {
+            Self::Decide(it, _) => (&it.metadata, None),
+            Self::Reserve(it, _) | Self::Hold(it, _) => (&it.metadata, None),
+            Self::Event(it, _) => (&it.metadata, it.metrics.as_ref()),
+            Self::Commit(_, it) => (&it.metadata, it.metrics.as_ref()),
+            Self::Extend(_, it) => (&it.metadata, None),
+            _ => return [None; 2],
+        };
+        [Some(metadata), metrics.map(|metrics| &metrics.custom)]
+    }
+
+    /// Whether it begins work, and so waits behind those that end some.
+    pub(in crate::ledger) fn is_starting(&self) -> bool {
+        matches!(self, Self::Decide(..) | Self::Reserve(..) | Self::Hold(..))
+    }
+
+    /// Whether what it writes must survive a power cut. A hold need not: its call does not.
+    pub(in crate::ledger) fn moves_money(&self) -> bool {
+        matches!(self, Self::Commit(..) | Self::Event(..) | Self::Adjust(..))
+    }
+}

@@ -1,0 +1,91 @@
+//! Puts a refusal into words, and works out when the same call would fit.
+
+use std::time::Duration;
+
+use super::{Rules, Standing};
+use crate::error::{Error, ErrorKind};
+use crate::ledger::period::timestamp;
+use crate::protocol::{Amount, Unit, scopes};
+
+/// A debt that takes more periods than this to repay gets no forecast.
+const MOST_RESETS: usize = 1_000;
+
+impl Standing<'_> {
+    /// This account's refusal of `asked`.
+    pub(super) fn refuse(&self, kind: ErrorKind, asked: u64) -> Error {
+        let (scope, account) = (&*self.id.path, self.snapshot());
+        let (amount, left) =
+            (|amount| Amount::new(self.id.unit, amount), account.remaining(self.id.unit));
+        let cause = match kind {
+            ErrorKind::BudgetExceeded => "has too little left".to_owned(),
+            ErrorKind::DebtOutstanding => format!("has a debt of {}", amount(account.debt)),
+            _ if account.over_limit => "is blocked, since a call spent past its limit".to_owned(),
+            _ => format!("would pass its overdraft of {}", amount(account.overdraft_limit)),
+        };
+        let message = format!(
+            "the budget of {scope} {cause}: asked for {}, with {left} left of {}",
+            amount(asked),
+            amount(account.allocated)
+        );
+        let error = Error::new(kind, message)
+            .with_detail("scope", scope)
+            .with_detail("requested", asked)
+            .with_detail("remaining", left.amount);
+        match self.resets_ms() {
+            None => error,
+            Some(resets) => error
+                .with_note(&format!("it resets at {}", timestamp(resets)))
+                .with_detail("resets_at_ms", resets),
+        }
+    }
+
+    /// When resets alone will have made room for `estimate`, beside the holds that it has now.
+    fn fits_at(&self, estimate: u64, now_ms: u64) -> Option<u64> {
+        let (mut later, mut at_ms) = (self.clone(), now_ms);
+        for _ in 0..MOST_RESETS {
+            if later.refusal(estimate).is_none() {
+                return Some(at_ms);
+            }
+            let account = &later.account;
+            let could_fit =
+                account.remaining() + i128::from(account.spent) + i128::from(account.debt);
+            at_ms = later.resets_ms().filter(|_| could_fit >= i128::from(estimate))?;
+            later.bring_up_to(at_ms);
+        }
+        None
+    }
+}
+
+impl Rules<'_> {
+    /// The first refusal among `standings`, with the wait after which they all have room.
+    pub(super) fn refusal(&self, standings: &[Standing<'_>], estimate: u64) -> Option<Error> {
+        let error =
+            standings.iter().find_map(|it| Some(it.refuse(it.refusal(estimate)?, estimate)))?;
+        let latest =
+            |so_far: u64, it: &Standing<'_>| Some(so_far.max(it.fits_at(estimate, self.now_ms)?));
+        Some(match standings.iter().try_fold(self.now_ms, latest) {
+            Some(at_ms) => error.with_retry_after(Duration::from_millis(at_ms - self.now_ms)),
+            None => error,
+        })
+    }
+
+    pub(super) fn no_budget(&self, path: &str, asked: Unit) -> Error {
+        for scope in scopes(path) {
+            let units = Unit::KNOWN.into_iter().filter(|&u| self.plan.covering(scope, u).is_some());
+            let units: Vec<&str> = units.map(Unit::as_str).collect();
+            if !units.is_empty() {
+                let message = format!(
+                    "the budget of {scope} counts {}, not {asked}; change the call's `unit`, \
+                     or add a budget in {asked}",
+                    units.join(" and ")
+                );
+                return Error::new(ErrorKind::UnitMismatch, message)
+                    .with_detail("scope", scope)
+                    .with_detail("requested_unit", asked.as_str())
+                    .with_detail("expected_units", units);
+            }
+        }
+        let tried = scopes(path).collect::<Vec<_>>().join(" or ");
+        Error::new(ErrorKind::NotFound, format!("no budget covers this call; add one for {tried}"))
+    }
+}

@@ -1,0 +1,212 @@
+//! The arithmetic of one account under its budget.
+
+use jiff::tz::TimeZone;
+
+use crate::error::ErrorKind;
+use crate::ledger::Budget;
+use crate::ledger::period::{DAY_MS, Window};
+use crate::ledger::rows::{Account, AccountId, Snapshot, Usage};
+use crate::protocol::{Balance, OveragePolicy, limits};
+
+/// No period is as long, so a clock that is this far behind an account was not merely set back.
+const FAR_MS: u64 = 40 * DAY_MS;
+
+/// An account as it stands now.
+#[derive(Clone, Debug)]
+pub(crate) struct Standing<'a> {
+    pub(crate) id: AccountId,
+    pub(crate) account: Account,
+    /// A hold that another process took may be on a budget that this one lacks.
+    pub(crate) budget: Option<&'a Budget>,
+    horizon_ms: u64,
+}
+
+impl<'a> Standing<'a> {
+    pub(in crate::ledger) fn new(
+        id: AccountId,
+        budget: Option<&'a Budget>,
+        account: Account,
+        now_ms: u64,
+        horizon_ms: u64,
+    ) -> Self {
+        let mut standing = Self { id, account, budget, horizon_ms };
+        standing.bring_up_to(now_ms);
+        standing
+    }
+
+    /// Applies any change of budget, and any ends of period, since the account was written.
+    pub(super) fn bring_up_to(&mut self, now_ms: u64) {
+        let Some(budget) = self.budget else {
+            // Whoever has the budget counts afresh once this window has ended.
+            self.account.touched_ms = self.account.touched_ms.max(now_ms);
+            return;
+        };
+        let window = self.follow_clock(budget, now_ms);
+        let account = &mut self.account;
+        let (limit, overdraft_limit) =
+            (budget.limit.amount, budget.overdraft_limit.map_or(0, |it| it.amount));
+        let raised_by = limit.saturating_sub(account.limit);
+        let has_reset = window.start_ms > account.touched_ms;
+        let is_funded = has_reset || raised_by > 0 || overdraft_limit > account.overdraft_limit;
+        (account.limit, account.overdraft_limit) = (limit, overdraft_limit);
+        if has_reset && account.debt > 0 {
+            self.repay_while_idle(budget, window);
+        }
+        let account = &mut self.account;
+        if account.window != window {
+            (account.window, account.spent) = (window, account.usage.since(window.start_ms));
+        }
+        account.touched_ms = account.touched_ms.max(now_ms);
+        account.keep_until_ms = account.keep_until_ms.max(window.end_ms);
+        // Only what is unspent repays, so two processes with different limits forgive nothing.
+        let unspent = limit.saturating_sub(account.spent);
+        self.repay(if has_reset { unspent } else { unspent.min(raised_by) });
+        if is_funded {
+            self.account.over_limit = self.account.debt > overdraft_limit;
+        }
+    }
+
+    /// Gives the time to count spend over.
+    ///
+    /// A clock that is behind the account either stepped back, and must not refill it, or was ahead
+    /// and is now right. So all that is dated later counts now, until the clock has run on into
+    /// another period: then it was ahead, and that spend is moved back to where it belongs.
+    fn follow_clock(&mut self, budget: &Budget, now_ms: u64) -> Window {
+        let (account, window) = (&mut self.account, budget.window(now_ms));
+        if account.touched_ms < window.end_ms {
+            account.rewound_ms = None;
+            return window;
+        }
+        let just_before = account
+            .usage
+            .last_before(now_ms)
+            .filter(|&at_ms| account.touched_ms - now_ms > FAR_MS && now_ms - at_ms < FAR_MS);
+        let rewound_ms = account.rewound_ms.or(just_before).unwrap_or(now_ms).min(now_ms);
+        let latest = budget.window(account.touched_ms);
+        if rewound_ms < window.start_ms && window.end_ms < latest.start_ms {
+            account.usage.move_back_to(rewound_ms);
+            (account.touched_ms, account.rewound_ms, account.window) =
+                (rewound_ms, None, Window::default());
+            return window;
+        }
+        account.rewound_ms = Some(rewound_ms);
+        // The period just before the latest does not end in a reset, as the latest's spend follows.
+        let is_next = window.end_ms.max(budget.window(window.end_ms).end_ms) >= latest.start_ms;
+        Window { end_ms: if is_next { latest.end_ms } else { window.end_ms }, ..window }
+    }
+
+    /// Each period's allowance repays debt, also that of periods in which nothing ran.
+    fn repay_while_idle(&mut self, budget: &Budget, current: Window) {
+        let account = &mut self.account;
+        let mut idle = budget.window(budget.window(account.touched_ms).end_ms);
+        while idle.start_ms < current.start_ms && account.debt > 0 && account.limit > 0 {
+            let repaid = account.limit.min(account.debt);
+            account.debt -= repaid;
+            account.usage.add(idle.start_ms, repaid, &budget.zone, self.horizon_ms);
+            idle = budget.window(idle.end_ms);
+        }
+    }
+
+    fn repay(&mut self, funds: u64) {
+        let repaid = funds.min(self.account.debt);
+        self.account.debt -= repaid;
+        self.spend(repaid);
+    }
+
+    pub(super) fn spend(&mut self, amount: u64) {
+        if amount == 0 {
+            return;
+        }
+        let (account, utc) = (&mut self.account, TimeZone::UTC);
+        let zone = self.budget.map_or(&utc, |budget| &budget.zone);
+        account.usage.add(account.touched_ms, amount, zone, self.horizon_ms);
+        account.spent = account.spent.saturating_add(amount).min(limits::AMOUNT);
+    }
+
+    /// Ends a hold of `estimate`, of which `spent` was used.
+    pub(super) fn end_hold(&mut self, estimate: u64, spent: u64) {
+        self.account.reserved = self.account.reserved.saturating_sub(estimate);
+        self.spend(spent);
+    }
+
+    pub(super) fn overwrite(&mut self, spent: u64, debt: u64, over_limit: bool, now_ms: u64) {
+        let Account { limit, overdraft_limit, reserved, keep_until_ms, .. } = self.account;
+        let (usage, touched_ms) = (Usage::of(now_ms, spent), now_ms);
+        let kept =
+            Account { limit, overdraft_limit, reserved, keep_until_ms, ..Account::default() };
+        self.account = Account { debt, over_limit, usage, touched_ms, ..kept };
+        self.bring_up_to(now_ms);
+    }
+
+    fn available(&self) -> u64 {
+        u64::try_from(self.account.remaining()).unwrap_or(0)
+    }
+
+    pub(super) fn is_short_of(&self, amount: u64) -> bool {
+        self.account.remaining() < i128::from(amount)
+    }
+
+    /// Why this account refuses a new hold, if it does.
+    pub(super) fn refusal(&self, estimate: u64) -> Option<ErrorKind> {
+        if self.account.over_limit {
+            Some(ErrorKind::OverdraftLimitExceeded)
+        } else if self.account.debt > 0 && self.account.overdraft_limit == 0 {
+            Some(ErrorKind::DebtOutstanding)
+        } else {
+            self.is_short_of(estimate).then_some(ErrorKind::BudgetExceeded)
+        }
+    }
+
+    pub(crate) fn resets_ms(&self) -> Option<u64> {
+        self.budget?.period.map(|_| self.account.window.end_ms)
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        self.account.snapshot(&self.id.path)
+    }
+
+    pub(crate) fn balance(&self) -> Balance {
+        self.snapshot().balance(self.id.unit)
+    }
+}
+
+/// Charges `amount` under one of the protocol's policies.
+///
+/// Gives what was charged, or the index of the account that refuses and why.
+pub(super) fn charge_what_fits(
+    standings: &mut [Standing<'_>],
+    amount: u64,
+    policy: OveragePolicy,
+) -> Result<u64, (usize, ErrorKind)> {
+    let may_borrow = |it: &Standing<'_>| {
+        policy == OveragePolicy::AllowWithOverdraft && it.account.overdraft_limit > 0
+    };
+    if policy == OveragePolicy::Reject
+        && let Some(index) = standings.iter().position(|it| it.is_short_of(amount))
+    {
+        return Err((index, ErrorKind::BudgetExceeded));
+    }
+    let charged = standings
+        .iter()
+        .filter(|it| !may_borrow(it))
+        .map(Standing::available)
+        .fold(amount, u64::min);
+    let deficit = |it: &Standing<'_>| charged.saturating_sub(it.available());
+    let overdrawn = |it: &Standing<'_>| {
+        may_borrow(it)
+            && it.is_short_of(charged)
+            && it.account.debt.saturating_add(deficit(it)) > it.account.overdraft_limit
+    };
+    if let Some(index) = standings.iter().position(overdrawn) {
+        return Err((index, ErrorKind::OverdraftLimitExceeded));
+    }
+    for standing in standings {
+        let deficit = deficit(standing);
+        if charged < amount && !may_borrow(standing) && standing.is_short_of(amount) {
+            standing.account.over_limit = true;
+        }
+        standing.spend(charged - deficit);
+        standing.account.debt += deficit;
+    }
+    Ok(charged)
+}

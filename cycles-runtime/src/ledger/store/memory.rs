@@ -1,0 +1,283 @@
+//! The store that lives and dies with the process. It has every row to hand, and indexes of them.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::BuildHasher;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
+
+use super::SWEEP_STEP;
+use super::totals::Totals;
+use crate::authority::ReservationId;
+use crate::error::Error;
+use crate::ledger::Setup;
+use crate::ledger::read::{Position, Scan, Summary, View};
+use crate::ledger::rows::{
+    Account, AccountId, KEEP_FINISHED_MS, Reservation, ReserveKey, Rows, State,
+};
+use crate::ledger::rules::{Op, Outcome, Rules, Stop, expire};
+use crate::protocol::{Unit, limits};
+use crate::sync::lock;
+
+/// Of events, and as many of dry runs and decisions.
+const KEEP_MEMOS: usize = 10_000;
+/// The call of an expired hold may still be running, and must be told that it expired.
+const KEEP_EXPIRED: usize = 100_000;
+/// The most rows of each kind that one request waits to see forgotten.
+const PRUNE_STEP: usize = 8;
+
+#[derive(Debug)]
+pub(in crate::ledger) struct Memory(Mutex<Tables>);
+
+#[derive(Debug, Default)]
+struct Tables {
+    rows: Rows,
+    keep_finished: usize,
+    count: u64,
+    created: BTreeMap<Position, ReservationId>,
+    deadlines: BTreeMap<(u64, u64), ReservationId>,
+    /// Oldest first, each with when it ended.
+    settled: VecDeque<(u64, ReservationId)>,
+    expired: VecDeque<(u64, ReservationId)>,
+    /// When each memo ends: those that guard no money, and those that do.
+    memo_ends: [BTreeSet<(u64, String)>; 2],
+    /// Each account, under the hash of each of its segments.
+    segments: BTreeSet<(u64, AccountId)>,
+    account_ends: BTreeSet<(u64, AccountId)>,
+    hasher: foldhash::quality::RandomState,
+    totals: Totals,
+}
+
+impl Memory {
+    /// It remembers the last `keep_finished` reservations that were committed or released.
+    pub(in crate::ledger) fn keeping(keep_finished: usize) -> Self {
+        let mut tables = Tables { keep_finished, ..Tables::default() };
+        // No hold of its own is ever lost, so an unknown id is another ledger's.
+        tables.rows.times.forgotten_ms = u64::MAX;
+        Self(Mutex::new(tables))
+    }
+
+    pub(in crate::ledger) fn write(
+        &self,
+        setup: &Setup,
+        op: &Op,
+        shows_balances: bool,
+    ) -> Result<Outcome, Error> {
+        loop {
+            let mut tables = lock(&self.0);
+            let now_ms = (setup.clock)();
+            let is_swept = tables.sweep(now_ms);
+            if tables.rows.times.observe(now_ms) {
+                let before_ms = tables.rows.times.horizon_ms.saturating_sub(setup.keep_history_ms);
+                tables.totals.prune(before_ms);
+            }
+            tables.prune();
+            let rows = &mut tables.rows;
+            let outcome =
+                Rules { plan: &setup.plan, rows, now_ms, is_swept, shows_balances }.apply(op);
+            tables.index_changes();
+            match outcome {
+                Ok(outcome) => return Ok(outcome),
+                Err(Stop::Refused(error)) => return Err(error),
+                Err(Stop::Unswept) => {}
+            }
+        }
+    }
+}
+
+impl Tables {
+    /// Gives whether no overdue hold is left.
+    fn sweep(&mut self, now_ms: u64) -> bool {
+        for _ in 0..SWEEP_STEP {
+            let Some((_, id)) = self.deadlines.first_key_value().filter(|(key, _)| key.0 < now_ms)
+            else {
+                return true;
+            };
+            expire(&mut self.rows, id, now_ms);
+            self.index_changes();
+        }
+        false
+    }
+
+    fn index_changes(&mut self) {
+        let Rows { accounts, reservations, memos, changes, .. } = &mut self.rows;
+        for (id, deadline_before) in changes.reservations.drain(..) {
+            let Some(reservation) = reservations.get_mut(&id) else { continue };
+            let seq = *reservation.seq.get_or_insert_with(|| {
+                self.count += 1;
+                self.created.insert((reservation.created_ms, self.count), Arc::clone(&id));
+                self.count
+            });
+            deadline_before.map(|at_ms| self.deadlines.remove(&(at_ms, seq)));
+            let past = if matches!(reservation.state, State::Expired { .. }) {
+                &mut self.expired
+            } else {
+                &mut self.settled
+            };
+            match reservation.deadline_ms() {
+                Some(at_ms) => drop(self.deadlines.insert((at_ms, seq), id)),
+                None => past.extend(reservation.finished_ms().map(|at_ms| (at_ms, id))),
+            }
+        }
+        for (id, keep_until_before) in changes.accounts.drain(..) {
+            let keep_until_ms = accounts.get(&id).map_or(0, |account| account.keep_until_ms);
+            match keep_until_before {
+                Some(before) if before == keep_until_ms => continue,
+                Some(before) => drop(self.account_ends.remove(&(before, id.clone()))),
+                None => self
+                    .segments
+                    .extend(id.segments().map(|it| (self.hasher.hash_one(it), id.clone()))),
+            }
+            if keep_until_ms < limits::AMOUNT {
+                self.account_ends.insert((keep_until_ms, id));
+            }
+        }
+        for (key, before) in changes.memos.drain(..) {
+            if let Some(before) = before {
+                self.memo_ends[usize::from(before.guards_money())]
+                    .remove(&(before.keep_until_ms, key.clone()));
+            }
+            if let Some(memo) = memos.get(&key) {
+                self.memo_ends[usize::from(memo.guards_money())].insert((memo.keep_until_ms, key));
+            }
+        }
+        for entry in changes.history.drain(..) {
+            self.totals.add(&entry);
+        }
+    }
+
+    /// Forgets a few of the rows that are too old, or too many.
+    fn prune(&mut self) {
+        let horizon_ms = self.rows.times.horizon_ms;
+        let surplus = |past: &mut VecDeque<(u64, ReservationId)>, most| {
+            let is_surplus = past.len() > most || past.front()?.0 + KEEP_FINISHED_MS < horizon_ms;
+            is_surplus.then(|| past.pop_front())?
+        };
+        for _ in 0..PRUNE_STEP {
+            let next = surplus(&mut self.settled, self.keep_finished);
+            let Some((_, id)) = next.or_else(|| surplus(&mut self.expired, KEEP_EXPIRED)) else {
+                break;
+            };
+            let Some(gone) = self.rows.reservations.remove(&id) else { continue };
+            self.created.remove(&(gone.created_ms, gone.seq.unwrap_or(0)));
+            // The key may since have been used for a newer reservation.
+            if let Entry::Occupied(latest) = self.rows.keys.entry(ReserveKey(gone.request))
+                && *latest.get() == id
+            {
+                latest.remove();
+            }
+        }
+        for ends in &mut self.memo_ends {
+            for _ in 0..PRUNE_STEP {
+                if ends.len() <= KEEP_MEMOS
+                    && ends.first().is_none_or(|first| first.0 >= horizon_ms)
+                {
+                    break;
+                }
+                ends.pop_first().map(|(_, key)| self.rows.memos.remove(&key));
+            }
+        }
+        for _ in 0..PRUNE_STEP {
+            if self.account_ends.first().is_none_or(|first| first.0 > horizon_ms) {
+                break;
+            }
+            // One that is not empty comes back here when it is next written, in a later period.
+            if let Some((_, id)) = self.account_ends.pop_first()
+                && self
+                    .rows
+                    .accounts
+                    .get(&id)
+                    .is_some_and(|account| account.empty_from_ms().is_some())
+            {
+                self.rows.accounts.remove(&id);
+                for segment in id.segments() {
+                    self.segments.remove(&(self.hasher.hash_one(segment), id.clone()));
+                }
+            }
+        }
+    }
+}
+
+impl View for Memory {
+    fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error> {
+        Ok(lock(&self.0).rows.reservations.get(id).map(|it| Reservation::clone(it)))
+    }
+
+    fn reservations(
+        &self,
+        scan: &Scan<'_>,
+        visit: &mut dyn FnMut(Summary<'_>),
+    ) -> Result<(), Error> {
+        let (tables, from) = (lock(&self.0), scan.after.map_or(Unbounded, Excluded));
+        let show =
+            |(_, id): (_, &ReservationId)| tables.rows.reservations.get(id).map(|it| it.summary());
+        if scan.newest_first {
+            tables
+                .created
+                .range((Unbounded, from))
+                .rev()
+                .take(scan.most)
+                .filter_map(show)
+                .for_each(visit);
+        } else {
+            tables
+                .created
+                .range((from, Unbounded))
+                .take(scan.most)
+                .filter_map(show)
+                .for_each(visit);
+        }
+        Ok(())
+    }
+
+    fn account(&self, id: &AccountId) -> Result<Option<Account>, Error> {
+        Ok(lock(&self.0).rows.accounts.get(id).cloned())
+    }
+
+    fn accounts(
+        &self,
+        segment: Option<&str>,
+        after: Option<&AccountId>,
+        most: usize,
+    ) -> Result<Vec<(AccountId, Account)>, Error> {
+        let first = AccountId { path: "".into(), unit: Unit::UsdMicrocents };
+        let (mut found, mut from) = (Vec::new(), None);
+        loop {
+            let tables = lock(&self.0);
+            // With no segment, each account is met under its first.
+            let hash = |id: &AccountId| {
+                tables.hasher.hash_one(segment.or(id.segments().next()).unwrap_or_default())
+            };
+            let start = from.take().unwrap_or_else(|| match (after, segment) {
+                (Some(after), _) => Excluded((hash(after), after.clone())),
+                (None, Some(_)) => Included((hash(&first), first.clone())),
+                (None, None) => Unbounded,
+            });
+            for (looked_at, entry) in tables.segments.range((start, Unbounded)).enumerate() {
+                let (under, id) = entry;
+                if *under == hash(id) {
+                    found.extend(tables.rows.accounts.get(id).map(|it| (id.clone(), it.clone())));
+                } else if segment.is_some() {
+                    break;
+                }
+                if found.len() == most {
+                    break;
+                }
+                if looked_at == most {
+                    from = Some(Excluded(entry.clone()));
+                    break;
+                }
+            }
+            if from.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error> {
+        while !lock(&self.0).sweep(now_ms) {}
+        Ok(HashMap::default())
+    }
+}

@@ -1,0 +1,299 @@
+//! Format 1 of the file: bringing it up to date, and counting what its processes still spend.
+//!
+//! Such a process knows only the old tables, and has no journal. So those tables stay for a while,
+//! with triggers that refuse its new calls and forward how its running ones end.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::batch::Batch;
+use super::failed;
+use super::tables::{Tables, int, json, signed};
+use crate::authority::{Body, Request, ReservationId};
+use crate::error::{Error, ErrorKind};
+use crate::ledger::Setup;
+use crate::ledger::period::HOUR_MS;
+use crate::ledger::rows::{
+    self, Account, AccountId, KEEP_FINISHED_MS, Remembered, Snapshot, Usage, Verdict,
+};
+use crate::ledger::rules::{Op, Stop};
+use crate::protocol::{
+    Amount, Balance, CommitRequest, CommitResponse, DecisionRequest, DecisionResponse,
+    EventCreateRequest, EventCreateResponse, OveragePolicy, ReleaseRequest, ReleaseResponse,
+    ReservationCreateRequest, ReservationCreateResponse, ReservationExtendRequest,
+    ReservationExtendResponse, Unit,
+};
+
+const FORWARDING: &str = "
+CREATE TABLE forwarded (seq INTEGER PRIMARY KEY, reservation TEXT, memo TEXT);
+CREATE TRIGGER refuse_new_calls BEFORE INSERT ON reservations
+WHEN NOT EXISTS (SELECT 1 FROM reservations WHERE id = new.id) BEGIN
+    SELECT RAISE(ABORT, 'a newer release has moved it to format 2; restart this program with that release');
+END;
+CREATE TRIGGER forward_reservations AFTER UPDATE ON reservations BEGIN
+    INSERT INTO forwarded (reservation) VALUES (new.record);
+END;
+CREATE TRIGGER forward_events AFTER INSERT ON memos WHEN new.key LIKE 'event:%' BEGIN
+    INSERT INTO forwarded (memo) VALUES (new.record);
+END;
+";
+
+#[derive(Deserialize)]
+struct Exchange<Q, A> {
+    request: Arc<Q>,
+    answer: A,
+}
+
+#[derive(Deserialize)]
+struct Reservation {
+    id: ReservationId,
+    created: Exchange<ReservationCreateRequest, ReservationCreateResponse>,
+    created_ms: u64,
+    expires_ms: u64,
+    extensions: Vec<Exchange<ReservationExtendRequest, ReservationExtendResponse>>,
+    state: State,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    Active,
+    Committed { at_ms: u64, by: Exchange<CommitRequest, CommitResponse> },
+    Released { at_ms: u64, by: Exchange<ReleaseRequest, ReleaseResponse> },
+    Expired { at_ms: u64 },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Memo {
+    DryRun(Exchange<ReservationCreateRequest, ReservationCreateResponse>),
+    Decision(Exchange<DecisionRequest, DecisionResponse>),
+    Event(Exchange<EventCreateRequest, EventCreateResponse>),
+}
+
+fn snapshots(balances: &[Balance]) -> Vec<Snapshot> {
+    let number = |amount: Option<Amount>| amount.map_or(0, |amount| amount.amount);
+    let snapshot = |balance: &Balance| Snapshot {
+        path: balance.scope_path.as_str().into(),
+        allocated: number(balance.allocated),
+        spent: number(balance.spent),
+        reserved: number(balance.reserved),
+        debt: number(balance.debt),
+        overdraft_limit: number(balance.overdraft_limit),
+        over_limit: balance.is_over_limit,
+    };
+    balances.iter().map(snapshot).collect()
+}
+
+impl From<Reservation> for rows::Reservation {
+    fn from(
+        Reservation { id, created, created_ms, expires_ms, extensions, state }: Reservation,
+    ) -> Self {
+        let extension = |it: Exchange<_, ReservationExtendResponse>| rows::Extension {
+            request: it.request,
+            expires_ms: it.answer.expires_at_ms,
+            accounts: snapshots(&it.answer.balances),
+        };
+        let state = match state {
+            State::Active => rows::State::Active,
+            State::Committed { at_ms, by: Exchange { request, answer } } => {
+                let (charged, accounts) = (answer.charged.amount, snapshots(&answer.balances));
+                rows::State::Committed { at_ms, request, charged, accounts }
+            }
+            State::Released { at_ms, by } => rows::State::Released {
+                at_ms,
+                request: by.request,
+                accounts: snapshots(&by.answer.balances),
+            },
+            State::Expired { at_ms } => rows::State::Expired { at_ms },
+        };
+        Self {
+            seq: None,
+            id,
+            scope_path: created.request.subject.scope_path().into(),
+            request: created.request,
+            accounts: snapshots(&created.answer.balances),
+            caps: created.answer.caps.map(Box::new),
+            created_ms,
+            expires_ms,
+            times_extended: extensions.len() as u64,
+            extensions: extensions.into_iter().map(extension).collect(),
+            state,
+        }
+    }
+}
+
+impl From<Memo> for Remembered {
+    fn from(memo: Memo) -> Self {
+        match memo {
+            Memo::DryRun(Exchange { request, answer }) => {
+                let ReservationCreateResponse { reason_code: reason, retry_after_ms, caps, .. } =
+                    answer;
+                let accounts = snapshots(&answer.balances);
+                Self::DryRun {
+                    request,
+                    verdict: Verdict { reason, retry_after_ms, caps, accounts },
+                }
+            }
+            Memo::Decision(Exchange { request, answer }) => {
+                let DecisionResponse { reason_code: reason, retry_after_ms, caps, .. } = answer;
+                Self::Decision {
+                    request,
+                    verdict: Verdict { reason, retry_after_ms, caps, accounts: Vec::new() },
+                }
+            }
+            Memo::Event(Exchange { request, answer }) => {
+                let (charged, accounts) =
+                    (answer.charged.unwrap_or(request.actual).amount, snapshots(&answer.balances));
+                Self::Event { request, id: answer.event_id, charged, accounts }
+            }
+        }
+    }
+}
+
+/// Goes through the rows of `sql` one at a time, since there may be millions.
+fn each<T>(
+    tables: &Tables<'_>,
+    sql: &str,
+    read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
+    mut visit: impl FnMut(T) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut statement = tables.0.prepare(sql).map_err(failed)?;
+    statement.query_map([], read).map_err(failed)?.try_for_each(|row| visit(row.map_err(failed)?))
+}
+
+/// Fills today's tables, which are empty, from the old ones.
+pub(super) fn copy(tables: &Tables<'_>) -> Result<(), Error> {
+    let account = |row: &rusqlite::Row<'_>| {
+        let (name, spent, touched_ms) = (row.get_ref(1)?.as_str()?, int(row, 4)?, int(row, 8)?);
+        let unit =
+            Unit::KNOWN.into_iter().find(|unit| unit.as_str() == name).unwrap_or(Unit::Unknown);
+        let account = Account {
+            limit: int(row, 2)?,
+            overdraft_limit: int(row, 3)?,
+            reserved: int(row, 5)?,
+            debt: int(row, 6)?,
+            over_limit: row.get(7)?,
+            // It is one sum, of the period in which the account was last written.
+            usage: Usage::of(touched_ms, spent),
+            spent,
+            touched_ms,
+            ..Account::default()
+        };
+        Ok((AccountId { path: row.get(0)?, unit }, account))
+    };
+    each(tables, "SELECT * FROM accounts", account, |(id, account)| {
+        tables.put_balance(&id, &account, true)
+    })?;
+
+    let (mut header, mut last_seq) = (tables.header()?, None);
+    let reservation = |row: &rusqlite::Row<'_>| json::<Reservation>(row, 0);
+    each(tables, "SELECT record FROM reservations ORDER BY seq", reservation, |old| {
+        header.holds_ahead += 1;
+        tables.add_hold(&old.into(), &mut last_seq).map(drop)
+    })?;
+
+    let memo = |row: &rusqlite::Row<'_>| {
+        let remembered = json::<Memo>(row, 2)?.into();
+        Ok((row.get::<_, String>(0)?, rows::Memo { keep_until_ms: int(row, 1)?, remembered }))
+    };
+    each(tables, "SELECT key, keep_until_ms, record FROM memos", memo, |(key, memo)| {
+        header.questions += u64::from(!memo.guards_money());
+        tables.put_memo(&key, &memo)
+    })?;
+    tables.put_header(&header)
+}
+
+pub(super) fn start_forwarding(tables: &Tables<'_>, now_ms: u64) -> Result<(), Error> {
+    let long_ago = signed(now_ms.saturating_sub(HOUR_MS));
+    tables.execute("DELETE FROM reservations WHERE settled AND finished_ms < ?", [long_ago])?;
+    tables.execute(
+        "UPDATE ledger SET format_1_until_ms = ?",
+        [signed(now_ms.saturating_add(KEEP_FINISHED_MS))],
+    )?;
+    tables.0.execute_batch(FORWARDING).map_err(failed)
+}
+
+pub(super) fn stop_forwarding(tables: &Tables<'_>) -> Result<(), Error> {
+    let sql =
+        "DROP TABLE accounts; DROP TABLE reservations; DROP TABLE memos; DROP TABLE forwarded";
+    tables.0.execute_batch(sql).map_err(failed)
+}
+
+pub(super) fn has_forwarded(tables: &Tables<'_>) -> Result<bool, Error> {
+    Ok(tables.header()?.format_1_until_ms.is_some()
+        && tables.row("SELECT 1 FROM forwarded LIMIT 1", [], |_| Ok(()))?.is_some())
+}
+
+/// What the old process asked for, and the event that stands in if its hold has expired here.
+fn requests(mut old: Reservation) -> Vec<Request> {
+    let reserve = old.created.request;
+    match old.state {
+        State::Active => old
+            .extensions
+            .pop()
+            .map(|last| Request::Extend(old.id, last.request))
+            .into_iter()
+            .collect(),
+        State::Released { by, .. } => vec![Request::Release(old.id, by.request)],
+        State::Expired { .. } => Vec::new(),
+        State::Committed { by: Exchange { request, .. }, .. } => {
+            let event = EventCreateRequest {
+                idempotency_key: request.idempotency_key.clone(),
+                metrics: request.metrics.clone(),
+                overage_policy: reserve
+                    .overage_policy
+                    .filter(|&policy| policy != OveragePolicy::Reject),
+                ..EventCreateRequest::new(
+                    reserve.subject.clone(),
+                    reserve.action.clone(),
+                    request.actual,
+                )
+            };
+            vec![
+                Request::Commit(old.id, Body::Typed(request)),
+                Request::Event(Body::Typed(event.into())),
+            ]
+        }
+    }
+}
+
+/// Applies what was forwarded. Spend that this process's budgets cannot take waits for another's.
+pub(super) fn absorb(batch: &mut Batch<'_>, setup: &Setup) -> Result<(), Error> {
+    let tables = batch.tables;
+    let forwarded =
+        tables.rows("SELECT seq, reservation, memo FROM forwarded ORDER BY seq", [], |row| {
+            let asked = match row.get_ref(1)?.as_str_or_null()? {
+                Some(_) => requests(json(row, 1)?),
+                None => match json(row, 2)? {
+                    Memo::Event(event) => vec![Request::Event(Body::Typed(event.request))],
+                    _ => Vec::new(),
+                },
+            };
+            Ok((int(row, 0)?, asked))
+        })?;
+    for (seq, asked) in forwarded {
+        let mut is_done = true;
+        for request in &asked {
+            let op = Op::of(request, &setup.plan)?;
+            let refusal = match batch.apply(setup, &op)? {
+                Ok(_) => None,
+                Err(Stop::Refused(error)) => Some(error.kind()),
+                Err(Stop::Unswept) => Some(ErrorKind::Overloaded),
+            };
+            let is_charged = matches!(
+                refusal,
+                None | Some(ErrorKind::IdempotencyMismatch | ErrorKind::ReservationFinalized)
+            );
+            is_done = is_charged || !op.moves_money();
+            if refusal != Some(ErrorKind::ReservationExpired) {
+                break;
+            }
+        }
+        if is_done {
+            tables.execute("DELETE FROM forwarded WHERE seq = ?", [signed(seq)])?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,214 @@
+//! The store in a SQLite file, which outlives the process and which processes share.
+
+mod batch;
+mod format1;
+mod open;
+mod prune;
+mod queue;
+mod tables;
+mod view;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, Weak};
+use std::time::Duration;
+
+use self::open::{Check, Writer};
+use self::queue::Queue;
+use self::tables::Tables;
+use crate::authority::{Attempt, timed_out};
+use crate::error::{Error, ErrorKind};
+use crate::ledger::read::Reader;
+use crate::ledger::rules::{Op, Outcome};
+use crate::ledger::{Opening, Setup};
+use crate::protocol::trace::Trace;
+use crate::sync::lock;
+
+/// SQLite shares a file's locks within a process, so only one owner can reopen it for all.
+static FILES: LazyLock<Mutex<HashMap<PathBuf, Weak<File>>>> = LazyLock::new(Mutex::default);
+
+/// One file, as all the clients in this process share it.
+struct File {
+    /// Absolute, and so never one of SQLite's special names, such as `:memory:`.
+    path: PathBuf,
+    queue: Mutex<Queue>,
+    writer: Mutex<Option<Writer>>,
+    /// Each reader shares this, and reopening waits for them all.
+    readers: RwLock<()>,
+    clients: AtomicUsize,
+    /// How often it was found deleted or replaced.
+    replacements: AtomicU64,
+    /// A process that knows only format 1 may still be settling its calls.
+    has_format_1: AtomicBool,
+}
+
+/// One client of a file, and what it has been told of it.
+struct Member {
+    setup: Arc<Setup>,
+    /// Its plan as the file would keep it, and the hash of that. An inspector's does not count.
+    plan: Option<(String, u64)>,
+    told: Mutex<Told>,
+}
+
+struct Told {
+    replacements: u64,
+    /// The hash of the plan that the file had when this client last wrote.
+    plan: Option<u64>,
+}
+
+#[derive(Clone)]
+pub(crate) struct LedgerFile {
+    file: Arc<File>,
+    member: Arc<Member>,
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Storage, format!("the ledger could not be read or written: {cause}"))
+}
+
+impl File {
+    fn shared(path: PathBuf) -> Arc<Self> {
+        let mut files = lock(&FILES);
+        files.retain(|_, file| file.strong_count() > 0);
+        files.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let file = Arc::new(Self {
+                path: path.clone(),
+                queue: Mutex::default(),
+                writer: Mutex::default(),
+                readers: RwLock::default(),
+                clients: 0.into(),
+                replacements: 0.into(),
+                has_format_1: false.into(),
+            });
+            files.insert(path, Arc::downgrade(&file));
+            file
+        })
+    }
+
+    /// The connection that writes, to the file that is at the path now. It blocks.
+    fn writer<'a>(
+        &self,
+        slot: &'a mut Option<Writer>,
+        now_ms: u64,
+    ) -> Result<&'a mut Writer, Error> {
+        let writer = match slot.take() {
+            Some(writer) if writer.is_current() => return Ok(slot.insert(writer)),
+            Some(stale) => {
+                let _alone = self.readers.write().unwrap_or_else(PoisonError::into_inner);
+                self.replacements.fetch_add(1, Ordering::SeqCst);
+                stale.abandon();
+                Writer::open(&self.path, now_ms)?
+            }
+            None => Writer::open(&self.path, now_ms)?,
+        };
+        let has_format_1 = Tables(&writer.db).header()?.format_1_until_ms.is_some();
+        self.has_format_1.store(has_format_1, Ordering::SeqCst);
+        Ok(slot.insert(writer))
+    }
+
+    /// Runs `work` on one snapshot, which holds up no writer. It blocks.
+    fn look<T>(
+        &self,
+        check: Check,
+        work: impl FnOnce(&Tables<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let _reading = self.readers.read().unwrap_or_else(PoisonError::into_inner);
+        work(&Tables(&open::snapshot(&self.path, check)?)).map_err(|error| self.naming(error))
+    }
+
+    fn naming(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Storage => error.with_note(&format!("the file is {}", self.path.display())),
+            _ => error,
+        }
+    }
+}
+
+impl LedgerFile {
+    pub(in crate::ledger) fn open(
+        setup: Arc<Setup>,
+        path: &Path,
+        opening: Opening,
+    ) -> Result<Self, Error> {
+        let file = File::shared(std::path::absolute(path).map_err(failed)?);
+        if opening != Opening::AtFirstUse {
+            open::examine_file(&file.path, Check::IfSmall)?;
+        }
+        if opening == Opening::Now {
+            file.writer(&mut lock(&file.writer), (setup.clock)())?;
+        }
+        file.clients.fetch_add(1, Ordering::SeqCst);
+        let plan = (opening != Opening::ToInspect).then(|| batch::plan_record(&setup.plan));
+        let told = Told { replacements: file.replacements.load(Ordering::SeqCst), plan: None };
+        Ok(Self { file, member: Arc::new(Member { setup, plan, told: Mutex::new(told) }) })
+    }
+
+    /// After its last client, the file alone has all that was written. A later write reopens it.
+    pub(in crate::ledger) fn close(&self) {
+        if self.file.clients.fetch_sub(1, Ordering::SeqCst) == 1
+            && let Some(writer) = self.file.writer.try_lock().ok().and_then(|mut slot| slot.take())
+        {
+            writer.close();
+        }
+    }
+
+    /// A request that starts work waits as long as it takes: a busy file is no reason to refuse a
+    /// call. Any other waits for the attempt's timeout.
+    pub(in crate::ledger) async fn write(
+        &self,
+        op: Op,
+        mut attempt: Attempt,
+    ) -> Result<Outcome, Error> {
+        tables::check_storable(&op)?;
+        let (is_starting, timeout) = (op.is_starting(), attempt.timeout);
+        let mut place = self.file.submit(op, Arc::clone(&self.member))?;
+        if !is_starting {
+            let locked = |_| timed_out(timeout).with_note("the ledger's file is locked");
+            return tokio::time::timeout(timeout, place.outcome()).await.map_err(locked)?;
+        }
+        match attempt.unless_abandoned(place.outcome()).await {
+            Ok(outcome) => outcome,
+            Err(dropped) if place.leave() => Err(dropped),
+            // It is being written, and its hold will have to be given back.
+            Err(_) => place.outcome().await,
+        }
+    }
+
+    async fn look<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tables<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let file = Arc::clone(&self.file);
+        tokio::task::spawn_blocking(move || file.look(Check::Header, work)).await.map_err(failed)?
+    }
+
+    pub(in crate::ledger) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        if self.file.has_format_1.load(Ordering::SeqCst)
+            && self.look(format1::has_forwarded).await?
+        {
+            self.write(Op::Upkeep, Attempt::new(Trace::fresh(), Duration::from_secs(5))).await?;
+        }
+        let setup = Arc::clone(&self.member.setup);
+        self.look(move |view| work(&Reader { view, plan: &setup.plan, now_ms: (setup.clock)() }))
+            .await
+    }
+
+    /// Reads every page, to find damage. It blocks.
+    #[cfg(feature = "cli")]
+    pub(crate) fn verify(&self) -> Result<(), Error> {
+        open::examine_file(&self.file.path, Check::Whole)
+    }
+
+    /// Writes a snapshot to a new file, while calls go on. It blocks.
+    #[cfg(feature = "cli")]
+    pub(crate) fn back_up(&self, to: &Path) -> Result<(), Error> {
+        open::back_up(&self.file.path, to)
+    }
+}
+
+#[cfg(test)]
+mod tests;

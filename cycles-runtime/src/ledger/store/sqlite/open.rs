@@ -1,0 +1,311 @@
+//! Opening the file, telling that it is ours, and noticing when it is no longer the same one.
+
+use std::fmt::Display;
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use super::tables::{self, Tables};
+use super::{failed, format1};
+use crate::error::{Error, ErrorKind};
+use crate::random::random;
+use crate::time::now_ms;
+
+/// "CYCL", in the header field that SQLite keeps for telling applications apart.
+const APPLICATION_ID: i32 = 0x4359_434c;
+const FORMAT_VERSION: i32 = 2;
+/// A wait for the lock is made of slices of about this many milliseconds, so it can be cancelled.
+pub(super) const SLICE_MS: i32 = 100;
+/// How many slices opening may take, since it blocks its caller.
+const OPENING_SLICES: usize = 300;
+const SMALL_BYTES: i64 = 32 << 20;
+
+/// SQLite's own handler backs off to long sleeps, in which busier processes keep the lock.
+pub(super) fn wait_briefly(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_micros(500 + random::<u64>() % 1_000));
+    tries < SLICE_MS
+}
+
+pub(super) fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+}
+
+fn patiently<T>(mut work: impl FnMut() -> rusqlite::Result<T>) -> rusqlite::Result<T> {
+    for _ in 0..OPENING_SLICES {
+        match work() {
+            Err(cause) if is_busy(&cause) => drop(wait_briefly(0)),
+            outcome => return outcome,
+        }
+    }
+    work()
+}
+
+/// How much of a file is read to look for damage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Check {
+    Header,
+    IfSmall,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Content {
+    Empty,
+    Format1,
+    Current,
+}
+
+fn unusable(path: &Path, problem: impl Display) -> Error {
+    Error::new(ErrorKind::Storage, format!("cannot use the ledger {}: {problem}", path.display()))
+}
+
+/// Gives what the file has, or what is wrong with it.
+fn judge(db: &Connection, check: Check) -> rusqlite::Result<Result<Content, String>> {
+    let (id, version, bytes, tables): (i32, i32, i64, i64) = db.query_row(
+        "SELECT application_id, user_version, page_count * page_size, (SELECT count(*) FROM main.sqlite_schema)
+         FROM pragma_application_id, pragma_user_version, pragma_page_count, pragma_page_size",
+        [],
+        |row| row.try_into(),
+    )?;
+    let content = match (id, version, tables) {
+        (0, 0, 0) => return Ok(Ok(Content::Empty)),
+        (APPLICATION_ID, 1, _) => Content::Format1,
+        (APPLICATION_ID, FORMAT_VERSION, _) => Content::Current,
+        (APPLICATION_ID, ..) => {
+            return Ok(Err(format!(
+                "it has format {version} and this release reads up to format {FORMAT_VERSION}; \
+                 use a newer release"
+            )));
+        }
+        _ => return Ok(Err("it is another program's database".to_owned())),
+    };
+    if check == Check::Header || (check == Check::IfSmall && bytes > SMALL_BYTES) {
+        return Ok(Ok(content));
+    }
+    let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    Ok(if verdict == "ok" { Ok(content) } else { Err(format!("it is corrupt ({verdict})")) })
+}
+
+fn examine(db: &Connection, path: &Path, check: Check) -> Result<Content, Error> {
+    let problem = match patiently(|| judge(db, check)) {
+        Ok(Ok(content)) => return Ok(content),
+        Ok(Err(problem)) => problem,
+        Err(cause) => match cause.sqlite_error_code() {
+            Some(ErrorCode::NotADatabase) => "it is not a Cycles ledger".to_owned(),
+            Some(ErrorCode::DatabaseCorrupt) => format!("it is corrupt ({cause})"),
+            _ => return Err(unusable(path, cause)),
+        },
+    };
+    Err(unusable(path, format!("{problem}. The file is left as it is")))
+}
+
+/// The write-ahead log and its index, which SQLite keeps beside the file.
+fn sidecars(path: &Path) -> [PathBuf; 2] {
+    let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    ["-wal", "-shm"].map(|end| [real.as_os_str(), end.as_ref()].join("".as_ref()).into())
+}
+
+/// A connection that thinks itself the last deletes the sidecars as it closes. It would be wrong
+/// whenever a running program has opened the file by other means, which drops that program's locks.
+fn keep_sidecars(db: &Connection) -> rusqlite::Result<()> {
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map(drop)
+}
+
+fn connect(path: &Path) -> Result<Connection, Error> {
+    let connected = || {
+        let is_in_use = sidecars(path)[0].exists();
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let mut db = Connection::open_with_flags(path, flags)?;
+        db.busy_handler(Some(wait_briefly))?;
+        db.set_prepared_statement_cache_capacity(48);
+        is_in_use.then(|| keep_sidecars(&db)).transpose().map(|_| db)
+    };
+    connected().map_err(|cause| unusable(path, cause))
+}
+
+fn connect_if_there(path: &Path) -> Result<Option<Connection>, Error> {
+    path.try_exists().map_err(|cause| unusable(path, cause))?.then(|| connect(path)).transpose()
+}
+
+/// Fails if there is a file that cannot be used. It changes nothing.
+pub(super) fn examine_file(path: &Path, check: Check) -> Result<(), Error> {
+    connect_if_there(path)?.map_or(Ok(()), |db| examine(&db, path, check).map(drop))
+}
+
+/// A connection that sees one moment of the file, in today's format, and changes nothing in it.
+pub(super) fn snapshot(path: &Path, check: Check) -> Result<Connection, Error> {
+    let db =
+        connect_if_there(path)?.map_or_else(|| Connection::open_in_memory().map_err(failed), Ok)?;
+    db.execute_batch("BEGIN").map_err(failed)?;
+    let content = examine(&db, path, check)?;
+    if content != Content::Current {
+        // Temporary tables belong to this connection alone.
+        let schema = tables::SCHEMA.replace("CREATE TABLE", "CREATE TEMP TABLE");
+        Tables(&db).create(&schema, now_ms())?;
+    }
+    if content == Content::Format1 {
+        format1::copy(&Tables(&db))?;
+    }
+    Ok(db)
+}
+
+fn create_private(path: &Path) -> io::Result<()> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path).map(drop)
+}
+
+/// Processes take turns at making and clearing up a ledger's files, where folders can be locked.
+fn lock_folder(path: &Path) -> Option<fs::File> {
+    fs::File::open(path.parent()?).ok().filter(|folder| folder.lock().is_ok())
+}
+
+fn create_if_missing(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let _turn = lock_folder(path);
+    if path.try_exists()? {
+        return Ok(());
+    }
+    // Those of a deleted file must not be taken for this one's.
+    for sidecar in sidecars(path) {
+        drop(fs::remove_file(sidecar));
+    }
+    // A link to a file that is not there yet counts as existing.
+    let target =
+        fs::read_link(path).map_or_else(|_| path.to_owned(), |target| path.with_file_name(target));
+    create_private(&target).or_else(|cause| if path.exists() { Ok(()) } else { Err(cause) })
+}
+
+/// What tells one file from another of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Identity(#[cfg(unix)] (u64, u64));
+
+impl Identity {
+    #[cfg(unix)]
+    fn of(path: &Path) -> Option<Self> {
+        use std::os::unix::fs::MetadataExt;
+        fs::metadata(path).ok().map(|file| Self((file.dev(), file.ino())))
+    }
+
+    /// A file that is open cannot be deleted or replaced there.
+    #[cfg(not(unix))]
+    fn of(path: &Path) -> Option<Self> {
+        path.exists().then_some(Self())
+    }
+}
+
+/// The connection that writes, and the files that it has open.
+pub(super) struct Writer {
+    pub(super) db: Connection,
+    /// The database, and then its sidecars.
+    files: [(PathBuf, Option<Identity>); 3],
+    pub(super) is_syncing: bool,
+    /// There is more to forget than the last transaction had time for.
+    pub(super) has_more_to_prune: bool,
+}
+
+impl Writer {
+    /// Writes nothing until the file is known to be empty or ours.
+    pub(super) fn open(path: &Path, now_ms: u64) -> Result<Self, Error> {
+        create_if_missing(path).map_err(|cause| unusable(path, cause))?;
+        let (identity, db) = (Identity::of(path), connect(path)?);
+        let run = |sql| patiently(|| db.execute_batch(sql)).map_err(|cause| unusable(path, cause));
+        let content = examine(&db, path, Check::Header)?;
+        run("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
+        if content != Content::Current {
+            // One transaction, so that a crash leaves the file as it was.
+            run("BEGIN IMMEDIATE")?;
+            upgrade(&db, examine(&db, path, Check::Header)?, now_ms)
+                .map_err(|cause| unusable(path, cause))?;
+            run("COMMIT")?;
+        }
+        run(
+            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864; SELECT count(*) FROM ledger",
+        )?;
+        keep_sidecars(&db).map_err(|cause| unusable(path, cause))?;
+        let [log, index] = sidecars(path).map(|path| {
+            let identity = Identity::of(&path);
+            (path, identity)
+        });
+        Ok(Self {
+            db,
+            files: [(path.to_owned(), identity), log, index],
+            is_syncing: true,
+            has_more_to_prune: false,
+        })
+    }
+
+    /// Whether a process that started now would see what this one writes.
+    pub(super) fn is_current(&self) -> bool {
+        self.files.iter().all(|(path, identity)| Identity::of(path) == *identity)
+    }
+
+    /// Leaves files that are no longer all at the path.
+    pub(super) fn abandon(self) {
+        let [database, log, index] = &self.files;
+        let is_ours = |(path, identity): &(PathBuf, _)| Identity::of(path) == *identity;
+        let _turn = lock_folder(&database.0);
+        if is_ours(database) && !is_ours(log) && !log.0.exists() {
+            // Its latest charges are only in the log that was deleted.
+            drop(self.db.execute_batch("PRAGMA wal_checkpoint(FULL)"));
+        }
+        // A log would corrupt any other database, and an index describes only its own log.
+        let doomed = if is_ours(database) { vec![index] } else { vec![log, index] };
+        for (path, _) in doomed.into_iter().filter(|file| is_ours(file)) {
+            drop(fs::remove_file(path));
+        }
+    }
+
+    /// Empties the log into the file, unless another process is using it.
+    pub(super) fn close(self) {
+        if self.is_current() {
+            drop(self.db.execute_batch("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)"));
+        }
+    }
+}
+
+fn upgrade(db: &Connection, content: Content, now_ms: u64) -> Result<(), Error> {
+    if content == Content::Current {
+        return Ok(());
+    }
+    Tables(db).create(tables::SCHEMA, now_ms)?;
+    if content == Content::Format1 {
+        format1::copy(&Tables(db))?;
+        format1::start_forwarding(&Tables(db), now_ms)?;
+    }
+    db.pragma_update(None, "application_id", APPLICATION_ID).map_err(failed)?;
+    db.pragma_update(None, "user_version", FORMAT_VERSION).map_err(failed)
+}
+
+#[cfg(feature = "cli")]
+pub(super) fn back_up(path: &Path, to: &Path) -> Result<(), Error> {
+    let refuse = |problem: &dyn Display| {
+        Error::new(
+            ErrorKind::Storage,
+            format!("cannot write the backup {}: {problem}", to.display()),
+        )
+    };
+    let db = connect(path)?;
+    examine(&db, path, Check::Header)?;
+    let target = std::path::absolute(to).map_err(|cause| refuse(&cause))?;
+    if target.symlink_metadata().is_ok() {
+        return Err(refuse(&"it exists already; choose another name"));
+    }
+    // It gets its name only once it is whole.
+    let draft = target.with_file_name(format!(".{}.tmp", crate::random::unique()));
+    create_private(&draft).map_err(|cause| refuse(&cause))?;
+    let name = draft.as_os_str().as_encoded_bytes();
+    let copied =
+        patiently(|| db.execute("VACUUM INTO CAST(? AS TEXT)", [name])).map_err(io::Error::other);
+    let synced = copied.and_then(|_| OpenOptions::new().write(true).open(&draft)?.sync_all());
+    synced.and_then(|()| fs::rename(&draft, &target)).map_err(|cause| {
+        drop(fs::remove_file(&draft));
+        refuse(&cause)
+    })
+}

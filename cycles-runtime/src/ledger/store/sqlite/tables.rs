@@ -1,0 +1,407 @@
+//! Format 2 of the file: its tables, and how each sort of row is read and written.
+
+use std::collections::BTreeMap;
+
+use rusqlite::types::Type;
+use rusqlite::{Connection, Params, Row, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::failed;
+use crate::error::Error;
+use crate::ledger::history::Entry;
+use crate::ledger::period::DAY_MS;
+use crate::ledger::rows::{Account, AccountId, Memo, Reservation, Times};
+use crate::ledger::rules::Op;
+use crate::protocol::{Level, Metadata, ReservationCreateRequest, ReservationStatus, Unit, limits};
+
+/// A `seq` is a time in milliseconds, and this many bits that count within it. So rows lie in the
+/// order of time with no index.
+pub(super) const COUNT_BITS: u32 = 16;
+/// An emptied account stays this long, so that a longer period can still count its spend.
+const KEEP_EMPTIED_MS: u64 = 40 * DAY_MS;
+/// `serde_json` reads 128 levels, and a record has a few of its own.
+const MOST_LEVELS: usize = 120;
+
+/// No table has the name of one of format 1, since those stay for a while.
+pub(super) const SCHEMA: &str = "
+CREATE TABLE ledger (
+    seen_ms INTEGER NOT NULL, horizon_ms INTEGER NOT NULL, forgotten_ms INTEGER NOT NULL,
+    history_from_ms INTEGER NOT NULL, format_1_until_ms INTEGER,
+    pruned_seq INTEGER NOT NULL, holds_ahead INTEGER NOT NULL, questions INTEGER NOT NULL,
+    plan_hash INTEGER, plan TEXT
+);
+CREATE TABLE balances (
+    path TEXT NOT NULL, unit INTEGER NOT NULL, droppable_ms INTEGER, record TEXT NOT NULL,
+    PRIMARY KEY (path, unit)
+) WITHOUT ROWID;
+CREATE INDEX balances_by_end ON balances (droppable_ms) WHERE droppable_ms IS NOT NULL;
+CREATE TABLE segments (
+    segment TEXT NOT NULL, path TEXT NOT NULL, unit INTEGER NOT NULL,
+    PRIMARY KEY (segment, path, unit)
+) WITHOUT ROWID;
+CREATE TABLE holds (
+    seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, key TEXT NOT NULL, tenant TEXT,
+    scope_path TEXT NOT NULL, amount INTEGER NOT NULL, created_ms INTEGER NOT NULL,
+    status INTEGER NOT NULL, expires_ms INTEGER NOT NULL, deadline_ms INTEGER, finished_ms INTEGER,
+    record TEXT NOT NULL
+);
+CREATE INDEX holds_by_key ON holds (key);
+CREATE INDEX holds_by_deadline ON holds (deadline_ms) WHERE deadline_ms IS NOT NULL;
+CREATE TABLE answers (
+    key TEXT NOT NULL UNIQUE, guards_money INTEGER NOT NULL, keep_until_ms INTEGER NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX answers_by_end ON answers (guards_money, keep_until_ms);
+CREATE TABLE history (
+    seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, unit INTEGER NOT NULL,
+    amount INTEGER, charged INTEGER, estimate INTEGER, tokens_input INTEGER, tokens_output INTEGER,
+    tenant TEXT, workspace TEXT, app TEXT, workflow TEXT, agent TEXT, toolset TEXT,
+    action_kind TEXT, action_name TEXT, model TEXT, dimensions TEXT, account TEXT, key TEXT
+);
+";
+
+/// A column holds the place of its value in this.
+pub(super) const STATUSES: [ReservationStatus; 4] = [
+    ReservationStatus::Active,
+    ReservationStatus::Expired,
+    ReservationStatus::Committed,
+    ReservationStatus::Released,
+];
+
+/// SQLite's integers are signed, so a number past their end is stored as the last.
+pub(super) fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+/// A unit's place among the known ones, so that columns sort as units do.
+pub(super) fn unit_code(unit: Unit) -> i64 {
+    (0..).zip(Unit::KNOWN).find(|known| known.1 == unit).map_or(-1, |known| known.0)
+}
+
+fn to_json(record: &impl Serialize) -> Result<String, Error> {
+    serde_json::to_string(record).map_err(failed)
+}
+
+pub(super) fn int(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
+    let number: i64 = row.get(column)?;
+    number.try_into().map_err(|_| rusqlite::Error::IntegralValueOutOfRange(column, number))
+}
+
+pub(super) fn maybe_int(row: &Row<'_>, column: usize) -> rusqlite::Result<Option<u64>> {
+    row.get::<_, Option<i64>>(column)?.map(|_| int(row, column)).transpose()
+}
+
+pub(super) fn unit(row: &Row<'_>, column: usize) -> rusqlite::Result<Unit> {
+    let code: i64 = row.get(column)?;
+    Ok(Unit::KNOWN.into_iter().find(|&unit| unit_code(unit) == code).unwrap_or(Unit::Unknown))
+}
+
+pub(super) fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|cause| {
+        rusqlite::Error::FromSqlConversionFailure(column, Type::Text, cause.into())
+    })
+}
+
+/// Reads `path, unit, record`.
+pub(super) fn balance_row(row: &Row<'_>) -> rusqlite::Result<(AccountId, Account)> {
+    Ok((AccountId { path: row.get(0)?, unit: unit(row, 1)? }, json(row, 2)?))
+}
+
+/// Reads `seq, record`.
+fn hold_row(row: &Row<'_>) -> rusqlite::Result<Reservation> {
+    Ok(Reservation { seq: Some(int(row, 0)?), ..json(row, 1)? })
+}
+
+/// The first `seq` of a time.
+pub(super) fn seq_at(ms: u64) -> u64 {
+    ms.min(limits::AMOUNT >> (COUNT_BITS + 1)) << COUNT_BITS
+}
+
+/// Refuses what could be written and not read back, which would fail every later sweep.
+pub(super) fn check_storable(op: &Op) -> Result<(), Error> {
+    fn members_fit(members: &Metadata, levels: usize) -> bool {
+        members
+            .iter()
+            .all(|(key, value)| !key.starts_with("$serde_json::private") && fits(value, levels))
+    }
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
+            Value::Object(members) => levels > 0 && members_fit(members, levels - 1),
+            _ => true,
+        }
+    }
+    if op.labels().into_iter().flatten().all(|labels| members_fit(labels, MOST_LEVELS)) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "its metadata is over {MOST_LEVELS} levels deep, or has a reserved key"
+    )))
+}
+
+/// The one row of the table `ledger`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Header {
+    pub(super) times: Times,
+    pub(super) history_from_ms: u64,
+    /// Until when the tables of format 1 are kept, if they still are.
+    pub(super) format_1_until_ms: Option<u64>,
+    /// The settled holds up to here were pruned for their number, and so many holds come after.
+    pub(super) pruned_seq: u64,
+    pub(super) holds_ahead: u64,
+    /// How many answers are to dry runs and decisions.
+    pub(super) questions: u64,
+    pub(super) plan_hash: Option<u64>,
+}
+
+pub(super) struct Tables<'a>(pub(super) &'a Connection);
+
+impl Tables<'_> {
+    pub(super) fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, Error> {
+        let mut statement = self.0.prepare_cached(sql).map_err(failed)?;
+        statement.query_map(params, read).and_then(Iterator::collect).map_err(failed)
+    }
+
+    pub(super) fn row<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>, Error> {
+        Ok(self.rows(sql, params, read)?.pop())
+    }
+
+    /// Gives how many rows it changed.
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize, Error> {
+        self.0
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.execute(params))
+            .map_err(failed)
+    }
+
+    pub(super) fn create(&self, schema: &str, now_ms: u64) -> Result<(), Error> {
+        self.0.execute_batch(schema).map_err(failed)?;
+        self.execute(
+            "INSERT INTO ledger VALUES (0, 0, 0, ?, NULL, 0, 0, 0, NULL, NULL)",
+            [signed(now_ms)],
+        )
+        .map(drop)
+    }
+
+    pub(super) fn header(&self) -> Result<Header, Error> {
+        let sql = "SELECT seen_ms, horizon_ms, forgotten_ms, history_from_ms, format_1_until_ms,
+                   pruned_seq, holds_ahead, questions, plan_hash FROM ledger";
+        let header = self.row(sql, [], |row| {
+            Ok(Header {
+                times: Times {
+                    seen_ms: int(row, 0)?,
+                    horizon_ms: int(row, 1)?,
+                    forgotten_ms: int(row, 2)?,
+                },
+                history_from_ms: int(row, 3)?,
+                format_1_until_ms: maybe_int(row, 4)?,
+                pruned_seq: int(row, 5)?,
+                holds_ahead: int(row, 6)?,
+                questions: int(row, 7)?,
+                plan_hash: maybe_int(row, 8)?,
+            })
+        });
+        header?.ok_or_else(|| failed("its table `ledger` is empty"))
+    }
+
+    pub(super) fn put_header(&self, header: &Header) -> Result<(), Error> {
+        let Times { seen_ms, horizon_ms, forgotten_ms } = header.times;
+        let sql = "UPDATE ledger SET seen_ms = ?, horizon_ms = ?, forgotten_ms = ?, history_from_ms = ?,
+                   pruned_seq = ?, holds_ahead = ?, questions = ?, format_1_until_ms = ?, plan_hash = ?";
+        let Header { history_from_ms, pruned_seq, holds_ahead, questions, .. } = *header;
+        let numbers = [
+            seen_ms,
+            horizon_ms,
+            forgotten_ms,
+            history_from_ms,
+            pruned_seq,
+            holds_ahead,
+            questions,
+        ];
+        let values =
+            numbers.map(Some).into_iter().chain([header.format_1_until_ms, header.plan_hash]);
+        self.execute(sql, rusqlite::params_from_iter(values.map(|value| value.map(signed))))
+            .map(drop)
+    }
+
+    pub(super) fn plan(&self) -> Result<BTreeMap<String, String>, Error> {
+        Ok(self
+            .row("SELECT plan FROM ledger WHERE plan IS NOT NULL", [], |row| json(row, 0))?
+            .unwrap_or_default())
+    }
+
+    pub(super) fn balance(&self, id: &AccountId) -> Result<Option<Account>, Error> {
+        let sql = "SELECT record FROM balances WHERE path = ? AND unit = ?";
+        self.row(sql, (&id.path, unit_code(id.unit)), |row| json(row, 0))
+    }
+
+    pub(super) fn put_balance(
+        &self,
+        id: &AccountId,
+        account: &Account,
+        is_new: bool,
+    ) -> Result<(), Error> {
+        let ends = (1..limits::AMOUNT).contains(&account.keep_until_ms);
+        let droppable_ms =
+            ends.then_some(signed(account.keep_until_ms.saturating_add(KEEP_EMPTIED_MS)));
+        let values = (&id.path, unit_code(id.unit), droppable_ms, to_json(account)?);
+        if !is_new {
+            let sql =
+                "UPDATE balances SET droppable_ms = ?3, record = ?4 WHERE path = ?1 AND unit = ?2";
+            return self.execute(sql, values).map(drop);
+        }
+        self.execute("INSERT INTO balances VALUES (?, ?, ?, ?)", values)?;
+        id.segments().try_for_each(|segment| {
+            self.execute(
+                "REPLACE INTO segments VALUES (?, ?, ?)",
+                (segment, &id.path, unit_code(id.unit)),
+            )
+            .map(drop)
+        })
+    }
+
+    pub(super) fn hold(&self, id: &str) -> Result<Option<Reservation>, Error> {
+        self.row("SELECT seq, record FROM holds WHERE id = ?", [id], hold_row)
+    }
+
+    /// The latest reservation made with the tenant and idempotency key of `request`.
+    pub(super) fn hold_by_key(
+        &self,
+        request: &ReservationCreateRequest,
+    ) -> Result<Option<Reservation>, Error> {
+        let sql =
+            "SELECT seq, record FROM holds WHERE key = ? AND tenant IS ? ORDER BY seq DESC LIMIT 1";
+        self.row(sql, (&request.idempotency_key, &request.subject.tenant), hold_row)
+    }
+
+    pub(super) fn holds_overdue(
+        &self,
+        now_ms: u64,
+        most: usize,
+    ) -> Result<Vec<Reservation>, Error> {
+        let sql = "SELECT seq, record FROM holds WHERE deadline_ms < ? LIMIT ?";
+        self.rows(sql, [now_ms, most as u64].map(signed), hold_row)
+    }
+
+    /// The next free `seq` at `ms`. `last` is the one that this transaction gave before.
+    fn next_seq(&self, sql: &str, ms: u64, last: &mut Option<u64>) -> Result<u64, Error> {
+        let mut first = seq_at(ms);
+        loop {
+            let end = first + (1 << COUNT_BITS);
+            let taken = match last.filter(|last| (first..end).contains(last)) {
+                None => self.row(sql, [first, end].map(signed), |row| maybe_int(row, 0))?.flatten(),
+                known => known,
+            };
+            match taken.map_or(first, |taken| taken + 1) {
+                full if full == end => first = end,
+                free => return Ok(*last.insert(free)),
+            }
+        }
+    }
+
+    /// Gives its `seq`.
+    pub(super) fn add_hold(
+        &self,
+        reservation: &Reservation,
+        last: &mut Option<u64>,
+    ) -> Result<u64, Error> {
+        let seq = self.next_seq(
+            "SELECT max(seq) FROM holds WHERE seq >= ? AND seq < ?",
+            reservation.created_ms,
+            last,
+        )?;
+        let request = &reservation.request;
+        let values = params![
+            signed(seq),
+            reservation.id,
+            request.idempotency_key,
+            request.subject.tenant,
+            reservation.scope_path,
+            signed(request.estimate.amount),
+            signed(reservation.created_ms),
+            status_column(reservation),
+            signed(reservation.expires_ms),
+            reservation.deadline_ms().map(signed),
+            reservation.finished_ms().map(signed),
+            to_json(reservation)?,
+        ];
+        self.execute("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+            .map(|_| seq)
+    }
+
+    pub(super) fn update_hold(&self, seq: u64, reservation: &Reservation) -> Result<(), Error> {
+        let sql = "UPDATE holds SET status = ?, expires_ms = ?, deadline_ms = ?, finished_ms = ?, record = ? WHERE seq = ?";
+        let [deadline, finished] =
+            [reservation.deadline_ms(), reservation.finished_ms()].map(|ms| ms.map(signed));
+        let (status, expires) = (status_column(reservation), signed(reservation.expires_ms));
+        self.execute(sql, (status, expires, deadline, finished, to_json(reservation)?, signed(seq)))
+            .map(drop)
+    }
+
+    pub(super) fn memo(&self, key: &str) -> Result<Option<Memo>, Error> {
+        self.row("SELECT keep_until_ms, record FROM answers WHERE key = ?", [key], |row| {
+            Ok(Memo { keep_until_ms: int(row, 0)?, remembered: json(row, 1)? })
+        })
+    }
+
+    pub(super) fn put_memo(&self, key: &str, memo: &Memo) -> Result<(), Error> {
+        let values =
+            (key, memo.guards_money(), signed(memo.keep_until_ms), to_json(&memo.remembered)?);
+        self.execute("REPLACE INTO answers VALUES (?, ?, ?, ?)", values).map(drop)
+    }
+
+    pub(super) fn add_history(&self, entry: &Entry, last: &mut Option<u64>) -> Result<(), Error> {
+        let seq = self.next_seq(
+            "SELECT max(seq) FROM history WHERE seq >= ? AND seq < ?",
+            entry.at_ms,
+            last,
+        )?;
+        let charge = entry.cause.charge();
+        let level = |wanted: Level| {
+            charge
+                .subject
+                .levels()
+                .find(|(level, _)| *level == wanted)
+                .map(|(_, value)| value.to_ascii_lowercase())
+        };
+        let [tenant, workspace, app, workflow, agent, toolset] = Level::ALL.map(level);
+        let dimensions = &charge.subject.dimensions;
+        let values = params![
+            signed(seq),
+            unit_code(charge.spent.unit),
+            signed(charge.spent.amount),
+            signed(entry.charged),
+            charge.estimate.map(signed),
+            charge.tokens_input.map(signed),
+            charge.tokens_output.map(signed),
+            tenant,
+            workspace,
+            app,
+            workflow,
+            agent,
+            toolset,
+            charge.action.kind,
+            charge.action.name,
+            charge.model,
+            (!dimensions.is_empty()).then(|| to_json(dimensions)).transpose()?,
+        ];
+        let sql = "INSERT INTO history VALUES (?, 'charge', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)";
+        self.execute(sql, values).map(drop)
+    }
+}
+
+fn status_column(reservation: &Reservation) -> Option<u8> {
+    (0..).zip(STATUSES).find(|known| known.1 == reservation.status()).map(|known| known.0)
+}

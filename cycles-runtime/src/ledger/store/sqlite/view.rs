@@ -1,0 +1,84 @@
+//! The file as a reader sees it.
+
+use foldhash::HashMap;
+
+use super::tables::{STATUSES, Tables, balance_row, int, json, maybe_int, signed, unit_code};
+use crate::error::Error;
+use crate::ledger::read::{Scan, Summary, View};
+use crate::ledger::rows::{Account, AccountId, Reservation};
+use crate::protocol::{ReservationStatus, Unit};
+
+impl View for Tables<'_> {
+    fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error> {
+        self.hold(id)
+    }
+
+    fn reservations(
+        &self,
+        scan: &Scan<'_>,
+        visit: &mut dyn FnMut(Summary<'_>),
+    ) -> Result<(), Error> {
+        let (beyond, order, start) =
+            if scan.newest_first { ("<", "DESC", u64::MAX) } else { (">", "ASC", 0) };
+        let key = if scan.key.is_some() { "key = ?1" } else { "?1 IS NULL" };
+        let sql = format!(
+            "SELECT created_ms, seq, id, key, scope_path, status, amount, expires_ms, deadline_ms, finished_ms
+             FROM holds WHERE {key} AND seq {beyond} ?2 ORDER BY seq {order} LIMIT ?3"
+        );
+        let values =
+            (scan.key, signed(scan.after.map_or(start, |after| after.1)), signed(scan.most as u64));
+        let rows = self.rows(&sql, values, |row| {
+            let status = STATUSES.get(usize::from(row.get::<_, u8>(5)?));
+            visit(Summary {
+                position: (int(row, 0)?, int(row, 1)?),
+                id: row.get_ref(2)?.as_str()?,
+                key: row.get_ref(3)?.as_str()?,
+                scope_path: row.get_ref(4)?.as_str()?,
+                status: status.copied().unwrap_or(ReservationStatus::Unknown),
+                amount: int(row, 6)?,
+                expires_ms: int(row, 7)?,
+                deadline_ms: maybe_int(row, 8)?,
+                finished_ms: maybe_int(row, 9)?,
+            });
+            Ok(())
+        });
+        rows.map(drop)
+    }
+
+    fn account(&self, id: &AccountId) -> Result<Option<Account>, Error> {
+        self.balance(id)
+    }
+
+    fn accounts(
+        &self,
+        segment: Option<&str>,
+        after: Option<&AccountId>,
+        most: usize,
+    ) -> Result<Vec<(AccountId, Account)>, Error> {
+        let sql = match segment {
+            Some(_) => {
+                "SELECT s.path, s.unit, record FROM segments s CROSS JOIN balances USING (path, unit)
+                 WHERE segment = ? AND (s.path, s.unit) > (?, ?) ORDER BY s.path, s.unit LIMIT ?"
+            }
+            None => {
+                "SELECT path, unit, record FROM balances
+                 WHERE ? IS NULL AND (path, unit) > (?, ?) ORDER BY path, unit LIMIT ?"
+            }
+        };
+        let (path, unit) = after.map_or(("", Unit::Unknown), |after| (&after.path, after.unit));
+        self.rows(sql, (segment, path, unit_code(unit), signed(most as u64)), balance_row)
+    }
+
+    fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error> {
+        let mut held = HashMap::default();
+        self.rows("SELECT record FROM holds WHERE deadline_ms < ?", [signed(now_ms)], |row| {
+            let reservation: Reservation = json(row, 0)?;
+            for id in reservation.account_ids() {
+                let sum: &mut u64 = held.entry(id).or_default();
+                *sum = sum.saturating_add(reservation.request.estimate.amount);
+            }
+            Ok(())
+        })?;
+        Ok(held)
+    }
+}

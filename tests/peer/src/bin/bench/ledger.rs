@@ -1,0 +1,82 @@
+//! The ledger's file beside that of the first release, and reads among many accounts.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use cycles_runtime::Subject;
+
+use crate::build_cost::{cargo, package, target};
+use crate::growth::populated;
+use crate::rounds::{Bench, percentile, row};
+use crate::trials::micros;
+
+const RELEASE: &str = "372beb7";
+
+/// Builds one program against the runtime in `tree`.
+fn probe(dir: &Path, name: &str, tree: &Path) -> PathBuf {
+    let runtime = tree.join("cycles-runtime");
+    let dependencies = format!(
+        "cycles-runtime = {{ path = '{}', default-features = false, features = ['sqlite'] }}
+         tokio = {{ version = '1', features = ['macros', 'rt-multi-thread'] }}",
+        runtime.display()
+    );
+    package(dir, &dependencies);
+    std::fs::write(dir.join(format!("src/bin/{name}.rs")), include_str!("../file_rate.rs"))
+        .unwrap();
+    cargo(dir, &format!("build --release --bin {name}"));
+    target().join("release").join(name)
+}
+
+pub fn file(bench: &Bench) {
+    let (ours, release) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), target().with_file_name(RELEASE));
+    std::fs::create_dir_all(&release).unwrap();
+    let mut git = Command::new("git")
+        .current_dir(&ours)
+        .args(["archive", RELEASE])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let unpacked = Command::new("tar")
+        .arg("x")
+        .current_dir(&release)
+        .stdin(git.stdout.take().unwrap())
+        .status();
+    assert!(git.wait().unwrap().success() && unpacked.unwrap().success());
+    let probes = [("ours", &ours), ("first", &release)]
+        .map(|(name, tree)| probe(&bench.dir.path().join(name), name, tree));
+    for callers in ["1", "64"] {
+        let [ours, release] = bench.compare(&probes, |probe| {
+            let dir = tempfile::tempdir_in(bench.dir.path()).unwrap();
+            let output = Command::new(probe)
+                .arg(dir.path().join("ledger.db"))
+                .arg(callers)
+                .output()
+                .unwrap();
+            String::from_utf8_lossy(&output.stdout).trim().parse().unwrap()
+        });
+        row(&format!("calls/s, a file, {callers} callers, over {RELEASE}"), &ours, &release);
+    }
+}
+
+pub fn reads(bench: &Bench) {
+    for store in ["memory", "sqlite"] {
+        let [many, few] =
+            bench.rounds([1_000_000, 1_000].map(|accounts| format!("balance {store} {accounts}")));
+        row(&format!("ns a user's balance, {store}, 1,000,000 accounts over 1,000"), &many, &few);
+    }
+}
+
+/// The median nanoseconds to read the balance of an agent chosen from all over the ledger.
+pub async fn balance(dir: Option<&Path>, count: usize) -> f64 {
+    let api = populated(dir.map(|dir| dir.join(format!("{count}.db"))), count).await.api();
+    let mut times = Vec::new();
+    for n in 0..if dir.is_some() { 2_000 } else { 100_000 } {
+        let query = Subject::new().tenant("bench").agent((n * 7_919 % count).to_string()).into();
+        let began = Instant::now();
+        assert_eq!(api.get_balances(&query).await.unwrap().balances.len(), 1);
+        times.push(1e3 * micros(began.elapsed()));
+    }
+    percentile(times, 50)
+}
