@@ -22,7 +22,7 @@ pub use plan::Overage;
 pub(crate) use plan::Plan;
 pub(crate) use read::{Reader, has_segments};
 pub(crate) use rows::{Account, AccountId};
-pub(crate) use rules::{Adjustment, Standing};
+pub(crate) use rules::{Adjustment, Tally};
 
 use self::rules::{Op, Outcome};
 use self::store::Memory;

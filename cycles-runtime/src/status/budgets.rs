@@ -9,7 +9,7 @@ use super::{BudgetRow, Facts, Known, ONLY_THE_PROGRAM};
 use crate::client::Client;
 use crate::client::assemble::{Backend, Purpose};
 use crate::error::Error;
-use crate::ledger::{Budget, Ledger, Reader, Standing, has_segments, timestamp};
+use crate::ledger::{Budget, Ledger, Reader, Tally, has_segments, timestamp};
 use crate::protocol::{Amount, Balance, BalanceQuery, Subject};
 
 const MOST_SHOWN: usize = 20;
@@ -49,12 +49,12 @@ fn balance_row(balance: &Balance) -> BudgetRow {
     }
 }
 
-fn standing_row(standing: &Standing<'_>) -> BudgetRow {
-    let mut row = balance_row(&standing.balance());
+fn tally_row(tally: &Tally<'_>) -> BudgetRow {
+    let mut row = balance_row(&tally.balance());
     row.more.0.extend(
-        standing.budget.and_then(|it| it.period).map(|period| ("period", period.name().to_owned())),
+        tally.budget.and_then(|it| it.period).map(|period| ("period", period.name().to_owned())),
     );
-    row.more.0.extend(standing.resets_ms().map(|at| ("resets", timestamp(at).to_string())));
+    row.more.0.extend(tally.resets_ms().map(|at| ("resets", timestamp(at).to_string())));
     row
 }
 
@@ -93,14 +93,14 @@ fn most_used_accounts(
     filter: &[String],
 ) -> Result<(Vec<BudgetRow>, usize), Error> {
     let (mut shown, mut others) = (BTreeMap::new(), 0);
-    reader.accounts(filter, None, |standing| {
-        let account = &standing.account;
+    reader.accounts(filter, None, |tally| {
+        let account = &tally.account;
         let left = share(account.remaining(), account.limit, account.over_limit);
-        shown.insert((left, standing.id.clone()), standing);
+        shown.insert((left, tally.id.clone()), tally);
         others += usize::from(shown.len() > MOST_SHOWN && shown.pop_last().is_some());
         ControlFlow::Continue(())
     })?;
-    Ok((shown.values().map(standing_row).collect(), others))
+    Ok((shown.values().map(tally_row).collect(), others))
 }
 
 async fn of_ledger(

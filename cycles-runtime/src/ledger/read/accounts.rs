@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use super::{Reader, STEP, has_segments, page_size, read_cursor, segments, write_cursor};
 use crate::error::Error;
 use crate::ledger::rows::{Account, AccountId};
-use crate::ledger::rules::Standing;
+use crate::ledger::rules::Tally;
 use crate::protocol::{BalanceQuery, BalanceResponse};
 
 impl<'a> Reader<'a> {
@@ -18,7 +18,7 @@ impl<'a> Reader<'a> {
         &self,
         filter: &[String],
         mut after: Option<AccountId>,
-        mut visit: impl FnMut(Standing<'a>) -> ControlFlow<()>,
+        mut visit: impl FnMut(Tally<'a>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         let overdue = self.view.overdue(self.now_ms)?;
         let mut show = |id: AccountId, mut account: Account| {
@@ -31,7 +31,7 @@ impl<'a> Reader<'a> {
             if is_emptied && budget.is_wildcard() {
                 return ControlFlow::Continue(());
             }
-            visit(Standing::new(id, Some(budget), account, self.now_ms, 0))
+            visit(Tally::new(id, Some(budget), account, self.now_ms, 0))
         };
         let mut unused = BTreeSet::new();
         for id in self.plan.fixed_accounts().filter(|id| has_segments(&id.path, filter)) {
@@ -76,9 +76,9 @@ impl<'a> Reader<'a> {
             read_cursor(query.cursor.as_deref())?.map(|(path, unit)| AccountId { path, unit });
         // No level's value has a `*`, and here it is no wildcard.
         if !filter.iter().any(|segment| segment.ends_with('*')) {
-            self.accounts(&filter, after, |standing| {
+            self.accounts(&filter, after, |tally| {
                 has_more = balances.len() == size;
-                balances.extend((!has_more).then(|| standing.balance()));
+                balances.extend((!has_more).then(|| tally.balance()));
                 if has_more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Rules, Standing, Stop, balances, mismatch, snapshots};
+use super::{Rules, Stop, Tally, balances, mismatch, snapshots};
 use crate::error::ErrorKind;
 use crate::ledger::history::{Cause, Entry};
 use crate::ledger::plan::Cover;
@@ -58,7 +58,7 @@ impl<'a> Rules<'a> {
     }
 
     /// The call's accounts, of which there must be one.
-    fn accounts_of(&self, cover: &Cover, unit: Unit) -> Result<Vec<Standing<'a>>, Stop> {
+    fn accounts_of(&self, cover: &Cover, unit: Unit) -> Result<Vec<Tally<'a>>, Stop> {
         if cover.accounts.is_empty() {
             return Err(self.no_budget(&cover.path, unit).into());
         }
@@ -66,12 +66,12 @@ impl<'a> Rules<'a> {
     }
 
     /// The call's accounts, if they all have room.
-    fn room(&mut self, cover: &Cover, estimate: Amount) -> Result<Vec<Standing<'a>>, Stop> {
-        let mut standings = self.accounts_of(cover, estimate.unit)?;
-        let Some(refusal) = self.refusal(&standings, estimate.amount) else { return Ok(standings) };
+    fn room(&mut self, cover: &Cover, estimate: Amount) -> Result<Vec<Tally<'a>>, Stop> {
+        let mut tallies = self.accounts_of(cover, estimate.unit)?;
+        let Some(refusal) = self.refusal(&tallies, estimate.amount) else { return Ok(tallies) };
         // An account must remember when its clock went back, even if it then refuses every call.
-        standings.retain(|standing| standing.account.rewound_ms.is_some());
-        self.save(standings);
+        tallies.retain(|tally| tally.account.rewound_ms.is_some());
+        self.save(tallies);
         Err(if self.is_swept { refusal.into() } else { Stop::Unswept })
     }
 
@@ -192,16 +192,16 @@ impl<'a> Rules<'a> {
         request: &Arc<ReservationCreateRequest>,
         cover: &Cover,
     ) -> Result<ReservationCreateResponse, Stop> {
-        let mut standings = self.room(cover, request.estimate)?;
-        for standing in &mut standings {
-            standing.account.reserved += request.estimate.amount;
+        let mut tallies = self.room(cover, request.estimate)?;
+        for tally in &mut tallies {
+            tally.account.reserved += request.estimate.amount;
         }
         let reservation = Reservation {
             seq: None,
             id: new_id(self.now_ms),
             request: Arc::clone(request),
             scope_path: Arc::clone(&cover.path),
-            accounts: snapshots(&standings),
+            accounts: snapshots(&tallies),
             caps: self.caps(cover).map(Box::new),
             created_ms: self.now_ms,
             expires_ms: self.now_ms + request.ttl_or_default(),
@@ -210,7 +210,7 @@ impl<'a> Rules<'a> {
             state: State::Active,
         };
         let answer = self.created(&reservation);
-        self.save(standings);
+        self.save(tallies);
         self.rows.add_reservation(reservation);
         Ok(answer)
     }
@@ -237,11 +237,11 @@ impl<'a> Rules<'a> {
             Some(_) => return Err(mismatch()),
             None => {}
         }
-        let mut standings = self.accounts_of(cover, actual.unit)?;
-        let charged = self.charge(&mut standings, actual.amount, request.overage_policy)?;
-        let (id, accounts) = (unique_after("evt_"), snapshots(&standings));
+        let mut tallies = self.accounts_of(cover, actual.unit)?;
+        let charged = self.charge(&mut tallies, actual.amount, request.overage_policy)?;
+        let (id, accounts) = (unique_after("evt_"), snapshots(&tallies));
         let answer = answer(&id, charged, &accounts);
-        self.save(standings);
+        self.save(tallies);
         let cause = Cause::Event(Arc::clone(request));
         self.rows.changes.history.push(Entry { at_ms: self.now_ms, cause, charged });
         let event = Remembered::Event { request: Arc::clone(request), id, charged, accounts };

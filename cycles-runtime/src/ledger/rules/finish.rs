@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Rules, Standing, Stop, balances, expire, mismatch, snapshots};
+use super::{Rules, Stop, Tally, balances, expire, mismatch, snapshots};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::history::{Cause, Entry};
 use crate::ledger::plan::Overage;
@@ -63,12 +63,12 @@ impl<'a> Rules<'a> {
         }
     }
 
-    fn holding(&self, reservation: &Reservation) -> Vec<Standing<'a>> {
-        let standing = |id: AccountId| {
+    fn holding(&self, reservation: &Reservation) -> Vec<Tally<'a>> {
+        let tally = |id: AccountId| {
             let budget = self.plan.covering(&id.path, id.unit);
-            self.standing(id, budget)
+            self.tally(id, budget)
         };
-        reservation.account_ids().map(standing).collect()
+        reservation.account_ids().map(tally).collect()
     }
 
     pub(super) fn commit(
@@ -100,7 +100,7 @@ impl<'a> Rules<'a> {
             return Err(Error::new(ErrorKind::UnitMismatch, message).into());
         }
 
-        let mut standings = self.holding(reservation);
+        let mut tallies = self.holding(reservation);
         let extra = match (actual.amount - covered, reserve.overage_policy) {
             (0, _) => 0,
             (_, Some(OveragePolicy::Reject)) => {
@@ -109,14 +109,14 @@ impl<'a> Rules<'a> {
                 );
                 return Err(Error::new(ErrorKind::BudgetExceeded, message).into());
             }
-            (overage, policy) => self.charge(&mut standings, overage, policy)?,
+            (overage, policy) => self.charge(&mut tallies, overage, policy)?,
         };
-        for standing in &mut standings {
-            standing.end_hold(estimate.amount, covered);
+        for tally in &mut tallies {
+            tally.end_hold(estimate.amount, covered);
         }
-        let (at_ms, charged, accounts) = (self.now_ms, covered + extra, snapshots(&standings));
+        let (at_ms, charged, accounts) = (self.now_ms, covered + extra, snapshots(&tallies));
         let answer = answer(charged, &accounts);
-        self.save(standings);
+        self.save(tallies);
         let state = State::Committed { at_ms, request: Arc::clone(request), charged, accounts };
         self.rows.change_reservation(id, |reservation| reservation.state = state);
         let cause = Cause::Commit(reserve, Arc::clone(request));
@@ -144,13 +144,13 @@ impl<'a> Rules<'a> {
             return if first == request { Ok(answer(accounts)) } else { Err(mismatch()) };
         }
         require_active(reservation)?;
-        let mut standings = self.holding(reservation);
-        for standing in &mut standings {
-            standing.end_hold(released.amount, 0);
+        let mut tallies = self.holding(reservation);
+        for tally in &mut tallies {
+            tally.end_hold(released.amount, 0);
         }
-        let accounts = snapshots(&standings);
+        let accounts = snapshots(&tallies);
         let answer = answer(&accounts);
-        self.save(standings);
+        self.save(tallies);
         let state = State::Released { at_ms: self.now_ms, request: Arc::clone(request), accounts };
         self.rows.change_reservation(id, |reservation| reservation.state = state);
         Ok(answer)

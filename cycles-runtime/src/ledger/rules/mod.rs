@@ -5,12 +5,12 @@ mod admit;
 mod finish;
 mod op;
 mod refusal;
-mod standing;
+mod tally;
 
 pub(super) use finish::{expired, not_found};
 pub(crate) use op::Adjustment;
 pub(super) use op::{Op, Outcome};
-pub(crate) use standing::Standing;
+pub(crate) use tally::Tally;
 
 use super::plan::{Cover, Overage, Plan};
 use super::rows::{AccountId, Rows, Snapshot, State};
@@ -50,8 +50,8 @@ fn balances(accounts: &[Snapshot], unit: Unit) -> Vec<Balance> {
     accounts.iter().map(|account| account.balance(unit)).collect()
 }
 
-fn snapshots(standings: &[Standing<'_>]) -> Vec<Snapshot> {
-    standings.iter().map(Standing::snapshot).collect()
+fn snapshots(tallies: &[Tally<'_>]) -> Vec<Snapshot> {
+    tallies.iter().map(Tally::snapshot).collect()
 }
 
 /// Gives back the hold of a reservation, if it is overdue.
@@ -86,20 +86,19 @@ impl<'a> Rules<'a> {
     }
 
     /// The account as it stands now. Its budget may be one that only other processes have.
-    fn standing(&self, id: AccountId, budget: Option<&'a super::Budget>) -> Standing<'a> {
+    fn tally(&self, id: AccountId, budget: Option<&'a super::Budget>) -> Tally<'a> {
         let stored = self.rows.accounts.get(&id).cloned().unwrap_or_default();
-        Standing::new(id, budget, stored, self.now_ms, self.rows.times.horizon_ms)
+        Tally::new(id, budget, stored, self.now_ms, self.rows.times.horizon_ms)
     }
 
-    fn covered(&self, cover: &Cover) -> Vec<Standing<'a>> {
-        let standing = |(id, index): &(AccountId, _)| {
-            self.standing(id.clone(), Some(self.plan.budget(*index)))
-        };
-        cover.accounts.iter().map(standing).collect()
+    fn covered(&self, cover: &Cover) -> Vec<Tally<'a>> {
+        let tally =
+            |(id, index): &(AccountId, _)| self.tally(id.clone(), Some(self.plan.budget(*index)));
+        cover.accounts.iter().map(tally).collect()
     }
 
-    fn save(&mut self, standings: Vec<Standing<'_>>) {
-        for Standing { id, account, .. } in standings {
+    fn save(&mut self, tallies: Vec<Tally<'_>>) {
+        for Tally { id, account, .. } in tallies {
             self.rows.put_account(id, account);
         }
     }
@@ -107,7 +106,7 @@ impl<'a> Rules<'a> {
     /// Charges `amount`, which no hold covers, to every account or to none. Gives what was charged.
     fn charge(
         &self,
-        standings: &mut [Standing<'_>],
+        tallies: &mut [Tally<'_>],
         amount: u64,
         named: Option<OveragePolicy>,
     ) -> Result<u64, Stop> {
@@ -115,29 +114,29 @@ impl<'a> Rules<'a> {
             (Some(policy), _) => policy,
             (None, Overage::AllowIfAvailable) => OveragePolicy::AllowIfAvailable,
             (None, Overage::ChargeInFull) => {
-                for standing in standings {
-                    standing.spend(amount);
+                for tally in tallies {
+                    tally.spend(amount);
                 }
                 return Ok(amount);
             }
         };
-        if !self.is_swept && standings.iter().any(|it| it.is_short_of(amount)) {
+        if !self.is_swept && tallies.iter().any(|it| it.is_short_of(amount)) {
             return Err(Stop::Unswept);
         }
-        standing::charge_what_fits(standings, amount, policy)
-            .map_err(|(at, kind)| standings[at].refuse(kind, amount).into())
+        tally::charge_what_fits(tallies, amount, policy)
+            .map_err(|(at, kind)| tallies[at].refuse(kind, amount).into())
     }
 
     fn adjust(&mut self, id: &AccountId, adjustment: &Adjustment) -> Outcome {
-        let mut standing = self.standing(id.clone(), self.plan.covering(&id.path, id.unit));
-        let before = standing.account.clone();
+        let mut tally = self.tally(id.clone(), self.plan.covering(&id.path, id.unit));
+        let before = tally.account.clone();
         match *adjustment {
             Adjustment::Overwrite { spent, debt, over_limit } => {
-                standing.overwrite(spent, debt, over_limit, self.now_ms);
+                tally.overwrite(spent, debt, over_limit, self.now_ms);
             }
         }
-        let after = standing.account.clone();
-        self.save(vec![standing]);
+        let after = tally.account.clone();
+        self.save(vec![tally]);
         Outcome::Adjusted(Box::new([before, after]))
     }
 }

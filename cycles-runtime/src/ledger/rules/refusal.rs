@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Rules, Standing};
+use super::{Rules, Tally};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::period::timestamp;
 use crate::protocol::{Amount, Unit, scopes};
@@ -10,7 +10,7 @@ use crate::protocol::{Amount, Unit, scopes};
 /// A debt that takes more periods than this to repay gets no forecast.
 const MOST_RESETS: usize = 1_000;
 
-impl Standing<'_> {
+impl Tally<'_> {
     /// This account's refusal of `asked`.
     pub(super) fn refuse(&self, kind: ErrorKind, asked: u64) -> Error {
         let (scope, account) = (&*self.id.path, self.snapshot());
@@ -57,13 +57,13 @@ impl Standing<'_> {
 }
 
 impl Rules<'_> {
-    /// The first refusal among `standings`, with the wait after which they all have room.
-    pub(super) fn refusal(&self, standings: &[Standing<'_>], estimate: u64) -> Option<Error> {
+    /// The first refusal among `tallies`, with the wait after which they all have room.
+    pub(super) fn refusal(&self, tallies: &[Tally<'_>], estimate: u64) -> Option<Error> {
         let error =
-            standings.iter().find_map(|it| Some(it.refuse(it.refusal(estimate)?, estimate)))?;
+            tallies.iter().find_map(|it| Some(it.refuse(it.refusal(estimate)?, estimate)))?;
         let latest =
-            |so_far: u64, it: &Standing<'_>| Some(so_far.max(it.fits_at(estimate, self.now_ms)?));
-        Some(match standings.iter().try_fold(self.now_ms, latest) {
+            |so_far: u64, it: &Tally<'_>| Some(so_far.max(it.fits_at(estimate, self.now_ms)?));
+        Some(match tallies.iter().try_fold(self.now_ms, latest) {
             Some(at_ms) => error.with_retry_after(Duration::from_millis(at_ms - self.now_ms)),
             None => error,
         })

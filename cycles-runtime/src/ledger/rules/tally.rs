@@ -13,7 +13,7 @@ const FAR_MS: u64 = 40 * DAY_MS;
 
 /// An account as it stands now.
 #[derive(Clone, Debug)]
-pub(crate) struct Standing<'a> {
+pub(crate) struct Tally<'a> {
     pub(crate) id: AccountId,
     pub(crate) account: Account,
     /// A hold that another process took may be on a budget that this one lacks.
@@ -21,7 +21,7 @@ pub(crate) struct Standing<'a> {
     horizon_ms: u64,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> Tally<'a> {
     pub(in crate::ledger) fn new(
         id: AccountId,
         budget: Option<&'a Budget>,
@@ -29,9 +29,9 @@ impl<'a> Standing<'a> {
         now_ms: u64,
         horizon_ms: u64,
     ) -> Self {
-        let mut standing = Self { id, account, budget, horizon_ms };
-        standing.bring_up_to(now_ms);
-        standing
+        let mut tally = Self { id, account, budget, horizon_ms };
+        tally.bring_up_to(now_ms);
+        tally
     }
 
     /// Applies any change of budget, and any ends of period, since the account was written.
@@ -174,39 +174,36 @@ impl<'a> Standing<'a> {
 ///
 /// Gives what was charged, or the index of the account that refuses and why.
 pub(super) fn charge_what_fits(
-    standings: &mut [Standing<'_>],
+    tallies: &mut [Tally<'_>],
     amount: u64,
     policy: OveragePolicy,
 ) -> Result<u64, (usize, ErrorKind)> {
-    let may_borrow = |it: &Standing<'_>| {
+    let may_borrow = |it: &Tally<'_>| {
         policy == OveragePolicy::AllowWithOverdraft && it.account.overdraft_limit > 0
     };
     if policy == OveragePolicy::Reject
-        && let Some(index) = standings.iter().position(|it| it.is_short_of(amount))
+        && let Some(index) = tallies.iter().position(|it| it.is_short_of(amount))
     {
         return Err((index, ErrorKind::BudgetExceeded));
     }
-    let charged = standings
-        .iter()
-        .filter(|it| !may_borrow(it))
-        .map(Standing::available)
-        .fold(amount, u64::min);
-    let deficit = |it: &Standing<'_>| charged.saturating_sub(it.available());
-    let overdrawn = |it: &Standing<'_>| {
+    let charged =
+        tallies.iter().filter(|it| !may_borrow(it)).map(Tally::available).fold(amount, u64::min);
+    let deficit = |it: &Tally<'_>| charged.saturating_sub(it.available());
+    let overdrawn = |it: &Tally<'_>| {
         may_borrow(it)
             && it.is_short_of(charged)
             && it.account.debt.saturating_add(deficit(it)) > it.account.overdraft_limit
     };
-    if let Some(index) = standings.iter().position(overdrawn) {
+    if let Some(index) = tallies.iter().position(overdrawn) {
         return Err((index, ErrorKind::OverdraftLimitExceeded));
     }
-    for standing in standings {
-        let deficit = deficit(standing);
-        if charged < amount && !may_borrow(standing) && standing.is_short_of(amount) {
-            standing.account.over_limit = true;
+    for tally in tallies {
+        let deficit = deficit(tally);
+        if charged < amount && !may_borrow(tally) && tally.is_short_of(amount) {
+            tally.account.over_limit = true;
         }
-        standing.spend(charged - deficit);
-        standing.account.debt += deficit;
+        tally.spend(charged - deficit);
+        tally.account.debt += deficit;
     }
     Ok(charged)
 }
