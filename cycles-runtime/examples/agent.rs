@@ -55,7 +55,7 @@ async fn main() -> Result<(), Error> {
     let client = Client::builder()
         .tenant("acme")
         .budget(Budget::new("tenant:acme", usd!("$1")))
-        .budget(Budget::new("tenant:acme/agent:*", usd!("$0.35")))
+        .budget(Budget::new("tenant:acme", usd!("$0.35")).name("each agent").per("agent"))
         .build()?;
     cycles_runtime::set_default_client(client.clone());
 

@@ -84,11 +84,14 @@ pub use crate::call::{
     AmountValue, Call, Charge, Guard, Mode, OnOutage, ReserveBuilder, RunLeft, RunLimits, Settling,
     SubjectValue,
 };
-pub use crate::client::{Api, Client, ClientBuilder, run_left, set_default_client};
+pub use crate::client::{
+    Api, BudgetAccount, Client, ClientBuilder, Standing, run_left, set_default_client,
+};
 pub use crate::error::{Error, ErrorKind};
-pub use crate::ledger::{Budget, Overage, Period};
+pub use crate::ledger::{Budget, Keys, Overage, Period};
 pub use crate::money::{Price, Usd};
 pub use crate::occurrence::Occurrence;
+pub use crate::protocol::id::id;
 pub use crate::protocol::{Amount, Caps, Decision, Metrics, OveragePolicy, Subject, Unit};
 pub use crate::settlement::{FlushReport, Settle};
 pub use crate::status::Status;

@@ -5,6 +5,8 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign};
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use crate::error::Error;
 use crate::number::{Flaw, count, scaled};
 use crate::protocol::{Amount, Unit, limits};
@@ -77,6 +79,19 @@ impl fmt::Display for Usd {
     }
 }
 
+/// As text, such as `"$2.50"`.
+impl Serialize for Usd {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Usd {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
 impl Add for Usd {
     type Output = Self;
 
@@ -114,9 +129,12 @@ impl From<Usd> for Amount {
 /// const PRICE: Price = Price::per_million_tokens(usd!("$2.50"), usd!("$10"));
 /// assert_eq!(PRICE.cost(1_000, 200), usd!("$0.0045"));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Price {
+    #[serde(rename = "input_per_million")]
     input: Usd,
+    #[serde(rename = "output_per_million")]
     output: Usd,
 }
 
@@ -125,6 +143,18 @@ impl Price {
     #[must_use]
     pub const fn per_million_tokens(input: Usd, output: Usd) -> Self {
         Self { input, output }
+    }
+
+    /// The price of a million input tokens.
+    #[must_use]
+    pub const fn input_per_million(self) -> Usd {
+        self.input
+    }
+
+    /// The price of a million output tokens.
+    #[must_use]
+    pub const fn output_per_million(self) -> Usd {
+        self.output
     }
 
     /// The cost of one request, rounded up to a microcent.

@@ -77,6 +77,21 @@ pub enum Occurrence {
         /// What was charged.
         charged: Amount,
     },
+    /// A charge took an account to one of its budget's [`warn_at`](crate::Budget::warn_at)
+    /// thresholds. Among all processes, only the client of that call hears of it. Warn.
+    #[non_exhaustive]
+    BudgetWarning {
+        /// Its name, or else its scope.
+        budget: String,
+        /// Whose account it is, if the budget has many: the values of its keys, joined by `, `.
+        account: Option<String>,
+        /// The threshold.
+        percent: u8,
+        /// What the account has spent in this period.
+        spent: Amount,
+        /// Its limit, with its credit.
+        limit: Amount,
+    },
     /// The estimate stands in for a measured amount. Debug.
     #[non_exhaustive]
     EstimateUsed {
@@ -229,7 +244,7 @@ pub enum Occurrence {
         /// Where it is.
         path: PathBuf,
     },
-    /// A setting is not in force, or was read in a way that could surprise. Warn.
+    /// A setting is not in force, a call passed a budget by, or a value was read in a way that could surprise. Warn.
     #[non_exhaustive]
     Notice {
         /// What to know.
@@ -254,6 +269,13 @@ impl Occurrence {
             Self::Released { reservation_id: id } => format!("{id}: released"),
             Self::Capped { reservation_id: id, actual, charged } => {
                 format!("{id}: spent {actual}, of which the budget covered {charged}")
+            }
+            Self::BudgetWarning { budget, account, percent, spent, limit } => {
+                let whose =
+                    account.as_ref().map(|account| format!(" for {account}")).unwrap_or_default();
+                format!(
+                    "the budget \"{budget}\"{whose} has reached {percent}%: {spent} spent of {limit}"
+                )
             }
             Self::EstimateUsed { reservation_id: id, estimate } => {
                 format!("{id}: committing the estimate, {estimate}")

@@ -24,3 +24,16 @@ pub(crate) fn excerpt(text: &str, most: usize) -> String {
         None => text.to_owned(),
     }
 }
+
+/// The known name that `typed` was most likely meant to be.
+pub(crate) fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
+    let typed = excerpt(typed, 64).to_lowercase();
+    let last = |name: &str| name.rsplit('.').next().unwrap_or(name).to_owned();
+    // A key in the wrong section is as near as a slip of one letter.
+    let distance = |name: &T| {
+        let name = name.as_ref().to_lowercase();
+        let whole = strsim::damerau_levenshtein(&typed, &name);
+        whole.min(strsim::damerau_levenshtein(&last(&typed), &last(&name)) + 1)
+    };
+    known.into_iter().min_by_key(distance)
+}

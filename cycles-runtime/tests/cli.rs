@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use cycles_runtime::testing::{Fault, Operation, TestKit};
-use cycles_runtime::{Amount, ClientBuilder, Error};
+use cycles_runtime::{Amount, ClientBuilder, Error, usd};
 use serde_json::Value;
 
 const LEDGER: &str = "tenant = 'acme'\nledger.path = 'ledger.db'\nrun.max_steps = 4\n\
@@ -281,4 +281,87 @@ fn looking_at_a_file_of_format_1_shows_its_accounts_and_leaves_it_as_it_is() {
     assert_eq!(home.json("status --json")["budgets"][0]["spent"], "230 tokens");
     assert_eq!((home.run("check").0, home.files().len()), (0, 2));
     assert!(std::fs::read(&path).unwrap() == old);
+}
+
+const PLANS: &str = "tenant = 'acme'\nledger.path = 'ledger.db'\n\
+    [[budget]]\nname = 'free'\nscope = 'tenant:acme'\nper = 'dimensions.user'\nlimit = '$0.50'\n\
+    [[budget]]\nname = 'agents'\nscope = 'tenant:acme'\nper = 'agent'\nlimit = '100 tokens'\n";
+
+#[tokio::test]
+async fn credit_and_limits_reach_a_running_program_and_status_answers_for_a_new_account()
+-> Result<(), Error> {
+    let home = Home::new(PLANS);
+    for asked in ["free ada@example.com", "--scope dimensions.user:ada@example.com"] {
+        let row = &home.json(&format!("status --json {asked}"))["budgets"][0];
+        assert_eq!(
+            (&row["account"], &row["left"], &row["numbers"]["left"]),
+            (&"ada@example.com".into(), &"$0.50".into(), &50_000_000.into())
+        );
+    }
+    let said =
+        "ada@example.com (free): $5.50 left (limit $0.50, credit $5.00, spent $0.00, held $0.00)\n";
+    for _ in 0..2 {
+        assert_eq!(home.run("credit free ada@example.com $5 --key invoice-1042"), (0, said.into()));
+    }
+    let client = home.builder().build()?;
+    assert!(home.run("limit free ada@example.com $20").1.contains("$25.00 left"));
+    client
+        .reserve(usd!("$25"))
+        .dimension("user", "ada@example.com")
+        .await?
+        .commit(usd!("$21"))
+        .await;
+    assert!(
+        home.run("status free")
+            .1
+            .contains("  ada@example.com (free)\n    [####................] 16% left\n")
+    );
+    assert!(home.run("limit free ada@example.com --clear").1.contains("-$15.50 left"));
+    assert_eq!(
+        home.run("reset free ada@example.com").1,
+        "ada@example.com (free): $4.50 left, up from -$15.50\n"
+    );
+
+    client.reserve(Amount::tokens(10)).agent(cycles_runtime::id("aB3x")).await?.commit(10).await;
+    assert!(
+        home.run("credit agents aB3x 5tokens --key k")
+            .1
+            .starts_with("aB3x (agents): 95 tokens left")
+    );
+    Ok(())
+}
+
+#[test]
+fn a_mistyped_budget_or_account_is_an_error_with_the_nearest_name() {
+    let home = Home::new(PLANS);
+    for new in ["ada@example.com", "bob@example.com", "user-10001", "user-10002"] {
+        assert_eq!(home.run(&format!("credit free {new} $1 --key k")).0, 0, "{new}");
+    }
+    for (asked, said) in [
+        ("credit fre ada@example.com $5 --key k", "the nearest is \"free\""),
+        ("status frees", "the nearest is \"free\""),
+        ("reset agent ada", "the nearest is \"agents\""),
+        (
+            "credit free ada@exampel.com $5 --key k",
+            "the nearest account is \"ada@example.com\"; if it is right, add --new",
+        ),
+        ("limit free Ada@example.com $5", "the nearest account is \"ada@example.com\""),
+        ("reset free bobby@example.org", "the nearest account is \"bob@example.com\""),
+        ("credit free ada@example.com 5 --key k", "single quotes"),
+        ("credit free ada@example.com $2 --key k", "already credited this account with $1.00"),
+        ("credit free $5 --key k", "an account for each dimensions.user"),
+    ] {
+        let (code, printed) = home.run(asked);
+        assert!(code == 1 && printed.contains(said), "{asked}: {printed}");
+    }
+    assert_eq!(home.run("credit free ada@exampel.com $5 --key k --new").0, 0);
+    let served = Home::new(PLANS)
+        .with(&[("CYCLES_BASE_URL", "http://127.0.0.1:9"), ("CYCLES_API_KEY", "k")]);
+    assert!(served.run("limit free ada $1").1.contains("admin API"));
+    assert!(
+        Home::new(&PLANS.replace("ledger.path", "#"))
+            .run("limit free ada $1")
+            .1
+            .contains("only a ledger in a file")
+    );
 }

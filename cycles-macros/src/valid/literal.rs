@@ -61,7 +61,9 @@ pub(super) fn subject(option: &str, expr: &Expr) -> syn::Result<()> {
     match value.chars().find(|&c| !limits::fits_subject(c)) {
         Some(c) => fail(
             expr,
-            format!("`{option}` cannot hold {c:?}; use only a-z, A-Z, 0-9, `_`, `.` and `-`"),
+            format!(
+                "`{option}` cannot hold {c:?}; use only a-z, A-Z, 0-9, `_`, `.` and `-`, or write `cycles_runtime::id({value:?})`"
+            ),
         ),
         None if value.is_empty() => {
             fail(expr, format!("`{option}` is empty; leave it out to take the client's"))

@@ -21,11 +21,11 @@ pub(crate) use group::Group;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::trace::Trace;
 use crate::protocol::{
-    BalanceQuery, BalanceResponse, CommitRequest, CommitResponse, DecisionRequest,
+    Action, BalanceQuery, BalanceResponse, CommitRequest, CommitResponse, DecisionRequest,
     DecisionResponse, Envelope, EventCreateRequest, EventCreateResponse, Jwks, ReleaseRequest,
     ReleaseResponse, Reply, ReservationCreateRequest, ReservationCreateResponse, ReservationDetail,
     ReservationExtendRequest, ReservationExtendResponse, ReservationListResponse, ReservationQuery,
-    Subject, Unit,
+    Subject, Unit, scopes,
 };
 
 pub(crate) type ReservationId = Arc<str>;
@@ -48,6 +48,14 @@ pub(crate) trait Authority: Send + Sync {
     fn group(&self, subject: &Subject, unit: Unit) -> Group {
         Group::of(subject, unit)
     }
+
+    /// The paths of the balances that such spend would be charged to.
+    fn accounts(&self, subject: &Subject, _: &Action, _: Unit) -> Vec<Arc<str>> {
+        scopes(&subject.scope_path()).map(Into::into).collect()
+    }
+
+    /// Hears that a call which is not in tokens reported some.
+    fn note_tokens(&self, _: &ReservationCreateRequest) {}
 
     /// Fails if no request could ever be answered.
     fn ready(&self) -> Result<(), Error> {

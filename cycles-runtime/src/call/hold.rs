@@ -15,7 +15,7 @@ use crate::executor::Started;
 use crate::journal::{Reason, Record};
 use crate::lease::Lease;
 use crate::occurrence::Occurrence;
-use crate::protocol::{Amount, CommitRequest, Metrics};
+use crate::protocol::{Amount, CommitRequest, Metrics, Unit};
 use crate::settlement::{Claim, Phase, Settle};
 use crate::time::millis;
 
@@ -170,6 +170,9 @@ impl Open {
             }
         }
 
+        if estimate.unit != Unit::Tokens && metrics.tokens().is_some() {
+            self.claim.route.authority.note_tokens(request);
+        }
         metrics.latency_ms =
             metrics.latency_ms.or_else(|| Some(millis(self.claim.lease.as_ref()?.age())));
         self.claim.lease = self.claim.lease.map(Lease::into_settling);

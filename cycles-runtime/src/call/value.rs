@@ -145,7 +145,8 @@ impl Quantity {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not text",
     label = "expected `&str`, `String`, `Cow<str>`, `Arc<str>`, or an `Option` of one",
-    note = "add `.to_string()`, or implement `cycles_runtime::SubjectValue` for a type of your own"
+    note = "for a UUID, a number or any other id, write `cycles_runtime::id(&value)`",
+    note = "otherwise add `.to_string()`, or implement `cycles_runtime::SubjectValue` for a type of your own"
 )]
 pub trait SubjectValue {
     /// The text, or `None` to take the default.

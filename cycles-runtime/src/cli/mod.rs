@@ -2,6 +2,7 @@
 
 #![expect(clippy::doc_markdown, reason = "the doc comments here are the help text")]
 
+mod account;
 mod journal;
 mod ledger;
 
@@ -47,6 +48,35 @@ enum Command {
         /// Show only budgets whose scope has these segments, such as agent:ada
         #[arg(long)]
         scope: Option<String>,
+        /// Show only this budget; with values, only that account of it
+        #[arg(value_name = "BUDGET [VALUE]", conflicts_with = "scope")]
+        account: Vec<String>,
+    },
+    /// Add credit to an account, which lasts until it is spent
+    #[command(override_usage = "cycles credit BUDGET [VALUE]... AMOUNT --key KEY")]
+    Credit {
+        /// The budget's name, the account's value for each of its keys, and the amount: free ada '$5'
+        #[arg(required = true)]
+        words: Vec<String>,
+        /// Names the payment. The same key never credits an account twice
+        #[arg(long)]
+        key: String,
+        /// Go ahead with an account that has never been used, and is spelt nearly as another is
+        #[arg(long)]
+        new: bool,
+    },
+    /// Give an account a limit of its own
+    #[command(override_usage = "cycles limit BUDGET [VALUE]... <AMOUNT|--clear>")]
+    Limit {
+        /// The budget's name, the account's value for each of its keys, and the limit: free ada '$20'
+        #[arg(required = true)]
+        words: Vec<String>,
+        /// Give it its budget's limit again; write no amount
+        #[arg(long)]
+        clear: bool,
+        /// Go ahead with an account that has never been used, and is spelt nearly as another is
+        #[arg(long)]
+        new: bool,
     },
     /// Check the configuration, offline; exit with 1 on any problem
     Check,
@@ -58,10 +88,11 @@ enum Command {
         /// The file to create
         file: PathBuf,
     },
-    /// Clear what one scope of the ledger's file has spent and owes
+    /// Clear what an account has spent and owes
     Reset {
-        /// The scope, such as tenant:acme/agent:ada
-        scope: String,
+        /// A scope such as tenant:acme/agent:ada, or a budget's name and the account's values
+        #[arg(value_name = "BUDGET [VALUE]", required = true)]
+        account: Vec<String>,
         /// Reset only the budget in this unit
         #[arg(long, value_parser = unit)]
         unit: Option<Unit>,
@@ -122,8 +153,13 @@ fn inspect(builder: ClientBuilder) -> Result<Client, Error> {
 
 async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error> {
     match command {
-        Command::Status { json, line, scope } => {
-            let status = inspect(builder)?.status_of(&scope.unwrap_or_default()).await;
+        Command::Status { json, line, scope, account } => {
+            let client = inspect(builder)?;
+            let filter = match scope {
+                Some(scope) => scope,
+                None => account::filter(&client, &account).await?,
+            };
+            let status = client.status_of(&filter).await;
             match (json, line) {
                 (true, _) => say(terminal_json(&status)),
                 (_, true) => say(status.line()),
@@ -135,7 +171,15 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
         Command::Journal(JournalCommand::Flush { timeout }) => {
             return journal::flush(builder, timeout).await;
         }
-        Command::Reset { scope, unit } => ledger::reset(&inspect(builder)?, &scope, unit).await?,
+        Command::Reset { account, unit } => {
+            account::reset(&inspect(builder)?, &account, unit).await?;
+        }
+        Command::Credit { words, key, new } => {
+            account::credit(&inspect(builder)?, &words, key, new).await?;
+        }
+        Command::Limit { words, clear, new } => {
+            account::limit(&inspect(builder)?, &words, clear, new).await?;
+        }
         Command::Backup { file } => ledger::back_up(&inspect(builder)?, &file)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -140,7 +140,8 @@ impl ClientBuilder {
         self
     }
 
-    /// `[[budget]]`: adds a budget to the embedded ledger, replacing any for its scope and unit.
+    /// `[[budget]]`: adds a budget to the embedded ledger, replacing any of the same name.
+    /// An unnamed one replaces any with its scope, unit, `per` and `when`.
     pub fn budget(mut self, budget: Budget) -> Self {
         self.config.add_budget(budget, &Source::Builder);
         self

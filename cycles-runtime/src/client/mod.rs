@@ -1,5 +1,6 @@
 //! The client: a cheap handle on an authority, its settings and its background work.
 
+mod account;
 mod api;
 pub(crate) mod assemble;
 mod builder;
@@ -9,6 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use account::{BudgetAccount, Standing};
 pub use api::Api;
 pub use builder::ClientBuilder;
 pub use default::{run_left, set_default_client};

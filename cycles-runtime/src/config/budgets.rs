@@ -3,12 +3,23 @@
 use toml::de::{DeTable, DeValue};
 
 use super::file::{Item, Reader, in_order, scalar};
-use crate::ledger::{Budget, Period, canonical_scope};
+use crate::error::Error;
+use crate::ledger::{Budget, Key, canonical_scope, check_name, percentage, time_zone};
 use crate::number;
 use crate::protocol::{Amount, Caps};
 
-const KEYS: [&str; 5] =
-    ["budget.scope", "budget.limit", "budget.overdraft_limit", "budget.period", "budget.caps"];
+const KEYS: [&str; 10] = [
+    "budget.name",
+    "budget.scope",
+    "budget.per",
+    "budget.when",
+    "budget.limit",
+    "budget.overdraft_limit",
+    "budget.period",
+    "budget.timezone",
+    "budget.warn_at",
+    "budget.caps",
+];
 const CAPS_KEYS: [&str; 5] = [
     "budget.caps.max_tokens",
     "budget.caps.max_steps_remaining",
@@ -28,14 +39,45 @@ pub(super) fn read(reader: &mut Reader<'_>, item: &Item<'_>) {
     }
 }
 
-fn amount(item: &Item<'_>) -> Result<Amount, String> {
-    scalar(item)?.parse().map_err(|error: crate::Error| error.to_string())
+/// One value, read by a function of the ledger's.
+fn parsed<T>(item: &Item<'_>, parse: impl FnOnce(&str) -> Result<T, Error>) -> Result<T, String> {
+    parse(&scalar(item)?).map_err(|error| error.to_string())
 }
 
-fn period(item: &Item<'_>) -> Result<Period, String> {
-    let word = scalar(item)?;
-    let period = Period::ALL.into_iter().find(|period| period.name().eq_ignore_ascii_case(&word));
-    period.ok_or_else(|| "write \"hour\", \"day\", \"week\" or \"month\"".to_owned())
+/// One value or a list of them.
+fn each<T>(item: &Item<'_>, parse: impl Fn(&str) -> Result<T, Error>) -> Result<Vec<T>, String> {
+    match item.get_ref().as_array() {
+        Some(list) if list.is_empty() => Err("the list is empty".to_owned()),
+        Some(list) => list.iter().map(|item| parsed(item, &parse)).collect(),
+        None => Ok(vec![parsed(item, parse)?]),
+    }
+}
+
+fn key_name(written: &str) -> Result<String, Error> {
+    if written.contains(',') {
+        return Err(Error::invalid(
+            "write several keys as a list, as in [\"agent\", \"action_name\"]",
+        ));
+    }
+    Key::parse(written, &[]).map(|key| key.to_string())
+}
+
+/// TOML reads `dimensions.plan`, without quotes, as a table within the table.
+fn when(reader: &mut Reader<'_>, start: &str, table: &DeTable<'_>, budget: &mut Budget) {
+    for (name, item) in in_order(table) {
+        let written = format!("{start}{}", name.get_ref());
+        if let DeValue::Table(inner) = item.get_ref() {
+            when(reader, &format!("{written}."), inner, budget);
+            continue;
+        }
+        let key = key_name(&written).map_err(|error| error.to_string());
+        match key.and_then(|key| Ok((key, each(item, |value| Ok(value.to_owned()))?))) {
+            Ok((key, values)) => budget.when.entry(key).or_default().extend(values),
+            Err(problem) => {
+                reader.config.problem(reader.source(name.span().start), "budget.when", problem);
+            }
+        }
+    }
 }
 
 fn count(item: &Item<'_>) -> Result<Option<u64>, String> {
@@ -53,12 +95,27 @@ fn budget(reader: &mut Reader<'_>, table: &DeTable<'_>, at: usize) {
     for (name, item) in in_order(table) {
         let (at, key) = (name.span().start, format!("budget.{}", name.get_ref()));
         let read = match (&**name.get_ref(), item.get_ref()) {
-            ("scope", _) => scalar(item)
-                .and_then(|text| canonical_scope(&text).map_err(|error| error.to_string()))
-                .map(|text| scope = Some(text)),
-            ("limit", _) => amount(item).map(|amount| limit = Some(amount)),
-            ("overdraft_limit", _) => amount(item).map(|most| budget.overdraft_limit = Some(most)),
-            ("period", _) => period(item).map(|period| budget.period = Some(period)),
+            ("name", _) => {
+                parsed(item, |name| check_name(name).map(|()| budget.name = Some(name.into())))
+            }
+            ("scope", _) => parsed(item, canonical_scope).map(|text| scope = Some(text)),
+            ("per", _) => each(item, key_name).map(|keys| budget.per = keys),
+            ("when", DeValue::Table(table)) => {
+                when(reader, "", table, &mut budget);
+                Ok(())
+            }
+            ("when", _) => {
+                Err("write a table, as in { \"dimensions.plan\" = \"free\" }".to_owned())
+            }
+            ("limit", _) => parsed(item, str::parse).map(|amount| limit = Some(amount)),
+            ("overdraft_limit", _) => {
+                parsed(item, str::parse).map(|most| budget.overdraft_limit = Some(most))
+            }
+            ("period", _) => parsed(item, str::parse).map(|period| budget.period = Some(period)),
+            ("timezone", _) => {
+                parsed(item, |name| time_zone(name).map(|_| budget.timezone = Some(name.into())))
+            }
+            ("warn_at", _) => each(item, percentage).map(|thresholds| budget.warn_at = thresholds),
             ("caps", DeValue::Table(table)) => {
                 budget.caps = Some(caps(reader, table)).filter(|caps| *caps != Caps::default());
                 Ok(())
@@ -94,7 +151,7 @@ fn caps(reader: &mut Reader<'_>, table: &DeTable<'_>) -> Caps {
             "tool_allowlist" => names(item).map(|tools| caps.tool_allowlist = tools),
             "tool_denylist" => names(item).map(|tools| caps.tool_denylist = tools),
             _ => {
-                reader.unknown(at, &key, &[CAPS_KEYS, KEYS].concat());
+                reader.unknown(at, &key, &[&CAPS_KEYS[..], &KEYS].concat());
                 Ok(())
             }
         };

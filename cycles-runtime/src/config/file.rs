@@ -8,8 +8,8 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::{Config, Source, budgets, nearest};
-use crate::text::excerpt;
+use super::{Config, Source, budgets};
+use crate::text::{excerpt, nearest};
 
 const MAX_BYTES: u64 = 4 << 20;
 const SECTIONS: [&str; 5] = ["server", "retry", "journal", "ledger", "run"];

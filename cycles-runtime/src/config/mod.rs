@@ -14,15 +14,14 @@ use std::path::{Path, PathBuf};
 pub(crate) use settings::{AnySetting, Settings, Source};
 
 use crate::error::{Error, ErrorKind};
-use crate::ledger::Budget;
-use crate::protocol::Unit;
+use crate::ledger::{Budget, Identity, Planned, definition};
 
 const DEFAULT_FILE: &str = "cycles.toml";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Config {
     pub(crate) settings: Settings,
-    pub(crate) budgets: BTreeMap<(String, Unit), (Budget, Source)>,
+    pub(crate) budgets: BTreeMap<Identity, (Planned, Source)>,
     pub(crate) http_client: Option<reqwest::Client>,
     /// It is a test kit's, whose ledger fails when it is told to.
     pub(crate) is_scripted: bool,
@@ -65,16 +64,19 @@ impl Config {
     }
 
     pub(crate) fn add_budget(&mut self, budget: Budget, source: &Source) {
-        let budget = match budget.checked() {
+        let budget = match Planned::new(budget) {
             Ok(budget) => budget,
             Err(error) => return self.problem(source, "budget", error),
         };
-        let (scope, limit) = (budget.scope.clone(), budget.limit);
-        let added = (budget, source.clone());
-        match self.budgets.insert((scope.clone(), limit.unit), added) {
+        let (scope, limit) = (definition(&budget), budget.limit);
+        let (identity, name) = (budget.identity(), budget.name.clone());
+        match self.budgets.insert(identity, (budget, source.clone())) {
             None => {}
             Some((_, first)) if *source != Source::Builder => {
-                let problem = format!("{scope} already has one in {}, at {first}; keep one", limit.unit);
+                let problem = match name {
+                    Some(name) => format!("the one at {first} is named \"{name}\" too; rename one"),
+                    None => format!("{scope} already has one in {}, at {first}; keep one, or give each a `name`", limit.unit),
+                };
                 self.problem(source, "budget", problem);
             }
             Some((dropped, from)) => self.notices.push(format!(
@@ -98,16 +100,4 @@ fn refuse(problems: &[String]) -> Result<(), Error> {
     };
     let lines = problems.iter().map(|problem| format!("  {problem}"));
     Err(Error::of_lines(ErrorKind::InvalidConfig, std::iter::once(heading).chain(lines)))
-}
-
-/// The known name that `typed` was most likely meant to be.
-fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = crate::text::excerpt(typed, 64).to_lowercase();
-    let last = |name: &str| name.rsplit('.').next().unwrap_or(name).to_owned();
-    // A key in the wrong section is as near as a slip of one letter.
-    let distance = |name: &&str| {
-        let whole = strsim::damerau_levenshtein(&typed, name);
-        whole.min(strsim::damerau_levenshtein(&last(&typed), &last(name)) + 1)
-    };
-    known.into_iter().min_by_key(distance)
 }

@@ -4,7 +4,7 @@ use super::{AnySetting, Config, Source, refuse};
 use crate::authority::http::BaseUrl;
 use crate::call::OnOutage;
 use crate::error::Error;
-use crate::ledger::Budget;
+use crate::ledger::{Planned, definition};
 use crate::protocol::Level;
 
 impl Config {
@@ -87,7 +87,10 @@ impl Config {
     }
 
     /// A call cannot unset a default level, so each is in the scope of every call.
-    fn out_of_reach(&self, budget: &Budget) -> Option<String> {
+    fn out_of_reach(&self, budget: &Planned) -> Option<String> {
+        if !budget.is_a_path() {
+            return None;
+        }
         let is_named = |level: &Level| {
             budget.scope.split('/').any(|s| s.split(':').next() == Some(level.name()))
         };
@@ -127,7 +130,12 @@ impl Config {
             notices.push("`http_client` is not in force: no server is configured".to_owned());
         }
         for (budget, source) in self.budgets.values() {
-            let name = format!("the budget of {} for {} ({source})", budget.limit, budget.scope);
+            let name =
+                format!("the budget of {} for {} ({source})", budget.limit, definition(budget));
+            if budget.timezone.is_some() && budget.period.is_none() {
+                notices
+                    .push(format!("{name} has a timezone that is not in force: it has no period"));
+            }
             if self.has_server() {
                 notices.push(format!("{name} is not in force: the server keeps the budgets"));
             } else if let Some(why) = self.out_of_reach(budget) {

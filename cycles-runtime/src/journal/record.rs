@@ -173,7 +173,10 @@ impl Record {
     }
 
     pub(crate) fn action(&self) -> Option<Action> {
-        self.essentials()?.action
+        match &self.bodies {
+            Bodies::Live { reserve, .. } => Some(reserve.action.clone()),
+            Bodies::Given { .. } => self.essentials()?.action,
+        }
     }
 
     /// What its reservation holds. The shared format does not keep that.

@@ -1,37 +1,100 @@
 //! A budget as a user defines it.
 
-use jiff::tz::TimeZone;
+mod written;
 
-use super::period::{Period, Window};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::key::Keys;
+use super::period::Period;
 use crate::error::Error;
-use crate::protocol::{Amount, Caps, Level, limits};
+use crate::protocol::{Amount, Caps, Level, is_default, limits};
 use crate::text::excerpt;
 
-/// A limit kept by the embedded ledger.
+/// A limit kept by the embedded ledger. A mistake in it is an error when the client is built.
 ///
 /// ```
-/// use cycles_runtime::{Amount, Budget, Period, usd};
+/// use cycles_runtime::{Budget, Period, usd};
 ///
-/// let whole_tenant = Budget::new("tenant:acme", Amount::tokens(10_000));
-/// let each_agent = Budget::new("tenant:acme/agent:*", usd!("$5")).period(Period::Day);
+/// let everyone = Budget::new("tenant:acme", usd!("$500")).period(Period::Month).warn_at(80);
+/// let each_free_user = Budget::new("tenant:acme", usd!("$0.50"))
+///     .name("free")
+///     .per("dimensions.user")
+///     .when("dimensions.plan", "free")
+///     .period(Period::Day)
+///     .timezone("Asia/Tokyo");
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// With a [`name`](Self::name), [`per`](Self::per) or [`when`](Self::when), it covers every call
+/// that has the levels of its scope, whatever others the call sets. Without them, its scope is a
+/// path of the protocol, and a call that sets a level in between passes it by.
+///
+/// With serde it has the keys and spellings of a `[[budget]]` in `cycles.toml`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Budget {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) name: Option<String>,
     pub(crate) scope: String,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "written::list")]
+    pub(crate) per: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "written::lists")]
+    pub(crate) when: BTreeMap<String, Vec<String>>,
+    #[serde(with = "written::amount")]
     pub(crate) limit: Amount,
+    #[serde(default, skip_serializing_if = "is_default", with = "written::optional_amount")]
     pub(crate) overdraft_limit: Option<Amount>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) period: Option<Period>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) timezone: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default", with = "written::percentages")]
+    pub(crate) warn_at: Vec<u8>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) caps: Option<Caps>,
-    pub(crate) zone: TimeZone,
 }
 
 impl Budget {
     /// Limits `scope`: `level:value` segments joined by `/`, widest level first.
     ///
-    /// A value of `*` gives each value a budget of its own. Letter case does not count.
+    /// A value of `*` gives each value an account of its own. Letter case does not count.
     pub fn new(scope: impl Into<String>, limit: impl Into<Amount>) -> Self {
-        let (scope, limit) = (scope.into(), limit.into());
-        Self { scope, limit, overdraft_limit: None, period: None, caps: None, zone: TimeZone::UTC }
+        Self {
+            name: None,
+            scope: scope.into(),
+            per: Vec::new(),
+            when: BTreeMap::new(),
+            limit: limit.into(),
+            overdraft_limit: None,
+            period: None,
+            timezone: None,
+            warn_at: Vec::new(),
+            caps: None,
+        }
+    }
+
+    /// Names it, for denials and for [`Client::budget`](crate::Client::budget). Named budgets may
+    /// share a scope and unit, and all of them hold.
+    #[must_use]
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Gives each value of `keys` an account of its own. A key is one of the six levels,
+    /// `action_kind`, `action_name` or `dimensions.<name>`.
+    #[must_use]
+    pub fn per(mut self, keys: impl Keys) -> Self {
+        self.per.extend(keys.into_names());
+        self
+    }
+
+    /// Covers only calls in which `key` has `value`. Given one key again, it covers either value.
+    #[must_use]
+    pub fn when(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.when.entry(key.into()).or_default().push(value.into());
+        self
     }
 
     /// Allows this much debt to calls with
@@ -49,43 +112,64 @@ impl Budget {
         self
     }
 
-    /// Gives these caps to calls whose narrowest scope is this budget's.
+    /// Ends its periods in this IANA time zone, such as `Asia/Tokyo`, instead of UTC.
+    #[must_use]
+    pub fn timezone(mut self, name: impl Into<String>) -> Self {
+        self.timezone = Some(name.into());
+        self
+    }
+
+    /// Reports a [`BudgetWarning`](crate::Occurrence::BudgetWarning) when an account has spent
+    /// this percentage, from 1 to 100. Call it again for more.
+    #[must_use]
+    pub fn warn_at(mut self, percent: u8) -> Self {
+        self.warn_at.push(percent);
+        self
+    }
+
+    /// Gives these caps to the calls that it covers. Without a name, `per` or `when`, that is only
+    /// those whose narrowest scope is this budget's.
     #[must_use]
     pub fn caps(mut self, caps: Caps) -> Self {
         self.caps = Some(caps);
         self
     }
+}
 
-    /// This budget with its scope in the form that calls derive.
-    pub(crate) fn checked(mut self) -> Result<Self, Error> {
-        self.scope = canonical_scope(&self.scope)?;
-        self.limit.check("limit")?;
-        let overdraft = self.overdraft_limit.unwrap_or(self.limit);
-        overdraft.check("overdraft_limit")?;
-        if overdraft.unit != self.limit.unit {
-            return Err(Error::invalid(format!(
-                "`overdraft_limit` is in {} and `limit` in {}; use one unit",
-                overdraft.unit, self.limit.unit
-            )));
-        }
-        Ok(self)
-    }
+macro_rules! getters {
+    ($($getter:ident($this:ident) -> $type:ty = $value:expr, $setter:literal;)*) => {
+        impl Budget {$(
+            #[doc = concat!("What was given to [`", $setter, "`](Self::", $setter, ").")]
+            #[must_use]
+            pub fn $getter(&self) -> $type {
+                let $this = self;
+                $value
+            }
+        )*}
+    };
+}
+getters! {
+    get_scope(it) -> &str = &it.scope, "new";
+    get_limit(it) -> Amount = it.limit, "new";
+    get_name(it) -> Option<&str> = it.name.as_deref(), "name";
+    get_per(it) -> &[String] = &it.per, "per";
+    get_when(it) -> &BTreeMap<String, Vec<String>> = &it.when, "when";
+    get_overdraft_limit(it) -> Option<Amount> = it.overdraft_limit, "overdraft_limit";
+    get_period(it) -> Option<Period> = it.period, "period";
+    get_timezone(it) -> Option<&str> = it.timezone.as_deref(), "timezone";
+    get_warn_at(it) -> &[u8] = &it.warn_at, "warn_at";
+    get_caps(it) -> Option<&Caps> = it.caps.as_ref(), "caps";
+}
 
-    pub(super) fn window(&self, ms: u64) -> Window {
-        self.period.map_or(Window::ALL_TIME, |period| period.around(ms, &self.zone))
-    }
-
-    /// What decides how much it allows, in words.
-    pub(super) fn terms(&self) -> String {
-        let period =
-            self.period.map_or("no period".to_owned(), |it| format!("period {}", it.name()));
-        let overdraft = self.overdraft_limit.map(|limit| format!(", overdraft {limit}"));
-        format!("limit {}, {period}{}", self.limit, overdraft.unwrap_or_default())
-    }
-
-    pub(crate) fn is_wildcard(&self) -> bool {
-        self.scope.contains('*')
-    }
+/// Reads a threshold such as `80%`.
+pub(crate) fn percentage(written: &str) -> Result<u8, Error> {
+    let number = written.trim().trim_end_matches('%').trim_end().parse().ok();
+    number.filter(|number| (1..=100).contains(number)).ok_or_else(|| {
+        let written = excerpt(written, 40);
+        Error::invalid(format!(
+            "cannot read {written:?}: write a whole percentage from 1 to 100, as in \"80%\""
+        ))
+    })
 }
 
 pub(crate) fn canonical_scope(written: &str) -> Result<String, Error> {

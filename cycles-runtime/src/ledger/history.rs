@@ -1,17 +1,19 @@
-//! The record of each charge, written in the transaction that makes it.
+//! The record of each charge and each operator's change, written in the transaction that makes it.
 
 use std::sync::Arc;
 
+use super::rows::AccountId;
+use super::rules::Adjustment;
 use crate::protocol::{
     Action, Amount, CommitRequest, EventCreateRequest, Metrics, ReservationCreateRequest, Subject,
 };
 
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
-    pub(super) at_ms: u64,
-    pub(super) cause: Cause,
-    /// Less than was spent only under one of the protocol's policies.
-    pub(super) charged: u64,
+pub(super) enum Entry {
+    /// Less is charged than was spent only under one of the protocol's policies.
+    Charge { at_ms: u64, cause: Cause, charged: u64 },
+    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    Change { at_ms: u64, account: AccountId, adjustment: Adjustment },
 }
 
 #[derive(Clone, Debug)]

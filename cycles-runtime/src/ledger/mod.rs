@@ -2,6 +2,7 @@
 
 mod budget;
 mod history;
+mod key;
 mod period;
 mod plan;
 mod read;
@@ -15,12 +16,14 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 pub use budget::Budget;
-pub(crate) use budget::canonical_scope;
+pub(crate) use budget::{canonical_scope, percentage};
+pub use key::Keys;
+pub(crate) use key::{Key, Keyed, filter_segments};
 pub use period::Period;
-pub(crate) use period::timestamp;
+pub(crate) use period::{time_zone, timestamp};
 pub use plan::Overage;
-pub(crate) use plan::Plan;
-pub(crate) use read::{Reader, has_segments};
+pub(crate) use plan::{Identity, Plan, Planned, check_name, definition, has_segments, readable};
+pub(crate) use read::Reader;
 pub(crate) use rows::{Account, AccountId};
 pub(crate) use rules::{Adjustment, Tally};
 
@@ -28,12 +31,12 @@ use self::rules::{Op, Outcome};
 use self::store::Memory;
 #[cfg(feature = "sqlite")]
 pub(crate) use self::store::sqlite::LedgerFile;
-use crate::authority::{Answer, Attempt, Authority, Capabilities, Request, Response};
+use crate::authority::{Answer, Attempt, Authority, Capabilities, Group, Request, Response};
 use crate::error::{Error, ErrorKind};
 use crate::executor::{Executor, Started};
-use crate::occurrence::Reporter;
-use crate::protocol::Reply;
+use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::trace::Trace;
+use crate::protocol::{Action, Reply, ReservationCreateRequest, Subject, Unit};
 
 /// Unix time in milliseconds.
 pub(crate) type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
@@ -43,7 +46,6 @@ pub(crate) struct Setup {
     pub(crate) plan: Plan,
     pub(crate) clock: WallClock,
     pub(crate) keep_history_ms: u64,
-    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
     pub(crate) reporter: Reporter,
 }
 
@@ -70,11 +72,15 @@ enum Store {
     File(LedgerFile),
 }
 
+fn no_answer() -> Error {
+    Error::new(ErrorKind::InternalError, "the ledger gave no answer")
+}
+
 impl Outcome {
     fn answer(self) -> Result<Response, Error> {
         match self {
             Self::Answered(response) => Ok(response),
-            _ => Err(Error::new(ErrorKind::InternalError, "the ledger gave no answer")),
+            _ => Err(no_answer()),
         }
     }
 }
@@ -117,6 +123,10 @@ impl Ledger {
             #[cfg(feature = "sqlite")]
             Store::File(_) => None,
         }
+    }
+
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.setup.plan
     }
 
     /// Says that its client is gone. What is still being settled can go on.
@@ -168,24 +178,20 @@ impl Ledger {
         }
     }
 
-    /// Changes an account, if it has a budget. Gives it before and after.
-    #[cfg_attr(not(any(feature = "cli", feature = "testing")), expect(dead_code))]
+    /// Changes an account that has a budget. Gives it before and after.
     pub(crate) async fn adjust(
         &self,
         executor: &Executor,
         id: AccountId,
         adjustment: Adjustment,
-    ) -> Result<Option<[Account; 2]>, Error> {
-        if self.setup.plan.covering(&id.path, id.unit).is_none() {
-            return Ok(None);
-        }
+    ) -> Result<[Account; 2], Error> {
         let (ledger, attempt) =
             (self.clone(), Attempt::new(Trace::fresh(), std::time::Duration::MAX));
         let written = async move { ledger.write(Op::Adjust(id, adjustment), attempt).await };
-        Ok(match self.capabilities().start(executor, written).await?? {
-            Outcome::Adjusted(accounts) => Some(*accounts),
-            _ => None,
-        })
+        match self.capabilities().start(executor, written).await?? {
+            Outcome::Adjusted(accounts) => Ok(*accounts),
+            _ => Err(no_answer()),
+        }
     }
 
     async fn answer(&self, request: Request, attempt: Attempt) -> Result<Response, Error> {
@@ -197,7 +203,22 @@ impl Ledger {
             Request::Balances(query) => {
                 self.read(move |it| Ok(Response::Balances(it.balances(&query)?.into()))).await
             }
-            _ => self.write(Op::of(&request, &self.setup.plan)?, attempt).await?.answer(),
+            _ => self
+                .write(self.announce(Op::of(&request, &self.setup.plan)?), attempt)
+                .await?
+                .answer(),
+        }
+    }
+
+    /// Reports the budgets that `op` is the first to pass by.
+    fn announce(&self, mut op: Op) -> Op {
+        self.notify(op.take_notices());
+        op
+    }
+
+    fn notify(&self, notices: Vec<String>) {
+        for message in notices {
+            self.setup.reporter.report(&Occurrence::Notice { message });
         }
     }
 }
@@ -210,15 +231,33 @@ impl Authority for Ledger {
     fn answer_at_once(&self, request: &Request) -> Option<Result<Response, Error>> {
         let (memory, plan) = (self.memory()?, &self.setup.plan);
         let op = match request {
-            Request::Reserve(body) if !body.dry_run => {
-                Ok(Op::Hold(Arc::clone(body), plan.cover(&body.subject, body.estimate.unit)))
-            }
+            Request::Reserve(body) if !body.dry_run => Ok(Op::Hold(
+                Arc::clone(body),
+                plan.cover(
+                    Keyed { subject: &body.subject, action: &body.action },
+                    body.estimate.unit,
+                ),
+            )),
             _ => Op::of(request, plan),
         };
-        Some(op.and_then(|op| memory.write(&self.setup, &op, false)?.answer()))
+        Some(op.and_then(|op| memory.write(&self.setup, &self.announce(op), false)?.answer()))
     }
 
     fn capabilities(&self) -> Capabilities {
         self.memory().map_or(Capabilities::FILE, |_| Capabilities::MEMORY)
+    }
+
+    fn group(&self, subject: &Subject, unit: Unit) -> Group {
+        if self.setup.plan.spans_tenants { Group::any(unit) } else { Group::of(subject, unit) }
+    }
+
+    fn accounts(&self, subject: &Subject, action: &Action, unit: Unit) -> Vec<Arc<str>> {
+        let cover = self.setup.plan.accounts(Keyed { subject, action }, unit);
+        cover.accounts.into_iter().map(|(id, _)| id.path).collect()
+    }
+
+    fn note_tokens(&self, call: &ReservationCreateRequest) {
+        let ReservationCreateRequest { subject, action, estimate, .. } = call;
+        self.notify(self.setup.plan.uncounted_tokens(Keyed { subject, action }, estimate.unit));
     }
 }

@@ -5,15 +5,20 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
+use crate::error::Error;
 use crate::protocol::limits;
+use crate::text::{excerpt, nearest};
 
 pub(super) const HOUR_MS: u64 = 3_600_000;
 pub(super) const DAY_MS: u64 = 24 * HOUR_MS;
 /// Every period of every time zone starts on one of these.
 pub(super) const QUARTER_HOUR_MS: u64 = HOUR_MS / 4;
 
-/// How often a budget resets, in UTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// How often a budget resets, in its [time zone](crate::Budget::timezone).
+///
+/// It prints as, and parses from, `hour`, `day`, `week` or `month`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Period {
     /// On the hour.
@@ -42,6 +47,37 @@ impl Period {
             Self::Month => "month",
         }
     }
+}
+
+impl std::fmt::Display for Period {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl std::str::FromStr for Period {
+    type Err = Error;
+
+    fn from_str(word: &str) -> Result<Self, Error> {
+        let found =
+            Self::ALL.into_iter().find(|period| period.name().eq_ignore_ascii_case(word.trim()));
+        found.ok_or_else(|| Error::invalid("write \"hour\", \"day\", \"week\" or \"month\""))
+    }
+}
+
+/// The zone with this IANA name, from the system's database or else the bundled one.
+pub(crate) fn time_zone(name: &str) -> Result<TimeZone, Error> {
+    TimeZone::get(name.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        // With a dot for the slash, a city alone is near its zone.
+        let known = jiff::tz::db().available().map(|known| known.as_str().replace('/', "."));
+        let meant = nearest(&name.trim().replace('/', ".").replace(' ', "_"), known)
+            .unwrap_or_default()
+            .replace('.', "/");
+        Error::invalid(format!(
+            "{:?} is not an IANA time zone; the nearest is \"{meant}\"",
+            excerpt(name, 64)
+        ))
+    })
 }
 
 /// A stretch of time, without its end.

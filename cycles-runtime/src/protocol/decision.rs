@@ -1,5 +1,6 @@
 //! Asking without reserving, and the answers.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -91,6 +92,26 @@ impl Caps {
     #[must_use]
     pub fn cooldown(self, pause: Duration) -> Self {
         Self { cooldown_ms: Some(millis(pause)), ..self }
+    }
+
+    /// The caps of a call that has both.
+    pub(crate) fn and(self, other: &Self) -> Self {
+        let least = |ours: Option<u64>, theirs: Option<u64>| ours.into_iter().chain(theirs).min();
+        let listed = self.tool_allowlist.iter().chain(&other.tool_allowlist);
+        let allowed =
+            listed.clone().filter(|tool| self.is_tool_allowed(tool) && other.is_tool_allowed(tool));
+        let mut allowed: BTreeSet<String> = allowed.cloned().collect();
+        // An empty list would allow every tool, and no tool has an empty name.
+        allowed.extend((allowed.is_empty() && listed.count() > 0).then(String::new));
+        let denied: BTreeSet<&String> =
+            self.tool_denylist.iter().chain(&other.tool_denylist).collect();
+        Self {
+            max_tokens: least(self.max_tokens, other.max_tokens),
+            max_steps_remaining: least(self.max_steps_remaining, other.max_steps_remaining),
+            tool_allowlist: allowed.into_iter().collect(),
+            tool_denylist: denied.into_iter().cloned().collect(),
+            cooldown_ms: self.cooldown_ms.max(other.cooldown_ms),
+        }
     }
 
     /// Whether `tool` may be used. An allowlist overrides the denylist; letter case counts.

@@ -42,7 +42,7 @@ pub(crate) fn length(field: &str, text: &str, most: usize) -> Result<(), Error> 
     if text.len() <= most { Ok(()) } else { count(field, text.chars().count(), most, "characters") }
 }
 
-fn filled(field: &str, text: &str, most: usize) -> Result<(), Error> {
+pub(crate) fn filled(field: &str, text: &str, most: usize) -> Result<(), Error> {
     if text.is_empty() {
         return Err(Error::invalid(format!("`{field}` is empty")));
     }
@@ -58,7 +58,8 @@ pub(crate) fn subject_value(field: &str, text: &str) -> Result<(), Error> {
     match text.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '.' | '-')) {
         None => Ok(()),
         Some(c) => Err(Error::invalid(format!(
-            "`{field}` is {:?}, which has {c:?}; use only a-z, A-Z, 0-9, `_`, `.` and `-`",
+            "`{field}` is {:?}, which has {c:?}; use only a-z, A-Z, 0-9, `_`, `.` and `-`, \
+             or pass it through `cycles_runtime::id`",
             excerpt(text, 40)
         ))),
     }

@@ -8,6 +8,7 @@ mod amount;
 mod balance;
 mod decision;
 mod evidence;
+pub(crate) mod id;
 pub(crate) mod limits;
 mod listing;
 mod query;

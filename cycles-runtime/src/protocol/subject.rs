@@ -8,7 +8,7 @@ use super::{limits, nullable};
 use crate::error::Error;
 
 /// One of the six levels of a subject.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Level {
     Tenant,
     Workspace,
@@ -37,7 +37,7 @@ impl Level {
 
 /// Who is charged. Each level that is set adds a scope: `tenant:acme`, `tenant:acme/agent:bob`.
 ///
-/// A value has 1 to 128 characters from `a-z A-Z 0-9 _ . -`.
+/// A value has 1 to 128 characters from `a-z A-Z 0-9 _ . -`; [`id`](crate::id) makes one of any id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Subject {
@@ -59,7 +59,7 @@ pub struct Subject {
     /// The sixth and narrowest level.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub toolset: Option<String>,
-    /// Up to 16 labels for reports. They do not choose budgets.
+    /// Up to 16 labels of any text. The embedded ledger can keep a budget for each value.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "BTreeMap::is_empty")]
     pub dimensions: BTreeMap<String, String>,
 }
@@ -110,6 +110,10 @@ impl Subject {
             Level::Agent => &mut self.agent,
             Level::Toolset => &mut self.toolset,
         }
+    }
+
+    pub(crate) fn level(&self, wanted: Level) -> Option<&str> {
+        self.levels().find(|(level, _)| *level == wanted).map(|(_, value)| value)
     }
 
     /// The levels that are set, widest first.

@@ -256,7 +256,8 @@ impl Settler {
         // After a whole round without an answer, its heartbeat is not to be trusted either.
         let hold = job.cover().filter(|_| !(error.is_outage() && self.policy.enabled));
         self.note_failure(&mut job, hold, &error);
-        if std::mem::replace(&mut job.has_rested, true) {
+        job.rounds = job.rounds.saturating_add(1);
+        if job.rounds > 1 {
             job.stop_heartbeat();
         }
         self.reporter.report(&Occurrence::Retained { reservation_id, error });

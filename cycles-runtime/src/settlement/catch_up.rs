@@ -15,7 +15,9 @@ use crate::authority::{Authority, Group, timed_out};
 use crate::error::{Error, ErrorKind};
 use crate::journal::Record;
 use crate::lease::Expiry;
-use crate::protocol::{Amount, ReservationCreateRequest, ReservationCreateResponse, SignedAmount};
+use crate::protocol::{
+    Action, Amount, ReservationCreateRequest, ReservationCreateResponse, SignedAmount,
+};
 use crate::sync::lock;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
@@ -29,7 +31,9 @@ impl Spend {
         let (Amount { unit, amount }, subject) = (record.actual()?, record.subject());
         let group =
             subject.as_ref().map_or_else(|| Group::any(unit), |it| authority.group(it, unit));
-        Some(Self { group, scope: subject.map(|subject| subject.scope_path().into()), amount })
+        let action = record.action().unwrap_or_else(|| Action::new("unknown", "unknown"));
+        let accounts = subject.map(|subject| authority.accounts(&subject, &action, unit));
+        Some(Self { group, accounts: accounts.unwrap_or_default(), amount })
     }
 }
 

@@ -98,8 +98,8 @@ struct Job {
     needs_key: bool,
     /// New calls reckon with it.
     is_noted: bool,
-    /// It has been through a whole round.
-    has_rested: bool,
+    /// How many rounds it has failed.
+    rounds: u32,
     /// How often an answer to another request has cut its rest short.
     wakes: u32,
 }
@@ -120,7 +120,7 @@ impl Job {
             floor: None,
             needs_key: false,
             is_noted: false,
-            has_rested: false,
+            rounds: 0,
             wakes: 0,
         }
     }

@@ -4,13 +4,14 @@
 //! cannot, it is taken off what the authority says is left.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::authority::{Group, ReservationId};
 use crate::lease::Expiry;
-use crate::protocol::{Balance, Unit, scopes};
+use crate::protocol::{Balance, Unit};
 
 /// So many failures, each after the authority had answered something else, are the record's own.
 const STRIKES: u8 = 5;
@@ -21,8 +22,8 @@ const STUCK_COUNTS_FOR: Duration = Duration::from_secs(3_600);
 #[derive(Clone, Debug)]
 pub(super) struct Spend {
     pub(super) group: Group,
-    /// Its narrowest scope, if known.
-    pub(super) scope: Option<Box<str>>,
+    /// The paths of its balances, if known.
+    pub(super) accounts: Vec<Arc<str>>,
     pub(super) amount: u64,
 }
 
@@ -66,10 +67,13 @@ impl Entry {
         }
     }
 
-    fn counted_scopes(&self) -> impl Iterator<Item = (Unit, Box<str>)> {
+    fn counted_scopes(&self) -> impl Iterator<Item = (Unit, Arc<str>)> {
         let counts = self.hold.is_none() && self.prospect != Prospect::Hopeless;
-        let scope = self.spend.scope.as_deref().filter(|_| counts);
-        scope.into_iter().flat_map(scopes).map(|scope| (self.spend.group.unit, scope.into()))
+        self.spend
+            .accounts
+            .iter()
+            .filter(move |_| counts)
+            .map(|path| (self.spend.group.unit, Arc::clone(path)))
     }
 }
 
@@ -79,7 +83,7 @@ pub(super) struct Uncovered {
     count: u64,
     // The rest are indexes of `entries`.
     awaited: HashMap<Group, BTreeSet<u64>>,
-    sums: HashMap<(Unit, Box<str>), u128>,
+    sums: HashMap<(Unit, Arc<str>), u128>,
     changes: BTreeSet<(Instant, ReservationId)>,
     holds: BTreeSet<(u64, ReservationId)>,
 }

@@ -9,7 +9,9 @@ use super::{BudgetRow, Facts, Known, ONLY_THE_PROGRAM};
 use crate::client::Client;
 use crate::client::assemble::{Backend, Purpose};
 use crate::error::Error;
-use crate::ledger::{Budget, Ledger, Reader, Tally, has_segments, timestamp};
+use crate::ledger::{
+    Ledger, Planned, Reader, Tally, definition, filter_segments, has_segments, readable, timestamp,
+};
 use crate::protocol::{Amount, Balance, BalanceQuery, Subject};
 
 const MOST_SHOWN: usize = 20;
@@ -35,9 +37,22 @@ fn balance_row(balance: &Balance) -> BudgetRow {
     let shown = |(label, amount): (_, Option<Amount>)| Some((label, amount?.to_string()));
     let mut more: Vec<_> = amounts.into_iter().filter_map(shown).collect();
     more.extend(balance.is_over_limit.then(|| ("blocked", "over its limit".to_owned())));
+    let debt = balance.debt.or(Some(Amount::new(balance.remaining.unit, 0)));
+    let known = [
+        ("limit", balance.allocated),
+        ("spent", balance.spent),
+        ("held", balance.reserved),
+        ("debt", debt),
+    ];
+    let known =
+        known.into_iter().filter_map(|(label, amount)| Some((label, amount?.amount.into())));
     let percent = |share: u128| if share == 0 { 0 } else { (share / 10_000).max(1) };
     BudgetRow {
         scope: balance.scope_path.clone(),
+        title: readable(&balance.scope_path),
+        budget: None,
+        account: None,
+        numbers: known.chain([("left", balance.remaining.amount.into())]).collect(),
         unit: balance.remaining.unit.as_str(),
         limit: match balance.allocated {
             Some(limit) => Known::Yes(limit.to_string()),
@@ -49,31 +64,47 @@ fn balance_row(balance: &Balance) -> BudgetRow {
     }
 }
 
+fn period_facts(budget: &Planned) -> impl Iterator<Item = (&'static str, String)> {
+    let period = budget.period.map(|period| ("period", period.to_string()));
+    period.into_iter().chain(budget.timezone.clone().map(|zone| ("timezone", zone)))
+}
+
 fn tally_row(tally: &Tally<'_>) -> BudgetRow {
-    let mut row = balance_row(&tally.balance());
-    row.more.0.extend(
-        tally.budget.and_then(|it| it.period).map(|period| ("period", period.name().to_owned())),
-    );
+    let (mut row, account) = (balance_row(&tally.balance()), &tally.account);
+    let amount = |amount| Amount::new(tally.id.unit, amount).to_string();
+    row.limit = Known::Yes(amount(account.limit));
+    row.numbers.extend([("limit", account.limit.into()), ("credit", account.credit.into())]);
+    row.numbers.extend(tally.resets_ms().map(|at| ("resets_at_ms", at.into())));
+    row.more.0.extend((account.credit > 0).then(|| ("credit", amount(account.credit))));
+    let Some(budget) = tally.budget else { return row };
+    row.more.0.extend(account.own_limit.map(|_| ("usual_limit", budget.limit.to_string())));
+    row.more.0.extend(period_facts(budget));
     row.more.0.extend(tally.resets_ms().map(|at| ("resets", timestamp(at).to_string())));
+    (row.budget, row.account) = (Some(budget.goes_by().to_owned()), budget.holder(&tally.id.path));
+    row.title = budget.title(&tally.id.path);
     row
 }
 
 /// A budget as it is defined, with no word of its use.
-fn definition_row(budget: &Budget) -> BudgetRow {
-    let (limit, left) = if budget.is_wildcard() {
+fn definition_row(budget: &Planned) -> BudgetRow {
+    let (limit, left) = if budget.has_many_accounts() {
         (format!("{} each", budget.limit), None)
     } else {
         (budget.limit.to_string(), Some(Known::not(ONLY_THE_PROGRAM)))
     };
-    let period = budget.period.map(|period| ("period", period.name().to_owned()));
+    let covers = budget.name.as_ref().map(|_| ("covers", definition(budget)));
     let overdraft = budget.overdraft_limit.map(|limit| ("overdraft", limit.to_string()));
     BudgetRow {
-        scope: budget.scope.clone(),
+        scope: budget.pattern.clone(),
+        title: budget.name.clone().unwrap_or_else(|| definition(budget)),
+        budget: Some(budget.goes_by().to_owned()),
+        account: None,
         unit: budget.limit.unit.as_str(),
         limit: Known::Yes(limit),
         left,
         percent_left: None,
-        more: Facts(overdraft.into_iter().chain(period).collect()),
+        more: Facts(covers.into_iter().chain(overdraft).chain(period_facts(budget)).collect()),
+        numbers: [("limit", budget.limit.amount.into())].into(),
     }
 }
 
@@ -88,18 +119,21 @@ fn most_used<T>(
 }
 
 /// Like `most_used`, in little memory however many accounts there are.
-fn most_used_accounts(
-    reader: &Reader<'_>,
+fn most_used_accounts<'a>(
+    reader: &Reader<'a>,
     filter: &[String],
+    defaults: &Subject,
 ) -> Result<(Vec<BudgetRow>, usize), Error> {
     let (mut shown, mut others) = (BTreeMap::new(), 0);
-    reader.accounts(filter, None, |tally| {
+    let mut consider = |tally: Tally<'a>| {
         let account = &tally.account;
-        let left = share(account.remaining(), account.limit, account.over_limit);
+        let left = share(account.remaining(), account.allocated(), account.over_limit);
         shown.insert((left, tally.id.clone()), tally);
         others += usize::from(shown.len() > MOST_SHOWN && shown.pop_last().is_some());
         ControlFlow::Continue(())
-    })?;
+    };
+    reader.accounts(filter, None, &mut consider)?;
+    let _ = reader.unused(filter, defaults)?.into_iter().try_for_each(consider);
     Ok((shown.values().map(tally_row).collect(), others))
 }
 
@@ -112,15 +146,16 @@ async fn of_ledger(
     let elsewhere =
         core.purpose != Purpose::Serve && core.config.settings.ledger_path.value.is_none();
     let defined = core.config.budgets.values().map(|(budget, _)| budget);
-    let defined =
-        defined.filter(|b| (elsewhere || b.is_wildcard()) && has_segments(&b.scope, filter));
+    let defined = defined
+        .filter(|b| (elsewhere || b.has_many_accounts()) && has_segments(&b.pattern, filter));
     let (definitions, more_defined) = most_used(defined.collect(), |_| None, |b| definition_row(b));
     if elsewhere {
         return Ok((definitions, more_defined));
     }
-    let filter = filter.to_vec();
-    let survey = ledger
-        .survey(&core.engine.settler.executor, move |reader| most_used_accounts(reader, &filter));
+    let (filter, defaults) = (filter.to_vec(), client.0.defaults.clone());
+    let survey = ledger.survey(&core.engine.settler.executor, move |reader| {
+        most_used_accounts(reader, &filter, &defaults)
+    });
     let (mut rows, more) = survey.await??;
     rows.extend(definitions);
     Ok((rows, more + more_defined))
@@ -143,9 +178,7 @@ async fn of_server(client: &Client, filter: &[String]) -> Result<(Vec<BudgetRow>
 
 /// The rows to show, and how many more there are.
 pub(super) async fn rows(client: &Client, filter: &str) -> (Known<Vec<BudgetRow>>, usize) {
-    let filter = filter.trim().to_lowercase();
-    let filter: Vec<String> =
-        filter.split('/').filter(|it| !it.is_empty()).map(Into::into).collect();
+    let filter = filter_segments(filter);
     let found = match &client.0.core.backend {
         Backend::Unconfigured => Ok((Vec::new(), 0)),
         Backend::Ledger(embedded) => of_ledger(client, &embedded.ledger, &filter).await,

@@ -15,7 +15,8 @@ impl Client {
     }
 
     /// Like [`status`](Self::status), with only the budgets whose scope has every segment of
-    /// `scope`, such as `agent:ada` or `tenant:acme/agent:*`.
+    /// `scope`, such as `agent:ada`, `budget:free` or `dimensions.user:ada@example.com`.
+    /// An account that it names outright is shown even before it has spent.
     pub async fn status_of(&self, scope: &str) -> Status {
         let Core { engine, config, purpose, .. } = &*self.0.core;
         let (budgets, budgets_not_shown) = match engine.settler.outage_refusal() {
@@ -38,6 +39,10 @@ impl Client {
             key: gauge.meter.key(),
             limit: gauge.meter.show(gauge.limit),
             left: inside(outside, gauge.meter.show(gauge.left())),
+            numbers: [("limit", gauge.limit.into())]
+                .into_iter()
+                .chain((!outside).then(|| ("left", gauge.left().into())))
+                .collect(),
         });
         Status {
             authority: self.0.core.authority_name(),

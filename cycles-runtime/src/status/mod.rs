@@ -4,6 +4,7 @@ mod budgets;
 mod compose;
 mod render;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
@@ -56,6 +57,14 @@ impl<T: fmt::Display> fmt::Display for Known<T> {
 #[derive(Clone, Debug, Serialize)]
 struct BudgetRow {
     scope: String,
+    /// How the page and the line head it.
+    #[serde(skip)]
+    title: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    budget: Option<String>,
+    /// Whose account it is, as they would write it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    account: Option<String>,
     unit: &'static str,
     limit: Known<String>,
     /// A wildcard has none itself; each scope that it covers has a row.
@@ -66,7 +75,11 @@ struct BudgetRow {
     percent_left: Option<u8>,
     #[serde(flatten)]
     more: Facts,
+    numbers: Numbers,
 }
+
+/// The amounts that are known, in the row's unit.
+type Numbers = BTreeMap<&'static str, serde_json::Number>;
 
 /// Labelled facts that keep their order.
 #[derive(Clone, Debug, Default)]
@@ -92,6 +105,7 @@ struct CeilingRow {
     key: &'static str,
     limit: String,
     left: Known<String>,
+    numbers: Numbers,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -9,7 +9,7 @@ const BAR: usize = 20;
 
 impl BudgetRow {
     fn rows(&self, rows: &mut Vec<String>) {
-        rows.push(format!("  {}", self.scope));
+        rows.push(format!("  {}", self.title));
         rows.extend(self.percent_left.map(|percent| {
             let filled = (usize::from(percent) * BAR).div_ceil(100);
             format!("    [{:.<BAR$}] {percent}% left", "#".repeat(filled))
@@ -91,8 +91,8 @@ impl Status {
         match &self.budgets {
             Known::No(why) => facts.push(format!("budgets {why}")),
             Known::Yes(budgets) => facts.extend(budgets.first().map(|budget| match &budget.left {
-                Some(left) => format!("{} left: {left} (limit {})", budget.scope, budget.limit),
-                None => format!("{} limit: {}", budget.scope, budget.limit),
+                Some(left) => format!("{} left: {left} (limit {})", budget.title, budget.limit),
+                None => format!("{} limit: {}", budget.title, budget.limit),
             })),
         }
         facts.extend(self.ceilings.iter().map(|c| format!("{} left: {}", c.key, c.left)));

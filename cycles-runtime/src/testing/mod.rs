@@ -231,7 +231,8 @@ impl TestKit {
         drop(self.occurrences.subscribe().wait_for(|all| done(all)).await);
     }
 
-    /// Every exact budget, and every scope that is using a wildcard, ordered by scope and unit.
+    /// The account of every budget that has only one, and every other that is in use, ordered by
+    /// path and unit.
     ///
     /// # Errors
     ///
@@ -258,12 +259,16 @@ impl TestKit {
     /// If there is no such budget.
     pub async fn seed(&self, scope: &str, unit: Unit, seed: Seed) -> Result<(), Error> {
         let scope = canonical_scope(scope)?;
-        let missing = Error::new(ErrorKind::NotFound, format!("{scope} has no budget in {unit}"));
+        if self.stage.ledger.plan().covering(&scope, unit).is_none() {
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("{scope} has no budget in {unit}"),
+            ));
+        }
         let [spent, debt] = [seed.spent, seed.debt].map(|amount| amount.min(limits::AMOUNT));
         let change = Adjustment::Overwrite { spent, debt, over_limit: seed.is_over_limit };
         let id = AccountId { path: scope.into(), unit };
-        let found = self.stage.ledger.adjust(&self.stage.executor, id, change).await?;
-        found.map(drop).ok_or(missing)
+        self.stage.ledger.adjust(&self.stage.executor, id, change).await.map(drop)
     }
 }
 

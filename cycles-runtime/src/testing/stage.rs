@@ -11,11 +11,12 @@ use tokio::sync::watch;
 use super::fault::{Effect, Raw};
 use super::log::Log;
 use super::{Fault, Operation, Received};
-use crate::authority::{Answer, Attempt, Authority, Capabilities, Request, timed_out, wire};
+use crate::authority::{Answer, Attempt, Authority, Capabilities, Group, Request, timed_out, wire};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::ledger::Ledger;
 use crate::protocol::trace::Trace;
+use crate::protocol::{Action, ReservationCreateRequest, Subject, Unit};
 use crate::random::unique;
 use crate::sync::lock;
 
@@ -170,5 +171,17 @@ impl Authority for Direct {
 
     fn capabilities(&self) -> Capabilities {
         self.0.ledger.capabilities()
+    }
+
+    fn group(&self, subject: &Subject, unit: Unit) -> Group {
+        self.0.ledger.group(subject, unit)
+    }
+
+    fn accounts(&self, subject: &Subject, action: &Action, unit: Unit) -> Vec<Arc<str>> {
+        self.0.ledger.accounts(subject, action, unit)
+    }
+
+    fn note_tokens(&self, call: &ReservationCreateRequest) {
+        self.0.ledger.note_tokens(call);
     }
 }

@@ -1,10 +1,11 @@
-//! Random budgets and calls on every store, beside a plain model: a list of charges and of holds.
+//! Random budgets and calls on every store, beside a plain model: lists of charges and of holds.
 
+use std::collections::HashMap;
 use std::time::UNIX_EPOCH;
 
 use cycles_runtime::protocol::{CommitRequest, EventCreateRequest, ReleaseRequest};
 use cycles_runtime::testing::TestKit;
-use cycles_runtime::{Amount, Budget, Period};
+use cycles_runtime::{Amount, Budget, BudgetAccount, Occurrence, Period};
 use cycles_tests::{builder_with, in_every_store, monday, ms, reserve_request};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -14,82 +15,244 @@ const HOUR: u64 = 3_600_000;
 const DAY: u64 = 24 * HOUR;
 /// A hold's default life, with its grace.
 const HOLD: u64 = 65_000;
-const AGENTS: u64 = 3;
+const KEYS: [&str; 3] = ["agent", "dimensions.user", "action_name"];
+const VALUES: [[&str; 2]; 3] = [["a", "b"], ["Ada/*", "ada/*"], ["small", "large"]];
+const WARN_AT: [u64; 2] = [50, 90];
 
-#[derive(Clone, Copy)]
+/// Which of its two values a call has for each key.
+type Who = [usize; 3];
+
+#[derive(Clone, Debug)]
 struct Rule {
-    per_agent: bool,
+    /// Without one, it is a scope path: the tenant, or each agent.
+    name: Option<String>,
+    per: Vec<usize>,
+    when: Option<(usize, usize)>,
     limit: u64,
     period: Option<Period>,
+    zone: &'static str,
 }
 
-struct Spend {
+#[derive(Default)]
+struct Account {
+    /// The period, the amount, and the part of it that credit paid for.
+    charges: Vec<(i64, u64, u64)>,
+    credit: u64,
+    credit_keys: Vec<u8>,
+    own_limit: Option<u64>,
+    /// The period, and the threshold.
+    warned: Vec<(i64, u64)>,
+}
+
+struct Hold {
+    id: String,
     at: u64,
-    agent: u64,
+    who: Who,
     amount: u64,
 }
 
-struct Model {
-    rules: [Rule; 2],
+struct Model<'a> {
+    rules: &'a [Rule],
     now: u64,
-    charges: Vec<Spend>,
-    holds: Vec<(String, Spend)>,
+    accounts: HashMap<(usize, Vec<usize>), Account>,
+    holds: Vec<Hold>,
+    warnings: usize,
 }
 
 impl Rule {
-    fn budget(self) -> Budget {
-        let scope = if self.per_agent { "tenant:test/agent:*" } else { "tenant:test" };
-        self.period.into_iter().fold(Budget::new(scope, Amount::tokens(self.limit)), Budget::period)
+    fn random(number: usize, rng: &mut StdRng) -> Self {
+        let periods =
+            [None, Some(Period::Hour), Some(Period::Day), Some(Period::Week), Some(Period::Month)];
+        let is_named = number > 1;
+        Self {
+            name: is_named.then(|| format!("budget {number}")),
+            per: if is_named {
+                (0..3).filter(|_| rng.random_bool(0.4)).collect()
+            } else {
+                vec![0; number]
+            },
+            when: (is_named && rng.random_bool(0.5))
+                .then(|| (rng.random_range(0..3), rng.random_range(0..2))),
+            limit: if is_named && rng.random_bool(0.1) { 0 } else { rng.random_range(100..900) },
+            period: *periods.choose(rng).unwrap(),
+            zone: ["UTC", "America/New_York", "Asia/Kathmandu", "Europe/London"]
+                .choose(rng)
+                .unwrap(),
+        }
     }
 
-    fn period_of(self, at: u64) -> u64 {
+    fn scope(&self) -> &'static str {
+        if self.name.is_none() && !self.per.is_empty() {
+            "tenant:test/agent:*"
+        } else {
+            "tenant:test"
+        }
+    }
+
+    fn budget(&self) -> Budget {
+        let budget = Budget::new(self.scope(), Amount::tokens(self.limit)).warn_at(50).warn_at(90);
+        let budget = self.period.into_iter().fold(budget.timezone(self.zone), Budget::period);
+        let Some(name) = &self.name else { return budget };
+        let budget =
+            budget.name(name).per(self.per.iter().map(|&key| KEYS[key]).collect::<Vec<_>>());
+        self.when
+            .into_iter()
+            .fold(budget, |budget, (key, value)| budget.when(KEYS[key], VALUES[key][value]))
+    }
+
+    fn holder(&self, who: Who) -> Vec<usize> {
+        self.per.iter().map(|&key| who[key]).collect()
+    }
+
+    fn covers(&self, who: Who) -> bool {
+        self.when.is_none_or(|(key, value)| who[key] == value)
+    }
+
+    fn account(&self, kit: &TestKit, who: Who) -> BudgetAccount {
+        let budget = kit.client().budget(self.name.as_deref().unwrap_or(self.scope()));
+        self.per.iter().fold(budget, |account, &key| account.of(VALUES[key][who[key]]))
+    }
+
+    fn period_of(&self, at: u64) -> i64 {
+        let time = jiff::Timestamp::from_millisecond(at.try_into().unwrap()).unwrap();
+        let local = time.in_tz(self.zone).unwrap();
+        let seconds = time.as_second() + i64::from(local.offset().seconds());
         match self.period {
             None => 0,
-            Some(Period::Hour) => at / HOUR,
-            Some(Period::Day) => at / DAY,
+            Some(Period::Hour) => seconds / 3_600,
+            Some(Period::Day) => seconds / 86_400,
             // The first day of Unix time was a Thursday.
-            Some(_) => (at / DAY + 3) / 7,
+            Some(Period::Week) => (seconds / 86_400 + 3) / 7,
+            Some(_) => i64::from(local.year()) * 12 + i64::from(local.month()),
         }
     }
 }
 
-impl Model {
-    fn spent_and_held(&self, rule: Rule, agent: u64) -> (u64, u64) {
-        let counts = |spend: &&Spend| !rule.per_agent || spend.agent == agent;
-        let charges =
-            self.charges.iter().filter(|it| rule.period_of(it.at) == rule.period_of(self.now));
-        let holds = self.holds.iter().map(|hold| &hold.1).filter(|it| it.at + HOLD >= self.now);
+impl Account {
+    /// What it has spent in `period`, and what it has had to spend.
+    fn spent_of(&self, rule: &Rule, period: i64) -> (u64, u64) {
+        let charges = || self.charges.iter().filter(|charge| charge.0 == period);
+        let from_credit: u64 = charges().map(|charge| charge.2).sum();
         (
-            charges.filter(counts).map(|it| it.amount).sum(),
-            holds.filter(counts).map(|it| it.amount).sum(),
+            charges().map(|charge| charge.1).sum(),
+            self.own_limit.unwrap_or(rule.limit) + self.credit + from_credit,
         )
     }
 
-    fn fits(&self, agent: u64, estimate: u64) -> bool {
-        self.rules.iter().all(|&rule| {
-            let (spent, held) = self.spent_and_held(rule, agent);
-            spent + held + estimate <= rule.limit
-        })
+    fn pay_from_credit(&mut self, rule: &Rule, period: i64, most: u64) {
+        let (spent, allowed) = self.spent_of(rule, period);
+        let paid = (spent + self.credit).saturating_sub(allowed).min(self.credit).min(most);
+        self.charges.push((period, 0, paid));
+        self.credit -= paid;
     }
 
-    async fn step(&mut self, kit: &TestKit, rng: &mut StdRng) {
-        let (api, agent, amount) =
-            (kit.client().api(), rng.random_range(0..AGENTS), rng.random_range(0..60));
-        let (mut request, spend) = (reserve_request(amount), Spend { at: self.now, agent, amount });
-        request.subject.agent = Some(agent.to_string());
-        match rng.random_range(0..12) {
+    fn has_reached(&self, rule: &Rule, period: i64, percent: u64) -> bool {
+        let (spent, allowed) = self.spent_of(rule, period);
+        allowed > 0 && spent * 100 >= allowed * percent
+    }
+
+    fn after_a_raise(&mut self, rule: &Rule, period: i64) {
+        let still = |&(_, percent): &(i64, u64)| self.has_reached(rule, period, percent);
+        self.warned = self.warned.iter().copied().filter(still).collect();
+    }
+}
+
+impl<'a> Model<'a> {
+    fn account(&mut self, number: usize, who: Who) -> (&'a Rule, i64, &mut Account) {
+        let rule = &self.rules[number];
+        (
+            rule,
+            rule.period_of(self.now),
+            self.accounts.entry((number, rule.holder(who))).or_default(),
+        )
+    }
+
+    fn covering(&self, who: Who) -> Vec<usize> {
+        (0..self.rules.len()).filter(|&number| self.rules[number].covers(who)).collect()
+    }
+
+    /// What it has spent, what it holds, its credit, and what is left.
+    fn standing(&mut self, number: usize, who: Who) -> (u64, u64, u64, i64) {
+        let (rule, period, account) = self.account(number, who);
+        let ((spent, allowed), credit) = (account.spent_of(rule, period), account.credit);
+        let counts = |hold: &&Hold| {
+            hold.at + HOLD >= self.now
+                && rule.covers(hold.who)
+                && rule.holder(hold.who) == rule.holder(who)
+        };
+        let held: u64 = self.holds.iter().filter(counts).map(|hold| hold.amount).sum();
+        (spent, held, credit, allowed.cast_signed() - (spent + held).cast_signed())
+    }
+
+    fn charge(&mut self, who: Who, amount: u64) {
+        for number in self.covering(who) {
+            let (rule, period, account) = self.account(number, who);
+            account.charges.push((period, amount, 0));
+            account.pay_from_credit(rule, period, amount);
+            let is_new = |&percent: &u64| {
+                account.has_reached(rule, period, percent)
+                    && !account.warned.contains(&(period, percent))
+            };
+            let crossed: Vec<_> =
+                WARN_AT.into_iter().filter(is_new).map(|percent| (period, percent)).collect();
+            account.warned.extend(&crossed);
+            self.warnings += crossed.len();
+        }
+    }
+
+    async fn change(&mut self, kit: &TestKit, who: Who, rng: &mut StdRng) {
+        let (number, key, amount) = (
+            rng.random_range(0..self.rules.len()),
+            rng.random_range(1..5),
+            rng.random_range(0..900),
+        );
+        let (rule, period, account) = self.account(number, who);
+        let (real, before) = (rule.account(kit, who), account.own_limit.unwrap_or(rule.limit));
+        if rng.random_bool(0.6) {
+            let amount = u64::from(key) * 40;
+            real.credit(Amount::tokens(amount), key.to_string()).await.unwrap();
+            if !account.credit_keys.contains(&key) {
+                account.credit_keys.push(key);
+                account.credit += amount;
+                account.pay_from_credit(rule, period, amount);
+                account.after_a_raise(rule, period);
+            }
+            return;
+        }
+        account.own_limit = rng.random_bool(0.6).then_some(amount);
+        match account.own_limit {
+            Some(limit) => real.set_limit(Amount::tokens(limit)).await.unwrap(),
+            None => real.clear_limit().await.unwrap(),
+        };
+        if account.own_limit.unwrap_or(rule.limit) > before {
+            account.after_a_raise(rule, period);
+        }
+    }
+
+    async fn step(&mut self, kit: &TestKit, who: Who, rng: &mut StdRng) {
+        let (api, amount) = (kit.client().api(), rng.random_range(0..60));
+        let (mut request, [agent, user, action]) =
+            (reserve_request(amount), [0, 1, 2].map(|key| VALUES[key][who[key]]));
+        (request.subject, request.action.name) =
+            (request.subject.agent(agent).dimension("user", user), action.into());
+        match rng.random_range(0..13) {
             0..5 => {
                 let id = api
                     .create_reservation(&request)
                     .await
                     .map(|it| it.body.reservation_id.unwrap());
-                assert_eq!(id.is_ok(), self.fits(agent, amount), "{id:?}");
-                self.holds.extend(id.ok().map(|id| (id, spend)));
+                let fits = self
+                    .covering(who)
+                    .into_iter()
+                    .all(|it| self.standing(it, who).3 >= amount.cast_signed());
+                assert_eq!(id.is_ok(), fits, "{id:?}");
+                self.holds.extend(id.ok().map(|id| Hold { id, at: self.now, who, amount }));
             }
             choice @ 5..9 if !self.holds.is_empty() => {
-                let (id, hold) = self.holds.swap_remove(rng.random_range(0..self.holds.len()));
+                let Hold { id, at, who, .. } =
+                    self.holds.swap_remove(rng.random_range(0..self.holds.len()));
                 let (is_live, commit) =
-                    (hold.at + HOLD >= self.now, CommitRequest::new(request.estimate));
+                    (at + HOLD >= self.now, CommitRequest::new(request.estimate));
                 if choice == 5 {
                     return assert_eq!(
                         api.release_reservation(&id, &ReleaseRequest::new("test")).await.is_ok(),
@@ -99,18 +262,24 @@ impl Model {
                 for _ in 0..rng.random_range(1..3) {
                     assert_eq!(api.commit_reservation(&id, &commit).await.is_ok(), is_live);
                 }
-                self.charges.extend(is_live.then_some(Spend { agent: hold.agent, ..spend }));
+                if is_live {
+                    self.charge(who, amount);
+                }
             }
             9 => {
-                let event =
-                    EventCreateRequest::new(request.subject, request.action, request.estimate);
+                let event = EventCreateRequest::new(
+                    request.subject,
+                    request.action,
+                    Amount::tokens(amount * 3),
+                );
                 for _ in 0..rng.random_range(1..3) {
                     api.create_event(&event).await.unwrap();
                 }
-                self.charges.push(spend);
+                self.charge(who, amount * 3);
             }
+            10 => self.change(kit, who, rng).await,
             _ => {
-                let most = *[HOLD, HOLD, HOUR, DAY, 4 * DAY].choose(rng).unwrap();
+                let most = *[HOLD, HOLD, HOUR, DAY, 8 * DAY].choose(rng).unwrap();
                 let by = rng.random_range(0..most);
                 kit.advance(ms(by));
                 self.now += by;
@@ -118,43 +287,47 @@ impl Model {
         }
     }
 
-    async fn compare(&self, kit: &TestKit) {
-        let balances = kit.balances().await.unwrap();
-        for (rule, agent) in
-            self.rules.into_iter().flat_map(|rule| (0..AGENTS).map(move |agent| (rule, agent)))
-        {
-            let scope =
-                if rule.per_agent { format!("agent:{agent}") } else { "tenant:test".into() };
-            let found = balances.iter().find(|balance| balance.scope == scope);
-            let found =
-                found.map_or((0, 0), |it| (it.spent.unwrap().amount, it.reserved.unwrap().amount));
-            assert_eq!(found, self.spent_and_held(rule, agent), "{scope}");
+    async fn compare(&mut self, kit: &TestKit, who: Who) {
+        for (number, rule) in self.rules.iter().enumerate() {
+            let real = rule.account(kit, who).standing().await.unwrap();
+            let real = (real.spent.amount, real.held.amount, real.credit.amount, real.left.amount);
+            assert_eq!(real, self.standing(number, who), "{rule:?} for {who:?}");
         }
+        let warnings = kit
+            .occurrences()
+            .iter()
+            .filter(|it| matches!(it, Occurrence::BudgetWarning { .. }))
+            .count();
+        assert_eq!(warnings, self.warnings);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn every_account_equals_the_sum_of_its_charges() {
-    for seed in 0..16 {
+    for seed in 0..std::env::var("MODEL_SEEDS").map_or(6, |count| count.parse().unwrap()) {
         let mut rng = StdRng::seed_from_u64(seed);
-        let periods = [None, Some(Period::Hour), Some(Period::Day), Some(Period::Week)];
-        let rules = [false, true].map(|per_agent| Rule {
-            per_agent,
-            limit: rng.random_range(60..600),
-            period: *periods.choose(&mut rng).unwrap(),
-        });
-        in_every_store(builder_with(&rules.map(Rule::budget)), async |kit| {
-            let now = monday().duration_since(UNIX_EPOCH).unwrap().as_secs() * 1_000;
-            let (mut model, mut rng) = (
-                Model { rules, now, charges: Vec::new(), holds: Vec::new() },
-                StdRng::seed_from_u64(!seed),
-            );
-            for _ in 0..150 {
-                model.step(kit, &mut rng).await;
-                model.compare(kit).await;
-            }
-            assert!(model.charges.len() > 5);
-        })
+        let rules: Vec<Rule> =
+            (0..rng.random_range(2..6)).map(|number| Rule::random(number, &mut rng)).collect();
+        in_every_store(
+            builder_with(&rules.iter().map(Rule::budget).collect::<Vec<_>>()),
+            async |kit| {
+                let now = monday().duration_since(UNIX_EPOCH).unwrap().as_secs() * 1_000;
+                let mut model = Model {
+                    rules: &rules,
+                    now,
+                    accounts: HashMap::new(),
+                    holds: Vec::new(),
+                    warnings: 0,
+                };
+                let mut rng = StdRng::seed_from_u64(!seed);
+                for _ in 0..200 {
+                    let who = [(); 3].map(|()| rng.random_range(0..2));
+                    model.step(kit, who, &mut rng).await;
+                    model.compare(kit, who).await;
+                }
+                assert!(kit.committed().len() > 5);
+            },
+        )
         .await;
     }
 }

@@ -1,6 +1,8 @@
 //! Behaviour through the public API, in one binary so that it links once.
 
 mod api;
+mod budgets;
+mod budgets_config;
 mod chaos;
 mod config;
 mod connections;

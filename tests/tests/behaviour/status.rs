@@ -25,7 +25,9 @@ async fn the_page_and_line_in_the_docs_are_the_real_ones() {
     assert!(docs.contains(&format!("```text\n{shown}\n  ...\n```")), "{shown}");
     assert!(docs.contains(&format!("```text\n{}\n```", status.line())), "{}", status.line());
     let row = json!({ "scope": "tenant:acme/agent:ada", "unit": "USD_MICROCENTS", "limit": "$5.00", "left": "$1.00",
-        "percent_left": 20, "spent": "$3.75", "held": "$0.25", "period": "day", "resets": "2027-01-16T00:00:00Z" });
+        "percent_left": 20, "spent": "$3.75", "held": "$0.25", "period": "day", "resets": "2027-01-16T00:00:00Z",
+        "budget": "tenant:acme/agent:*", "account": "ada", "numbers": { "limit": 500_000_000, "left": 100_000_000,
+        "spent": 375_000_000, "held": 25_000_000, "debt": 0, "credit": 0, "resets_at_ms": 1_800_057_600_000_u64 } });
     assert_eq!(status.to_json()["budgets"][0], row);
 }
 

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use super::{Reader, STEP, has_segments, page_size, read_cursor, segments, write_cursor};
+use super::{Reader, STEP, page_size, read_cursor, segments, write_cursor};
 use crate::error::Error;
+use crate::ledger::plan::has_segments;
 use crate::ledger::rows::{Account, AccountId};
 use crate::ledger::rules::Tally;
-use crate::protocol::{BalanceQuery, BalanceResponse};
+use crate::protocol::{BalanceQuery, BalanceResponse, Subject};
 
 impl<'a> Reader<'a> {
     /// Shows `visit` each account that has every segment of `filter`, until it breaks. They come
     /// in order if one of those has no `*`.
     ///
-    /// That is every account of a budget with no wildcard, and every other that is in use.
+    /// That is every account of a budget that has only one, and every other that is in use.
     pub(crate) fn accounts(
         &self,
         filter: &[String],
@@ -28,7 +29,7 @@ impl<'a> Reader<'a> {
             account.reserved =
                 account.reserved.saturating_sub(overdue.get(&id).copied().unwrap_or(0));
             let is_emptied = account.empty_from_ms().is_some_and(|from_ms| from_ms <= self.now_ms);
-            if is_emptied && budget.is_wildcard() {
+            if is_emptied && budget.has_many_accounts() {
                 return ControlFlow::Continue(());
             }
             visit(Tally::new(id, Some(budget), account, self.now_ms, 0))
@@ -60,6 +61,41 @@ impl<'a> Reader<'a> {
                 return Ok(());
             }
         }
+    }
+
+    /// One account, whether or not it has been used.
+    pub(crate) fn account(&self, id: AccountId) -> Result<Tally<'a>, Error> {
+        let mut account = self.view.account(&id)?.unwrap_or_default();
+        if account.reserved > 0 {
+            let overdue = self.view.overdue(self.now_ms)?.get(&id).copied().unwrap_or(0);
+            // A store may have swept them as it was asked.
+            account = self.view.account(&id)?.unwrap_or_default();
+            account.reserved = account.reserved.saturating_sub(overdue);
+        }
+        let budget = self.plan.covering(&id.path, id.unit);
+        Ok(Tally::new(id, budget, account, self.now_ms, 0))
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_stored(&self, id: &AccountId) -> Result<bool, Error> {
+        Ok(self.view.account(id)?.is_some())
+    }
+
+    /// The accounts that `filter` names outright, and that [`accounts`](Self::accounts) leaves out.
+    pub(crate) fn unused(
+        &self,
+        filter: &[String],
+        defaults: &Subject,
+    ) -> Result<Vec<Tally<'a>>, Error> {
+        let mut named: BTreeSet<AccountId> =
+            self.plan.named_by(filter, defaults).into_iter().collect();
+        if !named.is_empty() {
+            self.accounts(filter, None, |tally| {
+                named.remove(&tally.id);
+                ControlFlow::Continue(())
+            })?;
+        }
+        named.into_iter().map(|id| self.account(id)).collect()
     }
 
     pub(in crate::ledger) fn balances(

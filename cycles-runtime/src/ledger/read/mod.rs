@@ -42,7 +42,7 @@ pub(super) trait View {
 
 pub(crate) struct Reader<'a> {
     pub(super) view: &'a dyn View,
-    pub(super) plan: &'a Plan,
+    pub(crate) plan: &'a Plan,
     pub(super) now_ms: u64,
 }
 
@@ -51,16 +51,6 @@ fn segments(filters: [&Option<String>; 6]) -> Vec<String> {
     let set =
         Level::ALL.into_iter().zip(filters).filter_map(|(l, value)| Some((l, value.as_ref()?)));
     set.map(|(level, value)| format!("{}:{}", level.name(), value.to_ascii_lowercase())).collect()
-}
-
-/// Whether `path` has every segment of `filter`. One that ends in `*` matches whatever follows.
-pub(crate) fn has_segments(path: &str, filter: &[String]) -> bool {
-    filter.iter().all(|wanted| {
-        path.split('/').any(|segment| match wanted.strip_suffix('*') {
-            Some(start) => segment.starts_with(start),
-            None => segment == wanted,
-        })
-    })
 }
 
 fn page_size(limit: Option<u32>) -> Result<usize, Error> {

@@ -39,6 +39,20 @@ pub(crate) struct Account {
     /// The period that it was last counted for, and what `usage` has in that.
     pub(crate) window: Window,
     pub(crate) spent: u64,
+    /// A limit that was set for this account alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) own_limit: Option<u64>,
+    /// What is left of all its top-ups.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) credit: u64,
+    /// The parts of `usage` and of `spent` that credit paid for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) credit_usage: Usage,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) credit_spent: u64,
+    /// The percentage up to which it has been warned of in this period.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) warned: u8,
     /// The latest time it was written. It goes back only once that time has proved false.
     pub(crate) touched_ms: u64,
     /// The true time of what was written while the clock was ahead, as far as it can be told.
@@ -52,18 +66,38 @@ impl Account {
     /// From when it is the same as an account that was never used, if that will ever be so.
     pub(crate) fn empty_from_ms(&self) -> Option<u64> {
         let ends = (1..limits::AMOUNT).contains(&self.keep_until_ms);
-        (ends && self.reserved == 0 && self.debt == 0).then_some(self.keep_until_ms)
+        let is_bare =
+            self.reserved == 0 && self.debt == 0 && self.credit == 0 && self.own_limit.is_none();
+        (ends && is_bare).then_some(self.keep_until_ms)
+    }
+
+    /// All that it has had to spend in this period.
+    pub(crate) fn allocated(&self) -> u64 {
+        self.limit.saturating_add(self.credit).saturating_add(self.credit_spent).min(limits::AMOUNT)
+    }
+
+    /// What counts against the period's allowance.
+    pub(crate) fn allowance_spent(&self) -> u64 {
+        self.spent.saturating_sub(self.credit_spent)
     }
 
     pub(crate) fn remaining(&self) -> i128 {
         let used = i128::from(self.spent) + i128::from(self.reserved) + i128::from(self.debt);
-        i128::from(self.limit) - used
+        i128::from(self.allocated()) - used
     }
 
     pub(crate) fn snapshot(&self, path: &Arc<str>) -> Snapshot {
-        let Self { limit, spent, reserved, debt, overdraft_limit, over_limit, .. } = *self;
+        let Self { spent, reserved, debt, overdraft_limit, over_limit, .. } = *self;
         let path = Arc::clone(path);
-        Snapshot { path, allocated: limit, spent, reserved, debt, overdraft_limit, over_limit }
+        Snapshot {
+            path,
+            allocated: self.allocated(),
+            spent,
+            reserved,
+            debt,
+            overdraft_limit,
+            over_limit,
+        }
     }
 }
 

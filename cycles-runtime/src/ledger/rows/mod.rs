@@ -17,6 +17,7 @@ pub(super) use usage::Usage;
 use super::history::Entry;
 use super::period::DAY_MS;
 use crate::authority::ReservationId;
+use crate::occurrence::Occurrence;
 use crate::protocol::{
     Caps, DecisionRequest, EventCreateRequest, ReservationCreateRequest, Subject,
 };
@@ -72,6 +73,7 @@ pub(super) enum Remembered {
     DryRun { request: Arc<ReservationCreateRequest>, verdict: Verdict },
     Decision { request: Arc<DecisionRequest>, verdict: Verdict },
     Event { request: Arc<EventCreateRequest>, id: String, charged: u64, accounts: Vec<Snapshot> },
+    Credit { amount: u64 },
 }
 
 #[derive(Clone, Debug)]
@@ -83,7 +85,7 @@ pub(super) struct Memo {
 impl Memo {
     /// Whether forgetting it early could charge something twice.
     pub(super) fn guards_money(&self) -> bool {
-        matches!(self.remembered, Remembered::Event { .. })
+        matches!(self.remembered, Remembered::Event { .. } | Remembered::Credit { .. })
     }
 }
 
@@ -135,6 +137,8 @@ pub(super) struct Changes {
     /// Each with the memo that it replaces.
     pub(super) memos: Vec<(String, Option<Memo>)>,
     pub(super) history: Vec<Entry>,
+    /// For the client whose request it was, once the rest is written.
+    pub(super) occurrences: Vec<Occurrence>,
 }
 
 impl Rows {

@@ -60,7 +60,7 @@ impl<'a> Rules<'a> {
     /// The call's accounts, of which there must be one.
     fn accounts_of(&self, cover: &Cover, unit: Unit) -> Result<Vec<Tally<'a>>, Stop> {
         if cover.accounts.is_empty() {
-            return Err(self.no_budget(&cover.path, unit).into());
+            return Err(self.no_budget(cover, unit).into());
         }
         Ok(self.covered(cover))
     }
@@ -76,8 +76,13 @@ impl<'a> Rules<'a> {
     }
 
     fn caps(&self, cover: &Cover) -> Option<Caps> {
-        let (_, index) = cover.accounts.iter().find(|(id, _)| id.path == cover.path)?;
-        self.plan.budget(*index).caps.clone()
+        let applying = cover.accounts.iter().filter_map(|(id, index)| {
+            let budget = self.plan.budget(*index);
+            budget.caps.as_ref().filter(|_| !budget.is_a_path() || id.path == cover.path)
+        });
+        applying.fold(None, |so_far: Option<Caps>, caps| {
+            Some(so_far.map_or_else(|| caps.clone(), |it| it.and(caps)))
+        })
     }
 
     /// What a reservation would get. The state of a budget is an answer here, not an error.
@@ -241,9 +246,9 @@ impl<'a> Rules<'a> {
         let charged = self.charge(&mut tallies, actual.amount, request.overage_policy)?;
         let (id, accounts) = (unique_after("evt_"), snapshots(&tallies));
         let answer = answer(&id, charged, &accounts);
-        self.save(tallies);
+        self.save_charged(tallies);
         let cause = Cause::Event(Arc::clone(request));
-        self.rows.changes.history.push(Entry { at_ms: self.now_ms, cause, charged });
+        self.rows.changes.history.push(Entry::Charge { at_ms: self.now_ms, cause, charged });
         let event = Remembered::Event { request: Arc::clone(request), id, charged, accounts };
         self.remember(key, event, KEEP_EVENT_KEYS_MS);
         Ok(answer)

@@ -116,11 +116,11 @@ impl<'a> Rules<'a> {
         }
         let (at_ms, charged, accounts) = (self.now_ms, covered + extra, snapshots(&tallies));
         let answer = answer(charged, &accounts);
-        self.save(tallies);
+        self.save_charged(tallies);
         let state = State::Committed { at_ms, request: Arc::clone(request), charged, accounts };
         self.rows.change_reservation(id, |reservation| reservation.state = state);
         let cause = Cause::Commit(reserve, Arc::clone(request));
-        self.rows.changes.history.push(Entry { at_ms, cause, charged });
+        self.rows.changes.history.push(Entry::Charge { at_ms, cause, charged });
         Ok(answer)
     }
 

@@ -1,6 +1,7 @@
 //! The ledger's rules: a request, the rows that it touches and the time go in; changes to those
 //! rows and an answer come out. No storage, no lock and no clock.
 
+mod adjust;
 mod admit;
 mod finish;
 mod op;
@@ -12,7 +13,7 @@ pub(crate) use op::Adjustment;
 pub(super) use op::{Op, Outcome};
 pub(crate) use tally::Tally;
 
-use super::plan::{Cover, Overage, Plan};
+use super::plan::{Cover, Overage, Plan, Planned};
 use super::rows::{AccountId, Rows, Snapshot, State};
 use crate::authority::Response;
 use crate::error::{Error, ErrorKind};
@@ -80,13 +81,13 @@ impl<'a> Rules<'a> {
             Op::Commit(id, request) => Response::Commit(self.commit(id, request)?.into()),
             Op::Release(id, request) => Response::Release(self.release(id, request)?.into()),
             Op::Extend(id, request) => Response::Extend(self.extend(id, request)?.into()),
-            Op::Adjust(id, adjustment) => return Ok(self.adjust(id, adjustment)),
+            Op::Adjust(id, adjustment) => return self.adjust(id, adjustment),
             Op::Upkeep => return Ok(Outcome::Done),
         }))
     }
 
     /// The account as it stands now. Its budget may be one that only other processes have.
-    fn tally(&self, id: AccountId, budget: Option<&'a super::Budget>) -> Tally<'a> {
+    fn tally(&self, id: AccountId, budget: Option<&'a Planned>) -> Tally<'a> {
         let stored = self.rows.accounts.get(&id).cloned().unwrap_or_default();
         Tally::new(id, budget, stored, self.now_ms, self.rows.times.horizon_ms)
     }
@@ -101,6 +102,14 @@ impl<'a> Rules<'a> {
         for Tally { id, account, .. } in tallies {
             self.rows.put_account(id, account);
         }
+    }
+
+    /// Saves accounts that were charged, and warns of each threshold that they have crossed.
+    fn save_charged(&mut self, mut tallies: Vec<Tally<'_>>) {
+        for tally in &mut tallies {
+            tally.warn(&mut self.rows.changes.occurrences);
+        }
+        self.save(tallies);
     }
 
     /// Charges `amount`, which no hold covers, to every account or to none. Gives what was charged.
@@ -125,18 +134,5 @@ impl<'a> Rules<'a> {
         }
         tally::charge_what_fits(tallies, amount, policy)
             .map_err(|(at, kind)| tallies[at].refuse(kind, amount).into())
-    }
-
-    fn adjust(&mut self, id: &AccountId, adjustment: &Adjustment) -> Outcome {
-        let mut tally = self.tally(id.clone(), self.plan.covering(&id.path, id.unit));
-        let before = tally.account.clone();
-        match *adjustment {
-            Adjustment::Overwrite { spent, debt, over_limit } => {
-                tally.overwrite(spent, debt, over_limit, self.now_ms);
-            }
-        }
-        let after = tally.account.clone();
-        self.save(vec![tally]);
-        Outcome::Adjusted(Box::new([before, after]))
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use crate::authority::{Request, ReservationId, Response};
 use crate::error::{Error, ErrorKind};
+use crate::ledger::key::Keyed;
 use crate::ledger::plan::{Cover, Plan};
-use crate::ledger::rows::{Account, AccountId, memo_key};
+use crate::ledger::rows::{Account, AccountId};
 use crate::protocol::{
     CommitRequest, DecisionRequest, EventCreateRequest, ReleaseRequest, ReservationCreateRequest,
     ReservationExtendRequest,
@@ -28,8 +29,12 @@ pub(in crate::ledger) enum Op {
 }
 
 /// An operator's change to one account.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Adjustment {
+    /// Adds credit, once for each key.
+    Credit { amount: u64, key: String },
+    /// Gives it a limit of its own, or takes that away.
+    Limit(Option<u64>),
     /// Replaces what it has spent and owes. Holds stay, since their calls are still running.
     #[cfg_attr(not(any(feature = "cli", feature = "testing")), expect(dead_code))]
     Overwrite { spent: u64, debt: u64, over_limit: bool },
@@ -49,16 +54,31 @@ impl Op {
         Ok(match request {
             Request::Decide(body) => {
                 body.check()?;
-                Self::Decide(Arc::clone(body), plan.cover(&body.subject, body.estimate.unit))
+                Self::Decide(
+                    Arc::clone(body),
+                    plan.cover(
+                        Keyed { subject: &body.subject, action: &body.action },
+                        body.estimate.unit,
+                    ),
+                )
             }
             Request::Reserve(body) => {
                 body.check()?;
-                Self::Reserve(Arc::clone(body), plan.cover(&body.subject, body.estimate.unit))
+                Self::Reserve(
+                    Arc::clone(body),
+                    plan.cover(
+                        Keyed { subject: &body.subject, action: &body.action },
+                        body.estimate.unit,
+                    ),
+                )
             }
             Request::Event(body) => {
                 let body = body.typed()?;
                 body.check()?;
-                let cover = plan.cover(&body.subject, body.actual.unit);
+                let cover = plan.cover(
+                    Keyed { subject: &body.subject, action: &body.action },
+                    body.actual.unit,
+                );
                 Self::Event(body, cover)
             }
             Request::Commit(id, body) => {
@@ -79,14 +99,38 @@ impl Op {
     }
 
     /// Where a repeat of it is remembered. A dry run and a reservation share their keys.
+    #[cfg(feature = "sqlite")]
     pub(in crate::ledger) fn memo_key(&self) -> Option<String> {
         match self {
-            Self::Decide(it, _) => Some(memo_key("decide", &it.subject, &it.idempotency_key)),
-            Self::Reserve(it, _) => Some(memo_key("reserve", &it.subject, &it.idempotency_key)),
-            Self::Event(it, _) => Some(memo_key("event", &it.subject, &it.idempotency_key)),
+            Self::Decide(it, _) => {
+                Some(crate::ledger::rows::memo_key("decide", &it.subject, &it.idempotency_key))
+            }
+            Self::Reserve(it, _) => {
+                Some(crate::ledger::rows::memo_key("reserve", &it.subject, &it.idempotency_key))
+            }
+            Self::Event(it, _) => {
+                Some(crate::ledger::rows::memo_key("event", &it.subject, &it.idempotency_key))
+            }
+            Self::Adjust(id, Adjustment::Credit { key, .. }) => Some(credit_key(id, key)),
             _ => None,
         }
     }
+
+    /// Takes what there is to say of the budgets that it passes by.
+    pub(in crate::ledger) fn take_notices(&mut self) -> Vec<String> {
+        match self {
+            Self::Decide(_, cover)
+            | Self::Reserve(_, cover)
+            | Self::Hold(_, cover)
+            | Self::Event(_, cover) => std::mem::take(&mut cover.notices),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// A path has no `*`, so no two pairs share a key.
+pub(super) fn credit_key(id: &AccountId, key: &str) -> String {
+    format!("credit:{}:{}*{key}", id.unit, id.path)
 }
 
 #[cfg(feature = "sqlite")]

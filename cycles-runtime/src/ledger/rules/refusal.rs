@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Rules, Tally};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::period::timestamp;
+use crate::ledger::plan::Cover;
 use crate::protocol::{Amount, Unit, scopes};
 
 /// A debt that takes more periods than this to repay gets no forecast.
@@ -22,15 +23,24 @@ impl Tally<'_> {
             _ if account.over_limit => "is blocked, since a call spent past its limit".to_owned(),
             _ => format!("would pass its overdraft of {}", amount(account.overdraft_limit)),
         };
+        let which =
+            self.budget.map_or_else(|| format!("of {scope}"), |budget| budget.describe(scope));
         let message = format!(
-            "the budget of {scope} {cause}: asked for {}, with {left} left of {}",
+            "the budget {which} {cause}: asked for {}, with {left} left of {}",
             amount(asked),
             amount(account.allocated)
         );
-        let error = Error::new(kind, message)
+        let mut error = Error::new(kind, message)
             .with_detail("scope", scope)
             .with_detail("requested", asked)
             .with_detail("remaining", left.amount);
+        if let Some(budget) = self.budget {
+            error = error.with_detail("budget", budget.goes_by());
+            error = budget
+                .holder(scope)
+                .into_iter()
+                .fold(error, |error, it| error.with_detail("account", it));
+        }
         match self.resets_ms() {
             None => error,
             Some(resets) => error
@@ -47,8 +57,9 @@ impl Tally<'_> {
                 return Some(at_ms);
             }
             let account = &later.account;
-            let could_fit =
-                account.remaining() + i128::from(account.spent) + i128::from(account.debt);
+            let could_fit = account.remaining()
+                + i128::from(account.allowance_spent())
+                + i128::from(account.debt);
             at_ms = later.resets_ms().filter(|_| could_fit >= i128::from(estimate))?;
             later.bring_up_to(at_ms);
         }
@@ -69,21 +80,28 @@ impl Rules<'_> {
         })
     }
 
-    pub(super) fn no_budget(&self, path: &str, asked: Unit) -> Error {
+    pub(super) fn no_budget(&self, cover: &Cover, asked: Unit) -> Error {
+        let mismatch = |which: String, scope: &str, units: Vec<&str>| {
+            let message = format!(
+                "the budget {which} counts {}, not {asked}; change the call's `unit`, \
+                 or add a budget in {asked}",
+                units.join(" and ")
+            );
+            Error::new(ErrorKind::UnitMismatch, message)
+                .with_detail("scope", scope)
+                .with_detail("requested_unit", asked.as_str())
+                .with_detail("expected_units", units)
+        };
+        let path = &*cover.path;
         for scope in scopes(path) {
             let units = Unit::KNOWN.into_iter().filter(|&u| self.plan.covering(scope, u).is_some());
             let units: Vec<&str> = units.map(Unit::as_str).collect();
             if !units.is_empty() {
-                let message = format!(
-                    "the budget of {scope} counts {}, not {asked}; change the call's `unit`, \
-                     or add a budget in {asked}",
-                    units.join(" and ")
-                );
-                return Error::new(ErrorKind::UnitMismatch, message)
-                    .with_detail("scope", scope)
-                    .with_detail("requested_unit", asked.as_str())
-                    .with_detail("expected_units", units);
+                return mismatch(format!("of {scope}"), scope, units);
             }
+        }
+        if let Some(budget) = cover.in_other_unit.map(|index| self.plan.budget(index)) {
+            return mismatch(budget.to_string(), &budget.scope, vec![budget.limit.unit.as_str()]);
         }
         let tried = scopes(path).collect::<Vec<_>>().join(" or ");
         Error::new(ErrorKind::NotFound, format!("no budget covers this call; add one for {tried}"))

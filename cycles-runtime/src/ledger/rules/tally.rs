@@ -3,10 +3,11 @@
 use jiff::tz::TimeZone;
 
 use crate::error::ErrorKind;
-use crate::ledger::Budget;
 use crate::ledger::period::{DAY_MS, Window};
+use crate::ledger::plan::Planned;
 use crate::ledger::rows::{Account, AccountId, Snapshot, Usage};
-use crate::protocol::{Balance, OveragePolicy, limits};
+use crate::occurrence::Occurrence;
+use crate::protocol::{Amount, Balance, OveragePolicy, limits};
 
 /// No period is as long, so a clock that is this far behind an account was not merely set back.
 const FAR_MS: u64 = 40 * DAY_MS;
@@ -17,14 +18,14 @@ pub(crate) struct Tally<'a> {
     pub(crate) id: AccountId,
     pub(crate) account: Account,
     /// A hold that another process took may be on a budget that this one lacks.
-    pub(crate) budget: Option<&'a Budget>,
+    pub(crate) budget: Option<&'a Planned>,
     horizon_ms: u64,
 }
 
 impl<'a> Tally<'a> {
     pub(in crate::ledger) fn new(
         id: AccountId,
-        budget: Option<&'a Budget>,
+        budget: Option<&'a Planned>,
         account: Account,
         now_ms: u64,
         horizon_ms: u64,
@@ -43,8 +44,10 @@ impl<'a> Tally<'a> {
         };
         let window = self.follow_clock(budget, now_ms);
         let account = &mut self.account;
-        let (limit, overdraft_limit) =
-            (budget.limit.amount, budget.overdraft_limit.map_or(0, |it| it.amount));
+        let (limit, overdraft_limit) = (
+            account.own_limit.unwrap_or(budget.limit.amount),
+            budget.overdraft_limit.map_or(0, |it| it.amount),
+        );
         let raised_by = limit.saturating_sub(account.limit);
         let has_reset = window.start_ms > account.touched_ms;
         let is_funded = has_reset || raised_by > 0 || overdraft_limit > account.overdraft_limit;
@@ -55,15 +58,24 @@ impl<'a> Tally<'a> {
         let account = &mut self.account;
         if account.window != window {
             (account.window, account.spent) = (window, account.usage.since(window.start_ms));
+            account.credit_spent = account.credit_usage.since(window.start_ms).min(account.spent);
         }
         account.touched_ms = account.touched_ms.max(now_ms);
         account.keep_until_ms = account.keep_until_ms.max(window.end_ms);
         // Only what is unspent repays, so two processes with different limits forgive nothing.
-        let unspent = limit.saturating_sub(account.spent);
+        let unspent = limit.saturating_sub(account.allowance_spent());
         self.repay(if has_reset { unspent } else { unspent.min(raised_by) });
         if is_funded {
-            self.account.over_limit = self.account.debt > overdraft_limit;
+            self.after_funding();
         }
+        if has_reset {
+            self.account.warned = 0;
+        }
+    }
+
+    fn after_funding(&mut self) {
+        self.account.over_limit = self.account.debt > self.account.overdraft_limit;
+        self.account.warned = self.account.warned.min(self.percent_used());
     }
 
     /// Gives the time to count spend over.
@@ -71,7 +83,7 @@ impl<'a> Tally<'a> {
     /// A clock that is behind the account either stepped back, and must not refill it, or was ahead
     /// and is now right. So all that is dated later counts now, until the clock has run on into
     /// another period: then it was ahead, and that spend is moved back to where it belongs.
-    fn follow_clock(&mut self, budget: &Budget, now_ms: u64) -> Window {
+    fn follow_clock(&mut self, budget: &Planned, now_ms: u64) -> Window {
         let (account, window) = (&mut self.account, budget.window(now_ms));
         if account.touched_ms < window.end_ms {
             account.rewound_ms = None;
@@ -85,6 +97,9 @@ impl<'a> Tally<'a> {
         let latest = budget.window(account.touched_ms);
         if rewound_ms < window.start_ms && window.end_ms < latest.start_ms {
             account.usage.move_back_to(rewound_ms);
+            if account.credit_usage != Usage::default() {
+                account.credit_usage.move_back_to(rewound_ms);
+            }
             (account.touched_ms, account.rewound_ms, account.window) =
                 (rewound_ms, None, Window::default());
             return window;
@@ -96,7 +111,7 @@ impl<'a> Tally<'a> {
     }
 
     /// Each period's allowance repays debt, also that of periods in which nothing ran.
-    fn repay_while_idle(&mut self, budget: &Budget, current: Window) {
+    fn repay_while_idle(&mut self, budget: &Planned, current: Window) {
         let account = &mut self.account;
         let mut idle = budget.window(budget.window(account.touched_ms).end_ms);
         while idle.start_ms < current.start_ms && account.debt > 0 && account.limit > 0 {
@@ -113,7 +128,39 @@ impl<'a> Tally<'a> {
         self.spend(repaid);
     }
 
+    /// The period's allowance goes first, and then credit.
     pub(super) fn spend(&mut self, amount: u64) {
+        self.count(amount);
+        // Without its budget, an account whose period has ended cannot tell what is past the limit.
+        if self.account.touched_ms < self.account.window.end_ms {
+            self.draw_credit(amount);
+        }
+    }
+
+    /// Pays from credit for up to `most` of what is spent past the limit.
+    fn draw_credit(&mut self, most: u64) {
+        let (account, utc) = (&mut self.account, TimeZone::UTC);
+        let drawn =
+            most.min(account.credit).min(account.allowance_spent().saturating_sub(account.limit));
+        if drawn > 0 {
+            let zone = self.budget.map_or(&utc, |budget| &budget.zone);
+            account.credit_usage.add(account.touched_ms, drawn, zone, self.horizon_ms);
+            (account.credit, account.credit_spent) =
+                (account.credit - drawn, account.credit_spent + drawn);
+        }
+    }
+
+    /// New credit first pays for what is spent past the limit, and for debt.
+    pub(super) fn top_up(&mut self, amount: u64) {
+        self.account.credit = self.account.credit.saturating_add(amount).min(limits::AMOUNT);
+        let repaid = amount.min(self.account.debt);
+        self.account.debt -= repaid;
+        self.count(repaid);
+        self.draw_credit(amount);
+        self.after_funding();
+    }
+
+    fn count(&mut self, amount: u64) {
         if amount == 0 {
             return;
         }
@@ -130,12 +177,45 @@ impl<'a> Tally<'a> {
     }
 
     pub(super) fn overwrite(&mut self, spent: u64, debt: u64, over_limit: bool, now_ms: u64) {
-        let Account { limit, overdraft_limit, reserved, keep_until_ms, .. } = self.account;
+        let Account { limit, overdraft_limit, reserved, keep_until_ms, own_limit, credit, .. } =
+            self.account;
         let (usage, touched_ms) = (Usage::of(now_ms, spent), now_ms);
-        let kept =
-            Account { limit, overdraft_limit, reserved, keep_until_ms, ..Account::default() };
+        let kept = Account {
+            limit,
+            overdraft_limit,
+            reserved,
+            own_limit,
+            credit,
+            keep_until_ms,
+            ..Account::default()
+        };
         self.account = Account { debt, over_limit, usage, touched_ms, ..kept };
         self.bring_up_to(now_ms);
+    }
+
+    /// Of its limit and credit together, rounded down.
+    fn percent_used(&self) -> u8 {
+        let used = (u128::from(self.account.spent) + u128::from(self.account.debt)) * 100;
+        used.checked_div(self.account.allocated().into())
+            .map_or(0, |percent| u8::try_from(percent).unwrap_or(u8::MAX))
+    }
+
+    /// Adds a warning for each threshold that it has reached and not yet been warned of.
+    pub(super) fn warn(&mut self, occurrences: &mut Vec<Occurrence>) {
+        let Some(budget) = self.budget.filter(|budget| !budget.warn_at.is_empty()) else { return };
+        let (used, amount) = (self.percent_used(), |amount| Amount::new(self.id.unit, amount));
+        for &percent in &budget.warn_at {
+            if self.account.warned < percent && percent <= used {
+                self.account.warned = percent;
+                occurrences.push(Occurrence::BudgetWarning {
+                    budget: budget.goes_by().to_owned(),
+                    account: budget.holder(&self.id.path),
+                    percent,
+                    spent: amount(self.account.spent.saturating_add(self.account.debt)),
+                    limit: amount(self.account.allocated()),
+                });
+            }
+        }
     }
 
     fn available(&self) -> u64 {

@@ -78,6 +78,11 @@ impl Memory {
             let outcome =
                 Rules { plan: &setup.plan, rows, now_ms, is_swept, shows_balances }.apply(op);
             tables.index_changes();
+            let occurrences = std::mem::take(&mut tables.rows.changes.occurrences);
+            drop(tables);
+            for occurrence in &occurrences {
+                setup.reporter.report(occurrence);
+            }
             match outcome {
                 Ok(outcome) => return Ok(outcome),
                 Err(Stop::Refused(error)) => return Err(error),
@@ -139,7 +144,7 @@ impl Tables {
                 self.memo_ends[usize::from(before.guards_money())]
                     .remove(&(before.keep_until_ms, key.clone()));
             }
-            if let Some(memo) = memos.get(&key) {
+            if let Some(memo) = memos.get(&key).filter(|memo| memo.keep_until_ms < limits::AMOUNT) {
                 self.memo_ends[usize::from(memo.guards_money())].insert((memo.keep_until_ms, key));
             }
         }

@@ -63,13 +63,14 @@ impl Sums {
 
 impl Totals {
     pub(super) fn add(&mut self, entry: &Entry) {
-        let (charge, number) = (entry.cause.charge(), entry.at_ms / QUARTER_HOUR_MS);
+        let Entry::Charge { at_ms, cause, charged } = entry else { return };
+        let (charge, number) = (cause.charge(), at_ms / QUARTER_HOUR_MS);
         let Charge { subject, action, model, spent, .. } = charge;
         let hash = self.hasher.hash_one((subject, &action.kind, &action.name, model, spent.unit));
         if let Some((.., sums)) =
             self.quarters.get_mut(&number).and_then(|it| it.rows.get_mut(&hash))
         {
-            return sums.add(&charge, entry.charged);
+            return sums.add(&charge, *charged);
         }
         if self.rows >= MOST_ROWS {
             self.forget_before(
@@ -90,7 +91,7 @@ impl Totals {
         } else {
             quarter.others.entry(spent.unit).or_default()
         };
-        sums.add(&charge, entry.charged);
+        sums.add(&charge, *charged);
     }
 
     pub(super) fn prune(&mut self, before_ms: u64) {

@@ -52,8 +52,10 @@ pub(super) fn write(file: &File, writer: &mut Writer, jobs: &[Job]) -> Result<Ve
     }
     let mut done = Vec::with_capacity(jobs.len());
     for Job { op, member, .. } in jobs {
-        let occurrences = batch.greet(file, member)?;
-        done.push(Done { outcome: batch.apply(&member.setup, op)?, occurrences });
+        let (mut occurrences, outcome) =
+            (batch.greet(file, member)?, batch.apply(&member.setup, op)?);
+        occurrences.append(&mut batch.rows.changes.occurrences);
+        done.push(Done { outcome, occurrences });
     }
     let mut header = batch.save()?;
     prune::by_count(&tables, &mut header, now_ms)?;
@@ -176,7 +178,8 @@ impl Batch<'_> {
     /// Writes each changed row once.
     fn save(self) -> Result<Header, Error> {
         let Self { tables, mut rows, mut header, .. } = self;
-        let Changes { accounts, reservations, memos, history } = std::mem::take(&mut rows.changes);
+        let Changes { accounts, reservations, memos, history, .. } =
+            std::mem::take(&mut rows.changes);
         let mut is_new = HashMap::default();
         for (id, before) in accounts {
             is_new.entry(id).or_insert(before.is_none());

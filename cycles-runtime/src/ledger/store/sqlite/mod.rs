@@ -2,6 +2,7 @@
 
 mod batch;
 mod format1;
+mod history;
 mod open;
 mod prune;
 mod queue;

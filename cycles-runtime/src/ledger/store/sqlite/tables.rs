@@ -10,11 +10,10 @@ use serde_json::Value;
 
 use super::failed;
 use crate::error::Error;
-use crate::ledger::history::Entry;
 use crate::ledger::period::DAY_MS;
 use crate::ledger::rows::{Account, AccountId, Memo, Reservation, Times};
 use crate::ledger::rules::Op;
-use crate::protocol::{Level, Metadata, ReservationCreateRequest, ReservationStatus, Unit, limits};
+use crate::protocol::{Metadata, ReservationCreateRequest, ReservationStatus, Unit, limits};
 
 /// A `seq` is a time in milliseconds, and this many bits that count within it. So rows lie in the
 /// order of time with no index.
@@ -80,7 +79,7 @@ pub(super) fn unit_code(unit: Unit) -> i64 {
     (0..).zip(Unit::KNOWN).find(|known| known.1 == unit).map_or(-1, |known| known.0)
 }
 
-fn to_json(record: &impl Serialize) -> Result<String, Error> {
+pub(super) fn to_json(record: &impl Serialize) -> Result<String, Error> {
     serde_json::to_string(record).map_err(failed)
 }
 
@@ -296,7 +295,12 @@ impl Tables<'_> {
     }
 
     /// The next free `seq` at `ms`. `last` is the one that this transaction gave before.
-    fn next_seq(&self, sql: &str, ms: u64, last: &mut Option<u64>) -> Result<u64, Error> {
+    pub(super) fn next_seq(
+        &self,
+        sql: &str,
+        ms: u64,
+        last: &mut Option<u64>,
+    ) -> Result<u64, Error> {
         let mut first = seq_at(ms);
         loop {
             let end = first + (1 << COUNT_BITS);
@@ -360,45 +364,6 @@ impl Tables<'_> {
         let values =
             (key, memo.guards_money(), signed(memo.keep_until_ms), to_json(&memo.remembered)?);
         self.execute("REPLACE INTO answers VALUES (?, ?, ?, ?)", values).map(drop)
-    }
-
-    pub(super) fn add_history(&self, entry: &Entry, last: &mut Option<u64>) -> Result<(), Error> {
-        let seq = self.next_seq(
-            "SELECT max(seq) FROM history WHERE seq >= ? AND seq < ?",
-            entry.at_ms,
-            last,
-        )?;
-        let charge = entry.cause.charge();
-        let level = |wanted: Level| {
-            charge
-                .subject
-                .levels()
-                .find(|(level, _)| *level == wanted)
-                .map(|(_, value)| value.to_ascii_lowercase())
-        };
-        let [tenant, workspace, app, workflow, agent, toolset] = Level::ALL.map(level);
-        let dimensions = &charge.subject.dimensions;
-        let values = params![
-            signed(seq),
-            unit_code(charge.spent.unit),
-            signed(charge.spent.amount),
-            signed(entry.charged),
-            charge.estimate.map(signed),
-            charge.tokens_input.map(signed),
-            charge.tokens_output.map(signed),
-            tenant,
-            workspace,
-            app,
-            workflow,
-            agent,
-            toolset,
-            charge.action.kind,
-            charge.action.name,
-            charge.model,
-            (!dimensions.is_empty()).then(|| to_json(dimensions)).transpose()?,
-        ];
-        let sql = "INSERT INTO history VALUES (?, 'charge', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)";
-        self.execute(sql, values).map(drop)
     }
 }
 

@@ -1,10 +1,10 @@
-//! The ledger's file beside that of the first release, and reads among many accounts.
+//! The ledger's file beside that of the first release, and its speed among many accounts and budgets.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use cycles_runtime::Subject;
+use cycles_runtime::{Amount, Budget, Client, ClientBuilder, Period, Subject};
 
 use crate::build_cost::{cargo, package, target};
 use crate::growth::populated;
@@ -79,4 +79,32 @@ pub async fn balance(dir: Option<&Path>, count: usize) -> f64 {
         times.push(1e3 * micros(began.elapsed()));
     }
     percentile(times, 50)
+}
+
+pub fn budgets(bench: &Bench) {
+    let [many, few] = bench.rounds([1_000, 3].map(|count| format!("budgets {count}")));
+    row("ns a call that 3 named budgets cover, of 1,000 over of 3", &many, &few);
+}
+
+/// The mean nanoseconds of a call. The budgets that do not cover it are for other plans, other
+/// tenants and other actions.
+pub async fn call_among(count: usize) -> f64 {
+    let budget = |n: usize| {
+        let (tenant, own) = (if n % 3 == 2 && n > 2 { format!("t{n}") } else { "bench".into() }, n / 3);
+        let budget = Budget::new(format!("tenant:{tenant}"), Amount::tokens(1 << 60)).name(n.to_string());
+        match n % 3 {
+            0 => budget.per("dimensions.user").when("dimensions.plan", format!("plan{own}")).period(Period::Day),
+            1 => budget.when("action_name", format!("model{own}")),
+            _ => budget,
+        }
+    };
+    let client = (0..count).map(budget).fold(Client::builder().tenant("bench"), ClientBuilder::budget).build().unwrap();
+    let began = Instant::now();
+    for _ in 0..200_000 {
+        let reserve = client.reserve(Amount::tokens(10)).action_name("model0");
+        let guard = reserve.dimension("user", "ada").dimension("plan", "plan0").await.unwrap();
+        assert_eq!(guard.call().balances().len(), 3);
+        guard.commit(7).await;
+    }
+    micros(began.elapsed()) / 200.0
 }

@@ -88,7 +88,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 12] = [
+const SECTIONS: [Section; 13] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -100,6 +100,7 @@ const SECTIONS: [Section; 12] = [
     ("wildcards", wildcards),
     ("file", ledger::file),
     ("reads", ledger::reads),
+    ("budgets", ledger::budgets),
     ("build", build_cost::report),
 ];
 

@@ -126,6 +126,7 @@ pub async fn run(url: &str, shared: &Path, trial: &[&str]) -> f64 {
         ["balance", store, _] => {
             ledger::balance((store == "sqlite").then_some(shared), size()).await
         }
+        ["budgets", _] => ledger::call_among(size()).await,
         _ => panic!("no such trial"),
     }
 }

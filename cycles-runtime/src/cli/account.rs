@@ -1,0 +1,216 @@
+//! The commands that name one account: `credit`, `limit`, `reset` and `status`.
+
+use std::ops::ControlFlow;
+
+use super::ledger::{in_file, lasting};
+use super::say;
+use crate::client::{BudgetAccount, Client};
+use crate::error::{Error, ErrorKind};
+use crate::ledger::{AccountId, Adjustment, Key, Reader, filter_segments};
+use crate::protocol::{Amount, Unit, id::id};
+use crate::text::{excerpt, printable};
+
+const NO_ACCOUNTS: &str =
+    "whose protocol has no named budgets, credit or limits; use that server's admin API";
+
+/// What someone typed, and the accounts that it names.
+struct Named {
+    account: BudgetAccount,
+    ids: Vec<AccountId>,
+}
+
+async fn survey<T: Send + Unpin + 'static>(
+    client: &Client,
+    work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    client.ledger(NO_ACCOUNTS)?.survey(&client.0.core.engine.settler.executor, work).await?
+}
+
+async fn stored(client: &Client, ids: Vec<AccountId>) -> Result<bool, Error> {
+    survey(client, move |reader| {
+        ids.iter().try_fold(false, |any, id| Ok(any || reader.is_stored(id)?))
+    })
+    .await
+}
+
+/// `words` are a budget and its values.
+async fn find(client: &Client, words: &[String]) -> Result<Named, Error> {
+    let plan = client.ledger(NO_ACCOUNTS)?.plan();
+    let (budget, values) = words.split_first().ok_or_else(|| Error::invalid("name a budget"))?;
+    // A scope is typed as it is shown, with the originals of its ids.
+    let is_scope = budget
+        .split_once(':')
+        .is_some_and(|(level, _)| matches!(Key::parse(level, &[]), Ok(Key::Level(_))));
+    let budget = if is_scope { filter_segments(budget).join("/") } else { budget.clone() };
+    let named = |values: &[String]| {
+        let account = values.iter().fold(client.budget(&budget), BudgetAccount::of);
+        plan.locate(&budget, values, &client.0.defaults).map(|ids| Named { account, ids })
+    };
+    // Calls may have passed a value with capitals through `id`, which keeps them.
+    let (as_typed, as_ids) = (named(values)?, named(&values.iter().map(id).collect::<Vec<_>>())?);
+    let are_ids = as_ids.ids != as_typed.ids && stored(client, as_ids.ids.clone()).await?;
+    Ok(if are_ids { as_ids } else { as_typed })
+}
+
+fn title(client: &Client, id: &AccountId) -> String {
+    let budget = client
+        .ledger(NO_ACCOUNTS)
+        .ok()
+        .and_then(|ledger| ledger.plan().covering(&id.path, id.unit));
+    budget.map_or_else(|| id.path.to_string(), |budget| budget.title(&id.path))
+}
+
+/// For an account that has never been used: its holder, and the nearest other holder if any.
+async fn if_unused(
+    client: &Client,
+    id: &AccountId,
+) -> Result<Option<(String, Option<String>)>, Error> {
+    let id = id.clone();
+    survey(client, move |reader| {
+        let budget = reader.plan.covering(&id.path, id.unit);
+        let Some((budget, typed)) =
+            budget.and_then(|budget| Some((budget, budget.holder(&id.path)?)))
+        else {
+            return Ok(None);
+        };
+        if reader.is_stored(&id)? {
+            return Ok(None);
+        }
+        let (filter, mut nearest): (Vec<String>, _) =
+            (budget.pattern.split('/').map(Into::into).collect(), None);
+        reader.accounts(&filter, None, |other| {
+            let is_sibling = other.budget.is_some_and(|its| its.pattern == budget.pattern);
+            let holder = budget.holder(&other.id.path).filter(|_| is_sibling);
+            nearest = nearest
+                .take()
+                .into_iter()
+                .chain(holder.map(|it| (distance(&typed, &it), it)))
+                .min();
+            ControlFlow::Continue(())
+        })?;
+        Ok(Some((typed, nearest.map(|(_, holder)| holder))))
+    })
+    .await
+}
+
+fn distance(typed: &str, other: &str) -> usize {
+    strsim::osa_distance(&excerpt(typed, 100).to_lowercase(), &excerpt(other, 100).to_lowercase())
+}
+
+/// Ids that are handed out in turn differ only in their digits, and are no slips of each other.
+fn is_slip(typed: &str, other: &str) -> bool {
+    let letters = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+    distance(typed, other) <= if typed.len() < 8 { 1 } else { 2 }
+        && letters(typed) != letters(other)
+}
+
+/// The account to change. One that is new is fine, unless it looks like a slip for another.
+async fn to_change(
+    client: &Client,
+    words: &[String],
+    unit: Option<Unit>,
+    is_new: bool,
+) -> Result<(BudgetAccount, String), Error> {
+    client.ledger(NO_ACCOUNTS)?;
+    lasting(client, "changed")?;
+    let account = find(client, words).await?.account;
+    let id = account.locate(unit)?;
+    if let Some((typed, Some(other))) = if_unused(client, &id).await?.filter(|_| !is_new)
+        && is_slip(&typed, &other)
+    {
+        let message = format!(
+            "{typed:?} has never been used, and the nearest account is {other:?}; if it is right, add --new"
+        );
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    Ok((account, title(client, &id)))
+}
+
+/// Splits off the last word, which is an amount.
+fn amount_last(words: &[String]) -> Result<(&[String], Amount), Error> {
+    let (last, account) = words
+        .split_last()
+        .filter(|(_, account)| !account.is_empty())
+        .ok_or_else(|| Error::invalid("write an amount last, or --clear"))?;
+    let amount = last
+        .parse()
+        .map_err(|error: Error| error.with_note("a shell needs single quotes around '$5'"))?;
+    Ok((account, amount))
+}
+
+pub(super) async fn credit(
+    client: &Client,
+    words: &[String],
+    key: String,
+    is_new: bool,
+) -> Result<(), Error> {
+    let (words, amount) = amount_last(words)?;
+    let (account, title) = to_change(client, words, Some(amount.unit), is_new).await?;
+    say(printable(&format!("{title}: {}", account.credit(amount, key).await?)));
+    Ok(())
+}
+
+pub(super) async fn limit(
+    client: &Client,
+    words: &[String],
+    clears: bool,
+    is_new: bool,
+) -> Result<(), Error> {
+    let (words, limit) = if clears {
+        (words, None)
+    } else {
+        amount_last(words).map(|(words, limit)| (words, Some(limit)))?
+    };
+    let (account, title) = to_change(client, words, limit.map(|limit| limit.unit), is_new).await?;
+    let standing = match limit {
+        Some(limit) => account.set_limit(limit).await?,
+        None => account.clear_limit().await?,
+    };
+    say(printable(&format!("{title}: {standing}")));
+    Ok(())
+}
+
+pub(super) async fn reset(
+    client: &Client,
+    words: &[String],
+    only: Option<Unit>,
+) -> Result<(), Error> {
+    in_file(client, "reset")?;
+    let Named { account, mut ids } = find(client, words).await?;
+    only.map(|unit| account.locate(Some(unit))).transpose()?;
+    ids.retain(|id| only.is_none_or(|only| only == id.unit));
+    if let Some(id) = ids.first()
+        && !stored(client, ids.clone()).await?
+        && let Some((typed, nearest)) = if_unused(client, id).await?
+    {
+        let nearest =
+            nearest.map(|other| format!("; the nearest account is {other:?}")).unwrap_or_default();
+        return Err(Error::new(
+            ErrorKind::NotFound,
+            format!("{typed:?} has never been used{nearest}"),
+        ));
+    }
+    for id in ids {
+        let (title, clear) =
+            (title(client, &id), Adjustment::Overwrite { spent: 0, debt: 0, over_limit: false });
+        let [before, after] = account.adjust(id, clear).await?;
+        say(printable(&format!("{title}: {} left, up from {}", after.left, before.left)));
+    }
+    Ok(())
+}
+
+/// The filter that shows a budget's accounts, or one of them.
+pub(super) async fn filter(client: &Client, words: &[String]) -> Result<String, Error> {
+    let Some(name) = words.first() else { return Ok(String::new()) };
+    let mut budgets = client.0.core.config.budgets.values().map(|(budget, _)| budget);
+    match budgets.find(|budget| words.len() == 1 && budget.goes_by() == name) {
+        Some(budget) if budget.name.is_some() => Ok(budget.pattern.clone()),
+        Some(budget) => Ok(budget.scope.clone()),
+        None => Ok(find(client, words)
+            .await?
+            .ids
+            .first()
+            .map(|id| id.path.to_string())
+            .unwrap_or_default()),
+    }
+}

@@ -1,0 +1,160 @@
+//! The keys of a call, by which budgets choose it and reports group it.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+use crate::error::Error;
+use crate::protocol::id::{id, original};
+use crate::protocol::{Action, Level, Subject, limits};
+use crate::text::{excerpt, nearest};
+
+const DIMENSIONS: &str = "dimensions.";
+/// What has a meaning in an account's path.
+const SPECIAL: &AsciiSet = &CONTROLS.add(b'%').add(b'/').add(b':').add(b'*').add(b'~');
+
+/// One key's name, or a list of them.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a key or a list of keys",
+    note = "write a name such as \"agent\" or \"dimensions.user\", or an array of them"
+)]
+pub trait Keys {
+    #[doc(hidden)]
+    fn into_names(self) -> Vec<String>;
+}
+
+macro_rules! keys {
+    ($([$($generics:tt)*] $keys:ty: $this:ident => $names:expr;)*) => {$(
+        impl<$($generics)*> Keys for $keys {
+            fn into_names(self) -> Vec<String> {
+                let $this = self;
+                $names.iter().map(|name| AsRef::<str>::as_ref(name).to_owned()).collect()
+            }
+        }
+    )*};
+}
+keys! {
+    [] &str: name => [name];
+    [] String: name => [name];
+    [] &String: name => [name];
+    [T: AsRef<str>, const N: usize] [T; N]: names => names;
+    [T: AsRef<str>] &[T]: names => names;
+    [T: AsRef<str>] Vec<T>: names => names;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Key {
+    Level(Level),
+    ActionKind,
+    ActionName,
+    Dimension(Box<str>),
+}
+
+/// Who a call is for, and what for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Keyed<'a> {
+    pub(crate) subject: &'a Subject,
+    pub(crate) action: &'a Action,
+}
+
+impl<'a> Keyed<'a> {
+    /// A level's value is in lower case.
+    pub(crate) fn value(self, key: &Key) -> Option<Cow<'a, str>> {
+        Some(match key {
+            Key::Level(level) => match self.subject.level(*level)? {
+                value if value.bytes().any(|byte| byte.is_ascii_uppercase()) => {
+                    value.to_ascii_lowercase().into()
+                }
+                value => value.into(),
+            },
+            Key::ActionKind => self.action.kind.as_str().into(),
+            Key::ActionName => self.action.name.as_str().into(),
+            Key::Dimension(name) => self.subject.dimensions.get(&**name)?.as_str().into(),
+        })
+    }
+}
+
+impl Key {
+    fn fixed() -> impl Iterator<Item = Self> {
+        Level::ALL.into_iter().map(Self::Level).chain([Self::ActionKind, Self::ActionName])
+    }
+
+    /// `others` are the further words that could have been meant.
+    pub(crate) fn parse(written: &str, others: &[&str]) -> Result<Self, Error> {
+        let written = written.trim();
+        let (head, name) = written.split_once('.').unwrap_or((written, written));
+        if written.contains('.') && head.eq_ignore_ascii_case("dimensions") && !name.is_empty() {
+            return Ok(Self::Dimension(name.into()));
+        }
+        Self::fixed().find(|key| key.to_string().eq_ignore_ascii_case(written)).ok_or_else(|| {
+            let known = Self::fixed()
+                .map(|key| key.to_string())
+                .chain(others.iter().map(|&it| it.to_owned()));
+            let is_slip = |known: &String| {
+                strsim::damerau_levenshtein(known, &excerpt(written, 40).to_lowercase()) <= 2
+            };
+            let meant = nearest(written, known).filter(is_slip);
+            let meant = meant.unwrap_or_else(|| format!("{DIMENSIONS}{}", excerpt(name, 40)));
+            Error::invalid(format!(
+                "{:?} is not a key of a call; the nearest is \"{meant}\"",
+                excerpt(written, 40)
+            ))
+        })
+    }
+
+    /// A value that someone wrote, as calls have it. One that no level could be is taken as an [`id`].
+    pub(crate) fn normalize(&self, value: &str) -> String {
+        match self {
+            Self::Level(level) if limits::subject_value(level.name(), value).is_ok() => {
+                value.to_ascii_lowercase()
+            }
+            Self::Level(_) => id(value),
+            _ => value.to_owned(),
+        }
+    }
+
+    /// A value as its user would write it.
+    pub(crate) fn show<'a>(&self, value: &'a str) -> Cow<'a, str> {
+        if matches!(self, Self::Level(_)) { original(value) } else { value.into() }
+    }
+
+    /// How an account's path starts this key's segment.
+    pub(crate) fn prefix(&self) -> String {
+        format!("{}:", escape(&self.to_string()))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Level(level) => f.write_str(level.name()),
+            Self::ActionKind => f.write_str("action_kind"),
+            Self::ActionName => f.write_str("action_name"),
+            Self::Dimension(name) => write!(f, "{DIMENSIONS}{name}"),
+        }
+    }
+}
+
+/// Any text as part of an account's path.
+pub(super) fn escape(text: &str) -> Cow<'_, str> {
+    utf8_percent_encode(text, SPECIAL).into()
+}
+
+pub(super) fn unescape(text: &str) -> Cow<'_, str> {
+    percent_decode_str(text).decode_utf8_lossy()
+}
+
+/// The segments that a path must have, from a filter such as `tenant:acme/agent:ada@example.com`.
+pub(crate) fn filter_segments(filter: &str) -> Vec<String> {
+    let segment = |written: &str| {
+        let Some((name, value)) = written.split_once(':') else { return written.to_lowercase() };
+        let (value, star) = value.strip_suffix('*').map_or((value, ""), |start| (start, "*"));
+        match Key::parse(name, &[]) {
+            Ok(key) if value.is_empty() => [&key.prefix(), star].concat(),
+            Ok(key) => [&key.prefix(), &*escape(&key.normalize(&unescape(value))), star].concat(),
+            Err(_) => written.to_owned(),
+        }
+    };
+    filter.trim().split('/').filter(|it| !it.is_empty()).map(segment).collect()
+}

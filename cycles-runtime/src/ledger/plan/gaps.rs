@@ -1,0 +1,131 @@
+//! Names, once, each budget that a call passes by, with the line that would cover that call.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{BudgetIndex, Cover, Plan, Planned};
+use crate::ledger::key::{Key, Keyed};
+use crate::protocol::{Level, Unit};
+
+#[derive(Debug, Default)]
+pub(super) struct Gaps {
+    /// For each budget, whether it was named for a key, and for its unit.
+    named: Vec<[AtomicBool; 2]>,
+    /// Each dimension that chooses among budgets with a `per`, and the first of those.
+    choosing: Vec<(Key, BudgetIndex)>,
+}
+
+impl Gaps {
+    pub(super) fn new(budgets: &[Planned]) -> Self {
+        let mut choosing = BTreeMap::new();
+        for (at, budget) in budgets.iter().enumerate().filter(|(_, it)| !it.per.is_empty()) {
+            for key in budget.conditions.keys().filter(|key| matches!(key, Key::Dimension(_))) {
+                choosing.entry(key.clone()).or_insert(BudgetIndex(at));
+            }
+        }
+        Self {
+            named: budgets.iter().map(|_| Default::default()).collect(),
+            choosing: choosing.into_iter().collect(),
+        }
+    }
+
+    fn once(named: &AtomicBool, say: impl FnOnce() -> Option<String>) -> Option<String> {
+        if named.load(Ordering::Relaxed) {
+            return None;
+        }
+        say().filter(|_| !named.swap(true, Ordering::Relaxed))
+    }
+}
+
+/// The option of the attribute that gives a call this key.
+fn option_for(key: &Key) -> String {
+    match key {
+        Key::Dimension(name) => format!("dimensions = {{ {name:?}: .. }}"),
+        _ => format!("{key} = .."),
+    }
+}
+
+fn lacks(budget: &Planned, call: Keyed<'_>, key: &Key) -> String {
+    format!(
+        "the budget {budget} does not cover `{}`, which has no {key}; to cover it, give the call `{}`",
+        call.action.name,
+        option_for(key)
+    )
+}
+
+fn sets_a_level_between(budget: &Planned, call: Keyed<'_>) -> Option<String> {
+    let is_in_scope = |level: Level| {
+        budget.conditions.contains_key(&Key::Level(level))
+            || budget.open.contains(&Key::Level(level))
+    };
+    let (between, _) = call
+        .subject
+        .levels()
+        .find(|&(level, _)| level < budget.narrowest && !is_in_scope(level))?;
+    if budget.open.iter().any(|key| call.value(key).is_none()) {
+        return None;
+    }
+    let line = match budget.scope.rsplit_once('/') {
+        Some((wider, last)) if last.ends_with('*') => {
+            format!("write scope = \"{wider}\" and per = \"{}\"", budget.narrowest.name())
+        }
+        _ => format!("add a line such as name = \"{}\"", budget.narrowest.name()),
+    };
+    Some(format!(
+        "the budget {budget} does not cover `{}`, which also sets `{}`; to cover calls whatever \
+         other levels they set, {line}",
+        call.action.name,
+        between.name()
+    ))
+}
+
+impl Plan {
+    /// The accounts of a call, and what there is to say of the budgets that it passes by.
+    pub(in crate::ledger) fn cover(&self, call: Keyed<'_>, unit: Unit) -> Cover {
+        let mut notices = Vec::new();
+        let cover = self.gather(call, unit, |index, budget| {
+            notices.extend(Gaps::once(&self.gaps.named[index.0][0], || {
+                if budget.is_a_path() {
+                    sets_a_level_between(budget, call)
+                } else {
+                    Some(lacks(
+                        budget,
+                        call,
+                        budget.open.iter().find(|key| call.value(key).is_none())?,
+                    ))
+                }
+            }));
+        });
+        // A user with no plan is on no plan's budget.
+        if cover.accounts.iter().all(|(_, index)| self.budget(*index).per.is_empty()) {
+            for (key, index) in
+                self.gaps.choosing.iter().filter(|(key, _)| call.value(key).is_none())
+            {
+                let budget = self.budget(*index);
+                notices.extend(Gaps::once(&self.gaps.named[index.0][0], || {
+                    let meets_the_rest = budget
+                        .conditions
+                        .keys()
+                        .all(|other| other == key || budget.meets(other, call));
+                    (meets_the_rest && budget.limit.unit == unit).then(|| lacks(budget, call, key))
+                }));
+            }
+        }
+        Cover { notices, ..cover }
+    }
+
+    /// What there is to say of a call in `unit` that reports tokens.
+    pub(in crate::ledger) fn uncounted_tokens(&self, call: Keyed<'_>, unit: Unit) -> Vec<String> {
+        let say = |(_, index): (_, BudgetIndex)| {
+            Gaps::once(&self.gaps.named[index.0][1], || {
+                Some(format!(
+                    "the budget {} does not count the tokens that `{}` reports, since that call is \
+                     in {unit}; to cover it, give the call `unit = \"tokens\"`",
+                    self.budget(index),
+                    call.action.name
+                ))
+            })
+        };
+        self.accounts(call, Unit::Tokens).accounts.into_iter().filter_map(say).collect()
+    }
+}

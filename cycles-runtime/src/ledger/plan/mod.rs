@@ -1,0 +1,205 @@
+//! The budgets of one process, and which of them cover a call.
+
+mod gaps;
+mod index;
+mod locate;
+mod planned;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub(crate) use planned::{Identity, Planned, check_name, definition};
+
+use self::gaps::Gaps;
+use self::index::Index;
+use self::planned::OWNER;
+use super::key::Keyed;
+use super::rows::AccountId;
+use crate::protocol::id::original;
+use crate::protocol::{Unit, scopes};
+
+/// What the embedded ledger does with spend above a hold, for calls and events that name no
+/// [`OveragePolicy`](crate::OveragePolicy).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Overage {
+    /// All of it counts on every budget, and what is left may be negative.
+    #[default]
+    ChargeInFull,
+    /// The reference server's rules: as much is charged as every budget holds, one that falls
+    /// short is blocked, and a hold can be extended 10 times.
+    AllowIfAvailable,
+}
+
+impl Overage {
+    pub(crate) const WORDS: [(&str, Self); 2] =
+        [("charge_in_full", Self::ChargeInFull), ("allow_if_available", Self::AllowIfAvailable)];
+}
+
+/// A budget's place in its plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BudgetIndex(usize);
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub(super) overage: Overage,
+    /// Calls whose widest scopes differ can share an account.
+    pub(super) spans_tenants: bool,
+    budgets: Vec<Planned>,
+    /// Those with one account, by its path.
+    exact: HashMap<Arc<str>, Vec<BudgetIndex>>,
+    /// Scope paths with a wildcard, in order of precedence.
+    wildcards: Vec<BudgetIndex>,
+    /// The others, by their owner segment.
+    owners: HashMap<String, Vec<BudgetIndex>>,
+    index: Index,
+    gaps: Gaps,
+}
+
+/// The accounts that one call is held on or charged to: those of its scopes, widest first, and
+/// then the others.
+#[derive(Debug)]
+pub(super) struct Cover {
+    /// The call's narrowest scope.
+    pub(super) path: Arc<str>,
+    pub(super) accounts: Vec<(AccountId, BudgetIndex)>,
+    /// With no account, a budget that would have covered it in another unit.
+    pub(super) in_other_unit: Option<BudgetIndex>,
+    /// What to say of budgets that it is the first to pass by.
+    pub(super) notices: Vec<String>,
+}
+
+/// Whether `segment` is `wanted`, in which a last `*` stands for whatever follows.
+fn matches(segment: &str, wanted: &str) -> bool {
+    wanted.strip_suffix('*').map_or(segment == wanted, |start| segment.starts_with(start))
+}
+
+/// Whether `path` has every segment of `filter`.
+pub(crate) fn has_segments(path: &str, filter: &[String]) -> bool {
+    filter.iter().all(|wanted| path.split('/').any(|segment| matches(segment, wanted)))
+}
+
+/// A scope with each id in it as its user would write it.
+pub(crate) fn readable(scope: &str) -> String {
+    let segment = |it: &str| {
+        it.split_once(':')
+            .map_or(it.to_owned(), |(level, value)| format!("{level}:{}", original(value)))
+    };
+    scope.split('/').map(segment).collect::<Vec<_>>().join("/")
+}
+
+impl Plan {
+    /// Takes budgets whose identities differ.
+    pub(crate) fn new(budgets: impl IntoIterator<Item = Planned>, overage: Overage) -> Self {
+        let budgets: Vec<Planned> = budgets.into_iter().collect();
+        let (index, gaps) = (Index::new(&budgets), Gaps::new(&budgets));
+        let spans_tenants =
+            budgets.iter().any(|it| !it.is_a_path() && !it.scope.starts_with("tenant:"));
+        let mut plan = Self { overage, spans_tenants, budgets, index, gaps, ..Self::default() };
+        for (index, budget) in plan.budgets.iter().enumerate() {
+            let list = match &budget.owner {
+                _ if !budget.has_many_accounts() => {
+                    plan.exact.entry(budget.pattern.as_str().into()).or_default()
+                }
+                Some(owner) => plan.owners.entry(owner.clone()).or_default(),
+                None => &mut plan.wildcards,
+            };
+            list.push(BudgetIndex(index));
+        }
+        // Fewer wildcards win; then the pattern that names a wider level exactly.
+        plan.wildcards.sort_by_cached_key(|index| {
+            let scope = &plan.budgets[index.0].scope;
+            let open: Vec<bool> = scope.split('/').map(|segment| segment.ends_with('*')).collect();
+            (scope.matches('*').count(), open)
+        });
+        plan
+    }
+
+    pub(super) fn budget(&self, index: BudgetIndex) -> &Planned {
+        &self.budgets[index.0]
+    }
+
+    fn find(&self, path: &str, unit: Unit) -> Option<BudgetIndex> {
+        let counts = |index: &&BudgetIndex| self.budget(**index).limit.unit == unit;
+        let exact = self.exact.get(path).and_then(|indexes| indexes.iter().find(counts));
+        let among_many = || {
+            let owner = path.split('/').find(|segment| segment.starts_with(OWNER));
+            let candidates = owner.map_or(Some(&self.wildcards), |owner| self.owners.get(owner))?;
+            candidates.iter().filter(counts).find(|it| self.budget(**it).has_account(path))
+        };
+        exact.or_else(among_many).copied()
+    }
+
+    /// The budget of the account at `path`.
+    pub(crate) fn covering(&self, path: &str, unit: Unit) -> Option<&Planned> {
+        self.find(path, unit).map(|index| self.budget(index))
+    }
+
+    /// The accounts of a call. It says nothing of the budgets that the call passes by.
+    pub(super) fn accounts(&self, call: Keyed<'_>, unit: Unit) -> Cover {
+        self.gather(call, unit, |_, _| ())
+    }
+
+    /// `missed` is told of each budget in `unit` that is meant for such a call and does not cover it.
+    fn gather(
+        &self,
+        call: Keyed<'_>,
+        unit: Unit,
+        mut missed: impl FnMut(BudgetIndex, &Planned),
+    ) -> Cover {
+        let path: Arc<str> = call.subject.scope_path().into();
+        let account = |scope: &str| {
+            let index = self.find(scope, unit)?;
+            let path = if scope.len() == path.len() { Arc::clone(&path) } else { scope.into() };
+            Some((AccountId { path, unit }, index))
+        };
+        let (mut accounts, mut in_other_unit): (Vec<_>, _) =
+            (scopes(&path).filter_map(account).collect(), None);
+        let of_scopes = accounts.len();
+        self.index.candidates(call, |index| {
+            let budget = self.budget(index);
+            if accounts[..of_scopes].iter().any(|account| account.1 == index)
+                || !budget.meets_all(call)
+            {
+                return;
+            }
+            if budget.is_a_path() {
+                if budget.limit.unit == unit {
+                    missed(index, budget);
+                }
+                return;
+            }
+            match (
+                budget.path(budget.open.iter().map(|key| call.value(key))),
+                budget.limit.unit == unit,
+            ) {
+                (Some(path), true) => accounts.push((AccountId { path: path.into(), unit }, index)),
+                (Some(_), false) => in_other_unit = Some(index),
+                (None, true) => missed(index, budget),
+                (None, false) => {}
+            }
+        });
+        accounts[of_scopes..].sort_unstable_by_key(|account| account.1);
+        Cover { path, accounts, in_other_unit, notices: Vec::new() }
+    }
+
+    /// The accounts that exist before anything is spent.
+    pub(super) fn fixed_accounts(&self) -> impl Iterator<Item = AccountId> {
+        self.exact.iter().flat_map(|(path, indexes)| {
+            indexes
+                .iter()
+                .map(|&it| AccountId { path: Arc::clone(path), unit: self.budget(it).limit.unit })
+        })
+    }
+
+    /// Each thing that processes on one ledger should agree on, and this plan's word on it.
+    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    pub(super) fn terms(&self) -> BTreeMap<String, String> {
+        let named = |it: &Planned| (format!("the budget {it} in {}", it.limit.unit), it.terms());
+        let overage = Overage::WORDS.iter().filter(|row| row.1 == self.overage);
+        let overage = overage.map(|row| ("ledger.overage".to_owned(), row.0.to_owned()));
+        self.budgets.iter().map(named).chain(overage).collect()
+    }
+}

@@ -1,0 +1,248 @@
+//! A checked budget: which calls it covers, and what their accounts are called.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::Deref;
+
+use jiff::tz::TimeZone;
+
+use crate::error::Error;
+use crate::ledger::key::{Key, Keyed, escape, unescape};
+use crate::ledger::period::{Window, time_zone};
+use crate::ledger::{Budget, canonical_scope, percentage};
+use crate::protocol::{Level, Unit, limits};
+use crate::text::excerpt;
+
+/// Starts the segment that says whose an account is, in the path of one that is not a scope.
+pub(super) const OWNER: &str = "budget:";
+const NAME_CHARS: usize = 64;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Planned {
+    budget: Budget,
+    pub(crate) zone: TimeZone,
+    /// The values that a call must have one of, for the levels of its scope and then its `when`.
+    pub(super) conditions: BTreeMap<Key, BTreeSet<String>>,
+    /// The keys that tell its accounts apart: the wildcards of its scope, and then its `per`.
+    pub(crate) open: Vec<Key>,
+    /// The paths of its accounts, with a `*` for each open key.
+    pub(crate) pattern: String,
+    /// Its owner segment. It has none if it keeps the protocol's meaning of a scope.
+    pub(super) owner: Option<String>,
+    /// The narrowest level of its scope.
+    pub(super) narrowest: Level,
+}
+
+/// Two budgets with the same of this cannot both be in a plan.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Identity {
+    Unnamed(String, Unit),
+    Named(String),
+}
+
+impl Deref for Planned {
+    type Target = Budget;
+
+    fn deref(&self) -> &Budget {
+        &self.budget
+    }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Error> {
+    if name.trim().is_empty() {
+        return Err(Error::invalid("`name` is empty; leave it out to go by the scope"));
+    }
+    limits::length("name", name, NAME_CHARS)
+}
+
+fn check_amounts(budget: &Budget) -> Result<(), Error> {
+    budget.limit.check("limit")?;
+    let overdraft = budget.overdraft_limit.unwrap_or(budget.limit);
+    overdraft.check("overdraft_limit")?;
+    if overdraft.unit != budget.limit.unit {
+        return Err(Error::invalid(format!(
+            "`overdraft_limit` is in {} and `limit` in {}; use one unit",
+            overdraft.unit, budget.limit.unit
+        )));
+    }
+    budget.warn_at.iter().try_for_each(|percent| percentage(&percent.to_string()).map(drop))
+}
+
+impl Planned {
+    pub(crate) fn new(mut budget: Budget) -> Result<Self, Error> {
+        budget.scope = canonical_scope(&budget.scope)?;
+        budget.name.as_deref().map_or(Ok(()), check_name)?;
+        check_amounts(&budget)?;
+        budget.warn_at = BTreeSet::from_iter(budget.warn_at).into_iter().collect();
+        let zone = budget.timezone.as_deref().map_or(Ok(TimeZone::UTC), time_zone)?;
+
+        let (mut conditions, mut open, mut narrowest) =
+            (BTreeMap::new(), Vec::new(), Level::Tenant);
+        for (name, value) in budget.scope.split('/').filter_map(|segment| segment.split_once(':')) {
+            narrowest =
+                Level::ALL.into_iter().find(|level| level.name() == name).unwrap_or(narrowest);
+            match value {
+                "*" => open.push(Key::Level(narrowest)),
+                _ => drop(
+                    conditions.insert(Key::Level(narrowest), BTreeSet::from([value.to_owned()])),
+                ),
+            }
+        }
+        let mut when = BTreeMap::<Key, BTreeSet<String>>::new();
+        for (name, values) in &budget.when {
+            let key = Key::parse(name, &[])?;
+            when.entry(key.clone())
+                .or_default()
+                .extend(values.iter().map(|value| key.normalize(value)));
+        }
+        budget.when = when
+            .iter()
+            .map(|(key, values)| (key.to_string(), values.iter().cloned().collect()))
+            .collect();
+        for (key, mut values) in when {
+            values.retain(|value| conditions.get(&key).is_none_or(|scope| scope.contains(value)));
+            if values.is_empty() {
+                return Err(Error::invalid(format!(
+                    "no call in its scope can have the `{key}` that `when` asks for"
+                )));
+            }
+            conditions.insert(key, values);
+        }
+        let (is_a_path, mut tail) = (
+            budget.name.is_none() && budget.per.is_empty() && budget.when.is_empty(),
+            String::new(),
+        );
+        for name in std::mem::take(&mut budget.per) {
+            let key = Key::parse(&name, &[])?;
+            if !open.contains(&key) {
+                tail.extend(["/", &key.prefix(), "*"]);
+                budget.per.push(key.to_string());
+                open.push(key);
+            }
+        }
+        let owner = (!is_a_path).then(|| match &budget.name {
+            Some(name) => format!("{OWNER}{}", escape(name)),
+            None => format!("{OWNER}~{:08x}", crc32fast::hash(definition(&budget).as_bytes())),
+        });
+        let pattern = owner
+            .as_ref()
+            .map_or_else(|| budget.scope.clone(), |it| format!("{}/{it}{tail}", budget.scope));
+        Ok(Self { budget, zone, conditions, open, pattern, owner, narrowest })
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        self.name.clone().map_or_else(
+            || Identity::Unnamed(self.pattern.clone(), self.limit.unit),
+            Identity::Named,
+        )
+    }
+
+    /// Whether its scope is a path of the protocol, which a call must have exactly.
+    pub(crate) fn is_a_path(&self) -> bool {
+        self.owner.is_none()
+    }
+
+    pub(crate) fn has_many_accounts(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// What [`Client::budget`](crate::Client::budget) knows it by.
+    pub(crate) fn goes_by(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.scope)
+    }
+
+    pub(in crate::ledger) fn window(&self, ms: u64) -> Window {
+        self.period.map_or(Window::ALL_TIME, |period| period.around(ms, &self.zone))
+    }
+
+    pub(super) fn meets(&self, key: &Key, call: Keyed<'_>) -> bool {
+        self.conditions
+            .get(key)
+            .is_none_or(|values| call.value(key).is_some_and(|it| values.contains(&*it)))
+    }
+
+    pub(super) fn meets_all(&self, call: Keyed<'_>) -> bool {
+        self.conditions.keys().all(|key| self.meets(key, call))
+    }
+
+    /// The path of the account with these values for its open keys, if none is missing.
+    pub(crate) fn path<T: AsRef<str>>(
+        &self,
+        values: impl IntoIterator<Item = Option<T>>,
+    ) -> Option<String> {
+        let (mut path, mut values) =
+            (String::with_capacity(self.pattern.len() + 40), values.into_iter());
+        let mut parts = self.pattern.split('*');
+        path.extend(parts.next());
+        for part in parts {
+            path.extend([&*escape(values.next()??.as_ref()), part]);
+        }
+        Some(path)
+    }
+
+    /// Whether the account at `path` is one of its own.
+    pub(super) fn has_account(&self, path: &str) -> bool {
+        let mut segments = path.split('/');
+        let all_match = self
+            .pattern
+            .split('/')
+            .all(|wanted| segments.next().is_some_and(|it| super::matches(it, wanted)));
+        all_match && segments.next().is_none()
+    }
+
+    /// Whose the account at `path` is: its values for the open keys, as their user would write them.
+    pub(crate) fn holder(&self, path: &str) -> Option<String> {
+        let pairs = self.pattern.split('/').zip(path.split('/'));
+        let values =
+            pairs.filter_map(|(wanted, segment)| segment.strip_prefix(wanted.strip_suffix('*')?));
+        let shown: Vec<String> =
+            self.open.iter().zip(values).map(|(key, it)| key.show(&unescape(it)).into()).collect();
+        self.has_many_accounts().then(|| shown.join(", "))
+    }
+
+    /// A heading for the account at `path`.
+    pub(crate) fn title(&self, path: &str) -> String {
+        if self.is_a_path() {
+            return super::readable(path);
+        }
+        let name = self.name.clone().unwrap_or_else(|| definition(self));
+        self.holder(path).map_or(name.clone(), |holder| format!("{holder} ({name})"))
+    }
+
+    /// The account at `path`, to follow the words "the budget".
+    pub(crate) fn describe(&self, path: &str) -> String {
+        match (self.is_a_path(), self.holder(path)) {
+            (true, _) => format!("of {}", super::readable(path)),
+            (false, Some(holder)) => format!("{self} for {}", excerpt(&holder, 300)),
+            (false, None) => self.to_string(),
+        }
+    }
+
+    /// What decides how much it allows, in words.
+    pub(super) fn terms(&self) -> String {
+        let mut terms = vec![format!("limit {}", self.limit)];
+        terms.push(self.period.map_or("no period".to_owned(), |period| format!("period {period}")));
+        terms.extend(self.timezone.as_ref().map(|zone| format!("timezone {zone}")));
+        terms.extend(self.overdraft_limit.map(|limit| format!("overdraft {limit}")));
+        terms.extend(self.name.as_ref().map(|_| definition(self)));
+        terms.join(", ")
+    }
+}
+
+/// Its scope, `per` and `when`, in words.
+pub(crate) fn definition(budget: &Budget) -> String {
+    let per = (!budget.per.is_empty()).then(|| format!(" per {}", budget.per.join(" and ")));
+    let when =
+        budget.when.iter().map(|(key, values)| format!(" when {key} is {}", values.join(" or ")));
+    [budget.scope.clone()].into_iter().chain(per).chain(when).collect()
+}
+
+/// To follow the words "the budget".
+impl fmt::Display for Planned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "\"{name}\""),
+            None => write!(f, "of {}", definition(self)),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+use cycles_runtime::testing::{Fault, Operation, TestKit};
+use cycles_tests::{Inspect, provider, secs};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::*;
+
+const ADA: &str = "users/ada@example.com";
+
+struct Service {
+    kit: TestKit,
+    url: String,
+    stop: oneshot::Sender<()>,
+    ended: JoinHandle<std::io::Result<FlushReport>>,
+}
+
+impl Service {
+    /// With Ada signed up.
+    async fn start() -> Self {
+        let kit =
+            TestKit::from_builder(with_budgets(Client::builder()).retry_enabled(false)).unwrap();
+        kit.set_time(cycles_tests::monday());
+        let app = App {
+            client: kit.client().clone(),
+            openai: provider::start().await,
+            plans: RwLock::default(),
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (url, (stop, stopped)) =
+            (format!("http://{}", listener.local_addr().unwrap()), oneshot::channel());
+        let ended = tokio::spawn(serve(listener, app, async { stopped.await.unwrap_or(()) }));
+        let service = Self { kit, url, stop, ended };
+        assert_eq!(service.post(ADA, "").await.status(), 201);
+        service
+    }
+
+    async fn post(&self, route: &str, body: impl ToString) -> reqwest::Response {
+        let request = provider::http_client().post(format!("{}/{route}", self.url));
+        request
+            .header("content-type", "application/json")
+            .body(body.to_string())
+            .send()
+            .await
+            .unwrap()
+    }
+
+    /// Sends a prompt that is estimated at a little over so many cents.
+    async fn chat(&self, cents: usize) -> u16 {
+        let reply = self.post(&format!("{ADA}/chat"), "a".repeat(cents * 4_000)).await;
+        let status = reply.status().as_u16();
+        assert_eq!(reply.text().await.unwrap(), if status == 200 { "gpt-4o" } else { "" });
+        status
+    }
+
+    async fn left(&self) -> Value {
+        let reply = provider::http_client().get(format!("{}/{ADA}/left", self.url)).send().await;
+        reply.unwrap().text().await.unwrap().parse().unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_new_user_is_on_the_free_plan_and_is_told_what_is_left() {
+    let service = Service::start().await;
+    assert_eq!(service.post("users/nobody/chat", "hi").await.status(), 404);
+    assert_eq!(service.left().await["left"]["amount"], 50_000_000);
+    assert_eq!([service.chat(9).await, service.chat(10).await], [200, 402]);
+    let left = service.left().await;
+    assert_eq!(
+        [&left["left"]["amount"], &left["resets_at"]],
+        [&json!(49_925_000), &json!("2028-02-29T00:00:00Z")]
+    );
+}
+
+#[tokio::test]
+async fn an_upgrade_raises_the_daily_limit_and_lifts_the_hourly_one() {
+    let service = Service::start().await;
+    assert_eq!(service.post(&format!("{ADA}/upgrade"), "").await.status(), 200);
+    assert_eq!(
+        (service.chat(60).await, &service.left().await["limit"]["amount"]),
+        (200, &json!(2_000_000_000))
+    );
+}
+
+#[tokio::test]
+async fn a_webhook_tops_up_once_and_the_credit_outlasts_the_day_and_an_upgrade() {
+    let service = Service::start().await;
+    for _ in 0..2 {
+        let payment = json!({ "invoice": "in-1042", "user": "ada@example.com", "amount": "$5" });
+        assert_eq!(service.post("payments", payment).await.status(), 200);
+    }
+    service.kit.advance(secs(86_400));
+    assert_eq!(service.left().await["left"]["amount"], 550_000_000);
+    service.post(&format!("{ADA}/upgrade"), "").await;
+    assert_eq!(service.left().await["left"]["amount"], 2_500_000_000_u64);
+}
+
+#[tokio::test]
+async fn a_reader_who_leaves_is_charged_the_estimate_and_shutdown_settles_everything() {
+    let service = Service::start().await;
+    let (kit, mut abandoned) = (&service.kit, service.post(&format!("{ADA}/chat"), "stall").await);
+    abandoned.chunk().await.unwrap();
+    drop(abandoned);
+    cycles_tests::until(|| kit.charges() == [506_250]).await;
+
+    kit.script(Operation::Commit, Fault::lose_request());
+    assert_eq!(service.chat(0).await, 200);
+    kit.intercept(|request| (request.operation == Operation::Reserve).then(Fault::lose_request));
+    assert_eq!(service.chat(0).await, 503);
+    service.stop.send(()).unwrap();
+    assert!(service.ended.await.unwrap().unwrap().is_settled());
+    assert_eq!(kit.charges(), [506_250, 75_000]);
+}
