@@ -29,6 +29,7 @@
 //! | `rustls` (default) | https |
 //! | `sqlite` | an embedded ledger in a file, which lasts and which processes share |
 //! | `evidence` | the `evidence` module, which verifies a server's signed evidence |
+//! | `metrics` | counters and gauges on the `metrics` crate |
 //! | `testing` | the `testing` module, a kit for testing guarded code |
 //! | `cli` | the `cycles` command, and `sqlite` |
 
@@ -66,6 +67,8 @@ mod executor;
 mod money;
 mod number;
 mod occurrence;
+#[cfg_attr(not(feature = "metrics"), path = "telemetry/off.rs")]
+mod telemetry;
 
 // These two use each other.
 mod error;
@@ -85,7 +88,8 @@ pub use crate::call::{
     SubjectValue,
 };
 pub use crate::client::{
-    Api, BudgetAccount, Client, ClientBuilder, Standing, run_left, set_default_client,
+    Api, BudgetAccount, Client, ClientBuilder, Report, ReportRow, SpendQuery, Standing, run_left,
+    set_default_client,
 };
 pub use crate::error::{Error, ErrorKind};
 pub use crate::ledger::{Budget, Keys, Overage, Period};

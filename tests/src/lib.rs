@@ -11,7 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use cycles_runtime::protocol::{Action, Balance, ReservationCreateRequest};
 use cycles_runtime::testing::{Fault, LoopbackServer, Operation, Received, TestKit};
-use cycles_runtime::{Amount, Budget, Client, ClientBuilder, Error, Overage, Subject, cycles};
+use cycles_runtime::{
+    Amount, Budget, Client, ClientBuilder, Error, Occurrence, Overage, Subject, cycles,
+};
 use serde_json::{Value, json};
 
 /// Long enough that only a fault reaches it.
@@ -83,7 +85,9 @@ pub trait Inspect {
     fn operations(&self) -> Vec<Operation>;
     fn sent(&self, operation: Operation) -> Vec<Received>;
     fn charges(&self) -> Vec<u64>;
-    /// The name of each occurrence's variant.
+    /// Every occurrence but `Reserved`, which nearly every call starts with.
+    fn news(&self) -> Vec<Occurrence>;
+    /// The name of the variant of each of those.
     fn reported(&self) -> Vec<String>;
     fn wait_for(&self, operation: Operation, count: usize) -> impl Future<Output = ()>;
     fn wait_until_reported(&self, variant: &str) -> impl Future<Output = ()>;
@@ -92,7 +96,11 @@ pub trait Inspect {
     fn spent_and_held(&self) -> impl Future<Output = (u64, u64)>;
 }
 
-fn variant(occurrence: &cycles_runtime::Occurrence) -> String {
+fn is_news(occurrence: &Occurrence) -> bool {
+    !matches!(occurrence, Occurrence::Reserved { .. })
+}
+
+fn variant(occurrence: &Occurrence) -> String {
     format!("{occurrence:?}").split(' ').next().unwrap().to_owned()
 }
 
@@ -109,8 +117,12 @@ impl Inspect for TestKit {
         self.committed().iter().map(|entry| entry.amount.amount).collect()
     }
 
+    fn news(&self) -> Vec<Occurrence> {
+        self.occurrences().into_iter().filter(is_news).collect()
+    }
+
     fn reported(&self) -> Vec<String> {
-        self.occurrences().iter().map(variant).collect()
+        self.news().iter().map(variant).collect()
     }
 
     async fn wait_for(&self, operation: Operation, count: usize) {
@@ -140,7 +152,9 @@ pub struct Seen(Arc<Mutex<Vec<String>>>);
 impl Seen {
     pub fn watch(&self, builder: ClientBuilder) -> ClientBuilder {
         let all = Arc::clone(&self.0);
-        builder.observer(move |occurrence| all.lock().unwrap().push(variant(occurrence)))
+        builder.observer(move |occurrence| {
+            all.lock().unwrap().extend(is_news(occurrence).then(|| variant(occurrence)));
+        })
     }
 
     /// The name of each occurrence's variant.

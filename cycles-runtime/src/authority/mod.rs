@@ -22,10 +22,10 @@ use crate::error::{Error, ErrorKind};
 use crate::protocol::trace::Trace;
 use crate::protocol::{
     Action, BalanceQuery, BalanceResponse, CommitRequest, CommitResponse, DecisionRequest,
-    DecisionResponse, Envelope, EventCreateRequest, EventCreateResponse, Jwks, ReleaseRequest,
-    ReleaseResponse, Reply, ReservationCreateRequest, ReservationCreateResponse, ReservationDetail,
-    ReservationExtendRequest, ReservationExtendResponse, ReservationListResponse, ReservationQuery,
-    Subject, Unit, scopes,
+    DecisionResponse, Envelope, EventCreateRequest, EventCreateResponse, Jwks, Metrics,
+    ReleaseRequest, ReleaseResponse, Reply, ReservationCreateRequest, ReservationCreateResponse,
+    ReservationDetail, ReservationExtendRequest, ReservationExtendResponse,
+    ReservationListResponse, ReservationQuery, Subject, Unit, scopes,
 };
 
 pub(crate) type ReservationId = Arc<str>;
@@ -57,6 +57,15 @@ pub(crate) trait Authority: Send + Sync {
     /// Hears that a call which is not in tokens reported some.
     fn note_tokens(&self, _: &ReservationCreateRequest) {}
 
+    /// Counts what a shadow call spent, apart from real spend, if it keeps such a count.
+    fn record_shadow(
+        &self,
+        _: ShadowSpend,
+        _: Attempt,
+    ) -> Option<BoxFuture<'_, Result<(), Error>>> {
+        None
+    }
+
     /// Fails if no request could ever be answered.
     fn ready(&self) -> Result<(), Error> {
         Ok(())
@@ -67,6 +76,18 @@ pub(crate) trait Authority: Send + Sync {
 pub(crate) fn typed<T: TryFrom<Response, Error = Error>>(answer: Answer) -> Answer<T> {
     let Reply { body, info } = answer?;
     Ok(Reply { body: body.try_into()?, info })
+}
+
+/// How a shadow call ended.
+#[derive(Clone, Debug)]
+pub(crate) struct ShadowSpend {
+    pub(crate) request: Arc<ReservationCreateRequest>,
+    /// How long ago the authority allowed it, and counted its estimate, if it did.
+    pub(crate) allowed_ms_ago: Option<u64>,
+    /// Enforcing would have refused it.
+    pub(crate) is_denied: bool,
+    pub(crate) spent: Option<u64>,
+    pub(crate) metrics: Metrics,
 }
 
 #[derive(Debug)]
@@ -111,6 +132,20 @@ pub(crate) enum Request {
     Balances(Arc<BalanceQuery>),
     Evidence(String),
     Jwks,
+}
+
+impl Request {
+    pub(crate) const fn operation(&self) -> &'static str {
+        match self {
+            Self::Decide(_) => "decide",
+            Self::Reserve(_) => "reserve",
+            Self::Commit(..) => "commit",
+            Self::Release(..) => "release",
+            Self::Extend(..) => "extend",
+            Self::Event(_) => "event",
+            _ => "read",
+        }
+    }
 }
 
 macro_rules! responses {

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::context::Context;
+use super::hold::Unheld;
 use super::outage::Share;
 use super::outcome::Terms;
 use super::reserve::{NotReserved, Reserved, reserve};
 use super::run::Pass;
+use super::shadow::Prediction;
+use super::span::CallSpan;
 use super::spec::Draft;
 use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
 use crate::authority::Request;
@@ -18,8 +21,11 @@ use crate::executor::Started;
 use crate::lease::{Grant, Held};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
-use crate::protocol::{Decision, Reply, ReservationCreateRequest, ReservationCreateResponse};
+use crate::protocol::{
+    Decision, Metrics, Reply, ReservationCreateRequest, ReservationCreateResponse,
+};
 use crate::settlement::{Asking, Claim, Failure, Phase, Settle};
+use crate::telemetry;
 
 /// Starts the call at once. If the result is dropped, a hold that comes is released.
 pub(crate) fn begin(
@@ -27,21 +33,14 @@ pub(crate) fn begin(
     host: Arc<dyn Host>,
     around: Context,
 ) -> impl Future<Output = Result<Hold, Error>> {
-    let (started, waiting) = match Admission::new(spec, host, around) {
-        Ok(admission) => admission.start(),
-        Err(error) => (Started::Finished(Some(Err(error))), None),
-    };
+    let (started, waiting) = Admission::begin(spec, host, around);
     async move {
         let _waiting = waiting;
         started.await?.map(Hold::started)
     }
 }
 
-fn denied(host: &dyn Host, request: &ReservationCreateRequest, error: Error) -> Error {
-    let ReservationCreateRequest { subject, action, estimate, .. } = request.clone();
-    host.engine().report(&Occurrence::Denied { subject, action, estimate, error: error.clone() });
-    error
-}
+type Begun = (Started<Result<Hold, Error>>, Option<oneshot::Receiver<()>>);
 
 struct Admission {
     host: Arc<dyn Host>,
@@ -51,16 +50,14 @@ struct Admission {
     pass: Option<Pass>,
     terms: Terms,
     settle: Settle,
-    shadow: Option<Shadow>,
-}
-
-struct Shadow {
+    span: CallSpan,
     /// A run's refusal, which a shadow call only reports.
     ceiling: Option<Error>,
 }
 
 impl Admission {
-    fn new(spec: Spec, host: Arc<dyn Host>, around: Context) -> Result<Box<Self>, Error> {
+    /// Also gives what the caller keeps for as long as it waits.
+    fn begin(spec: Spec, host: Arc<dyn Host>, around: Context) -> Begun {
         let Draft { mut request, terms, settle, shadow, problem, .. } = *spec.0;
         let engine = host.engine();
         request.subject.fill_from(host.defaults());
@@ -68,27 +65,60 @@ impl Admission {
         // The ticket comes first, so that a shutdown either waits for this call or refuses it.
         let ticket = engine.settler.tracker.live(Phase::Reserving);
         let ready = host.route().authority.ready().and_then(|()| engine.settler.admit());
-        ready
-            .and_then(|()| problem.map_or_else(|| request.check(), Err))
-            .map_err(|error| denied(&*host, &request, error))?;
+        let ready = problem.map_or_else(|| ready.and_then(|()| request.check()), Err);
 
-        let in_shadow = !request.dry_run && (shadow || engine.mode == Mode::Shadow);
-        let (pass, ceiling) = match around.run_of(&*host).map(|run| run.admit(request.estimate)) {
-            Some(Err(error)) if !in_shadow => return Err(denied(&*host, &request, error)),
+        request.is_shadow = !request.dry_run && (shadow || engine.mode == Mode::Shadow);
+        request.dry_run |= request.is_shadow;
+        let run = around.run_of(&*host).filter(|_| ready.is_ok());
+        let (pass, ceiling) = match run.map(|run| run.admit(request.estimate)) {
             Some(Err(error)) => (None, Some(error)),
             // One call in shadow must not use up a run that is enforced on the others.
-            Some(Ok(pass)) if !in_shadow || engine.mode == Mode::Shadow => (Some(pass), None),
+            Some(Ok(pass)) if !request.is_shadow || engine.mode == Mode::Shadow => {
+                (Some(pass), None)
+            }
             _ => (None, None),
         };
-        request.dry_run |= in_shadow;
         let trace = around.trace.unwrap_or_else(Trace::fresh);
         let claim = Claim { route: host.route().clone(), trace, ticket, lease: None };
-        let (request, shadow) = (Arc::new(request), in_shadow.then_some(Shadow { ceiling }));
-        Ok(Box::new(Self { host, run: around.run, request, claim, pass, terms, settle, shadow }))
+        let (span, request) = (CallSpan::begin(&request), Arc::new(request));
+        let mut admission = Box::new(Self {
+            host,
+            run: around.run,
+            request,
+            claim,
+            pass,
+            terms,
+            settle,
+            span,
+            ceiling,
+        });
+        let in_shadow = admission.request.is_shadow;
+        let outcome = match ready.err().or_else(|| admission.ceiling.take_if(|_| !in_shadow)) {
+            None => return admission.start(),
+            Some(error) if in_shadow => {
+                admission.report_prediction(Err(error));
+                Ok(admission.open(None))
+            }
+            Some(error) => Err(admission.denied(error)),
+        };
+        (Started::Finished(Some(outcome)), None)
     }
 
-    /// Also gives what the caller keeps for as long as it waits.
-    fn start(self: Box<Self>) -> (Started<Result<Hold, Error>>, Option<oneshot::Receiver<()>>) {
+    fn denied(&self, error: Error) -> Error {
+        let outcome = if error.is_ceiling() { "denied" } else { "refused" };
+        self.span.refused(outcome, &error);
+        telemetry::call_ended(&self.request, outcome, None, &Metrics::new());
+        let ReservationCreateRequest { subject, action, estimate, .. } = (*self.request).clone();
+        self.host.engine().report(&Occurrence::Denied {
+            subject,
+            action,
+            estimate,
+            error: error.clone(),
+        });
+        error
+    }
+
+    fn start(self: Box<Self>) -> Begun {
         let authority = &self.claim.route.authority;
         if let Some(answer) = authority.answer_at_once(&Request::Reserve(Arc::clone(&self.request)))
         {
@@ -106,8 +136,8 @@ impl Admission {
                 && let Err(error) = settler.check_room(reply)
             {
                 // Until it is given back, this hold has the room that the old spend needs.
-                let error = denied(&*self.host, &self.request, error);
-                drop(settler.release(self.claim, id.into(), "refused").await);
+                let error = self.denied(error);
+                drop(settler.release(self.claim, id.into(), self.request, "refused").await);
                 return Err(error);
             }
             settler.heard(None);
@@ -116,10 +146,16 @@ impl Admission {
         (started, Some(waiting))
     }
 
-    fn conclude(mut self: Box<Self>, answer: Result<Reserved, NotReserved>) -> Result<Hold, Error> {
-        if let Some(shadow) = self.shadow.take() {
+    fn conclude(self: Box<Self>, answer: Result<Reserved, NotReserved>) -> Result<Hold, Error> {
+        // Its caller has gone, so nobody was refused.
+        if let Err(NotReserved::Refused(error)) = &answer
+            && error.kind() == ErrorKind::ShutDown
+        {
+            return Err(error.clone());
+        }
+        if self.request.is_shadow {
             let answer = answer.map_err(|not| self.explain(not.into_error()));
-            return Ok(self.run_in_shadow(answer, shadow));
+            return Ok(self.run_in_shadow(answer));
         }
         let error = match answer {
             Ok(reply) => return self.accept(reply),
@@ -127,13 +163,9 @@ impl Admission {
                 Ok(share) => return Ok(self.run_in_outage(share)),
                 Err(error) => error,
             },
-            // Its caller has gone, so nobody was refused.
-            Err(NotReserved::Refused(error)) if error.kind() == ErrorKind::ShutDown => {
-                return Err(error);
-            }
             Err(NotReserved::Refused(error)) => self.remembering(self.explain(error)),
         };
-        Err(denied(&*self.host, &self.request, error))
+        Err(self.denied(error))
     }
 
     fn remember(&self, denial: Option<&Error>) {
@@ -163,7 +195,7 @@ impl Admission {
     fn run_in_outage(self: Box<Self>, share: Share) -> Hold {
         let ReservationCreateRequest { subject, action, estimate, .. } = (*self.request).clone();
         self.host.engine().report(&Occurrence::AllowedInOutage { subject, action, estimate });
-        self.open(None).sharing(share)
+        self.open(None).with(Unheld::InOutage { _share: share })
     }
 
     fn asked(&self) -> String {
@@ -238,39 +270,59 @@ impl Admission {
                 self.claim.lease =
                     Some(self.host.engine().settler.keeper.keep(held, Grant::of(&reply)));
                 self.remember(None);
+                self.report_hold(id);
                 return Ok(self.open(Some(reply.body)));
             }
         };
+        let error = if error.kind() == ErrorKind::DryRun { error } else { self.denied(error) };
         if let Some(id) = id {
-            self.host.engine().settler.release(self.claim, id.into(), "refused");
+            self.host.engine().settler.release(self.claim, id.into(), self.request, "refused");
         }
-        Err(if error.kind() == ErrorKind::DryRun {
-            error
-        } else {
-            denied(&*self.host, &self.request, error)
-        })
+        Err(error)
     }
 
-    fn run_in_shadow(
-        self: Box<Self>,
-        answer: Result<Reserved, Error>,
-        Shadow { ceiling }: Shadow,
-    ) -> Hold {
+    fn report_hold(&self, id: &str) {
+        let engine = self.host.engine();
+        if engine.settler.reporter.hears_routine() {
+            let ReservationCreateRequest { subject, action, estimate, .. } = &*self.request;
+            let (subject, action, estimate) = (subject.clone(), action.clone(), *estimate);
+            engine.report(&Occurrence::Reserved {
+                reservation_id: id.to_owned(),
+                subject,
+                action,
+                estimate,
+            });
+        }
+    }
+
+    fn run_in_shadow(mut self: Box<Self>, answer: Result<Reserved, Error>) -> Hold {
+        let answered = answer.as_ref().map_err(Clone::clone);
+        let answered =
+            answered.and_then(|reply| self.refusal(reply).map_or(Ok(reply.decision), Err));
+        let allowed_at = answered.is_ok().then(|| self.host.engine().settler.executor.now());
+        let verdict = self.ceiling.take().map_or(answered, Err);
+        let prediction = Prediction { allowed_at, is_denied: verdict.is_err() };
+        self.report_prediction(verdict);
+        self.open(answer.ok().map(|reply| reply.body)).with(Unheld::InShadow(prediction))
+    }
+
+    fn report_prediction(&self, verdict: Result<Decision, Error>) {
         let ReservationCreateRequest { subject, action, estimate, .. } = (*self.request).clone();
-        let verdict = match (ceiling, &answer) {
-            (Some(error), _) => Err(error),
-            (None, Err(error)) => Err(error.clone()),
-            (None, Ok(reply)) => self.refusal(reply).map_or(Ok(reply.decision), Err),
-        };
         self.host.engine().report(&match verdict {
             Ok(decision) => Occurrence::ShadowAllowed { subject, action, estimate, decision },
             Err(error) => Occurrence::ShadowDenied { subject, action, estimate, error },
         });
-        self.open(answer.ok().map(|reply| reply.body))
     }
 
     fn open(self: Box<Self>, answer: Option<Arc<ReservationCreateResponse>>) -> Hold {
-        let Self { host, run, request, claim, pass, terms, settle, .. } = *self;
-        Hold::new(Call::new(host, request, answer, claim.trace, run), claim, pass, terms, settle)
+        let Self { host, run, request, claim, pass, terms, settle, span, .. } = *self;
+        Hold::new(
+            Call::new(host, request, answer, claim.trace, run),
+            claim,
+            pass,
+            terms,
+            settle,
+            span,
+        )
     }
 }

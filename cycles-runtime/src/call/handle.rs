@@ -170,6 +170,7 @@ impl Call {
 
     fn charge_late(&self, id: &str, amount: Amount, total: u64) {
         let State { host, request, trace, run, .. } = &*self.0;
+        crate::telemetry::spent(request, amount, None);
         if let Some(run) = run.as_ref().or(host.engine().lifelong_run.as_ref()) {
             run.add(amount);
         }

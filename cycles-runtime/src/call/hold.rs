@@ -10,6 +10,8 @@ use super::context::Scoped;
 use super::outage::Share;
 use super::outcome::{self, End, Progress, Settlement, Spend, Terms};
 use super::run::Pass;
+use super::shadow::Prediction;
+use super::span::CallSpan;
 use super::{Call, Quantity};
 use crate::executor::Started;
 use crate::journal::{Reason, Record};
@@ -17,6 +19,7 @@ use crate::lease::Lease;
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, CommitRequest, Metrics, Unit};
 use crate::settlement::{Claim, Phase, Settle};
+use crate::telemetry;
 use crate::time::millis;
 
 /// Dropping it ends the call as cancelled, or as panicked if that happened inside a poll.
@@ -26,11 +29,17 @@ pub struct Hold {
     open: Option<Box<Open>>,
 }
 
+/// What a call has in place of a hold.
+pub(super) enum Unheld {
+    InOutage { _share: Share },
+    InShadow(Prediction),
+}
+
 struct Open {
     claim: Claim,
     pass: Option<Pass>,
-    /// What it has in place of a hold, if it runs in an outage.
-    share: Option<Box<Share>>,
+    unheld: Option<Box<Unheld>>,
+    span: CallSpan,
     terms: Terms,
     settle: Settle,
     progress: Progress,
@@ -46,11 +55,13 @@ impl Hold {
         pass: Option<Pass>,
         terms: Terms,
         settle: Settle,
+        span: CallSpan,
     ) -> Self {
         let open = Open {
             claim,
             pass,
-            share: None,
+            unheld: None,
+            span,
             terms,
             settle,
             progress: Progress::NotStarted,
@@ -64,8 +75,8 @@ impl Hold {
         self.open.as_deref_mut().map(change);
     }
 
-    pub(super) fn sharing(mut self, share: Share) -> Self {
-        self.update(|open| open.share = Some(Box::new(share)));
+    pub(super) fn with(mut self, unheld: Unheld) -> Self {
+        self.update(|open| open.unheld = Some(Box::new(unheld)));
         self
     }
 
@@ -147,7 +158,7 @@ impl fmt::Debug for Hold {
 }
 
 impl Open {
-    /// Gives `None` if there is nothing to send, as for a shadow call.
+    /// Gives `None` if there is nothing to send.
     fn settle(mut self, call: &Call, end: End) -> Option<Started<()>> {
         let (engine, request, estimate) = (call.engine(), call.request(), call.estimate());
         let (settlement, spent, metrics, metadata) = call.notes(|notes| {
@@ -176,16 +187,24 @@ impl Open {
         metrics.latency_ms =
             metrics.latency_ms.or_else(|| Some(millis(self.claim.lease.as_ref()?.age())));
         self.claim.lease = self.claim.lease.map(Lease::into_settling);
-        let id = match (&self.claim.lease, &self.share) {
+        self.span.ended(end.word(), call.id(), spent, &metrics);
+        telemetry::call_ended(request, end.word(), spent, &metrics);
+        let id = match (&self.claim.lease, self.unheld.as_deref()) {
             (Some(lease), _) => Arc::clone(&lease.held().id),
-            (None, Some(_)) => {
+            (None, Some(Unheld::InShadow(prediction))) => {
+                metrics.clamp();
+                let recorded =
+                    prediction.record(call, self.claim, spent.map(|it| it.amount), metrics);
+                return recorded.filter(|_| self.settle == Settle::Await);
+            }
+            (None, Some(Unheld::InOutage { .. })) => {
                 engine.allowance.as_ref()?.count(spent?.amount);
                 call.outage_id().into()
             }
             (None, None) => return None,
         };
         if let Settlement::Release(reason) = settlement {
-            let released = engine.settler.release(self.claim, id, reason);
+            let released = engine.settler.release(self.claim, id, Arc::clone(request), reason);
             return (self.settle == Settle::Await).then_some(released);
         }
         metrics.clamp();
@@ -199,9 +218,17 @@ impl Open {
         engine.cut_labels(&request.action, "metadata", &mut commit.metadata);
         if settlement == Settlement::CommitEstimate {
             commit.metadata.insert("actual_source".into(), "estimate".into());
-            engine.report(&Occurrence::EstimateUsed { reservation_id: id.to_string(), estimate });
+            if engine.settler.reporter.hears_routine() {
+                let (subject, action) = (request.subject.clone(), request.action.clone());
+                engine.report(&Occurrence::EstimateUsed {
+                    reservation_id: id.to_string(),
+                    subject,
+                    action,
+                    estimate,
+                });
+            }
         }
-        let record = match self.share {
+        let record = match self.unheld {
             None => Record::commit(id, Arc::clone(request), commit),
             Some(_) => Record::event(Arc::clone(&id), &id, request, commit, Reason::DuringOutage),
         };

@@ -12,6 +12,8 @@ mod outage;
 mod outcome;
 mod reserve;
 mod run;
+mod shadow;
+mod span;
 mod spec;
 mod stream;
 mod value;
@@ -50,7 +52,8 @@ pub enum Mode {
     /// They do.
     #[default]
     Enforce,
-    /// Every call asks as a dry run, reports the answer, runs anyway and is not charged.
+    /// Every call asks as a dry run, reports the answer, runs anyway and is not charged. The
+    /// embedded ledger adds that spend up apart, so the answers predict what enforcing would do.
     Shadow,
 }
 

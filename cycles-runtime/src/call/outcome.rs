@@ -27,6 +27,18 @@ pub(crate) enum End {
     Released,
 }
 
+impl End {
+    pub(super) const fn word(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Error => "error",
+            Self::Panic => "panic",
+            Self::Cancelled => "cancelled",
+            Self::Released => "released",
+        }
+    }
+}
+
 /// How far the work got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Progress {
@@ -55,14 +67,13 @@ pub(super) enum Settlement {
 }
 
 pub(super) fn settlement(end: End, progress: Progress, spend: Spend, terms: Terms) -> Settlement {
-    let (charge, reason) = match end {
-        _ if progress == Progress::NotStarted => return Settlement::Release("cancelled"),
-        End::Success => (Charge::Recorded, None),
-        End::Error => (terms.on_error, Some("error")),
-        End::Panic => (terms.on_error, Some("panic")),
-        End::Cancelled => (terms.on_cancel, Some("cancelled")),
-        End::Released => (Charge::Recorded, Some("released")),
+    let charge = match end {
+        _ if progress == Progress::NotStarted => return Settlement::Release(End::Cancelled.word()),
+        End::Success | End::Released => Charge::Recorded,
+        End::Error | End::Panic => terms.on_error,
+        End::Cancelled => terms.on_cancel,
     };
+    let reason = (end != End::Success).then_some(end.word());
     match (spend.measured.or(spend.recorded), charge, reason) {
         (Some(known), Charge::Estimate, _) if known < spend.estimate => Settlement::CommitEstimate,
         (Some(known), ..) => Settlement::Commit(known),

@@ -58,6 +58,15 @@ impl Spec {
         &mut self.0.host
     }
 
+    /// Gives `error` back, unless this is a shadow call, which only reports it.
+    pub(crate) fn tolerate(&mut self, error: Error) -> Result<(), Error> {
+        if !self.0.shadow || self.0.request.dry_run {
+            return Err(error);
+        }
+        self.0.problem = Some(error);
+        Ok(())
+    }
+
     fn refuse(&mut self, message: &str) {
         self.0.problem.get_or_insert_with(|| Error::invalid(message));
     }

@@ -5,6 +5,9 @@
 mod account;
 mod journal;
 mod ledger;
+mod range;
+mod report;
+mod table;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -51,6 +54,16 @@ enum Command {
         /// Show only this budget; with values, only that account of it
         #[arg(value_name = "BUDGET [VALUE]", conflicts_with = "scope")]
         account: Vec<String>,
+    },
+    /// Show who spent what
+    Report(report::Options),
+    /// List credits, changes of limit and resets
+    Changes {
+        #[command(flatten)]
+        range: range::Range,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Add credit to an account, which lasts until it is spent
     #[command(override_usage = "cycles credit BUDGET [VALUE]... AMOUNT --key KEY")]
@@ -166,6 +179,8 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
                 _ => say_rows(status),
             }
         }
+        Command::Report(options) => report::report(&inspect(builder)?, options).await?,
+        Command::Changes { range, json } => report::changes(&inspect(builder)?, &range, json)?,
         Command::Check => check(&inspect(builder)?)?,
         Command::Journal(JournalCommand::List) => journal::list(&inspect(builder)?)?,
         Command::Journal(JournalCommand::Flush { timeout }) => {
@@ -186,8 +201,8 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
 }
 
 /// JSON escapes only the ASCII control characters, and terminals obey others too.
-fn terminal_json(status: &crate::Status) -> String {
-    let json = serde_json::to_string_pretty(status).unwrap_or_default();
+fn terminal_json(facts: &impl serde::Serialize) -> String {
+    let json = serde_json::to_string_pretty(facts).unwrap_or_default();
     let safe = |c: char| match c {
         c if c != '\n' && crate::text::is_unsafe(c) => format!("\\u{:04x}", u32::from(c)),
         c => c.to_string(),

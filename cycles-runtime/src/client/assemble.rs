@@ -133,7 +133,11 @@ pub(crate) fn client(
     // An observer is called on the executor, so a slow one would stall all that share it.
     let executor =
         if builder.reporter.has_observer() { Executor::dedicated() } else { Executor::shared() };
-    Ok(around(backend, builder, &executor?, purpose))
+    let client = around(backend, builder, &executor?, purpose);
+    if crate::telemetry::IS_ON && purpose == Purpose::Serve {
+        client.keep_gauges();
+    }
+    Ok(client)
 }
 
 pub(crate) fn around(

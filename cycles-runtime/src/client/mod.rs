@@ -5,6 +5,8 @@ mod api;
 pub(crate) mod assemble;
 mod builder;
 mod default;
+mod gauges;
+pub(crate) mod report;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,6 +16,7 @@ pub use account::{BudgetAccount, Standing};
 pub use api::Api;
 pub use builder::ClientBuilder;
 pub use default::{run_left, set_default_client};
+pub use report::{Report, ReportRow, SpendQuery};
 
 use self::assemble::{Backend, Purpose};
 use crate::authority::http::ApiKey;
@@ -78,6 +81,7 @@ impl Client {
     /// Reports the start-up notices.
     pub(crate) fn announce(&self) {
         let Core { engine, config, .. } = &*self.0.core;
+        crate::telemetry::describe();
         for message in config.notices() {
             engine.settler.reporter.report(&Occurrence::Notice { message });
         }

@@ -30,9 +30,12 @@ use crate::protocol::{Unit, limits};
 pub async fn begin(mut spec: Spec) -> Result<Hold, Error> {
     let admission = {
         let around = Context::current();
-        let host = match spec.host().take().or_else(|| around.host.clone()) {
-            Some(host) => host,
-            None => Client::process_default()?.into_host(),
+        let host = if let Some(host) = spec.host().take().or_else(|| around.host.clone()) {
+            host
+        } else {
+            let unconfigured =
+                |error| spec.tolerate(error).and_then(|()| Client::builder().build());
+            Client::process_default().or_else(unconfigured)?.into_host()
         };
         crate::call::begin(spec, host, around)
     };

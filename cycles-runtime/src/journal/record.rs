@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::spend::{Essentials, RECOVERED_ID, Reason, event_for};
 use crate::authority::{Body, Request, ReservationId};
 use crate::protocol::{
-    Action, Amount, CommitRequest, EventCreateRequest, OveragePolicy, ReservationCreateRequest,
-    Subject,
+    Action, Amount, CommitRequest, EventCreateRequest, Metrics, OveragePolicy,
+    ReservationCreateRequest, Subject,
 };
 use crate::time::now_ms;
 
@@ -179,6 +179,13 @@ impl Record {
         }
     }
 
+    pub(crate) fn metrics(&self) -> Option<Metrics> {
+        match self.commit_body() {
+            Some(commit) => commit.typed().ok()?.metrics.clone(),
+            None => self.event_body()?.typed().ok()?.metrics.clone(),
+        }
+    }
+
     /// What its reservation holds. The shared format does not keep that.
     pub(crate) fn held(&self) -> Option<Amount> {
         match &self.bodies {
@@ -213,6 +220,9 @@ impl Record {
         }
         // It is another request, so it needs another key: the same in every process.
         commit.idempotency_key = format!("held-{}", const_hex::encode(Name::of(&self.id).0));
+        commit
+            .metadata
+            .insert(CommitRequest::UNCHARGED.into(), (commit.actual.amount - held.amount).into());
         commit.actual = held;
         Some(self.sending(Some(Body::Typed(Arc::new(commit))), self.event_body()))
     }

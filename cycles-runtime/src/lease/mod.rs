@@ -21,7 +21,7 @@ use crate::executor::Executor;
 use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::trace::Trace;
 use crate::protocol::{
-    ReservationCreateRequest, ReservationExtendRequest, ReservationExtendResponse,
+    Action, ReservationCreateRequest, ReservationExtendRequest, ReservationExtendResponse, Subject,
 };
 use crate::sync::lock;
 use crate::time::{after, millis, notified_by};
@@ -173,6 +173,13 @@ impl Lease {
     }
 }
 
+impl Held {
+    /// Its id, who it is for, and what for.
+    fn about(&self) -> (String, Subject, Action) {
+        (self.id.to_string(), self.request.subject.clone(), self.request.action.clone())
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut table = lock(&self.keeper.shared.table);
@@ -226,7 +233,6 @@ impl Shared {
         let fresh = |heartbeat: &Heartbeat| ReservationExtendRequest::new(heartbeat.extend_by());
         let mut request = Arc::new(fresh(&heartbeat));
         let (mut clamp_reported, mut was_failing) = (false, false);
-        let id = || kept.held.id.to_string();
         loop {
             let timeout = Duration::from_millis(heartbeat.timeout());
             let answer = self.extend(&kept.held, &request, timeout).await;
@@ -246,7 +252,8 @@ impl Shared {
             };
             was_failing = answer.is_err();
             if heartbeat.seems_clamped() && !std::mem::replace(&mut clamp_reported, true) {
-                self.reporter.report(&Occurrence::LeaseClamped { reservation_id: id() });
+                let (reservation_id, subject, action) = kept.held.about();
+                self.reporter.report(&Occurrence::LeaseClamped { reservation_id, subject, action });
             }
             let (delay, error) = match (next, answer.err()) {
                 (Ok(delay), error) => (Duration::from_millis(delay), error),
@@ -259,8 +266,11 @@ impl Shared {
                 if after(self.executor.now(), delay) >= lock(&kept.state).expiry.at {
                     self.mark_lapsed(key, &kept);
                 }
+                let (reservation_id, subject, action) = kept.held.about();
                 self.reporter.report(&Occurrence::LeaseRetry {
-                    reservation_id: id(),
+                    reservation_id,
+                    subject,
+                    action,
                     delay,
                     error,
                 });
@@ -296,7 +306,7 @@ impl Shared {
             Stop::Refused => "the extension was refused",
         };
         let reason = error.map_or_else(|| cause.to_owned(), |error| format!("{cause}: {error}"));
-        let reservation_id = kept.held.id.to_string();
-        self.reporter.report(&Occurrence::LeaseLost { reservation_id, reason });
+        let (reservation_id, subject, action) = kept.held.about();
+        self.reporter.report(&Occurrence::LeaseLost { reservation_id, subject, action, reason });
     }
 }

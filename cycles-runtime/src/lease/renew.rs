@@ -139,8 +139,14 @@ impl Keeper {
         }
         state.successor = Some(Box::new(successor));
         drop(state);
-        let (reservation_id, replacement_id) = (lapsed.held.id.to_string(), id.to_string());
-        self.shared.reporter.report(&Occurrence::HoldReplaced { reservation_id, replacement_id });
+        let ((reservation_id, subject, action), replacement_id) =
+            (lapsed.held.about(), id.to_string());
+        self.shared.reporter.report(&Occurrence::HoldReplaced {
+            reservation_id,
+            subject,
+            action,
+            replacement_id,
+        });
         Arc::clone(&lapsed.held.id)
     }
 }

@@ -17,13 +17,14 @@ use futures_util::future::BoxFuture;
 
 pub use budget::Budget;
 pub(crate) use budget::{canonical_scope, percentage};
+pub(crate) use history::Sums;
 pub use key::Keys;
 pub(crate) use key::{Key, Keyed, filter_segments};
 pub use period::Period;
-pub(crate) use period::{time_zone, timestamp};
+pub(crate) use period::{Window, time_zone, timestamp};
 pub use plan::Overage;
 pub(crate) use plan::{Identity, Plan, Planned, check_name, definition, has_segments, readable};
-pub(crate) use read::Reader;
+pub(crate) use read::{Field, Group as SpendGroup, Question, Reader};
 pub(crate) use rows::{Account, AccountId};
 pub(crate) use rules::{Adjustment, Tally};
 
@@ -31,12 +32,15 @@ use self::rules::{Op, Outcome};
 use self::store::Memory;
 #[cfg(feature = "sqlite")]
 pub(crate) use self::store::sqlite::LedgerFile;
-use crate::authority::{Answer, Attempt, Authority, Capabilities, Group, Request, Response};
+use crate::authority::{
+    Answer, Attempt, Authority, Capabilities, Group, Request, Response, ShadowSpend,
+};
 use crate::error::{Error, ErrorKind};
 use crate::executor::{Executor, Started};
 use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::trace::Trace;
 use crate::protocol::{Action, Reply, ReservationCreateRequest, Subject, Unit};
+use crate::telemetry;
 
 /// Unix time in milliseconds.
 pub(crate) type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
@@ -88,7 +92,7 @@ impl Outcome {
 impl Ledger {
     /// It remembers the last `keep_finished` finished reservations.
     pub(crate) fn in_memory(setup: Setup, keep_finished: usize) -> Self {
-        let store = Store::Memory(Arc::new(Memory::keeping(keep_finished)));
+        let store = Store::Memory(Arc::new(Memory::keeping(keep_finished, (setup.clock)())));
         Self { setup: Arc::new(setup), store }
     }
 
@@ -146,7 +150,7 @@ impl Ledger {
     }
 
     fn read_memory<T>(&self, memory: &Memory, work: impl FnOnce(&Reader<'_>) -> T) -> T {
-        work(&Reader { view: memory, plan: &self.setup.plan, now_ms: (self.setup.clock)() })
+        work(&Reader::new(memory, &self.setup))
     }
 
     #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_async))]
@@ -204,10 +208,25 @@ impl Ledger {
                 self.read(move |it| Ok(Response::Balances(it.balances(&query)?.into()))).await
             }
             _ => self
-                .write(self.announce(Op::of(&request, &self.setup.plan)?), attempt)
-                .await?
-                .answer(),
+                .publish(self.write(self.announce(Op::of(&request, self.plan())?), attempt).await?),
         }
+    }
+
+    /// Gives the answer, and sets the gauges of the budgets in it that have one account.
+    fn publish(&self, outcome: Outcome) -> Result<Response, Error> {
+        let response = outcome.answer()?;
+        let balances = match &response {
+            Response::Commit(answer) if telemetry::IS_ON => &answer.balances[..],
+            Response::Event(answer) if telemetry::IS_ON => &answer.balances,
+            _ => &[],
+        };
+        for balance in balances {
+            let budget = self.plan().covering(&balance.scope_path, balance.remaining.unit);
+            if let Some(budget) = budget.filter(|budget| !budget.has_many_accounts()) {
+                telemetry::budget(&budget.title(&balance.scope_path), balance);
+            }
+        }
+        Ok(response)
     }
 
     /// Reports the budgets that `op` is the first to pass by.
@@ -225,11 +244,13 @@ impl Ledger {
 
 impl Authority for Ledger {
     fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer> {
-        Box::pin(async move { self.answer(request, attempt).await.map(Reply::bare) })
+        let timer = telemetry::Timer::start(request.operation());
+        Box::pin(async move { timer.stop(self.answer(request, attempt).await.map(Reply::bare)) })
     }
 
     fn answer_at_once(&self, request: &Request) -> Option<Result<Response, Error>> {
         let (memory, plan) = (self.memory()?, &self.setup.plan);
+        let timer = telemetry::Timer::start(request.operation());
         let op = match request {
             Request::Reserve(body) if !body.dry_run => Ok(Op::Hold(
                 Arc::clone(body),
@@ -240,7 +261,9 @@ impl Authority for Ledger {
             )),
             _ => Op::of(request, plan),
         };
-        Some(op.and_then(|op| memory.write(&self.setup, &self.announce(op), false)?.answer()))
+        Some(timer.stop(op.and_then(|op| {
+            self.publish(memory.write(&self.setup, &self.announce(op), telemetry::IS_ON)?)
+        })))
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -254,6 +277,18 @@ impl Authority for Ledger {
     fn accounts(&self, subject: &Subject, action: &Action, unit: Unit) -> Vec<Arc<str>> {
         let cover = self.setup.plan.accounts(Keyed { subject, action }, unit);
         cover.accounts.into_iter().map(|(id, _)| id.path).collect()
+    }
+
+    fn record_shadow(
+        &self,
+        spend: ShadowSpend,
+        attempt: Attempt,
+    ) -> Option<BoxFuture<'_, Result<(), Error>>> {
+        let ReservationCreateRequest { subject, action, estimate, .. } = &*spend.request;
+        let cover = self.setup.plan.accounts(Keyed { subject, action }, estimate.unit);
+        Some(Box::pin(async move {
+            self.write(Op::EndShadow(spend.into(), cover), attempt).await.map(drop)
+        }))
     }
 
     fn note_tokens(&self, call: &ReservationCreateRequest) {

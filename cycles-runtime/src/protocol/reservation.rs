@@ -50,6 +50,9 @@ pub struct ReservationCreateRequest {
     /// Anything else worth recording.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub metadata: Metadata,
+    /// A dry run whose call runs anyway. Only the embedded ledger is told.
+    #[serde(skip)]
+    pub(crate) is_shadow: bool,
 }
 
 impl ReservationCreateRequest {
@@ -65,6 +68,7 @@ impl ReservationCreateRequest {
             grace_period_ms: None,
             overage_policy: None,
             dry_run: false,
+            is_shadow: false,
             metadata: Metadata::new(),
         }
     }

@@ -117,6 +117,9 @@ pub struct CommitRequest {
 }
 
 impl CommitRequest {
+    /// In the metadata of a commit that was cut to its hold: how much more was spent.
+    pub(crate) const UNCHARGED: &str = "uncharged_overage";
+
     /// A request with a fresh key.
     #[must_use]
     pub fn new(actual: Amount) -> Self {

@@ -188,6 +188,11 @@ impl Action {
         Self { kind: kind.into(), name: name.into(), tags: Vec::new() }
     }
 
+    /// For a record that does not say.
+    pub(crate) fn unknown() -> Self {
+        Self::new("unknown", "unknown")
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         limits::length("action_kind", &self.kind, limits::KIND_CHARS)?;
         limits::length("action_name", &self.name, limits::NAME_CHARS)?;

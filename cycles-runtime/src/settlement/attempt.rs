@@ -26,7 +26,7 @@ impl Job {
     pub(super) fn record(&self) -> Option<&Record> {
         match &self.task {
             Task::Spend(record) => Some(record),
-            Task::Release(..) => None,
+            Task::Release { .. } => None,
         }
     }
 
@@ -46,7 +46,9 @@ impl Job {
 
     fn request(&self) -> Result<Request, &'static str> {
         match &self.task {
-            Task::Release(id, body) => Ok(Request::Release(Arc::clone(id), Arc::clone(body))),
+            Task::Release { id, body, .. } => {
+                Ok(Request::Release(Arc::clone(id), Arc::clone(body)))
+            }
             Task::Spend(record) if rules::is_too_old_to_repeat(record, now_ms()) => {
                 Err("its event is over 7 days old, so sending it again could charge it twice")
             }
@@ -145,29 +147,7 @@ impl Settler {
         if let Some(outbox) = &job.claim.route.outbox {
             outbox.set_authority(Arc::clone(&job.claim.route.authority));
         }
-        let (actual, report) = (job.actual(), |occurrence| self.reporter.report(&occurrence));
-        let charged = match response {
-            Response::Commit(commit) => {
-                if self.reporter.hears_routine() {
-                    report(Occurrence::Committed {
-                        reservation_id: job.id(),
-                        charged: commit.charged,
-                    });
-                }
-                Some(commit.charged)
-            }
-            Response::Event(event) => {
-                let charged = event.charged.or(actual);
-                report(Occurrence::RecoveredByEvent { reservation_id: job.id(), charged });
-                charged
-            }
-            _ => return report(Occurrence::Released { reservation_id: job.id() }),
-        };
-        if let Some((actual, charged)) = actual.zip(charged)
-            && charged.amount < actual.amount
-        {
-            report(Occurrence::Capped { reservation_id: job.id(), actual, charged });
-        }
+        self.report_landing(job, response);
     }
 
     async fn spend_failed(self: &Arc<Self>, mut job: Box<Job>, error: Error) -> Option<Box<Job>> {
@@ -205,8 +185,13 @@ impl Settler {
             }
             Verdict::AlreadyCharged => {
                 self.forget(&job);
-                let (reservation_id, actual) = (job.id(), job.actual());
-                self.reporter.report(&Occurrence::AlreadyCharged { reservation_id, actual });
+                let ((reservation_id, subject, action), actual) = (job.about(), job.actual());
+                self.reporter.report(&Occurrence::AlreadyCharged {
+                    reservation_id,
+                    subject,
+                    action,
+                    actual,
+                });
             }
             Verdict::NoRoom => return self.ask_for_less(job, error).await,
             Verdict::Unreadable => return self.drop_labels(job, error).await,
@@ -223,9 +208,7 @@ impl Settler {
                 self.retry(job, error);
             }
             // The hold is gone, which is all that a release is for.
-            Verdict::Expired => {
-                self.reporter.report(&Occurrence::Released { reservation_id: job.id() });
-            }
+            Verdict::Expired => self.report_released(&job),
             _ => self.retain(job, error),
         }
     }
@@ -243,15 +226,21 @@ impl Settler {
         if delay > self.policy.rest() {
             job.stop_heartbeat();
         }
-        self.reporter.report(&Occurrence::Retry { reservation_id: job.id(), delay, error });
+        let (reservation_id, subject, action) = job.about();
+        self.reporter.report(&Occurrence::Retry { reservation_id, subject, action, delay, error });
         self.enqueue(job, Stage::Retrying, delay);
     }
 
     /// Ends the job's round.
     pub(super) fn retain(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
-        let reservation_id = job.id();
+        let (reservation_id, subject, action) = job.about();
         if job.record().is_none() {
-            return self.reporter.report(&Occurrence::ReleaseFailed { reservation_id, error });
+            return self.reporter.report(&Occurrence::ReleaseFailed {
+                reservation_id,
+                subject,
+                action,
+                error,
+            });
         }
         // After a whole round without an answer, its heartbeat is not to be trusted either.
         let hold = job.cover().filter(|_| !(error.is_outage() && self.policy.enabled));
@@ -260,7 +249,7 @@ impl Settler {
         if job.rounds > 1 {
             job.stop_heartbeat();
         }
-        self.reporter.report(&Occurrence::Retained { reservation_id, error });
+        self.reporter.report(&Occurrence::Retained { reservation_id, subject, action, error });
         if self.has_room_for(&job, Stage::Resting) {
             self.enqueue(job, Stage::Resting, self.policy.rest());
         } else {
@@ -277,8 +266,13 @@ impl Settler {
             outbox.journal.disown(&record.id);
             lock(&outbox.left_behind).insert(Arc::clone(&record.id));
         } else {
-            let (reservation_id, actual) = (job.id(), job.actual());
-            self.reporter.report(&Occurrence::Abandoned { reservation_id, actual });
+            let ((reservation_id, subject, action), actual) = (job.about(), job.actual());
+            self.reporter.report(&Occurrence::Abandoned {
+                reservation_id,
+                subject,
+                action,
+                actual,
+            });
         }
     }
 }

@@ -31,7 +31,7 @@ impl Spend {
         let (Amount { unit, amount }, subject) = (record.actual()?, record.subject());
         let group =
             subject.as_ref().map_or_else(|| Group::any(unit), |it| authority.group(it, unit));
-        let action = record.action().unwrap_or_else(|| Action::new("unknown", "unknown"));
+        let action = record.action().unwrap_or_else(Action::unknown);
         let accounts = subject.map(|subject| authority.accounts(&subject, &action, unit));
         Some(Self { group, accounts: accounts.unwrap_or_default(), amount })
     }

@@ -5,6 +5,7 @@ mod catch_up;
 mod exit;
 mod flush;
 mod health;
+mod landing;
 mod outbox;
 mod probe;
 mod queue;
@@ -42,8 +43,8 @@ use crate::executor::{Executor, Started};
 use crate::journal::{Journal, Owner, Record, Writer};
 use crate::lease::{Keeper, Lease};
 use crate::occurrence::Reporter;
-use crate::protocol::ReleaseRequest;
 use crate::protocol::trace::Trace;
+use crate::protocol::{ReleaseRequest, ReservationCreateRequest};
 
 /// Where one client's requests go, and where its spend is written down first.
 #[derive(Clone)]
@@ -106,7 +107,7 @@ struct Job {
 
 enum Task {
     Spend(Record),
-    Release(ReservationId, Arc<ReleaseRequest>),
+    Release { id: ReservationId, body: Arc<ReleaseRequest>, reserve: Arc<ReservationCreateRequest> },
 }
 
 impl Job {
@@ -128,14 +129,14 @@ impl Job {
     fn id(&self) -> String {
         match &self.task {
             Task::Spend(record) => record.reservation_id(),
-            Task::Release(id, _) => id.to_string(),
+            Task::Release { id, .. } => id.to_string(),
         }
     }
 
     fn enter(&self, stage: Stage) {
         self.claim.ticket.enter(match self.task {
             Task::Spend(_) => Phase::Spending(stage, self.kept),
-            Task::Release(..) => Phase::Releasing,
+            Task::Release { .. } => Phase::Releasing,
         });
     }
 }
@@ -252,9 +253,10 @@ impl Settler {
         self: &Arc<Self>,
         claim: Claim,
         id: ReservationId,
+        reserve: Arc<ReservationCreateRequest>,
         reason: &str,
     ) -> Started<()> {
-        let task = Task::Release(id, Arc::new(ReleaseRequest::new(reason)));
+        let task = Task::Release { id, body: Arc::new(ReleaseRequest::new(reason)), reserve };
         self.begin(Job::new(claim.without_lease(), task), None)
     }
 

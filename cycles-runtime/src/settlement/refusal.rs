@@ -67,7 +67,7 @@ impl Settler {
     pub(super) async fn drop_labels(&self, job: Box<Job>, refusal: Error) -> Option<Box<Job>> {
         let bare = job.record()?.without_labels();
         if let Some(bare) = &bare {
-            let action = bare.action().unwrap_or_else(|| Action::new("unknown", "unknown"));
+            let action = bare.action().unwrap_or_else(Action::unknown);
             let reason = format!("its spend is sent again without metrics or metadata: {refusal}");
             self.reporter.report(&Occurrence::ValueIgnored { action, reason });
         }
@@ -75,9 +75,16 @@ impl Settler {
     }
 
     pub(super) async fn refused(&self, job: Box<Job>, error: Error) {
-        let (reservation_id, actual, path) = (job.id(), job.actual(), self.move_aside(&job).await);
+        let (actual, path) = (job.actual(), self.move_aside(&job).await);
+        let (reservation_id, subject, action) = job.about();
         let reason = format!("it was refused: {error}");
-        self.reporter.report(&Occurrence::CommitRefused { reservation_id, actual, error });
+        self.reporter.report(&Occurrence::CommitRefused {
+            reservation_id,
+            subject,
+            action,
+            actual,
+            error,
+        });
         if path.is_some() {
             let reservation_id = Some(job.id());
             self.reporter.report(&Occurrence::RecordSetAside { reservation_id, path, reason });

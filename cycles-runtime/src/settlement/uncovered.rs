@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use crate::authority::{Group, ReservationId};
 use crate::lease::Expiry;
 use crate::protocol::{Balance, Unit};
+use crate::telemetry;
 
 /// So many failures, each after the authority had answered something else, are the record's own.
 const STRIKES: u8 = 5;
@@ -88,6 +89,12 @@ pub(super) struct Uncovered {
     holds: BTreeSet<(u64, ReservationId)>,
 }
 
+impl Drop for Uncovered {
+    fn drop(&mut self) {
+        telemetry::pending(-self.entries.len().cast_signed());
+    }
+}
+
 impl Uncovered {
     fn insert(&mut self, id: &ReservationId, entry: Entry) {
         if entry.is_awaited() {
@@ -132,6 +139,7 @@ impl Uncovered {
             return self.update(id, |entry| entry.hold = entry.hold.and(hold));
         }
         self.count += 1;
+        telemetry::pending(1);
         let (number, spend, prospect) = (self.count, spend.clone(), Prospect::Landing);
         self.insert(id, Entry { number, spend, hold, prospect, strikes: 0, answers: None });
     }
@@ -153,7 +161,9 @@ impl Uncovered {
     }
 
     pub(super) fn remove(&mut self, id: &ReservationId) {
-        self.take(id);
+        if self.take(id).is_some() {
+            telemetry::pending(-1);
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -76,6 +76,9 @@ fn tally_row(tally: &Tally<'_>) -> BudgetRow {
     row.numbers.extend([("limit", account.limit.into()), ("credit", account.credit.into())]);
     row.numbers.extend(tally.resets_ms().map(|at| ("resets_at_ms", at.into())));
     row.more.0.extend((account.credit > 0).then(|| ("credit", amount(account.credit))));
+    let shadow = Some(tally.shadow_spent()).filter(|&spent| spent > 0);
+    row.more.0.extend(shadow.map(|spent| ("shadow_spent", amount(spent))));
+    row.numbers.extend(shadow.map(|spent| ("shadow_spent", spent.into())));
     let Some(budget) = tally.budget else { return row };
     row.more.0.extend(account.own_limit.map(|_| ("usual_limit", budget.limit.to_string())));
     row.more.0.extend(period_facts(budget));

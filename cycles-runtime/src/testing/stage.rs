@@ -11,7 +11,9 @@ use tokio::sync::watch;
 use super::fault::{Effect, Raw};
 use super::log::Log;
 use super::{Fault, Operation, Received};
-use crate::authority::{Answer, Attempt, Authority, Capabilities, Group, Request, timed_out, wire};
+use crate::authority::{
+    Answer, Attempt, Authority, Capabilities, Group, Request, ShadowSpend, timed_out, wire,
+};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::ledger::Ledger;
@@ -179,6 +181,14 @@ impl Authority for Direct {
 
     fn accounts(&self, subject: &Subject, action: &Action, unit: Unit) -> Vec<Arc<str>> {
         self.0.ledger.accounts(subject, action, unit)
+    }
+
+    fn record_shadow(
+        &self,
+        spend: ShadowSpend,
+        attempt: Attempt,
+    ) -> Option<BoxFuture<'_, Result<(), Error>>> {
+        self.0.ledger.record_shadow(spend, attempt)
     }
 
     fn note_tokens(&self, call: &ReservationCreateRequest) {

@@ -7,6 +7,7 @@
 //! | `POST /users/{user}/upgrade` | Moves to the paid plan |
 //! | `GET /users/{user}/left` | Says what is left |
 //! | `POST /payments` | A payment provider's webhook, which tops up |
+//! | `GET /metrics` | Serves Prometheus |
 //!
 //! A real service would authenticate each of these, and keep its users in its own database.
 
@@ -29,6 +30,7 @@ use cycles_runtime::{
     usd,
 };
 use futures_util::{Stream, TryStreamExt};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio::sync::RwLock;
 
@@ -40,12 +42,15 @@ fn with_budgets(builder: ClientBuilder) -> ClientBuilder {
     let each_user = |limit: Usd| Budget::new("tenant:acme", limit).per("dimensions.user");
     let daily = each_user(usd!("$0.50")).name("daily").period(Period::Day).warn_at(80);
     let hourly = each_user(usd!("$0.10")).name("free-hourly").period(Period::Hour);
-    builder.tenant("acme").budget(daily).budget(hourly.when("dimensions.plan", "free"))
+    let everyone = Budget::new("tenant:acme", usd!("$500")).name("org").period(Period::Month);
+    let builder = builder.tenant("acme").budget(everyone).budget(daily);
+    builder.budget(hourly.when("dimensions.plan", "free"))
 }
 
 struct App {
     client: Client,
     openai: async_openai::Client<OpenAIConfig>,
+    metrics: PrometheusHandle,
     plans: RwLock<HashMap<String, &'static str>>,
 }
 
@@ -154,17 +159,20 @@ async fn serve(
         .route("/users/{user}/chat", post(chat))
         .route("/users/{user}/upgrade", post(upgrade))
         .route("/users/{user}/left", get(left))
-        .route("/payments", post(paid));
+        .route("/payments", post(paid))
+        .route("/metrics", get(async |app: Shared| app.metrics.render()));
     axum::serve(listener, routes.with_state(Arc::new(app))).with_graceful_shutdown(stop).await?;
     Ok(client.shutdown(None).await)
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
+    let metrics = PrometheusBuilder::new().install_recorder()?;
     let builder = with_budgets(ClientBuilder::load()?).ledger_path("ledger.db");
     let app = App {
         client: builder.build()?,
         openai: async_openai::Client::new(),
+        metrics,
         plans: RwLock::default(),
     };
     let stop = async { drop(tokio::signal::ctrl_c().await) };

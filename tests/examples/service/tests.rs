@@ -1,3 +1,6 @@
+use std::process::Command;
+use std::sync::LazyLock;
+
 use cycles_runtime::testing::{Fault, Operation, TestKit};
 use cycles_tests::{Inspect, provider, secs};
 use serde_json::{Value, json};
@@ -18,12 +21,16 @@ struct Service {
 impl Service {
     /// With Ada signed up.
     async fn start() -> Self {
+        static RECORDER: LazyLock<PrometheusHandle> =
+            LazyLock::new(|| PrometheusBuilder::new().install_recorder().unwrap());
+        let metrics = RECORDER.clone();
         let kit =
             TestKit::from_builder(with_budgets(Client::builder()).retry_enabled(false)).unwrap();
         kit.set_time(cycles_tests::monday());
         let app = App {
             client: kit.client().clone(),
             openai: provider::start().await,
+            metrics,
             plans: RwLock::default(),
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -51,6 +58,19 @@ impl Service {
         let status = reply.status().as_u16();
         assert_eq!(reply.text().await.unwrap(), if status == 200 { "gpt-4o" } else { "" });
         status
+    }
+
+    /// After a call that ran and one that was denied.
+    async fn metrics(&self) -> String {
+        assert_eq!([self.chat(0).await, self.chat(10).await], [200, 402]);
+        provider::http_client()
+            .get(format!("{}/metrics", self.url))
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
     }
 
     async fn left(&self) -> Value {
@@ -110,4 +130,30 @@ async fn a_reader_who_leaves_is_charged_the_estimate_and_shutdown_settles_everyt
     service.stop.send(()).unwrap();
     assert!(service.ended.await.unwrap().unwrap().is_settled());
     assert_eq!(kit.charges(), [506_250, 75_000]);
+}
+
+#[tokio::test]
+async fn the_metrics_have_calls_spend_and_shared_budgets_and_name_no_user() {
+    let page = Service::start().await.metrics().await;
+    for series in [
+        "cycles_calls_total{outcome=\"denied\"",
+        "cycles_spend_total{unit=\"USD_MICROCENTS\",action_kind=\"llm.completion\"",
+        "cycles_budget_limit{budget=\"org\",unit=\"USD_MICROCENTS\"} 50000000000",
+    ] {
+        assert!(page.contains(series), "{series} in {page}");
+    }
+    assert!(!page.contains("ada") && !page.contains("daily"), "{page}");
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_PROMTOOL"]
+async fn promtool_accepts_the_metrics() {
+    let mut page = tempfile::NamedTempFile::new().unwrap();
+    std::io::Write::write_all(&mut page, Service::start().await.metrics().await.as_bytes())
+        .unwrap();
+    let mut promtool =
+        Command::new(std::env::var_os("CYCLES_PROMTOOL").expect("CYCLES_PROMTOOL is not set"));
+    let output =
+        promtool.args(["check", "metrics"]).stdin(page.reopen().unwrap()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
 }

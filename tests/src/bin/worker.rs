@@ -4,6 +4,7 @@
 
 use std::future::pending;
 
+use cycles_runtime::testing::{Fault, Operation, TestKit};
 use cycles_runtime::{ClientBuilder, Error, Subject, current, cycles};
 use cycles_tests::spend;
 use futures_util::FutureExt;
@@ -26,6 +27,26 @@ async fn spend_in_background() -> Result<(), Error> {
 #[cycles(estimate = 1, unit = "tokens", toolset = "attribute")]
 async fn subject() -> Result<Subject, Error> {
     Ok(current().unwrap().subject().clone())
+}
+
+#[cycles(estimate = 1, shadow)]
+async fn in_shadow() -> Result<(), Error> {
+    println!("ran");
+    Ok(())
+}
+
+async fn metrics_page() -> Result<String, Error> {
+    let recorder =
+        metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
+    let kit = TestKit::from_builder(ClientBuilder::load()?.retry_enabled(false))?;
+    kit.scope(spend(10, 7)).await?;
+    kit.scope(spend(101, 0)).await.unwrap_err();
+    kit.script(Operation::Commit, Fault::lose_request());
+    kit.scope(spend(10, 5)).await?;
+    let guard = kit.client().reserve(cycles_runtime::Amount::tokens(1)).shadow().await?;
+    guard.call().set_metrics(cycles_runtime::Metrics::new().tokens_input(3).model_version("m-2"));
+    guard.commit(1).await;
+    Ok(recorder.render())
 }
 
 /// Lives until it is killed, or the test that started it is gone.
@@ -99,6 +120,8 @@ async fn main() -> Result<(), Error> {
             println!("returned");
             linger().await;
         }
+        "shadow" => in_shadow().await?,
+        "metrics" => print!("{}", metrics_page().await?),
         "burst" => {
             let calls: tokio::task::JoinSet<_> = (0..5_000).map(|_| spend(1, 1)).collect();
             println!("{}", calls.join_all().await.into_iter().flatten().count());

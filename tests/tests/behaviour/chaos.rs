@@ -9,8 +9,10 @@ use std::task::Poll;
 
 use cycles_runtime::testing::Operation::{Commit, Event, Release, Reserve};
 use cycles_runtime::testing::{Fault, TestKit};
-use cycles_runtime::{Amount, Budget, Client, Error, ErrorKind, current, cycles};
-use cycles_tests::{Inspect, PATIENCE, Served, error_reply, ms, quick, secs};
+use cycles_runtime::{Amount, Budget, Client, Error, ErrorKind, Metrics, current, cycles};
+use cycles_tests::{
+    Inspect, PATIENCE, Served, builder_with, error_reply, in_every_store, ms, quick, secs, tokens,
+};
 use futures_util::{StreamExt, stream};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -25,10 +27,22 @@ struct Plan {
     /// The call is dropped after this many polls.
     polls: u32,
     expire_holds: bool,
+    /// Its value for each of the keys.
+    values: [u8; KEYS.len()],
 }
 
-#[cycles(estimate = 10, actual = |spent| *spent, unit = "tokens")]
+const KEYS: [&str; 4] = ["agent", "dimensions.user", "action_name", "model"];
+
+#[cycles(
+    estimate = 10,
+    actual = |spent| *spent,
+    unit = "tokens",
+    agent = plan.values[0].to_string(),
+    dimensions = { "user": plan.values[1].to_string() },
+    action_name = plan.values[2].to_string(),
+)]
 async fn call(plan: Plan, known: &AtomicU64, kit: &TestKit) -> anyhow::Result<u64> {
+    current().unwrap().set_metrics(Metrics::new().model_version(plan.values[3].to_string()));
     tokio::task::yield_now().await;
     if let Some(spent) = plan.recorded {
         current().unwrap().add_spend(spent);
@@ -82,10 +96,17 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[tokio::test]
 async fn under_random_faults_the_ledger_ends_with_exactly_the_known_spend() {
-    let (calls, seed) = (setting("CHAOS_CALLS", 3_000), setting("CHAOS_SEED", 1));
-    let (served, mut rng) = (Served::new(1 << 40), StdRng::seed_from_u64(seed));
+    in_every_store(builder_with(&[tokens(1 << 40)]), async |kit| {
+        Box::pin(random_faults(kit)).await;
+    })
+    .await;
+}
+
+async fn random_faults(kit: &TestKit) {
+    let (calls, seed) = (setting("CHAOS_CALLS", 2_000), setting("CHAOS_SEED", 1));
+    let (served, mut rng) = (Served::of(kit.clone()), StdRng::seed_from_u64(seed));
     let faults = Arc::new(Mutex::new(StdRng::seed_from_u64(!seed)));
-    let mut known = 0;
+    let mut spends = Vec::new();
     for life in 0..calls / CALLS_A_LIFE {
         let faults = Arc::clone(&faults);
         served.kit.intercept(move |_| random_fault(&faults, 30));
@@ -95,10 +116,11 @@ async fn under_random_faults_the_ledger_ends_with_exactly_the_known_spend() {
             actual: rng.random_bool(0.7).then(|| rng.random_range(1..20)),
             polls: if rng.random_bool(0.4) { rng.random_range(1..6) } else { u32::MAX },
             expire_holds: rng.random_bool(0.01),
+            values: KEYS.map(|_| rng.random_range(0..3)),
         });
-        let spends =
-            stream::iter(plans).map(|plan| run(plan, &client, &served.kit)).buffer_unordered(16);
-        known += spends.collect::<Vec<_>>().await.iter().sum::<u64>();
+        let spend = async |plan: Plan| (plan.values, run(plan, &client, kit).await);
+        spends
+            .extend(stream::iter(plans).map(spend).buffer_unordered(16).collect::<Vec<_>>().await);
         // A restart: what has not landed is left in the journal for the next client.
         client.shutdown(ms(0)).await;
     }
@@ -111,7 +133,20 @@ async fn under_random_faults_the_ledger_ends_with_exactly_the_known_spend() {
     let (_, stranded) = served.kit.spent_and_held().await;
     assert!(stranded / 10 < calls / 20, "{stranded}");
     served.kit.advance(secs(70));
+    let known: u64 = spends.iter().map(|(_, spent)| spent).sum();
     assert_eq!(served.kit.spent_and_held().await, (known, 0), "seed {seed}");
+    for (at, key) in KEYS.into_iter().enumerate() {
+        let mut spent = BTreeMap::new();
+        for (values, amount) in &spends {
+            *spent.entry(Some(values[at].to_string())).or_default() += amount;
+        }
+        let rows = kit.client().spend().by(key).await.unwrap().rows;
+        assert_eq!(
+            rows.iter().map(|row| (row.by[key].clone(), row.amount)).collect::<BTreeMap<_, u64>>(),
+            spent,
+            "{key}"
+        );
+    }
     assert_eq!(
         cycles_tests::records_under(served.dir.path()).len() + served.files("unresolved").len(),
         0

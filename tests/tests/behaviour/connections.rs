@@ -133,7 +133,7 @@ async fn a_base_url_with_the_version_or_the_wrong_scheme_is_named_and_is_no_outa
 
     let error = refusal(at(format!("{url}/v1/"))).await;
     assert!(!error.is_outage() && error.to_string().contains("ends in /v1"), "{error}");
-    assert!(served.kit.occurrences()[0].to_string().contains("ends in /v1"));
+    assert!(served.kit.news()[0].to_string().contains("ends in /v1"));
     assert!(refusal(at(format!("{url}/gateway"))).await.is_outage());
     let error = refusal(at(url.replace("http", "https"))).await;
     assert!(!error.is_outage() && error.to_string().contains("does not speak TLS"), "{error}");

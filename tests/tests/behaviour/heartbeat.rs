@@ -63,7 +63,7 @@ async fn when_extensions_run_out_the_body_goes_on_and_is_charged_by_event() {
     let kit = cycles_tests::like_a_server(&[tokens(100)]);
     work(&kit, 10_000, 600).await;
     assert_eq!(kit.reported(), ["LeaseLost", "RecoveredByEvent"]);
-    let lost = kit.occurrences()[0].to_string();
+    let lost = kit.news()[0].to_string();
     assert!(lost.contains(&kit.reserved()[0].id) && lost.contains("10 extensions"), "{lost}");
     assert_eq!(
         (kit.sent(Extend).len(), kit.sent(Event).len(), kit.spent_and_held().await),

@@ -121,7 +121,7 @@ async fn a_write_that_fails_changes_nothing_and_is_retried() {
         )
         .unwrap();
     guard.commit(7).await;
-    assert!(kit.occurrences()[0].to_string().contains("disk full"));
+    assert!(kit.news()[0].to_string().contains("disk full"));
     assert_eq!(kit.spent_and_held().await, (0, 10));
     other.execute_batch("DROP TRIGGER full").unwrap();
     kit.wait_until_reported("Committed").await;

@@ -69,6 +69,39 @@ async fn a_file_of_format_1_opens_whole() {
     opens_whole(include_bytes!("../../fixtures/ledger-format-1.db")).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_file_of_format_2_opens_whole() {
+    let fixture = include_bytes!("../../fixtures/ledger-format-2.db");
+    opens_whole(fixture).await;
+
+    let (_dir, path) = home(0);
+    std::fs::write(&path, fixture).unwrap();
+    let kit = open(&path, wallet());
+    kit.set_time(UNIX_EPOCH + WRITTEN);
+    let ada = kit.client().budget("wallet").of("Ada/é");
+    let standing = ada.credit(Amount::credits(20), "invoice").await.unwrap();
+    let figures = [standing.limit, standing.spent, standing.credit].map(|it| it.amount);
+    assert_eq!((figures, standing.left.amount), ([5, 22, 3], 3));
+    // It has had its warning.
+    kit.client()
+        .reserve(Amount::credits(1))
+        .dimension("user", "Ada/é")
+        .await
+        .unwrap()
+        .commit(1)
+        .await;
+    assert!(!kit.reported().contains(&"BudgetWarning".to_owned()));
+    for (query, amount) in [(kit.client().spend(), 23), (kit.client().spend().shadow(), 2)] {
+        assert_eq!(query.filter("dimensions.user", "Ada/é").await.unwrap().rows[0].amount, amount);
+    }
+    assert!(kit.client().status().await.to_string().contains("shadow_spent: 2 credits"));
+}
+
+fn wallet() -> Budget {
+    let each = Budget::new("tenant:test", Amount::credits(1)).name("wallet").per("dimensions.user");
+    each.period(Period::Day).warn_at(80)
+}
+
 async fn opens_whole(fixture: &[u8]) {
     let (_dir, path) = home(0);
     std::fs::write(&path, fixture).unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cycles_runtime::testing::Operation::{Commit, Event, Reserve};
 use cycles_runtime::testing::{Fault, TestKit};
-use cycles_runtime::{Amount, Client, ErrorKind, Occurrence};
+use cycles_runtime::{Amount, Client, Error, ErrorKind, Metrics, Occurrence, cycles};
 use cycles_tests::{Inspect, Served, spend, tokens};
 
 #[tokio::test(start_paused = true)]
@@ -30,12 +30,22 @@ async fn each_occurrence_is_logged_at_a_fitting_level_and_a_ceiling_is_no_error(
     let mut log = String::new();
     file.rewind().unwrap();
     file.read_to_string(&mut log).unwrap();
-    let levels = ["DEBUG", " INFO", " WARN", " WARN", "ERROR"].into_iter().zip(kit.occurrences());
+    let levels = ["DEBUG", "DEBUG", " INFO", " WARN", "DEBUG", " WARN", "ERROR"]
+        .into_iter()
+        .zip(kit.occurrences());
     let expected: Vec<String> =
         levels.map(|(level, seen)| format!("{level} cycles: {seen}")).collect();
-    assert_eq!(
-        (log.lines().collect::<Vec<_>>(), expected.len()),
-        (expected.iter().map(String::as_str).collect(), 5)
+    let sentences: Vec<&str> =
+        log.lines().map(|line| line.split(" kind=").next().unwrap()).collect();
+    assert_eq!((sentences, expected.len()), (expected.iter().map(String::as_str).collect(), 7));
+    let fields = " scope=\"tenant:test\" action_kind=\"test\" action_name=\"spend\" unit=\"TOKENS\" estimate=";
+    let lines: Vec<&str> = log.lines().collect();
+    assert!(lines[1].ends_with(&format!("{fields}1 actual=1 charged=1")), "{log}");
+    assert!(
+        lines[2].ends_with(&format!(
+            "kind=\"denied\"{fields}101 budget=\"tenant:test\" error_kind=BudgetExceeded"
+        )),
+        "{log}"
     );
 }
 
@@ -77,8 +87,7 @@ async fn late_spend_is_reported_under_its_reservations_id() {
     served.kit.script(Event, Fault::deny(ErrorKind::NotFound));
     call.add_spend(5);
     served.kit.wait_until_reported("RecordSetAside").await;
-    let Occurrence::RecordSetAside { reservation_id, path, .. } = &served.kit.occurrences()[1]
-    else {
+    let Occurrence::RecordSetAside { reservation_id, path, .. } = &served.kit.news()[1] else {
         panic!("{:?}", served.kit.reported());
     };
     assert_eq!(
@@ -86,4 +95,68 @@ async fn late_spend_is_reported_under_its_reservations_id() {
         (call.id(), &*served.files("unresolved"))
     );
     assert!(path.is_some());
+}
+
+#[cycles(estimate = 10, actual = 7, unit = "tokens", agent = "ada", action_kind = "llm.completion", action_name = "m",
+    metrics = |()| Metrics::new().tokens_input(5).tokens_output(2).model_version("m-2"))]
+async fn complete() -> Result<(), Error> {
+    tracing::info!(target: "body", "inside");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn occurrences_about_a_call_carry_its_subject_action_amounts_and_metrics() {
+    let kit = TestKit::new([tokens(100)]);
+    kit.script(Commit, Fault::lose_request());
+    kit.scope(complete()).await.unwrap();
+    kit.client().flush(None).await;
+    let all = kit.occurrences();
+    let [
+        Occurrence::Reserved { estimate: held, .. },
+        Occurrence::Retry { .. },
+        Occurrence::Committed { estimate, actual, metrics, .. },
+    ] = &all[..]
+    else {
+        panic!("{all:?}");
+    };
+    assert_eq!(
+        (held.amount, *estimate, actual.amount, metrics.tokens_input),
+        (10, Some(*held), 7, Some(5))
+    );
+    for seen in &all {
+        assert_eq!(
+            (seen.subject().unwrap().agent.as_deref(), &*seen.action().unwrap().name),
+            (Some("ada"), "m")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_calls_span_has_opentelemetrys_names_and_leaves_the_body_in_its_callers() {
+    let mut file = Arc::new(tempfile::tempfile().unwrap());
+    let subscriber = tracing_subscriber::fmt()
+        .with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE)
+        .without_time();
+    let _logging =
+        tracing::subscriber::set_default(subscriber.with_writer(Arc::clone(&file)).finish());
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let kit = TestKit::new([tokens(10)]);
+    for _ in 0..2 {
+        drop(
+            tracing::Instrument::instrument(kit.scope(complete()), tracing::info_span!("outer"))
+                .await,
+        );
+    }
+    let mut log = String::new();
+    file.rewind().unwrap();
+    file.read_to_string(&mut log).unwrap();
+    for part in [
+        " INFO outer: body: inside",
+        "outer:cycles.call{otel.name=\"chat m\" gen_ai.operation.name=\"chat\" gen_ai.request.model=\"m\" gen_ai.agent.id=\"ada\"",
+        "cycles.outcome=\"success\"",
+        "cycles.actual=7 gen_ai.response.model=\"m-2\" gen_ai.usage.input_tokens=5 gen_ai.usage.output_tokens=2}",
+        "cycles.outcome=\"denied\"}",
+    ] {
+        assert!(log.contains(part), "{part} in {log}");
+    }
 }

@@ -94,7 +94,7 @@ scenarios! {
         assert_eq!(kit.scope(slow()).await.unwrap(), "finished");
         assert_eq!(kit.operations(), [Reserve, Extend, Extend, Commit]);
         assert_identical(&kit.sent(Extend), 2);
-        let report = kit.occurrences()[0].to_string();
+        let report = kit.news()[0].to_string();
         assert!(report.starts_with(&format!("{}: not extended, retrying", kit.reserved()[0].id)), "{report}");
     }
 

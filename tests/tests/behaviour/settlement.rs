@@ -205,7 +205,7 @@ async fn a_charge_that_a_budget_cannot_cover_is_reported() {
     guard.commit(11).await;
     kit.scope(spend(10, 25)).await.unwrap();
     assert_eq!(kit.reported(), ["Committed", "Capped", "Committed", "Capped"]);
-    let Occurrence::Capped { actual, charged, .. } = kit.occurrences()[3] else { panic!() };
+    let Occurrence::Capped { actual, charged, .. } = kit.news()[3] else { panic!() };
     assert_eq!((actual.amount, charged.amount), (25, 20));
 
     let kit = cycles_tests::like_a_server(&[tokens(10)]);

@@ -24,6 +24,7 @@ use super::{Answer, Attempt, Authority, Capabilities, Request, timed_out, wire};
 use crate::error::Error;
 use crate::protocol::ReplyInfo;
 use crate::protocol::trace::Trace;
+use crate::telemetry::Timer;
 use crate::time::after;
 
 /// One tenant's access to the server.
@@ -121,7 +122,8 @@ impl Authority for Http {
             let deadline = after(Instant::now(), attempt.timeout);
             let turn = self.turn(&request, &mut attempt, deadline).await?;
             // Boxed, so that a request which is only waiting stays small.
-            Box::pin(self.exchange(&request, &attempt, deadline, turn)).await
+            let timer = Timer::start(request.operation());
+            timer.stop(Box::pin(self.exchange(&request, &attempt, deadline, turn)).await)
         })
     }
 

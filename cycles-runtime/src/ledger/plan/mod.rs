@@ -186,7 +186,7 @@ impl Plan {
     }
 
     /// The accounts that exist before anything is spent.
-    pub(super) fn fixed_accounts(&self) -> impl Iterator<Item = AccountId> {
+    pub(crate) fn fixed_accounts(&self) -> impl Iterator<Item = AccountId> {
         self.exact.iter().flat_map(|(path, indexes)| {
             indexes
                 .iter()

@@ -2,11 +2,16 @@
 
 mod accounts;
 mod reservations;
+mod spend;
 
 use foldhash::HashMap;
 
 pub(super) use reservations::{Position, Scan, Summary};
 
+pub(crate) use spend::{Field, Group, Question};
+pub(super) use spend::{HistoryScan, Line};
+
+use super::Setup;
 use super::plan::Plan;
 use super::rows::{Account, AccountId, Reservation};
 use crate::error::Error;
@@ -38,12 +43,31 @@ pub(super) trait View {
 
     /// What holds that have expired, and are not yet swept, still take of each account.
     fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error>;
+
+    /// Shows `visit` the charges of `scan`. Gives from when the store has every charge.
+    fn history(
+        &self,
+        scan: &HistoryScan<'_>,
+        visit: &mut dyn FnMut(Line<'_>),
+    ) -> Result<u64, Error>;
 }
 
 pub(crate) struct Reader<'a> {
     pub(super) view: &'a dyn View,
     pub(crate) plan: &'a Plan,
     pub(super) now_ms: u64,
+    keep_history_ms: u64,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(view: &'a dyn View, setup: &'a Setup) -> Self {
+        Self {
+            view,
+            plan: &setup.plan,
+            now_ms: (setup.clock)(),
+            keep_history_ms: setup.keep_history_ms,
+        }
+    }
 }
 
 /// The segments that a scope must have, given a filter for each level.

@@ -50,6 +50,9 @@ pub(crate) struct Account {
     pub(crate) credit_usage: Usage,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) credit_spent: u64,
+    /// What shadow calls would have spent here, with the estimates of those that are running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) shadow: Usage,
     /// The percentage up to which it has been warned of in this period.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) warned: u8,

@@ -73,6 +73,17 @@ impl Usage {
         *self = Self { older: Some(older.into()), latest: Slice(at_ms, amount) };
     }
 
+    /// Takes up to `amount` off the latest charges.
+    pub(crate) fn take_back(&mut self, amount: u64) {
+        let mut rest = amount.saturating_sub(self.latest.1);
+        self.latest.1 = self.latest.1.saturating_sub(amount);
+        if let Some(older) = self.older.as_mut().filter(|_| rest > 0) {
+            for slice in Arc::make_mut(older).iter_mut().rev() {
+                (rest, slice.1) = (rest.saturating_sub(slice.1), slice.1.saturating_sub(rest));
+            }
+        }
+    }
+
     /// Moves all that is dated after `ms` to then.
     pub(crate) fn move_back_to(&mut self, ms: u64) {
         let older: Arc<[Slice]> = self.slices().filter(|slice| slice.0 < ms).collect();

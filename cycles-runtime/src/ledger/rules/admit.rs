@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Rules, Stop, Tally, balances, mismatch, snapshots};
-use crate::error::ErrorKind;
+use crate::error::{Error, ErrorKind};
 use crate::ledger::history::{Cause, Entry};
 use crate::ledger::plan::Cover;
 use crate::ledger::rows::{
-    KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Remembered, Reservation, ReserveKey, State,
-    Verdict, memo_key, new_id,
+    KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Remembered, Reservation, ReserveKey, Snapshot,
+    State, Verdict, memo_key, new_id,
 };
 use crate::protocol::{
     Amount, Caps, Decision, DecisionRequest, DecisionResponse, EventCreateRequest,
@@ -89,19 +89,33 @@ impl<'a> Rules<'a> {
     fn evaluate(&mut self, cover: &Cover, estimate: Amount) -> Result<Verdict, Stop> {
         let refusal = match self.room(cover, estimate) {
             Ok(_) => None,
-            Err(Stop::Refused(error))
-                if error.is_ceiling() || error.kind() == ErrorKind::NotFound =>
-            {
-                Some(error)
-            }
+            Err(Stop::Refused(error)) => Some(error),
             Err(stop) => return Err(stop),
         };
-        Ok(Verdict {
-            reason: refusal.as_ref().and_then(|error| error.kind().reason()).map(str::to_owned),
-            retry_after_ms: refusal.as_ref().and_then(|error| error.retry_after().map(millis)),
-            caps: self.caps(cover).filter(|_| refusal.is_none()),
-            accounts: snapshots(&self.covered(cover)),
-        })
+        self.verdict(cover, refusal, snapshots(&self.covered(cover)))
+    }
+
+    pub(super) fn verdict(
+        &self,
+        cover: &Cover,
+        refusal: Option<Error>,
+        accounts: Vec<Snapshot>,
+    ) -> Result<Verdict, Stop> {
+        match refusal {
+            None => {
+                Ok(Verdict { reason: None, retry_after_ms: None, caps: self.caps(cover), accounts })
+            }
+            Some(error) if error.is_ceiling() || error.kind() == ErrorKind::NotFound => {
+                let reason = error.kind().reason().map(str::to_owned);
+                Ok(Verdict {
+                    reason,
+                    retry_after_ms: error.retry_after().map(millis),
+                    caps: None,
+                    accounts,
+                })
+            }
+            Some(error) => Err(error.into()),
+        }
     }
 
     pub(super) fn decide(
@@ -169,6 +183,13 @@ impl<'a> Rules<'a> {
         request: &Arc<ReservationCreateRequest>,
         cover: &Cover,
     ) -> Result<ReservationCreateResponse, Stop> {
+        if request.is_shadow {
+            return Ok(answer(
+                self.predict(cover, request.estimate)?,
+                &cover.path,
+                request.estimate,
+            ));
+        }
         let key = memo_key("reserve", &request.subject, &request.idempotency_key);
         let verdict = match (self.memo(&key), self.earlier(request)) {
             (Some(Remembered::DryRun { request: first, verdict }), _)

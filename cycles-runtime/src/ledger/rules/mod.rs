@@ -6,6 +6,7 @@ mod admit;
 mod finish;
 mod op;
 mod refusal;
+mod shadow;
 mod tally;
 
 pub(super) use finish::{expired, not_found};
@@ -82,6 +83,10 @@ impl<'a> Rules<'a> {
             Op::Release(id, request) => Response::Release(self.release(id, request)?.into()),
             Op::Extend(id, request) => Response::Extend(self.extend(id, request)?.into()),
             Op::Adjust(id, adjustment) => return self.adjust(id, adjustment),
+            Op::EndShadow(spend, cover) => {
+                self.end_shadow(spend, cover);
+                return Ok(Outcome::Done);
+            }
             Op::Upkeep => return Ok(Outcome::Done),
         }))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::authority::{Request, ReservationId, Response};
+use crate::authority::{Request, ReservationId, Response, ShadowSpend};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::key::Keyed;
 use crate::ledger::plan::{Cover, Plan};
@@ -22,6 +22,7 @@ pub(in crate::ledger) enum Op {
     Commit(ReservationId, Arc<CommitRequest>),
     Release(ReservationId, Arc<ReleaseRequest>),
     Extend(ReservationId, Arc<ReservationExtendRequest>),
+    EndShadow(Arc<ShadowSpend>, Cover),
     Adjust(AccountId, Adjustment),
     /// Only what every transaction does, such as sweeping.
     #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
@@ -149,6 +150,7 @@ impl Op {
             Self::Decide(_, cover)
             | Self::Reserve(_, cover)
             | Self::Hold(_, cover)
+            | Self::EndShadow(_, cover)
             | Self::Event(_, cover) => cover.accounts.iter().map(|(id, _)| id).collect(),
             Self::Adjust(id, _) => vec![id],
             _ => Vec::new(),
@@ -171,6 +173,11 @@ impl Op {
     /// Whether it begins work, and so waits behind those that end some.
     pub(in crate::ledger) fn is_starting(&self) -> bool {
         matches!(self, Self::Decide(..) | Self::Reserve(..) | Self::Hold(..))
+    }
+
+    /// Whether its caller would go on without an answer.
+    pub(in crate::ledger) fn is_shadow(&self) -> bool {
+        matches!(self, Self::Reserve(request, _) if request.is_shadow)
     }
 
     /// Whether what it writes must survive a power cut. A hold need not: its call does not.

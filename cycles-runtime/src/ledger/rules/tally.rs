@@ -19,7 +19,7 @@ pub(crate) struct Tally<'a> {
     pub(crate) account: Account,
     /// A hold that another process took may be on a budget that this one lacks.
     pub(crate) budget: Option<&'a Planned>,
-    horizon_ms: u64,
+    pub(super) horizon_ms: u64,
 }
 
 impl<'a> Tally<'a> {
@@ -97,8 +97,10 @@ impl<'a> Tally<'a> {
         let latest = budget.window(account.touched_ms);
         if rewound_ms < window.start_ms && window.end_ms < latest.start_ms {
             account.usage.move_back_to(rewound_ms);
-            if account.credit_usage != Usage::default() {
-                account.credit_usage.move_back_to(rewound_ms);
+            for usage in [&mut account.credit_usage, &mut account.shadow] {
+                if *usage != Usage::default() {
+                    usage.move_back_to(rewound_ms);
+                }
             }
             (account.touched_ms, account.rewound_ms, account.window) =
                 (rewound_ms, None, Window::default());

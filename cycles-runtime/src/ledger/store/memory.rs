@@ -13,7 +13,7 @@ use super::totals::Totals;
 use crate::authority::ReservationId;
 use crate::error::Error;
 use crate::ledger::Setup;
-use crate::ledger::read::{Position, Scan, Summary, View};
+use crate::ledger::read::{HistoryScan, Line, Position, Scan, Summary, View};
 use crate::ledger::rows::{
     Account, AccountId, KEEP_FINISHED_MS, Reservation, ReserveKey, Rows, State,
 };
@@ -52,10 +52,11 @@ struct Tables {
 
 impl Memory {
     /// It remembers the last `keep_finished` reservations that were committed or released.
-    pub(in crate::ledger) fn keeping(keep_finished: usize) -> Self {
+    pub(in crate::ledger) fn keeping(keep_finished: usize, now_ms: u64) -> Self {
         let mut tables = Tables { keep_finished, ..Tables::default() };
         // No hold of its own is ever lost, so an unknown id is another ledger's.
         tables.rows.times.forgotten_ms = u64::MAX;
+        tables.totals.began_ms = now_ms;
         Self(Mutex::new(tables))
     }
 
@@ -279,6 +280,18 @@ impl View for Memory {
                 return Ok(found);
             }
         }
+    }
+
+    fn history(
+        &self,
+        scan: &HistoryScan<'_>,
+        visit: &mut dyn FnMut(Line<'_>),
+    ) -> Result<u64, Error> {
+        let mut next = Some(0);
+        while let Some(number) = next {
+            next = lock(&self.0).totals.scan(number, scan, visit);
+        }
+        Ok(lock(&self.0).totals.whole_from_ms())
     }
 
     fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error> {

@@ -3,8 +3,8 @@ use crate::authority::Unconfigured;
 use crate::executor::Executor;
 use crate::journal::Record;
 use crate::occurrence::Reporter;
-use crate::protocol::ReleaseRequest;
 use crate::protocol::trace::Trace;
+use crate::protocol::{Action, Amount, ReleaseRequest, ReservationCreateRequest, Subject};
 use crate::settlement::{Claim, Phase, RetryPolicy, Route, Tracker};
 
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -31,7 +31,13 @@ fn spend(kept: Kept) -> Job {
 }
 
 fn release() -> Job {
-    job(Task::Release("id".into(), Arc::new(ReleaseRequest::new(""))))
+    let reserve =
+        ReservationCreateRequest::new(Subject::new(), Action::unknown(), Amount::tokens(1));
+    job(Task::Release {
+        id: "id".into(),
+        body: ReleaseRequest::new("").into(),
+        reserve: reserve.into(),
+    })
 }
 
 fn fill(settler: &Settler, length: usize, job: impl Fn() -> Job) {

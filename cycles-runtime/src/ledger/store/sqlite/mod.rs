@@ -162,7 +162,7 @@ impl LedgerFile {
         mut attempt: Attempt,
     ) -> Result<Outcome, Error> {
         tables::check_storable(&op)?;
-        let (is_starting, timeout) = (op.is_starting(), attempt.timeout);
+        let (is_starting, timeout) = (op.is_starting() && !op.is_shadow(), attempt.timeout);
         let mut place = self.file.submit(op, Arc::clone(&self.member))?;
         if !is_starting {
             let locked = |_| timed_out(timeout).with_note("the ledger's file is locked");
@@ -194,8 +194,16 @@ impl LedgerFile {
             self.write(Op::Upkeep, Attempt::new(Trace::fresh(), Duration::from_secs(5))).await?;
         }
         let setup = Arc::clone(&self.member.setup);
-        self.look(move |view| work(&Reader { view, plan: &setup.plan, now_ms: (setup.clock)() }))
-            .await
+        self.look(move |view| work(&Reader::new(view, &setup))).await
+    }
+
+    /// The credits, changes of limit and resets in `range`, oldest first. It blocks.
+    #[cfg(feature = "cli")]
+    pub(crate) fn changes(
+        &self,
+        range: crate::ledger::Window,
+    ) -> Result<Vec<history::Change>, Error> {
+        self.file.look(Check::Header, |tables| tables.changes(range))
     }
 
     /// Reads every page, to find damage. It blocks.

@@ -2,9 +2,11 @@
 
 use foldhash::HashMap;
 
-use super::tables::{STATUSES, Tables, balance_row, int, json, maybe_int, signed, unit_code};
+use super::tables::{
+    COUNT_BITS, STATUSES, Tables, balance_row, int, json, maybe_int, signed, unit_code,
+};
 use crate::error::Error;
-use crate::ledger::read::{Scan, Summary, View};
+use crate::ledger::read::{HistoryScan, Line, Scan, Summary, View};
 use crate::ledger::rows::{Account, AccountId, Reservation};
 use crate::protocol::{ReservationStatus, Unit};
 
@@ -67,6 +69,17 @@ impl View for Tables<'_> {
         };
         let (path, unit) = after.map_or(("", Unit::Unknown), |after| (&after.path, after.unit));
         self.rows(sql, (segment, path, unit_code(unit), signed(most as u64)), balance_row)
+    }
+
+    fn history(
+        &self,
+        scan: &HistoryScan<'_>,
+        visit: &mut dyn FnMut(Line<'_>),
+    ) -> Result<u64, Error> {
+        self.scan_history(scan, visit)?;
+        let first =
+            self.row("SELECT min(seq) FROM history", [], |row| maybe_int(row, 0))?.flatten();
+        Ok(self.header()?.history_from_ms.min(first.map_or(u64::MAX, |seq| seq >> COUNT_BITS)))
     }
 
     fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error> {

@@ -90,15 +90,24 @@ pub fn budgets(bench: &Bench) {
 /// tenants and other actions.
 pub async fn call_among(count: usize) -> f64 {
     let budget = |n: usize| {
-        let (tenant, own) = (if n % 3 == 2 && n > 2 { format!("t{n}") } else { "bench".into() }, n / 3);
-        let budget = Budget::new(format!("tenant:{tenant}"), Amount::tokens(1 << 60)).name(n.to_string());
+        let (tenant, own) =
+            (if n % 3 == 2 && n > 2 { format!("t{n}") } else { "bench".into() }, n / 3);
+        let budget =
+            Budget::new(format!("tenant:{tenant}"), Amount::tokens(1 << 60)).name(n.to_string());
         match n % 3 {
-            0 => budget.per("dimensions.user").when("dimensions.plan", format!("plan{own}")).period(Period::Day),
+            0 => budget
+                .per("dimensions.user")
+                .when("dimensions.plan", format!("plan{own}"))
+                .period(Period::Day),
             1 => budget.when("action_name", format!("model{own}")),
             _ => budget,
         }
     };
-    let client = (0..count).map(budget).fold(Client::builder().tenant("bench"), ClientBuilder::budget).build().unwrap();
+    let client = (0..count)
+        .map(budget)
+        .fold(Client::builder().tenant("bench"), ClientBuilder::budget)
+        .build()
+        .unwrap();
     let began = Instant::now();
     for _ in 0..200_000 {
         let reserve = client.reserve(Amount::tokens(10)).action_name("model0");

@@ -6,6 +6,7 @@
 mod build_cost;
 mod callers;
 mod growth;
+mod history;
 mod ledger;
 mod overload;
 mod rounds;
@@ -88,7 +89,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 13] = [
+const SECTIONS: [Section; 14] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -101,6 +102,7 @@ const SECTIONS: [Section; 13] = [
     ("file", ledger::file),
     ("reads", ledger::reads),
     ("budgets", ledger::budgets),
+    ("history", history::report),
     ("build", build_cost::report),
 ];
 

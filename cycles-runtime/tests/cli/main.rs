@@ -1,5 +1,7 @@
 //! The built `cycles` binary, run as a process.
 
+mod report;
+
 use std::path::PathBuf;
 use std::process::Command;
 

@@ -1,19 +1,22 @@
 //! Everything that happens behind a caller's back, reported to the observer and to `tracing`.
 
-use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+mod describe;
+mod log;
+mod reporter;
+
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use reporter::Reporter;
+
 use crate::error::Error;
-use crate::protocol::{Action, Amount, Decision, Subject};
-use crate::text::printable;
+use crate::protocol::{Action, Amount, Decision, Metrics, Subject};
 
 /// Something worth knowing that no return value tells. See
 /// [`ClientBuilder::observer`](crate::ClientBuilder::observer).
 ///
-/// Each also goes to `tracing` under the target `cycles`, at the level given here.
+/// Each also goes to `tracing` under the target `cycles`, at the level given here. The subject is
+/// empty for a record of another SDK that does not say whose it is.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Occurrence {
@@ -53,11 +56,33 @@ pub enum Occurrence {
         /// The answer.
         decision: Decision,
     },
+    /// A hold was taken, and the body is about to run. Debug.
+    #[non_exhaustive]
+    Reserved {
+        /// The reservation.
+        reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
+        /// What is held.
+        estimate: Amount,
+    },
     /// A commit landed. Debug.
     #[non_exhaustive]
     Committed {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
+        /// What was held, unless this comes from the journal, which does not keep that.
+        estimate: Option<Amount>,
+        /// What was spent.
+        actual: Amount,
+        /// The call's measurements.
+        metrics: Metrics,
         /// What was charged.
         charged: Amount,
     },
@@ -66,12 +91,24 @@ pub enum Occurrence {
     Released {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
+        /// What was held.
+        estimate: Amount,
     },
     /// A budget could not cover all that was spent. Warn.
     #[non_exhaustive]
     Capped {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
+        /// The call's measurements.
+        metrics: Metrics,
         /// What was spent.
         actual: Amount,
         /// What was charged.
@@ -97,6 +134,10 @@ pub enum Occurrence {
     EstimateUsed {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// What is committed.
         estimate: Amount,
     },
@@ -113,6 +154,10 @@ pub enum Occurrence {
     AlreadyCharged {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// What was spent, if its record says.
         actual: Option<Amount>,
     },
@@ -121,6 +166,10 @@ pub enum Occurrence {
     CommitRefused {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// What was spent, if its record says.
         actual: Option<Amount>,
         /// The refusal.
@@ -131,6 +180,10 @@ pub enum Occurrence {
     Retry {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// How long until then.
         delay: Duration,
         /// The failure.
@@ -141,6 +194,10 @@ pub enum Occurrence {
     Retained {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// The last failure.
         error: Error,
     },
@@ -149,6 +206,14 @@ pub enum Occurrence {
     RecoveredByEvent {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
+        /// What was spent, if its record says.
+        actual: Option<Amount>,
+        /// The call's measurements.
+        metrics: Metrics,
         /// What was charged, if known.
         charged: Option<Amount>,
     },
@@ -157,6 +222,10 @@ pub enum Occurrence {
     Abandoned {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// What was spent.
         actual: Option<Amount>,
     },
@@ -165,6 +234,10 @@ pub enum Occurrence {
     ReleaseFailed {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// The last failure.
         error: Error,
     },
@@ -173,6 +246,10 @@ pub enum Occurrence {
     LeaseRetry {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// How long until then.
         delay: Duration,
         /// The failure.
@@ -183,12 +260,20 @@ pub enum Occurrence {
     LeaseClamped {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
     },
     /// The heartbeat has stopped. The body goes on, and its spend is still settled. Warn.
     #[non_exhaustive]
     LeaseLost {
         /// The reservation.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// Why.
         reason: String,
     },
@@ -197,6 +282,10 @@ pub enum Occurrence {
     HoldReplaced {
         /// The reservation that lapsed.
         reservation_id: String,
+        /// Who it is for.
+        subject: Subject,
+        /// What it is for.
+        action: Action,
         /// The one that the call will be charged under.
         replacement_id: String,
     },
@@ -250,153 +339,4 @@ pub enum Occurrence {
         /// What to know.
         message: String,
     },
-}
-
-impl Occurrence {
-    fn describe(&self) -> String {
-        let spend = |amount: &Option<Amount>| {
-            amount.map_or_else(|| "an unknown amount".to_owned(), |amount| amount.to_string())
-        };
-        match self {
-            Self::Denied { action, error, .. } => format!("`{}` was refused: {error}", action.name),
-            Self::ShadowDenied { action, error, .. } => {
-                format!("`{}` runs in shadow, and would have been refused: {error}", action.name)
-            }
-            Self::ShadowAllowed { action, .. } => {
-                format!("`{}` runs in shadow, and would have been allowed", action.name)
-            }
-            Self::Committed { reservation_id: id, charged } => format!("{id}: charged {charged}"),
-            Self::Released { reservation_id: id } => format!("{id}: released"),
-            Self::Capped { reservation_id: id, actual, charged } => {
-                format!("{id}: spent {actual}, of which the budget covered {charged}")
-            }
-            Self::BudgetWarning { budget, account, percent, spent, limit } => {
-                let whose =
-                    account.as_ref().map(|account| format!(" for {account}")).unwrap_or_default();
-                format!(
-                    "the budget \"{budget}\"{whose} has reached {percent}%: {spent} spent of {limit}"
-                )
-            }
-            Self::EstimateUsed { reservation_id: id, estimate } => {
-                format!("{id}: committing the estimate, {estimate}")
-            }
-            Self::ValueIgnored { action, reason } => format!("`{}`: {reason}", action.name),
-            Self::AlreadyCharged { reservation_id: id, actual } => {
-                format!("{id}: {} was already charged", spend(actual))
-            }
-            Self::CommitRefused { reservation_id: id, actual, error } => {
-                format!("{id}: {} is not charged: {error}", spend(actual))
-            }
-            Self::Retry { reservation_id: id, delay, error } => {
-                format!("{id}: not settled, retrying in {delay:.1?}: {error}")
-            }
-            Self::Retained { reservation_id: id, error } => {
-                format!("{id}: not settled, kept for later: {error}")
-            }
-            Self::RecoveredByEvent { reservation_id: id, charged } => {
-                format!("{id}: the hold was gone, so {} was charged as an event", spend(charged))
-            }
-            Self::Abandoned { reservation_id: id, actual } => {
-                format!("{id}: gave up on {}, which no journal holds", spend(actual))
-            }
-            Self::ReleaseFailed { reservation_id: id, error } => {
-                format!("{id}: not released, so the hold will expire: {error}")
-            }
-            Self::LeaseRetry { reservation_id: id, delay, error } => {
-                format!("{id}: not extended, retrying in {delay:.1?}: {error}")
-            }
-            Self::LeaseClamped { reservation_id: id } => {
-                format!("{id}: the server limits how far a hold reaches; extensions will run out")
-            }
-            Self::LeaseLost { reservation_id: id, reason } => {
-                format!("{id}: the heartbeat stops and the work goes on: {reason}")
-            }
-            Self::HoldReplaced { reservation_id: id, replacement_id } => {
-                format!("{id}: the hold had lapsed, and {replacement_id} replaces it")
-            }
-            Self::OutageBegan { error } => format!("the authority is down: {error}"),
-            Self::OutageEnded { lasted } => format!("the authority is back after {lasted:.1?}"),
-            Self::AllowedInOutage { action, estimate, .. } => {
-                format!("`{}` runs in an outage, with no hold for its {estimate}", action.name)
-            }
-            Self::RecordSetAside { reservation_id, path, reason } => {
-                let id = reservation_id.as_deref().unwrap_or("a record");
-                let place = path.as_ref().map(|path| format!(" as {}", path.display()));
-                format!("{id} is set aside{}: {reason}", place.unwrap_or_default())
-            }
-            Self::JournalFailure { reason } => format!("the journal failed: {reason}"),
-            Self::LedgerReplaced { path } => format!(
-                "the ledger {} was deleted or replaced; budgets now count from what is there",
-                path.display()
-            ),
-            Self::Notice { message } => message.clone(),
-        }
-    }
-
-    fn log(&self) {
-        match self {
-            Self::ShadowAllowed { .. }
-            | Self::Committed { .. }
-            | Self::Released { .. }
-            | Self::EstimateUsed { .. } => tracing::debug!(target: "cycles", "{self}"),
-            Self::Denied { error, .. } | Self::ShadowDenied { error, .. } if error.is_ceiling() => {
-                tracing::info!(target: "cycles", "{self}");
-            }
-            Self::RecoveredByEvent { .. }
-            | Self::AlreadyCharged { .. }
-            | Self::HoldReplaced { .. }
-            | Self::OutageEnded { .. } => {
-                tracing::info!(target: "cycles", "{self}");
-            }
-            Self::CommitRefused { .. }
-            | Self::Abandoned { .. }
-            | Self::OutageBegan { .. }
-            | Self::LedgerReplaced { .. }
-            | Self::RecordSetAside { .. }
-            | Self::JournalFailure { .. } => tracing::error!(target: "cycles", "{self}"),
-            _ => tracing::warn!(target: "cycles", "{self}"),
-        }
-    }
-}
-
-/// One line, with no control characters.
-impl fmt::Display for Occurrence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(&self.describe()))
-    }
-}
-
-type Observer = dyn Fn(&Occurrence) + Send + Sync;
-
-#[derive(Clone, Default)]
-pub(crate) struct Reporter(Vec<Arc<Observer>>);
-
-impl Reporter {
-    pub(crate) fn add(&mut self, observer: impl Fn(&Occurrence) + Send + Sync + 'static) {
-        self.0.push(Arc::new(observer));
-    }
-
-    pub(crate) fn has_observer(&self) -> bool {
-        !self.0.is_empty()
-    }
-
-    /// Whether anyone would hear of what happens on every call, which is otherwise not put together.
-    pub(crate) fn hears_routine(&self) -> bool {
-        self.has_observer() || tracing::enabled!(target: "cycles", tracing::Level::DEBUG)
-    }
-
-    /// Call this with no lock held: an observer may use the client.
-    pub(crate) fn report(&self, occurrence: &Occurrence) {
-        // Someone else's panic must not cost a settlement. The panic hook has already shown it.
-        drop(catch_unwind(AssertUnwindSafe(|| occurrence.log())));
-        for observer in &self.0 {
-            drop(catch_unwind(AssertUnwindSafe(|| observer(occurrence))));
-        }
-    }
-}
-
-impl fmt::Debug for Reporter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} observers", self.0.len())
-    }
 }

@@ -1,0 +1,60 @@
+//! A call in shadow: it asks, runs whatever the answer, and is counted apart from real spend.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Call;
+use crate::authority::{Attempt, ShadowSpend};
+use crate::executor::Started;
+use crate::occurrence::Occurrence;
+use crate::protocol::Metrics;
+use crate::settlement::{Claim, Phase};
+use crate::time::millis;
+
+/// What enforcing would have done with a shadow call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Prediction {
+    /// When the authority allowed it, if it did. A run's ceiling may still have refused it.
+    pub(super) allowed_at: Option<Instant>,
+    pub(super) is_denied: bool,
+}
+
+impl Prediction {
+    /// It is tried once and not journaled, since no money depends on it.
+    pub(super) fn record(
+        self,
+        call: &Call,
+        claim: Claim,
+        spent: Option<u64>,
+        metrics: Metrics,
+    ) -> Option<Started<()>> {
+        let (settler, capabilities) =
+            (Arc::clone(&call.engine().settler), claim.route.authority.capabilities());
+        if !capabilities.is_local {
+            return None;
+        }
+        let (request, executor) = (Arc::clone(call.request()), settler.executor.clone());
+        let allowed_ms_ago = self.allowed_at.map(|at| millis(executor.now() - at));
+        let ending = ShadowSpend {
+            request: Arc::clone(&request),
+            allowed_ms_ago,
+            is_denied: self.is_denied,
+            spent,
+            metrics,
+        };
+        claim.ticket.enter(Phase::Releasing);
+        Some(capabilities.start(&executor, async move {
+            let attempt = Attempt::new(claim.trace, settler.timeout);
+            if let Some(recorded) = claim.route.authority.record_shadow(ending, attempt)
+                && let Err(error) = recorded.await
+            {
+                let reason = format!("its shadow spend is not counted: {error}");
+                settler
+                    .reporter
+                    .report(&Occurrence::ValueIgnored { action: request.action.clone(), reason });
+            }
+            drop(claim);
+        }))
+    }
+}

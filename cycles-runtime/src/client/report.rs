@@ -1,0 +1,276 @@
+//! Where the money went: the ledger's history, added up by any keys.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use super::Client;
+use crate::error::Error;
+use crate::ledger::{
+    Field, Key, Keys, Period, Question, SpendGroup, Sums, Window, time_zone, timestamp,
+};
+use crate::protocol::{Unit, limits};
+use crate::time::unix_ms;
+
+const MOST_KEYS: usize = 32;
+
+/// A question to the ledger's history; see [`Client::spend`]. Await it.
+///
+/// It fails if a key or the time zone is misspelt, or if the authority is a Cycles server.
+#[derive(Clone, Debug)]
+#[must_use = "nothing is read until this is awaited"]
+pub struct SpendQuery {
+    client: Client,
+    range: Window,
+    by: Vec<String>,
+    filters: Vec<(String, String)>,
+    timezone: Option<String>,
+    is_shadow: bool,
+}
+
+/// The answer to a [`SpendQuery`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// Largest first within each unit. If a key is a span of time, they are first in order of time.
+    pub rows: Vec<ReportRow>,
+    /// From when the ledger has every charge. Before that it did not exist, has forgotten, or, in
+    /// memory, has only totals whose keys are all `None`.
+    pub data_from: SystemTime,
+}
+
+/// The charges that agree in every key that was asked for, and in their unit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ReportRow {
+    /// Each key's value, or `None` where the calls lack it. A day or week is its first date.
+    pub by: BTreeMap<String, Option<String>>,
+    /// Of the amounts.
+    pub unit: Unit,
+    /// What was really spent.
+    pub amount: u64,
+    /// How many charges. Spend that is recorded after its call has ended is one of its own.
+    pub calls: u64,
+    /// Tokens read.
+    pub tokens_input: u64,
+    /// Tokens written.
+    pub tokens_output: u64,
+    /// What budgets counted: less than `amount` only under one of the protocol's overage policies.
+    pub charged: u64,
+    /// The sum of the estimates. An event has none.
+    pub estimate: u64,
+    /// The part of `amount` that had an estimate, to compare with it.
+    pub amount_with_estimate: u64,
+    /// How many calls spent more than their estimate.
+    pub calls_over_estimate: u64,
+    /// In a shadow report, how many calls enforcing would have refused.
+    pub calls_denied: u64,
+    /// When its shortest span of time starts, if it has one.
+    #[serde(skip)]
+    pub(crate) start_ms: Option<u64>,
+}
+
+/// What a report can be grouped by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Column {
+    Text(Field),
+    Time(Period),
+}
+
+impl Column {
+    pub(crate) fn parse(name: &str) -> Result<Self, Error> {
+        if name.trim().eq_ignore_ascii_case("model") {
+            return Ok(Self::Text(Field::Model));
+        }
+        let key = |_| {
+            Key::parse(name, &["model", "hour", "day", "week", "month"])
+                .map(Field::Key)
+                .map(Self::Text)
+        };
+        name.parse().map(Self::Time).or_else(key)
+    }
+
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Text(Field::Key(key)) => key.to_string(),
+            Self::Text(Field::Model) => "model".to_owned(),
+            Self::Time(period) => period.to_string(),
+        }
+    }
+}
+
+/// An hour has its offset, since a change of the clocks repeats one.
+pub(crate) fn time_label(period: Period, start_ms: u64, zone: &TimeZone) -> String {
+    let format = match period {
+        Period::Hour => "%Y-%m-%dT%H:%M%:z",
+        Period::Day | Period::Week => "%Y-%m-%d",
+        Period::Month => "%Y-%m",
+    };
+    timestamp(start_ms).to_zoned_datetime(zone.clone()).strftime(format).to_string()
+}
+
+impl Client {
+    /// What was spent, from the embedded ledger's history. It covers all tenants.
+    ///
+    /// ```
+    /// # use cycles_runtime::{Budget, Client, Error, usd};
+    /// # use std::time::{Duration, SystemTime};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// # let client = Client::builder().tenant("acme").budget(Budget::new("tenant:acme", usd!("$5"))).build()?;
+    /// client.reserve(usd!("$1")).dimension("user", "ada").await?.commit(usd!("$3")).await;
+    ///
+    /// let week_ago = SystemTime::now() - Duration::from_secs(7 * 86_400);
+    /// let report = client.spend().since(week_ago).by("dimensions.user").by("model").await?;
+    /// assert_eq!(report.rows[0].by["dimensions.user"].as_deref(), Some("ada"));
+    /// assert_eq!(report.rows[0].amount, usd!("$3").microcents());
+    /// # Ok(()) }
+    /// ```
+    pub fn spend(&self) -> SpendQuery {
+        let (by, filters) = Default::default();
+        SpendQuery {
+            client: self.clone(),
+            range: Window::ALL_TIME,
+            by,
+            filters,
+            timezone: None,
+            is_shadow: false,
+        }
+    }
+}
+
+impl SpendQuery {
+    /// Only charges made at `time` or later.
+    pub fn since(mut self, time: SystemTime) -> Self {
+        self.range.start_ms = unix_ms(time);
+        self
+    }
+
+    /// Only charges made before `time`.
+    pub fn until(mut self, time: SystemTime) -> Self {
+        self.range.end_ms = unix_ms(time);
+        self
+    }
+
+    /// Gives each value of `keys` a row. They are the keys of [`Budget::per`](crate::Budget::per),
+    /// and `model`, `hour`, `day`, `week` and `month`.
+    pub fn by(mut self, keys: impl Keys) -> Self {
+        self.by.extend(keys.into_names());
+        self
+    }
+
+    /// Only calls in which `key` has `value`. Given one key again, it takes either value.
+    pub fn filter(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.filters.push((key.into(), value.into()));
+        self
+    }
+
+    /// Starts hours, days, weeks and months in this IANA time zone, instead of UTC.
+    pub fn timezone(mut self, name: impl Into<String>) -> Self {
+        self.timezone = Some(name.into());
+        self
+    }
+
+    /// Reports on shadow calls instead of real ones.
+    pub fn shadow(mut self) -> Self {
+        self.is_shadow = true;
+        self
+    }
+
+    fn question(&self) -> Result<Question, Error> {
+        if self.range.start_ms > self.range.end_ms {
+            return Err(Error::invalid("the range starts after it ends"));
+        }
+        limits::count("by", self.by.len(), MOST_KEYS, "keys")?;
+        let zone = self.timezone.as_deref().map_or(Ok(TimeZone::UTC), time_zone)?;
+        let (mut by, mut periods, mut filters) =
+            (Vec::new(), Vec::new(), Vec::<(Field, Vec<String>)>::new());
+        for name in &self.by {
+            match Column::parse(name)? {
+                Column::Text(field) => by.push(field),
+                Column::Time(period) => periods.push(period),
+            }
+        }
+        for (name, value) in &self.filters {
+            let Column::Text(field) = Column::parse(name)? else {
+                return Err(Error::invalid(format!(
+                    "`{name}` is no filter; give a range, with since and until"
+                )));
+            };
+            let value =
+                if let Field::Key(key) = &field { key.normalize(value) } else { value.clone() };
+            match filters.iter_mut().find(|filter| filter.0 == field) {
+                Some((_, values)) => values.push(value),
+                None => filters.push((field, vec![value])),
+            }
+        }
+        limits::count("filter", filters.len(), MOST_KEYS, "keys")?;
+        Ok(Question { range: self.range, is_shadow: self.is_shadow, by, periods, zone, filters })
+    }
+}
+
+fn row(question: &Question, SpendGroup { values, starts_ms, unit, sums }: SpendGroup) -> ReportRow {
+    let texts = question.by.iter().zip(values).map(|(field, value)| {
+        let shown = |value: String| {
+            if let Field::Key(key) = field { key.show(&value).into_owned() } else { value }
+        };
+        (Column::Text(field.clone()).name(), value.map(shown))
+    });
+    let times = question.periods.iter().zip(&starts_ms);
+    let times = times
+        .map(|(period, &at)| (period.to_string(), Some(time_label(*period, at, &question.zone))));
+    ReportRow {
+        start_ms: starts_ms.iter().copied().max(),
+        ..ReportRow::new(texts.chain(times).collect(), unit, &sums)
+    }
+}
+
+impl ReportRow {
+    pub(crate) fn new(by: BTreeMap<String, Option<String>>, unit: Unit, sums: &Sums) -> Self {
+        Self {
+            by,
+            unit,
+            amount: sums.spent,
+            calls: sums.calls,
+            tokens_input: sums.tokens_input,
+            tokens_output: sums.tokens_output,
+            charged: sums.charged,
+            estimate: sums.estimated,
+            amount_with_estimate: sums.spent_with_estimate,
+            calls_over_estimate: sums.over_estimate,
+            calls_denied: sums.denied,
+            start_ms: None,
+        }
+    }
+}
+
+impl IntoFuture for SpendQuery {
+    type Output = Result<Report, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let ledger = self.client.ledger(
+                "whose protocol has no history: it cannot tell events, spend that was capped, \
+                 models, tokens or shadow calls. `api().reservations` lists its commits, and \
+                 `status` its balances",
+            )?;
+            let question = self.question()?;
+            let read = ledger.survey(&self.client.0.core.engine.settler.executor, move |reader| {
+                let (groups, from_ms) = reader.spend(&question)?;
+                let mut rows: Vec<ReportRow> =
+                    groups.into_iter().map(|group| row(&question, group)).collect();
+                let rank = |row: &ReportRow| (row.start_ms, row.unit, Reverse(row.amount));
+                rows.sort_by(|a, b| (rank(a), &a.by).cmp(&(rank(b), &b.by)));
+                Ok(Report {
+                    rows,
+                    data_from: SystemTime::UNIX_EPOCH + Duration::from_millis(from_ms),
+                })
+            });
+            read.await?
+        })
+    }
+}

@@ -1,0 +1,42 @@
+//! Hands each occurrence to `tracing` and to the observers.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::Occurrence;
+
+type Observer = dyn Fn(&Occurrence) + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(crate) struct Reporter(Vec<Arc<Observer>>);
+
+impl Reporter {
+    pub(crate) fn add(&mut self, observer: impl Fn(&Occurrence) + Send + Sync + 'static) {
+        self.0.push(Arc::new(observer));
+    }
+
+    pub(crate) fn has_observer(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// Whether anyone would hear of what happens on every call, which is otherwise not put together.
+    pub(crate) fn hears_routine(&self) -> bool {
+        self.has_observer() || tracing::enabled!(target: "cycles", tracing::Level::DEBUG)
+    }
+
+    /// Call this with no lock held: an observer may use the client.
+    pub(crate) fn report(&self, occurrence: &Occurrence) {
+        // Someone else's panic must not cost a settlement. The panic hook has already shown it.
+        drop(catch_unwind(AssertUnwindSafe(|| occurrence.log())));
+        for observer in &self.0 {
+            drop(catch_unwind(AssertUnwindSafe(|| observer(occurrence))));
+        }
+    }
+}
+
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} observers", self.0.len())
+    }
+}
