@@ -16,6 +16,8 @@ pub(crate) struct Options {
     pub(crate) stream: Option<Stream>,
     pub(crate) fallback: Option<Expr>,
     pub(crate) in_background: bool,
+    /// The `metered` option, if it is on.
+    pub(crate) metered: Option<Ident>,
     /// The first dollar literal, which the unit must agree with.
     pub(crate) dollars: Option<Expr>,
 }

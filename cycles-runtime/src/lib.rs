@@ -29,9 +29,10 @@
 //! | `rustls` (default) | https |
 //! | `sqlite` | an embedded ledger in a file, which lasts and which processes share |
 //! | `evidence` | the `evidence` module, which verifies a server's signed evidence |
+//! | `meter` | the `meter` module, which budgets each model request of an HTTP client |
 //! | `metrics` | counters and gauges on the `metrics` crate |
 //! | `testing` | the `testing` module, a kit for testing guarded code |
-//! | `cli` | the `cycles` command, and `sqlite` |
+//! | `cli` | the `cycles` command, with `sqlite` and `meter` |
 
 #![warn(missing_docs)]
 
@@ -43,6 +44,8 @@ pub mod __private;
 mod cli;
 #[cfg(feature = "evidence")]
 pub mod evidence;
+#[cfg(feature = "meter")]
+pub mod meter;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -60,6 +63,8 @@ mod journal;
 mod lease;
 
 mod ledger;
+#[cfg(feature = "meter")]
+mod pricing;
 
 mod authority;
 

@@ -42,6 +42,29 @@ impl Usd {
         Self(if microcents > limits::AMOUNT { limits::AMOUNT } else { microcents })
     }
 
+    /// So many dollars, as a provider reports them, rounded up to a microcent. It gives `None` for
+    /// a number that is negative or not finite.
+    ///
+    /// ```
+    /// use cycles_runtime::{Usd, usd};
+    ///
+    /// assert_eq!(Usd::from_dollars(0.07), Some(usd!("$0.07")));
+    /// assert_eq!(Usd::from_dollars(1e-12), Some(usd!("$0.00000001")));
+    /// assert_eq!(Usd::from_dollars(-0.01), None);
+    /// ```
+    #[must_use]
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
+    pub fn from_dollars(dollars: f64) -> Option<Self> {
+        let (exact, nearest) = (dollars * 1e8, (dollars * 1e8).round());
+        // A decimal such as 0.07 is a hair over itself as a float, which must not round it up.
+        let whole = if (exact - nearest).abs() <= exact * 4.0 * f64::EPSILON {
+            nearest
+        } else {
+            exact.ceil()
+        };
+        (dollars.is_finite() && dollars >= 0.0).then(|| Self::from_microcents(whole as u64))
+    }
+
     /// This sum in millionths of a cent.
     #[must_use]
     pub const fn microcents(self) -> u64 {
@@ -136,13 +159,41 @@ pub struct Price {
     input: Usd,
     #[serde(rename = "output_per_million")]
     output: Usd,
+    #[serde(rename = "cached_input_per_million", default, skip_serializing_if = "Option::is_none")]
+    cached_input: Option<Usd>,
+    #[serde(rename = "cache_write_per_million", default, skip_serializing_if = "Option::is_none")]
+    cache_write: Option<Usd>,
 }
 
 impl Price {
     /// The price of a million input tokens, and of a million output tokens.
     #[must_use]
     pub const fn per_million_tokens(input: Usd, output: Usd) -> Self {
-        Self { input, output }
+        Self { input, output, cached_input: None, cache_write: None }
+    }
+
+    /// Sets the price of a million input tokens that are read from a cache.
+    #[must_use]
+    pub const fn cached_input(self, per_million: Usd) -> Self {
+        Self { cached_input: Some(per_million), ..self }
+    }
+
+    /// Sets the price of a million input tokens that are written to a cache.
+    #[must_use]
+    pub const fn cache_write(self, per_million: Usd) -> Self {
+        Self { cache_write: Some(per_million), ..self }
+    }
+
+    /// The price of a million tokens read from a cache: that of any input, unless it was set.
+    #[must_use]
+    pub const fn cached_input_per_million(self) -> Usd {
+        if let Some(price) = self.cached_input { price } else { self.input }
+    }
+
+    /// The price of a million tokens written to a cache: that of any input, unless it was set.
+    #[must_use]
+    pub const fn cache_write_per_million(self) -> Usd {
+        if let Some(price) = self.cache_write { price } else { self.input }
     }
 
     /// The price of a million input tokens.
@@ -159,12 +210,30 @@ impl Price {
 
     /// The cost of one request, rounded up to a microcent.
     #[must_use]
-    #[expect(clippy::cast_possible_truncation, reason = "checked on the line before")]
     pub const fn cost(self, input_tokens: u64, output_tokens: u64) -> Usd {
-        // Each product is below 2^127, so their sum fits.
-        let input = self.input.0 as u128 * input_tokens as u128;
-        let output = self.output.0 as u128 * output_tokens as u128;
-        let microcents = (input + output).div_ceil(1_000_000);
+        self.cost_with_cache(input_tokens, 0, 0, output_tokens)
+    }
+
+    /// Like [`cost`](Self::cost), where `input_tokens` includes those read from a cache and those
+    /// written to one.
+    #[must_use]
+    #[expect(clippy::cast_possible_truncation, reason = "checked on the line before")]
+    pub const fn cost_with_cache(
+        self,
+        input_tokens: u64,
+        cached_tokens: u64,
+        cache_write_tokens: u64,
+        output_tokens: u64,
+    ) -> Usd {
+        const fn times(price: Usd, tokens: u64) -> u128 {
+            price.0 as u128 * tokens as u128
+        }
+        let plain = input_tokens.saturating_sub(cached_tokens).saturating_sub(cache_write_tokens);
+        // Each product is below 2^127, so a sum of two fits.
+        let uncached = times(self.input, plain) + times(self.output, output_tokens);
+        let cached = times(self.cached_input_per_million(), cached_tokens)
+            + times(self.cache_write_per_million(), cache_write_tokens);
+        let microcents = uncached.saturating_add(cached).div_ceil(1_000_000);
         if microcents > limits::AMOUNT as u128 {
             Usd(limits::AMOUNT)
         } else {

@@ -105,7 +105,7 @@ fn budgets() -> ClientBuilder {
 }
 
 fn limits() -> RunLimits {
-    RunLimits::new().max_steps(9).max_duration(std::time::Duration::from_secs(120))
+    RunLimits::new().max_steps(9).max_duration(std::time::Duration::from_mins(2))
 }
 
 #[tokio::main]

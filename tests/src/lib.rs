@@ -17,7 +17,7 @@ use cycles_runtime::{
 use serde_json::{Value, json};
 
 /// Long enough that only a fault reaches it.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_mins(1);
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

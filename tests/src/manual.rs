@@ -7,6 +7,7 @@
 #[doc = include_str!("../../docs/budgets.md")]
 #[doc = include_str!("../../docs/configuration.md")]
 #[doc = include_str!("../../docs/ledger.md")]
+#[doc = include_str!("../../docs/meter.md")]
 #[doc = include_str!("../../docs/other-sdks.md")]
 #[doc = include_str!("../../docs/performance.md")]
 #[doc = include_str!("../../docs/recovery.md")]

@@ -199,6 +199,11 @@ impl Expander<'_> {
         let (private, spec) = (self.private(Span::mixed_site()), local("spec"));
         let (name, unit) = (self.function.signature.ident.unraw().to_string(), self.unit());
         let steps = self.options.steps.iter().map(|step| self.step(step));
-        quote!(let mut #spec = #private::Spec::new(#name, #unit); #(#steps)*)
+        let new = if self.options.metered.is_some() {
+            quote!(#private::Spec::metered(#unit))
+        } else {
+            quote!(#private::Spec::new(#name, #unit))
+        };
+        quote!(let mut #spec = #new; #(#steps)*)
     }
 }

@@ -44,6 +44,11 @@ impl Expander<'_> {
             || matches!(&options.actual, Some(Actual::Expression(actual)) if uses(actual, argument))
             || matches!(&options.stream, Some(Stream::Totals(totals)) if totals.uses(argument))
             || options.metrics.as_ref().is_some_and(|metrics| metrics.uses(argument))
+            || options
+                .metered
+                .as_ref()
+                .and(options.fallback.as_ref())
+                .is_some_and(|it| uses(it, argument))
     }
 
     /// `witness` stands for the type that the body gives.

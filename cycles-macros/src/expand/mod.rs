@@ -6,6 +6,7 @@
 mod before;
 mod body;
 mod ending;
+mod metered;
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
@@ -41,7 +42,11 @@ struct Expander<'a> {
 
 pub(crate) fn function(function: &Function, options: &Options) -> TokenStream {
     let Function { head, inner_attributes, braces, boxed, .. } = function;
-    let guarded = Expander { function, options }.guarded();
+    let expander = Expander { function, options };
+    let guarded = options
+        .metered
+        .as_ref()
+        .map_or_else(|| expander.guarded(), |option| expander.metered(option));
     let statements = match boxed {
         None => guarded,
         Some(Boxed { before, preamble }) => {

@@ -50,6 +50,9 @@ pub(crate) fn options(entries: &[Entry], function: &Function, errors: &mut Error
         checker.errors.take(outcome);
     }
     together::check(entries, &checker.options, function, checker.errors);
+    if checker.options.metered.is_some() && together::returns_stream(function) {
+        checker.options.stream.get_or_insert(Stream::Bare);
+    }
     checker.options
 }
 
@@ -79,7 +82,10 @@ impl Checker<'_> {
             }
             (option, Given::Expr(expr)) => return self.valued(name, option, expr),
             ("stream", _) => self.options.stream = Some(Stream::Bare),
-            (option @ ("dry_run" | "shadow" | "use_estimate_if_actual_not_provided"), _) => {
+            (
+                option @ ("dry_run" | "shadow" | "metered" | "use_estimate_if_actual_not_provided"),
+                _,
+            ) => {
                 return self.valued(name, option, &parse_quote!(true));
             }
             _ => return fail(name, format!("write `{name} = value`")),
@@ -112,6 +118,10 @@ impl Checker<'_> {
                 Some(Step::DryRun(self.value(expr)))
             }
             "shadow" => flag(name, expr)?.then_some(Step::Shadow),
+            "metered" => {
+                self.options.metered = flag(name, expr)?.then(|| name.clone());
+                None
+            }
             "client" => Some(Step::Client(self.value(expr))),
             "metrics" | "stream" => self.after_body(name, expr)?,
             "unit" | "fallback" | "crate" | "use_estimate_if_actual_not_provided" => {

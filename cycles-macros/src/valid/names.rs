@@ -1,9 +1,10 @@
 //! The options' names, and what to say of one that is not among them.
 
-const NAMES: [&str; 30] = [
+const NAMES: [&str; 31] = [
     "estimate",
     "actual",
     "use_estimate_if_actual_not_provided",
+    "metered",
     "unit",
     "tenant",
     "workspace",

@@ -7,11 +7,11 @@ use super::names;
 use crate::attr::{Entry, Given};
 use crate::errors::Errors;
 use crate::function::Function;
-use crate::options::{Options, Unit};
+use crate::options::{Options, Stream, Unit};
 use crate::tokens::literal;
 
 /// Options that exclude each other, and what to do about it.
-const EXCLUSIVE: [(&str, &str, &str); 5] = [
+const EXCLUSIVE: [(&str, &str, &str); 10] = [
     ("ttl", "ttl_ms", "they set the same thing, so keep one"),
     ("grace_period", "grace_period_ms", "they set the same thing, so keep one"),
     (
@@ -21,6 +21,15 @@ const EXCLUSIVE: [(&str, &str, &str); 5] = [
     ),
     ("stream", "actual", "give the running total with `stream = |item| ..`"),
     ("stream", "metrics", "call `current()` and `set_metrics` while the stream is polled"),
+    ("metered", "estimate", "the meter holds a bound for each model request, so keep one"),
+    ("metered", "actual", "the meter charges what each model request cost, so remove `actual`"),
+    ("metered", "metrics", "the meter reads each request's tokens and model, so remove `metrics`"),
+    ("metered", "dry_run", "there is nothing to ask until the body makes a request; use `shadow`"),
+    (
+        "metered",
+        "use_estimate_if_actual_not_provided",
+        "a reply with no usage is charged its hold, so remove that option",
+    ),
 ];
 
 fn is_false(entry: &Entry) -> bool {
@@ -65,6 +74,23 @@ fn is_stream(value: &Type) -> Option<bool> {
     bounds.iter().any(names_stream).then_some(true)
 }
 
+pub(super) fn returns_stream(function: &Function) -> bool {
+    function.output.as_ref().and_then(|output| is_stream(value_of(output))) == Some(true)
+}
+
+fn check_metered(entries: &[Entry], options: &Options, errors: &mut Errors) {
+    let given = |name: &str| entries.iter().find(|entry| entry.name == name).map(|it| &it.value);
+    if let Some(Stream::Totals(_)) = options.stream {
+        errors.at(given("stream"), "the meter reads what each request cost; write a bare `stream`");
+    }
+    if let Some(Unit::Named("Credits" | "RiskPoints")) = options.unit {
+        errors.at(
+            given("unit"),
+            "the meter counts dollars or tokens; write `unit = \"tokens\"`, or leave it out",
+        );
+    }
+}
+
 pub(super) fn check(
     entries: &[Entry],
     options: &Options,
@@ -77,7 +103,11 @@ pub(super) fn check(
         entries.iter().any(|entry| names::nearest(&entry.name.to_string()) == Some(name))
     };
 
-    if !meant("estimate") {
+    let is_metered =
+        meant("metered") && !entries.iter().any(|it| it.name == "metered" && is_false(it));
+    if is_metered {
+        check_metered(entries, options, errors);
+    } else if !meant("estimate") {
         let message = "`#[cycles]` needs an estimate to reserve, as in `estimate = 500` or `estimate = \"$0.02\"`";
         errors.at(TokenStream::new(), message);
     }
@@ -105,6 +135,7 @@ pub(super) fn check(
     }
     let Some(output) = &function.output else { return };
     let message = match (meant("stream"), is_stream(value_of(output))) {
+        (_, Some(true)) if is_metered => return,
         (true, _) if matches!(output, Type::ImplTrait(_)) => {
             "a refusal has no way out of this; return `Result<impl Stream<..>, E>`"
         }

@@ -13,7 +13,7 @@ use super::reserve::{NotReserved, Reserved, reserve};
 use super::run::Pass;
 use super::shadow::Prediction;
 use super::span::CallSpan;
-use super::spec::Draft;
+use super::spec::{Draft, Leniency};
 use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
 use crate::authority::Request;
 use crate::error::{Error, ErrorKind};
@@ -40,6 +40,11 @@ pub(crate) fn begin(
     }
 }
 
+fn has_no_room(error: &Error) -> bool {
+    use ErrorKind::{BudgetExceeded, DebtOutstanding, OverdraftLimitExceeded};
+    matches!(error.kind(), BudgetExceeded | DebtOutstanding | OverdraftLimitExceeded)
+}
+
 type Begun = (Started<Result<Hold, Error>>, Option<oneshot::Receiver<()>>);
 
 struct Admission {
@@ -51,6 +56,7 @@ struct Admission {
     terms: Terms,
     settle: Settle,
     span: CallSpan,
+    leniency: Leniency,
     /// A run's refusal, which a shadow call only reports.
     ceiling: Option<Error>,
 }
@@ -58,7 +64,7 @@ struct Admission {
 impl Admission {
     /// Also gives what the caller keeps for as long as it waits.
     fn begin(spec: Spec, host: Arc<dyn Host>, around: Context) -> Begun {
-        let Draft { mut request, terms, settle, shadow, problem, .. } = *spec.0;
+        let Draft { mut request, terms, settle, shadow, leniency, problem, .. } = *spec.0;
         let engine = host.engine();
         request.subject.fill_from(host.defaults());
         engine.cut_labels(&request.action, "metadata", &mut request.metadata);
@@ -90,6 +96,7 @@ impl Admission {
             terms,
             settle,
             span,
+            leniency,
             ceiling,
         });
         let in_shadow = admission.request.is_shadow;
@@ -105,6 +112,9 @@ impl Admission {
     }
 
     fn denied(&self, error: Error) -> Error {
+        if self.leniency == Leniency::Tentative && error.kind() == ErrorKind::BudgetExceeded {
+            return error;
+        }
         let outcome = if error.is_ceiling() { "denied" } else { "refused" };
         self.span.refused(outcome, &error);
         telemetry::call_ended(&self.request, outcome, None, &Metrics::new());
@@ -163,6 +173,11 @@ impl Admission {
                 Ok(share) => return Ok(self.run_in_outage(share)),
                 Err(error) => error,
             },
+            Err(NotReserved::Refused(error))
+                if self.leniency == Leniency::Free && has_no_room(&error) =>
+            {
+                return Ok(self.open(None));
+            }
             Err(NotReserved::Refused(error)) => self.remembering(self.explain(error)),
         };
         Err(self.denied(error))

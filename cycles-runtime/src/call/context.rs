@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 
+use super::payer::Metering;
 use super::{Call, Host, Run};
 use crate::protocol::trace::Trace;
 
@@ -15,13 +16,15 @@ pub(crate) struct Context {
     pub(crate) run: Option<Arc<Run>>,
     /// Only one that the user supplied.
     pub(crate) trace: Option<Trace>,
-    pub(super) call: Option<Call>,
+    pub(crate) call: Option<Call>,
+    /// The innermost `metered` function, unless a call is further in.
+    pub(crate) metering: Option<Arc<Metering>>,
 }
 
 thread_local! {
     /// Set only for the length of a poll, which is what keeps concurrent futures apart.
     static AROUND: RefCell<Context> = const {
-        RefCell::new(Context { host: None, run: None, trace: None, call: None })
+        RefCell::new(Context { host: None, run: None, trace: None, call: None, metering: None })
     };
 }
 
@@ -49,6 +52,7 @@ impl Context {
             host: self.host.or(around.host),
             run: Run::both(self.run, around.run),
             trace: self.trace.or(around.trace),
+            metering: self.metering.or(around.metering.filter(|_| self.call.is_none())),
             call: self.call.or(around.call),
         };
         Scoped::deriving(derive, future)

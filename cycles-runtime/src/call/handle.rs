@@ -147,6 +147,19 @@ impl Call {
         }
     }
 
+    /// Adds a model request's tokens to those of the earlier ones.
+    #[cfg(feature = "meter")]
+    pub(crate) fn add_metrics(&self, mut more: Metrics) {
+        self.notes(|notes| {
+            let so_far = notes.metrics.get_or_insert_default();
+            let sum =
+                |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+            more.tokens_input = sum(so_far.tokens_input, more.tokens_input);
+            more.tokens_output = sum(so_far.tokens_output, more.tokens_output);
+            so_far.update(more);
+        });
+    }
+
     fn record(&self, quantity: Quantity, combine: fn(u64, u64) -> u64) {
         let Some(amount) = self.usable(quantity, "the recorded spend") else { return };
         let late = self.notes(|notes| {
@@ -204,7 +217,13 @@ impl Call {
     pub(super) fn context(&self) -> Context {
         let State { host, trace, run, .. } = &*self.0;
         let trace = Some(*trace).filter(|trace| trace.is_supplied());
-        Context { host: Some(Arc::clone(host)), run: run.clone(), trace, call: Some(self.clone()) }
+        Context {
+            host: Some(Arc::clone(host)),
+            run: run.clone(),
+            trace,
+            call: Some(self.clone()),
+            metering: None,
+        }
     }
 
     pub(crate) fn trace(&self) -> Trace {
@@ -215,7 +234,7 @@ impl Call {
         self.0.host.engine()
     }
 
-    pub(super) fn request(&self) -> &Arc<ReservationCreateRequest> {
+    pub(crate) fn request(&self) -> &Arc<ReservationCreateRequest> {
         &self.0.request
     }
 }

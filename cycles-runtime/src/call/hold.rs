@@ -93,7 +93,7 @@ impl Hold {
         self.update(|open| open.progress = Progress::Streaming);
     }
 
-    pub(super) fn call(&self) -> &Call {
+    pub(crate) fn call(&self) -> &Call {
         &self.call
     }
 

@@ -10,6 +10,7 @@ mod hold;
 mod labels;
 mod outage;
 mod outcome;
+mod payer;
 mod reserve;
 mod run;
 mod shadow;
@@ -27,6 +28,7 @@ pub use handle::Call;
 pub use hold::{Hold, Settling};
 pub use outage::OnOutage;
 pub use outcome::Charge;
+pub use payer::{Mend, Payer};
 pub use run::{RunLeft, RunLimits};
 pub use spec::Spec;
 pub use value::{AmountValue, SubjectValue};
@@ -34,6 +36,8 @@ pub use value::{AmountValue, SubjectValue};
 pub(crate) use admit::begin;
 pub(crate) use outcome::End;
 pub(crate) use run::{Meter, Run};
+#[cfg(feature = "meter")]
+pub(crate) use spec::Leniency;
 pub(crate) use value::Quantity;
 
 use self::outage::Allowance;
@@ -69,11 +73,12 @@ pub(crate) struct Engine {
     pub(crate) settler: Arc<Settler>,
     /// What calls may spend while the authority is down, if they may run at all.
     pub(crate) allowance: Option<Arc<Allowance>>,
-    mode: Mode,
+    pub(crate) mode: Mode,
     pub(crate) run_defaults: RunLimits,
     /// Counts the calls that are in no other run.
     pub(crate) lifelong_run: Option<Arc<Run>>,
-    named: Mutex<HashSet<(Meter, String)>>,
+    /// The topics of the notices that are given only once.
+    named: Mutex<HashSet<String>>,
 }
 
 impl Engine {
@@ -94,6 +99,15 @@ impl Engine {
         }
     }
 
+    /// Reports a notice, unless one with this `topic` was given already.
+    pub(crate) fn notice_once(&self, topic: &str, message: impl FnOnce() -> String) {
+        let mut named = lock(&self.named);
+        if named.len() < MOST_NAMED && !named.contains(topic) && named.insert(topic.to_owned()) {
+            drop(named);
+            self.report(&Occurrence::Notice { message: message() });
+        }
+    }
+
     fn report(&self, occurrence: &Occurrence) {
         self.settler.reporter.report(occurrence);
     }
@@ -105,14 +119,10 @@ impl Engine {
     }
 
     fn name_uncounted(&self, meter: Meter, action: &str, unit: Unit) {
-        let mut named = lock(&self.named);
-        if named.len() >= MOST_NAMED || !named.insert((meter, action.to_owned())) {
-            return;
-        }
-        drop(named);
-        let lack = if meter == Meter::Tokens { " and reports no token metrics" } else { "" };
-        let message = format!("{} cannot count `{action}`, which is in {unit}{lack}", meter.key());
-        self.report(&Occurrence::Notice { message });
+        self.notice_once(&format!("{} {action}", meter.key()), || {
+            let lack = if meter == Meter::Tokens { " and reports no token metrics" } else { "" };
+            format!("{} cannot count `{action}`, which is in {unit}{lack}", meter.key())
+        });
     }
 }
 

@@ -18,16 +18,29 @@ use crate::time::millis;
 
 /// Boxed, so that the future of an annotated function holds one pointer.
 #[doc(hidden)]
-pub struct Spec(pub(super) Box<Draft>);
+#[derive(Clone)]
+pub struct Spec(pub(crate) Box<Draft>);
 
-pub(super) struct Draft {
-    pub(super) request: ReservationCreateRequest,
+#[derive(Clone)]
+pub(crate) struct Draft {
+    pub(crate) request: ReservationCreateRequest,
     pub(super) host: Option<Arc<dyn Host>>,
-    pub(super) terms: Terms,
+    pub(crate) terms: Terms,
     pub(super) settle: Settle,
-    pub(super) shadow: bool,
+    pub(crate) shadow: bool,
+    pub(crate) leniency: Leniency,
     /// The first value that could not be used.
-    pub(super) problem: Option<Error>,
+    pub(crate) problem: Option<Error>,
+}
+
+/// What a budget that has no room means for a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Leniency {
+    None,
+    /// It will ask again for less, so this is no denial to report.
+    Tentative,
+    /// It costs nothing, so it runs anyway.
+    Free,
 }
 
 fn text(value: &(impl SubjectValue + ?Sized)) -> Option<String> {
@@ -51,7 +64,24 @@ impl Spec {
             ReservationCreateRequest::new(Subject::new(), action, Amount::new(unit, 0));
         request.ttl_ms = Some(limits::DEFAULT_TTL_MS);
         let (terms, settle) = (Terms::default(), Settle::Await);
-        Self(Box::new(Draft { request, host: None, terms, settle, shadow: false, problem: None }))
+        Self(Box::new(Draft {
+            request,
+            host: None,
+            terms,
+            settle,
+            shadow: false,
+            leniency: Leniency::None,
+            problem: None,
+        }))
+    }
+
+    /// For model requests. The meter fills in an action that is left empty.
+    #[must_use]
+    pub fn metered(unit: Unit) -> Self {
+        let mut spec = Self::new("", unit);
+        spec.0.request.action.kind.clear();
+        spec.0.terms = Terms { on_error: Charge::Estimate, on_cancel: Charge::Estimate };
+        spec
     }
 
     pub(crate) fn host(&mut self) -> &mut Option<Arc<dyn Host>> {

@@ -133,19 +133,25 @@ pub(crate) fn client(
     // An observer is called on the executor, so a slow one would stall all that share it.
     let executor =
         if builder.reporter.has_observer() { Executor::dedicated() } else { Executor::shared() };
-    let client = around(backend, builder, &executor?, purpose);
+    let client = around(backend, builder, &executor?, purpose)?;
     if crate::telemetry::IS_ON && purpose == Purpose::Serve {
         client.keep_gauges();
     }
     Ok(client)
 }
 
+#[cfg_attr(not(feature = "meter"), expect(clippy::unnecessary_wraps))]
 pub(crate) fn around(
     backend: Backend,
     ClientBuilder { config, reporter }: ClientBuilder,
     executor: &Executor,
     purpose: Purpose,
-) -> Client {
+) -> Result<Client, Error> {
+    #[cfg(feature = "meter")]
+    let pricing = crate::pricing::Pricing::new(
+        config.prices.iter().map(|(model, (price, _))| (model.clone(), *price)).collect(),
+        config.settings.price_data.value.as_deref(),
+    )?;
     let defaults = config.settings.subject();
     let settings = &config.settings;
     let writer = match &backend {
@@ -163,9 +169,16 @@ pub(crate) fn around(
         settings.outage_allowance(),
     );
     let key = settings.api_key.value.clone();
-    let core = Arc::new(Core { engine, backend, config, purpose });
+    let core = Arc::new(Core {
+        engine,
+        backend,
+        config,
+        purpose,
+        #[cfg(feature = "meter")]
+        pricing,
+    });
     let route = core.route(defaults.tenant.as_deref(), key);
-    Client(Arc::new(Inner { core, route, defaults }))
+    Ok(Client(Arc::new(Inner { core, route, defaults })))
 }
 
 impl Core {

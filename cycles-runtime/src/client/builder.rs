@@ -9,6 +9,7 @@ use crate::call::{Mode, OnOutage, RunLimits};
 use crate::config::{Config, Source};
 use crate::error::Error;
 use crate::ledger::{Budget, Opening, Overage};
+use crate::money::Price;
 use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::{Amount, Level, level_setters};
 
@@ -144,6 +145,19 @@ impl ClientBuilder {
     /// An unnamed one replaces any with its scope, unit, `per` and `when`.
     pub fn budget(mut self, budget: Budget) -> Self {
         self.config.add_budget(budget, &Source::Builder);
+        self
+    }
+
+    /// `[[price]]`: gives the meter the price of a model, in place of any that it has. Letter case
+    /// does not count.
+    pub fn price(mut self, model: impl AsRef<str>, price: Price) -> Self {
+        self.config.add_price(model.as_ref(), price, &Source::Builder);
+        self
+    }
+
+    /// `meter.price_data`: a newer data file of the genai-prices project, in place of the bundled one.
+    pub fn meter_price_data(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config.settings.price_data.set(Some(path.into()));
         self
     }
 

@@ -42,7 +42,11 @@ impl Client {
     /// As for [`Client::load`], if it comes to that. A ledger's file is opened only by the first
     /// request, so a problem with it is that request's error.
     pub fn current() -> Result<Self, Error> {
-        let host = Context::current().host.map(|host| host as Arc<dyn Any + Send + Sync>);
+        Self::of(&Context::current())
+    }
+
+    pub(crate) fn of(around: &Context) -> Result<Self, Error> {
+        let host = around.host.clone().map(|host| host as Arc<dyn Any + Send + Sync>);
         host.and_then(|host| host.downcast().ok()).map(Self).map_or_else(Self::process_default, Ok)
     }
 

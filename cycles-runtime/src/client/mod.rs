@@ -47,6 +47,8 @@ pub(crate) struct Core {
     pub(crate) backend: Backend,
     pub(crate) config: Config,
     pub(crate) purpose: Purpose,
+    #[cfg(feature = "meter")]
+    pub(crate) pricing: crate::pricing::Pricing,
 }
 
 impl Host for Inner {

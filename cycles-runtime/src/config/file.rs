@@ -8,11 +8,11 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::{Config, Source, budgets};
+use super::{Config, Source, budgets, prices};
 use crate::text::{excerpt, nearest};
 
 const MAX_BYTES: u64 = 4 << 20;
-const SECTIONS: [&str; 5] = ["server", "retry", "journal", "ledger", "run"];
+const SECTIONS: [&str; 6] = ["server", "retry", "journal", "ledger", "meter", "run"];
 
 pub(super) type Item<'a> = Spanned<DeValue<'a>>;
 
@@ -115,6 +115,7 @@ impl Reader<'_> {
             let source = self.source(at);
             match item.get_ref() {
                 _ if key == "budget" => budgets::read(self, item),
+                _ if key == "price" => prices::read(self, item),
                 _ if keys.contains(&key.as_str()) => match scalar(item) {
                     Ok(text) => self.config.read(&key, &text, &source),
                     Err(problem) => self.config.problem(source, &key, problem),
@@ -125,7 +126,7 @@ impl Reader<'_> {
                 _ if SECTIONS.contains(&key.as_str()) => {
                     self.config.problem(source, &key, format!("this is a section; write [{key}]"));
                 }
-                _ => self.unknown(at, &key, &[&keys[..], &SECTIONS, &["budget"]].concat()),
+                _ => self.unknown(at, &key, &[&keys[..], &SECTIONS, &["budget", "price"]].concat()),
             }
         }
     }

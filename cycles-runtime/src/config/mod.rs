@@ -3,6 +3,7 @@
 mod budgets;
 mod env;
 mod file;
+mod prices;
 mod review;
 mod settings;
 mod value;
@@ -15,6 +16,7 @@ pub(crate) use settings::{AnySetting, Settings, Source};
 
 use crate::error::{Error, ErrorKind};
 use crate::ledger::{Budget, Identity, Planned, definition};
+use crate::money::Price;
 
 const DEFAULT_FILE: &str = "cycles.toml";
 
@@ -22,6 +24,8 @@ const DEFAULT_FILE: &str = "cycles.toml";
 pub(crate) struct Config {
     pub(crate) settings: Settings,
     pub(crate) budgets: BTreeMap<Identity, (Planned, Source)>,
+    /// By the model's name, in lower case.
+    pub(crate) prices: BTreeMap<String, (Price, Source)>,
     pub(crate) http_client: Option<reqwest::Client>,
     /// It is a test kit's, whose ledger fails when it is told to.
     pub(crate) is_scripted: bool,
@@ -83,6 +87,22 @@ impl Config {
                 "the budget of {} for {scope} ({from}) is not in force: {limit} ({source}) replaces it",
                 dropped.limit
             )),
+        }
+    }
+
+    pub(crate) fn add_price(&mut self, model: &str, price: Price, source: &Source) {
+        match self.prices.insert(model.to_lowercase(), (price, source.clone())) {
+            None => {}
+            Some((_, first)) if *source != Source::Builder => {
+                self.problem(
+                    source,
+                    "price",
+                    format!("{model} already has one, at {first}; keep one"),
+                );
+            }
+            Some((_, from)) => {
+                self.notices.push(format!("the price of {model} ({from}) is not in force: one from the builder replaces it"));
+            }
         }
     }
 

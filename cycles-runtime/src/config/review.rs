@@ -7,6 +7,8 @@ use crate::error::Error;
 use crate::ledger::{Planned, definition};
 use crate::protocol::Level;
 
+const NO_METER: &str = "this program was built without the `meter` feature";
+
 impl Config {
     fn has_server(&self) -> bool {
         self.settings.base_url.value.is_some()
@@ -56,6 +58,7 @@ impl Config {
             {
                 Some("a ledger in memory has no outages")
             }
+            ("meter", _) => (!cfg!(feature = "meter")).then_some(NO_METER),
             ("server", "read_timeout") if has_file => None,
             ("server", _) if !self.has_server() => Some("no server is configured"),
             ("journal", _) if !self.has_server() && (!has_file || self.is_scripted) => {
@@ -128,6 +131,9 @@ impl Config {
         }
         if self.http_client.is_some() && !self.has_server() {
             notices.push("`http_client` is not in force: no server is configured".to_owned());
+        }
+        for (model, (_, source)) in self.prices.iter().filter(|_| !cfg!(feature = "meter")) {
+            notices.push(format!("the price of {model} ({source}) is not in force: {NO_METER}"));
         }
         for (budget, source) in self.budgets.values() {
             let name =

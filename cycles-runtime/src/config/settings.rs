@@ -208,6 +208,7 @@ settings! {
     ledger_path: Option<PathBuf> = None, "ledger.path", "CYCLES_LEDGER_PATH", any;
     overage: Overage = Overage::ChargeInFull, "ledger.overage", "CYCLES_LEDGER_OVERAGE", any;
     keep_history: Duration = secs(90 * 86_400), "ledger.keep_history", "CYCLES_LEDGER_KEEP_HISTORY", history;
+    price_data: Option<PathBuf> = None, "meter.price_data", "CYCLES_METER_PRICE_DATA", any;
     max_steps: Option<u64> = None, "run.max_steps", "CYCLES_RUN_MAX_STEPS", any;
     max_tokens: Option<u64> = None, "run.max_tokens", "CYCLES_RUN_MAX_TOKENS", any;
     max_cost: Option<Usd> = None, "run.max_cost", "CYCLES_RUN_MAX_COST", any;

@@ -90,6 +90,25 @@ const CODES: [(ErrorKind, &str, u16); 17] = [
 const BUDGET_NOT_FOUND: &str = "BUDGET_NOT_FOUND";
 
 impl ErrorKind {
+    /// The kind that prints as `name` with `{:?}`.
+    #[cfg(feature = "meter")]
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        let own = [
+            Self::Denied,
+            Self::RunCeiling,
+            Self::NotConfigured,
+            Self::InvalidConfig,
+            Self::Unreachable,
+            Self::UnexpectedReply,
+            Self::Storage,
+            Self::ShutDown,
+            Self::Unknown,
+            Self::Overloaded,
+            Self::OutageLimit,
+        ];
+        CODES.iter().map(|row| row.0).chain(own).find(|kind| format!("{kind:?}") == name)
+    }
+
     pub(crate) fn from_code(code: &str) -> Option<Self> {
         CODES.iter().find(|row| row.1 == code).map(|row| row.0)
     }

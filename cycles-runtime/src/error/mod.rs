@@ -200,8 +200,14 @@ impl Error {
         }
     }
 
+    /// In a message of several lines it goes first, since the last may be one to copy.
     pub(crate) fn with_note(mut self, note: &str) -> Self {
-        self.0.message.extend(["; ", &printable(note)]);
+        let (message, note) = (&mut self.0.message, printable(note));
+        *message = if message.contains('\n') {
+            format!("{note}; {message}")
+        } else {
+            format!("{message}; {note}")
+        };
         self
     }
 

@@ -1,22 +1,25 @@
 //! What the code that `#[cycles]` writes refers to. None of it is public API.
 
 mod amount;
+mod metered;
 mod shape;
 mod stream;
 
 use std::time::Duration;
 
 pub use amount::{Dollars, NotDollars, Reading, apply, is_dollars, read_path};
+pub use metered::require_meter;
 pub use shape::{Across, HandOff, Witness, finish, refuse};
 pub use stream::totals;
 
 /// Imported by a glob, which the compiler does not call unused if one trait of it is used.
 pub mod prelude {
     pub use super::amount::{AnyAmount as _, MoneyAmount as _, WideAmount as _};
+    pub use super::metered::AnyValue as _;
     pub use super::shape::{AnyType as _, Shape as _};
 }
 
-pub use crate::call::{Hold, Spec};
+pub use crate::call::{Hold, Mend, Payer, Spec};
 #[cfg(feature = "cli")]
 pub use crate::cli::main as cli;
 

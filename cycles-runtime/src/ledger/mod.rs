@@ -129,6 +129,11 @@ impl Ledger {
         }
     }
 
+    #[cfg(feature = "meter")]
+    pub(crate) fn now_ms(&self) -> u64 {
+        (self.setup.clock)()
+    }
+
     pub(crate) fn plan(&self) -> &Plan {
         &self.setup.plan
     }

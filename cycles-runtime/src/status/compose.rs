@@ -58,6 +58,10 @@ impl Client {
                 inside(outside, report.pending)
             },
             set_aside_records: counted(report.set_aside),
+            #[cfg(feature = "meter")]
+            prices: Some(self.0.core.pricing.describe(std::time::SystemTime::now())),
+            #[cfg(not(feature = "meter"))]
+            prices: None,
             notices: config.notices(),
             settings: config.settings.all().into_iter().map(|s| self.setting_row(s)).collect(),
         }

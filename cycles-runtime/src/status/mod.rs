@@ -27,6 +27,9 @@ pub struct Status {
     calls_in_flight: Known<usize>,
     pending_records: Known<usize>,
     set_aside_records: Known<usize>,
+    /// Where the meter's prices come from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prices: Option<String>,
     notices: Vec<String>,
     settings: Vec<SettingRow>,
 }

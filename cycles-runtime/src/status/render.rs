@@ -80,6 +80,9 @@ impl Status {
         }
         heading(&mut rows, "Settings", false);
         rows.extend(self.settings.iter().map(SettingRow::row));
+        rows.extend(
+            self.prices.iter().flat_map(|prices| [String::new(), format!("Prices: {prices}")]),
+        );
         rows
     }
 

@@ -141,7 +141,7 @@ impl TestKit {
             authority: Arc::new(Direct(Arc::clone(&stage))),
             journal: None,
         });
-        let client = assemble::around(backend, builder.clone(), &executor, Purpose::Serve);
+        let client = assemble::around(backend, builder.clone(), &executor, Purpose::Serve)?;
         client.announce();
         builder.config.budgets.clear();
         let settings = &mut builder.config.settings;

@@ -25,6 +25,7 @@ mod ledger_safety;
 mod lifecycle;
 #[path = "../../../cycles-macros/src/limits.rs"]
 mod limits;
+mod meter;
 mod metrics;
 mod money;
 mod old_spend;

@@ -47,7 +47,7 @@ pub(super) enum Reuse {
 
 #[derive(Debug)]
 pub(super) enum Transport {
-    Plain(Client<HttpConnector, Full<Bytes>>),
+    Plain(Box<Client<HttpConnector, Full<Bytes>>>),
     #[cfg(feature = "rustls")]
     Tls(Box<Client<hyper_rustls::HttpsConnector<HttpConnector>, Full<Bytes>>>),
     Reqwest(reqwest::Client),
@@ -113,7 +113,7 @@ impl Connector {
             .pool_idle_timeout(IDLE)
             .pool_max_idle_per_host(most_idle);
         Ok(match self {
-            Self::Plain(tcp) => Transport::Plain(direct.build(tcp.clone())),
+            Self::Plain(tcp) => Transport::Plain(Box::new(direct.build(tcp.clone()))),
             #[cfg(feature = "rustls")]
             Self::Tls(tls) => Transport::Tls(Box::new(direct.build((**tls).clone()))),
             Self::Proxy { connect_timeout } => Transport::Reqwest(

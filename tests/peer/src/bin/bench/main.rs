@@ -8,6 +8,7 @@ mod callers;
 mod growth;
 mod history;
 mod ledger;
+mod meter;
 mod overload;
 mod rounds;
 mod stub;
@@ -89,7 +90,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 14] = [
+const SECTIONS: [Section; 15] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -103,6 +104,7 @@ const SECTIONS: [Section; 14] = [
     ("reads", ledger::reads),
     ("budgets", ledger::budgets),
     ("history", history::report),
+    ("meter", meter::report),
     ("build", build_cost::report),
 ];
 

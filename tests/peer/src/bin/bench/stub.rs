@@ -30,6 +30,11 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
             COMMITS.fetch_add(1, Ordering::Relaxed);
             r#"{"status":"COMMITTED","charged":{"unit":"TOKENS","amount":7}}"#.to_owned()
         }
+        Some("completions") if head.uri.query().is_some() => {
+            let reply = Response::builder().header("content-type", "text/event-stream");
+            return Ok(reply.body(crate::meter::EVENTS.as_str().into()).unwrap());
+        }
+        Some("completions") => crate::meter::ANSWER.to_owned(),
         Some("connections") => CONNECTIONS.load(Ordering::Relaxed).to_string(),
         Some("holds") => RESERVATIONS.load(Ordering::Relaxed).to_string(),
         Some("commits") => COMMITS.load(Ordering::Relaxed).to_string(),

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::callers::Caller;
 use crate::rounds::percentile;
-use crate::{growth, history, ledger, overload};
+use crate::{growth, history, ledger, meter, overload};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 const SPAN: Duration = Duration::from_secs(2);
@@ -127,6 +127,7 @@ pub async fn run(url: &str, shared: &Path, trial: &[&str]) -> f64 {
             ledger::balance((store == "sqlite").then_some(shared), size()).await
         }
         ["budgets", _] => ledger::call_among(size()).await,
+        ["meter", figure, with] => meter::trial(url, figure, with == "on").await,
         ["history", figure] => history::trial(shared, figure).await,
         _ => panic!("no such trial"),
     }

@@ -1,0 +1,95 @@
+//! A `metered` function: it holds nothing, and says who pays for the model requests made inside it.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::Type;
+
+use super::{Expander, local};
+use crate::tokens::{ends, has_word};
+
+impl Expander<'_> {
+    /// Evaluates to `source`, a stream, carrying the function's context. `give` returns such a value.
+    fn carried(&self, source: &Ident, give: &dyn Fn(TokenStream) -> TokenStream) -> TokenStream {
+        let (private, [payer, mend]) =
+            (self.private(Span::mixed_site()), ["payer", "mend"].map(local));
+        // Tells inference the declared type of the items before their errors are looked at.
+        let hint = has_word(&self.function.output, |word| word == "impl")
+            .then(|| give(quote!(#payer.stream(#source, #private::Witness::NEW.never()))));
+        quote!({
+            if false { #hint; }
+            let #mend = #private::Witness::of_item(&#source).mender();
+            #payer.stream(#source, #mend)
+        })
+    }
+
+    /// Runs the body and returns, unless a refusal stopped it and there is a fallback.
+    fn metered_ending(&self) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        let [returns, gives, payer, shape, output, source, error] =
+            ["returns", "gives", "payer", "shape", "output", "source", "error"].map(local);
+        let (body, at) = (self.body(&gives), ends(&self.function.output).0);
+        let is_stream = self.options.stream.is_some();
+        if is_stream && matches!(self.function.output, Some(Type::ImplTrait(_))) {
+            let carried = self.carried(&source, &|stream| quote!(return #stream));
+            return quote! {
+                let #gives = #private::Witness::NEW;
+                let #source = #payer.scope(#body).await;
+                #carried
+            };
+        }
+        // Behind `impl Stream` the function gives our wrapper, and the body some other stream.
+        let opaque = is_stream && has_word(&self.function.output, |word| word == "impl");
+        let loosen = opaque.then(|| quote!(.with_any_value()));
+        let value = if is_stream {
+            self.carried(&source, &|stream| quote!(return #shape.succeed(#stream)))
+        } else {
+            quote!(#shape.value().carry(&#payer, #source))
+        };
+        let end = if self.options.fallback.is_some() {
+            let refusal = self.refusal();
+            quote! {
+                let #error = match #shape.unless_stopped(#output, &#payer) {
+                    ::core::result::Result::Ok(#output) => return #output,
+                    ::core::result::Result::Err(#error) => #error,
+                };
+                #refusal
+            }
+        } else {
+            quote_spanned!(at=> #shape.with_refusal(#output, &#payer))
+        };
+        quote! {
+            let #gives = #returns #loosen;
+            let #output = #payer.scope(#body).await;
+            let #shape = #returns.shape();
+            let #output = match #gives.shape().split(#output) {
+                ::core::result::Result::Ok(#source) => {
+                    let #source = #value;
+                    #shape.succeed(#source)
+                }
+                ::core::result::Result::Err(#error) => #shape.fail(#error),
+            };
+            #end
+        }
+    }
+
+    pub(super) fn metered(&self, option: &Ident) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        let [returns, spec, payer] = ["returns", "spec", "payer"].map(local);
+        let (before, ending, unused) =
+            (self.before(), self.metered_ending(), self.unused_arguments());
+        let needs = self.private(option.span());
+        let feature = quote_spanned!(option.span()=> const _: () = #needs::require_meter(););
+        quote_spanned! {Span::mixed_site()=>
+            use #private::prelude::*;
+            #feature
+            let #returns = #private::Witness::NEW;
+            if false {
+                return #returns.never();
+            }
+            #unused
+            #before
+            let #payer = #private::Payer::begin(&mut #spec);
+            #ending
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A `metered` function, as the model requests made inside it find it.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{self, Poll, ready};
+
+use futures_util::Stream;
+
+use super::Spec;
+use super::context::{Context, Scoped};
+use crate::error::Error;
+use crate::sync::lock;
+
+/// Who pays for a function's model requests, and on what terms.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Payer(Context);
+
+pub(crate) struct Metering {
+    /// Each request's call starts as a copy of this.
+    pub(crate) spec: Spec,
+    /// Why the latest request was refused, if it was.
+    refusal: Mutex<Option<Error>>,
+    #[cfg_attr(not(feature = "meter"), expect(dead_code))]
+    outer: Option<Arc<Self>>,
+}
+
+#[cfg(feature = "meter")]
+impl Metering {
+    /// Tells this function, and those around it, how a request was answered.
+    pub(crate) fn answered(&self, refusal: Option<&Error>) {
+        for metering in std::iter::successors(Some(self), |it| it.outer.as_deref()) {
+            *lock(&metering.refusal) = refusal.cloned();
+        }
+    }
+}
+
+/// Gives a stream's item with a refusal in place of its error, if it has one that can hold that.
+pub type Mend<T> = fn(T, &dyn Fn() -> Option<Error>) -> T;
+
+#[doc(hidden)]
+impl Payer {
+    /// Inside another such function, it takes the levels and dimensions that it does not set.
+    pub fn begin(spec: &mut Spec) -> Self {
+        let (around, mut spec) = (Context::current(), spec.clone());
+        if let Some(outer) = &around.metering {
+            spec.0.request.subject.fill_from(&outer.spec.0.request.subject);
+        }
+        let host = spec.host().take().or(around.host);
+        let metering = Metering { spec, refusal: Mutex::default(), outer: around.metering };
+        Self(Context { host, metering: Some(Arc::new(metering)), ..around })
+    }
+
+    pub fn scope<F>(&self, body: F) -> Scoped<F> {
+        Scoped::within(self.0.clone(), body)
+    }
+
+    pub(crate) fn take_refusal(&self) -> Option<Error> {
+        lock(&self.0.metering.as_ref()?.refusal).take()
+    }
+
+    pub fn stream<S: Stream>(&self, stream: S, mend: Mend<S::Item>) -> Pin<Box<PaidFor<S>>> {
+        Box::pin(PaidFor { stream: self.0.clone().carry_into(stream), payer: self.clone(), mend })
+    }
+}
+
+impl fmt::Debug for Payer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Payer").field(&self.0.metering.as_ref().map(|it| &it.spec)).finish()
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A stream that keeps its function's client, run and payer, wherever it is polled.
+    pub struct PaidFor<S: Stream> {
+        #[pin]
+        stream: Scoped<S>,
+        payer: Payer,
+        mend: Mend<S::Item>,
+    }
+}
+
+impl<S: Stream> Stream for PaidFor<S> {
+    type Item = S::Item;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<S::Item>> {
+        let this = self.project();
+        let item =
+            ready!(this.stream.with(|stream| stream.poll_next(cx)).unwrap_or(Poll::Ready(None)));
+        Poll::Ready(item.map(|item| (this.mend)(item, &|| this.payer.take_refusal())))
+    }
+}

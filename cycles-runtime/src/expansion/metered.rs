@@ -1,0 +1,76 @@
+//! Handles the result of a `metered` function, whose refusals come while its body runs.
+
+#![expect(clippy::unused_self, reason = "the receiver's type chooses the method")]
+
+use std::pin::Pin;
+
+use futures_util::Stream;
+
+use super::shape::{CarriesRefusal, Fallible, Plain, Witness};
+use crate::call::{Mend, Payer};
+use crate::error::Error;
+
+/// # Panics
+///
+/// At compile time, without the feature.
+#[expect(clippy::assertions_on_constants, reason = "the user's crate evaluates it")]
+pub const fn require_meter() {
+    assert!(
+        cfg!(feature = "meter"),
+        "`metered` needs the `meter` feature; write `features = [\"meter\"]` where cycles-runtime is in Cargo.toml"
+    );
+}
+
+// A library may have turned the refusal into an error of its own, or into text.
+impl<T, E> Fallible<T, E> {
+    pub fn unless_stopped(self, whole: Result<T, E>, payer: &Payer) -> Result<Result<T, E>, Error> {
+        payer.take_refusal().filter(|_| whole.is_err()).map_or(Ok(whole), Err)
+    }
+
+    pub fn with_refusal(self, whole: Result<T, E>, payer: &Payer) -> Result<T, E>
+    where
+        Result<T, E>: CarriesRefusal,
+    {
+        self.unless_stopped(whole, payer).unwrap_or_else(CarriesRefusal::refused)
+    }
+}
+
+impl<R> Plain<R> {
+    pub fn unless_stopped(self, whole: R, payer: &Payer) -> Result<R, Error> {
+        payer.take_refusal().map_or(Ok(whole), Err)
+    }
+
+    pub fn with_refusal(self, whole: R, _: &Payer) -> R {
+        whole
+    }
+}
+
+// Inherent methods are tried first, and `AnyValue` answers for the types they do not fit.
+impl<T, E: From<Error>> Witness<Result<T, E>> {
+    #[must_use]
+    pub fn mender(self) -> Mend<Result<T, E>> {
+        |item, refusal| item.map_err(|error| refusal().map_or(error, Into::into))
+    }
+}
+
+/// Libraries name this type by an alias, which the attribute cannot see through.
+type Boxed<'a, T> = Pin<Box<dyn Stream<Item = T> + Send + 'a>>;
+
+impl<'a, T: 'a> Witness<Boxed<'a, T>> {
+    #[must_use]
+    pub fn carry(self, payer: &Payer, stream: Boxed<'a, T>) -> Boxed<'a, T> {
+        payer.stream(stream, |item, _| item)
+    }
+}
+
+pub trait AnyValue<R>: Sized {
+    fn mender(self) -> Mend<R> {
+        |item, _| item
+    }
+
+    fn carry(self, _: &Payer, value: R) -> R {
+        value
+    }
+}
+
+impl<R> AnyValue<R> for Witness<R> {}

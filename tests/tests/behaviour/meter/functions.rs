@@ -1,0 +1,177 @@
+//! Who pays for a request, and how a function learns that one was refused.
+
+use std::pin::Pin;
+
+use cycles_runtime::meter::Meter;
+use cycles_runtime::testing::TestKit;
+use cycles_runtime::{Amount, Error, ErrorKind, Mode, RunLimits, cycles};
+use cycles_tests::{Inspect, tokens};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, stream};
+use tower::BoxError;
+
+use super::{COST, HOLD, Wire, kit, priced, refusal};
+
+/// A library's loop, which keeps only the text of an error.
+async fn turns(wire: &Wire, count: usize) -> anyhow::Result<usize> {
+    for _ in 0..count {
+        wire.ask().await.map_err(|error| anyhow::anyhow!("HttpError: {error}"))?;
+    }
+    Ok(count)
+}
+
+#[cycles(metered, agent = user, dimensions = { "plan": "free" }, action_tags = ["chat"], metadata = { "count": count })]
+async fn answer(wire: &Wire, user: &str, count: usize) -> anyhow::Result<usize> {
+    turns(wire, count).await
+}
+
+#[tokio::test]
+async fn each_request_is_a_call_of_its_own_with_the_functions_labels() {
+    let (kit, wire) = (kit(10_000), Wire::new(Meter::new()));
+    kit.scope(answer(&wire, "ada", 0)).await.unwrap();
+    assert!(kit.requests().is_empty(), "the function holds nothing itself");
+
+    kit.scope(answer(&wire, "ada", 2)).await.unwrap();
+    assert_eq!((kit.charges(), kit.reserved()[0].amount.amount), (vec![COST; 2], HOLD));
+    let charge = &kit.committed()[1];
+    assert_eq!(charge.subject.agent.as_deref(), Some("ada"));
+    assert_eq!(charge.subject.dimensions["plan"], "free");
+    assert_eq!((&*charge.action.kind, &*charge.action.name), ("llm.completion", "m"));
+    assert_eq!((&*charge.action.tags[0], &charge.metadata["count"]), ("chat", &2.into()));
+    let metrics = charge.metrics.as_ref().unwrap();
+    assert_eq!((metrics.tokens_input, metrics.tokens_output), (Some(30), Some(7)));
+    assert!(!format!("{:?}{:?}", kit.requests(), kit.occurrences()).contains("secret"));
+}
+
+#[tokio::test]
+async fn a_ceiling_reaches_the_caller_whole_through_a_library_that_flattens_errors() {
+    let (kit, wire) = (kit(HOLD + 2 * COST), Wire::new(Meter::new()));
+    let error = kit.scope(answer(&wire, "ada", 10)).await.unwrap_err();
+    assert!(error.downcast_ref().is_some_and(Error::is_ceiling), "{error}");
+    assert_eq!((wire.received().len(), kit.spent_and_held().await), (3, (3 * COST, 0)));
+
+    let flattened = kit.scope(turns(&wire, 1)).await.unwrap_err();
+    assert!(refusal(&flattened.into()).is_ceiling());
+    assert!(cycles_runtime::meter::refusal(&std::fmt::Error).is_none());
+}
+
+#[tokio::test]
+async fn a_fallback_applies_to_a_refusal_and_to_no_other_error() {
+    #[cycles(metered, fallback = |error| Ok(format!("{name}: {:?}", error.kind())))]
+    async fn greet(wire: &Wire, name: String, recovers: bool) -> Result<String, String> {
+        let refused = wire.ask().await.is_err();
+        if refused && recovers { Ok("cached".into()) } else { Err(format!("no {name}")) }
+    }
+    #[cycles(metered, fallback = |_| 0)]
+    async fn length(wire: &Wire) -> usize {
+        wire.ask().await.map_or(1, |text| text.len())
+    }
+    let (kit, wire) = (kit(HOLD), Wire::new(Meter::new()));
+    assert_eq!(kit.scope(greet(&wire, "ada".into(), false)).await, Err("no ada".into()));
+    assert_eq!(kit.scope(greet(&wire, "ada".into(), false)).await.unwrap(), "ada: BudgetExceeded");
+    assert_eq!(kit.scope(greet(&wire, "ada".into(), true)).await.unwrap(), "cached");
+    assert_eq!(kit.scope(length(&wire)).await, 0);
+}
+
+#[tokio::test]
+async fn an_inner_function_keeps_the_levels_that_it_does_not_set() {
+    #[cycles(metered, app = "support", agent = "outer", unit = "tokens", action_name = "triage")]
+    async fn outer(wire: &Wire) -> anyhow::Result<usize> {
+        turns(wire, 1).await?;
+        answer(wire, "inner", 1).await
+    }
+    let kit = TestKit::from_builder(priced(10_000).budget(tokens(10_000))).unwrap();
+    kit.scope(outer(&Wire::new(Meter::new()))).await.unwrap();
+    let [first, second] = &kit.committed()[..] else { panic!("{:?}", kit.committed()) };
+    assert_eq!((first.amount, &*first.action.name), (Amount::tokens(37), "triage"));
+    assert_eq!(second.amount.amount, COST);
+    assert_eq!(second.subject.app.as_deref(), Some("support"));
+    assert_eq!(second.subject.agent.as_deref(), Some("inner"));
+}
+
+#[tokio::test]
+async fn inside_a_call_with_an_estimate_a_request_is_its_recorded_spend() {
+    #[cycles(estimate = 5_000)]
+    async fn estimated(wire: &Wire, fails: bool) -> anyhow::Result<()> {
+        turns(wire, 3).await?;
+        anyhow::ensure!(!fails, "after it was paid for");
+        Ok(())
+    }
+    let (kit, wire) = (kit(10_000), Wire::new(Meter::new()));
+    kit.scope(estimated(&wire, false)).await.unwrap();
+    kit.scope(estimated(&wire, true)).await.unwrap_err();
+    assert_eq!((kit.reserved().len(), kit.charges()), (2, vec![3 * COST; 2]));
+    assert_eq!(kit.committed()[0].metrics.as_ref().unwrap().tokens_input, Some(90));
+}
+
+#[tokio::test]
+async fn a_run_counts_each_request_as_a_step() {
+    let (kit, wire) = (kit(100_000), Wire::new(Meter::new()));
+    let run = kit.client().run(RunLimits::new().max_steps(3), answer(&wire, "ada", 10));
+    let error: Error = run.await.unwrap_err().downcast().unwrap();
+    assert_eq!((error.kind(), wire.received().len()), (ErrorKind::RunCeiling, 3));
+}
+
+#[tokio::test]
+async fn in_shadow_mode_every_request_is_sent_unchanged() {
+    let kit = TestKit::from_builder(priced(1).mode(Mode::Shadow)).unwrap();
+    let wire = Wire::new(Meter::new().hard_limit());
+    kit.scope(answer(&wire, "ada", 2)).await.unwrap();
+    assert_eq!((wire.last(), kit.spent_and_held().await), (super::question(), (0, 0)));
+    let row = &kit.client().spend().shadow().await.unwrap().rows[0];
+    assert_eq!((row.amount, row.calls_denied), (2 * COST, 2));
+}
+
+fn lazily(wire: Wire) -> impl Stream<Item = Result<String, BoxError>> + Send {
+    stream::repeat(wire).then(|wire| async move { wire.ask().await })
+}
+
+#[tokio::test]
+async fn a_returned_stream_keeps_its_payer_and_run_wherever_it_is_polled() {
+    type Item = Result<String, BoxError>;
+    type Alias = Pin<Box<dyn Stream<Item = Item> + Send>>;
+
+    #[cycles(metered, agent = "ada")]
+    async fn opaque(wire: Wire) -> impl Stream<Item = Item> {
+        lazily(wire)
+    }
+    #[cycles(metered, agent = "ada")]
+    async fn fallible(wire: Wire) -> Result<impl Stream<Item = Item>, Error> {
+        Ok(lazily(wire))
+    }
+    #[cycles(metered, agent = "ada")]
+    async fn boxed(wire: Wire) -> Result<BoxStream<'static, Item>, Error> {
+        Ok(lazily(wire).boxed())
+    }
+    #[cycles(metered, agent = "ada")]
+    async fn aliased(wire: Wire) -> Result<Alias, Error> {
+        Ok(lazily(wire).boxed())
+    }
+    for shape in 0..4 {
+        let (kit, wire) = (kit(100_000), Wire::new(Meter::new()));
+        let made = kit.client().run(RunLimits::new().max_steps(2), async {
+            match shape {
+                0 => opaque(wire).await.boxed(),
+                1 => fallible(wire).await.unwrap().boxed(),
+                2 => boxed(wire).await.unwrap(),
+                _ => aliased(wire).await.unwrap(),
+            }
+        });
+        let items: Vec<_> = tokio::spawn(made.await.take(3).collect()).await.unwrap();
+        assert_eq!(refusal(items[2].as_ref().unwrap_err()).kind(), ErrorKind::RunCeiling);
+        assert_eq!(kit.charges(), [COST; 2]);
+        assert_eq!(kit.committed()[1].subject.agent.as_deref(), Some("ada"));
+    }
+}
+
+#[tokio::test]
+async fn a_bound_meter_charges_its_caller_from_any_task() {
+    #[cycles(metered, agent = "ada")]
+    async fn spawning() -> anyhow::Result<usize> {
+        let wire = Wire::new(Meter::new().bind());
+        tokio::spawn(async move { turns(&wire, 2).await }).await?
+    }
+    let kit = kit(HOLD);
+    assert!(kit.scope(spawning()).await.unwrap_err().downcast_ref().is_some_and(Error::is_ceiling));
+    assert_eq!(kit.committed()[0].subject.agent.as_deref(), Some("ada"));
+}

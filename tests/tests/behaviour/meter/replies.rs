@@ -1,0 +1,199 @@
+//! What each sort of reply is charged, and that it reaches its reader as it came.
+
+use std::io;
+
+use axum::body::Bytes;
+use axum::routing::post as route;
+use cycles_runtime::meter::Meter;
+use cycles_runtime::testing::{Operation, TestKit};
+use cycles_tests::provider::{http_client, serve};
+use cycles_tests::{Inspect, ms, soon};
+use futures_util::{StreamExt, stream};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use reqwest_middleware::ClientBuilder;
+use serde_json::json;
+
+use super::{ANSWER, CHAT, COST, HOLD, Wire, kit, post, question, reply, whole};
+
+const EVENTS: &str = "text/event-stream";
+const DELTA: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}],\"usage\":null}\n\n";
+const LAST: &str = "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":30,\"completion_tokens\":7}}\n\ndata: [DONE]\n\n";
+
+#[derive(Clone, Copy, Debug)]
+enum Then {
+    Ends,
+    Breaks,
+    IsDropped,
+}
+
+async fn charged(status: u16, kind: &'static str, text: &str, then: Then) -> u64 {
+    let (kit, text) = (kit(100_000), text.to_owned());
+    let wire = Wire::answering(Meter::new(), move || {
+        let rest = match then {
+            Then::Ends => stream::empty().boxed(),
+            Then::Breaks => stream::iter([Err(io::Error::other("reset"))]).boxed(),
+            Then::IsDropped => stream::pending().boxed(),
+        };
+        Ok(reply(status, kind, whole(&text).chain(rest)))
+    });
+    let mut response = kit.scope(wire.send(post(CHAT, question().to_string()))).await.unwrap();
+    soon(response.chunk()).await.unwrap();
+    match then {
+        Then::IsDropped => drop(response),
+        _ => assert_eq!(response.bytes().await.is_ok(), matches!(then, Then::Ends)),
+    }
+    kit.client().flush(None).await;
+    let (spent, held) = kit.spent_and_held().await;
+    assert_eq!(held, 0);
+    spent
+}
+
+#[tokio::test]
+async fn a_reply_without_its_final_usage_is_charged_the_hold_or_more() {
+    let (json, much) = ("application/json", LAST.replace(":7", ":700").replace("[DONE]", "{}"));
+    for (status, kind, text, then, amount) in [
+        (200, json, ANSWER, Then::Ends, COST),
+        (200, json, ANSWER, Then::IsDropped, COST),
+        (200, EVENTS, &format!("{DELTA}{LAST}"), Then::Breaks, COST),
+        (200, EVENTS, &format!("\u{feff}: hi\r\n{}", LAST.replace('\n', "\r\n")), Then::Ends, COST),
+        (429, json, ANSWER, Then::Ends, 0),
+        (200, json, r#"{"usage":null}"#, Then::Ends, HOLD),
+        (200, json, r#"{"usage":{"prompt_tokens":0,"completion_tokens":0}}"#, Then::Ends, HOLD),
+        (200, json, &ANSWER[..50], Then::Breaks, HOLD),
+        (200, EVENTS, DELTA, Then::Ends, HOLD),
+        (200, EVENTS, DELTA, Then::Breaks, HOLD),
+        (200, EVENTS, DELTA, Then::IsDropped, HOLD),
+        (200, EVENTS, &much, Then::IsDropped, 7_030),
+    ] {
+        assert_eq!(charged(status, kind, text, then).await, amount, "{text} {then:?}");
+    }
+}
+
+#[tokio::test]
+async fn over_http_a_request_is_free_only_if_it_never_left() {
+    let (kit, path) = (kit(100_000), "/v1/chat/completions");
+    let http = ClientBuilder::new(http_client()).with(Meter::new()).build();
+    let ask = |base: &str| http.post(format!("{base}{path}")).body(question().to_string());
+
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let refused = kit.scope(ask(&format!("http://{}", closed.local_addr().unwrap())).send()).await;
+    assert!(refused.unwrap_err().is_connect());
+    assert_eq!(kit.spent_and_held().await, (0, 0));
+
+    let silent = serve(axum::Router::new().route(path, route(std::future::pending::<()>))).await;
+    assert!(kit.scope(ask(&silent).timeout(ms(200)).send()).await.unwrap_err().is_timeout());
+    assert_eq!(kit.spent_and_held().await, (HOLD, 0));
+
+    tokio::time::timeout(ms(200), kit.scope(ask(&silent).send())).await.unwrap_err();
+    kit.wait_for(Operation::Commit, 2).await;
+    kit.client().flush(None).await;
+    assert_eq!(kit.charges(), [HOLD; 2]);
+}
+
+#[tokio::test]
+async fn the_reply_keeps_its_status_headers_url_and_address() {
+    let answer = || async { (axum::http::StatusCode::CREATED, [("x-request-id", "7")], ANSWER) };
+    let base = serve(axum::Router::new().route("/chat/completions", route(answer))).await;
+    let (kit, mut seen) = (kit(100_000), Vec::new());
+    for builder in
+        [ClientBuilder::new(http_client()), ClientBuilder::new(http_client()).with(Meter::new())]
+    {
+        let request = builder.build().post(format!("{base}/chat/completions?a=b"));
+        let mut it = kit.scope(request.body(question().to_string()).send()).await.unwrap();
+        it.headers_mut().remove("date");
+        let head =
+            format!("{it:?} {:?} {:?} {:?}", it.version(), it.content_length(), it.remote_addr());
+        seen.push((head, it.text().await.unwrap()));
+    }
+    assert_eq!((&seen[0], kit.charges()), (&seen[1], vec![COST]));
+}
+
+#[tokio::test]
+async fn usage_is_found_after_more_output_than_the_meter_keeps() {
+    let wire = Wire::answering(Meter::new(), || {
+        let filler = stream::repeat(Bytes::from(vec![b'a'; 1 << 20])).take(40).map(Ok);
+        let chunks =
+            whole(r#"{"text":""#).chain(filler).chain(whole(&ANSWER.replacen('{', "\",", 1)));
+        Ok(reply(200, "application/json", chunks))
+    });
+    let kit = kit(100_000);
+    let mut response = kit.scope(wire.send(post(CHAT, question().to_string()))).await.unwrap();
+    while response.chunk().await.unwrap().is_some() {}
+    assert_eq!(kit.charges(), [COST]);
+}
+
+fn mangle(rng: &mut StdRng, text: &str) -> Vec<u8> {
+    const PIECES: [&[u8]; 16] = [
+        b"\"",
+        b"\\",
+        b"{",
+        b"}",
+        b"[",
+        b"]",
+        b":",
+        b",",
+        b"\n\n",
+        b"\xff",
+        b"-",
+        b"e308",
+        b"99999999999999999999",
+        b"null",
+        b"\"usage\":",
+        b".5",
+    ];
+    let mut bytes = text.as_bytes().to_vec();
+    for _ in 0..rng.random_range(0..4) {
+        let from = rng.random_range(0..=bytes.len());
+        let to = bytes.len().min(from + [0, 0, 1, 30][rng.random_range(0..4)]);
+        bytes.splice(from..to, PIECES[rng.random_range(0..PIECES.len())].iter().copied());
+    }
+    bytes
+}
+
+#[tokio::test]
+async fn no_bytes_panic_the_meter_or_make_a_successful_call_free() {
+    let counts = json!({
+        "prompt_tokens": 9, "completion_tokens": 8, "total_tokens": 17, "input_tokens": 9, "output_tokens": 8,
+        "inputTokens": 9, "outputTokens": 8, "cache_read_input_tokens": 5, "prompt_tokens_details": { "cached_tokens": 4 },
+        "iterations": [{ "type": "compaction", "input_tokens": 9, "output_tokens": 8 }],
+    });
+    let answer = json!({ "model": "gpt-4o", "usage": counts, "usageMetadata": { "promptTokenCount": 9 }, "eval_count": 8 });
+    let asked = json!({ "model": "gpt-4o", "n": 2, "max_tokens": 90, "stream": true, "thinking": { "budget_tokens": 9 } });
+    let urls = [
+        "api.openai.com/v1/chat/completions",
+        "api.openai.com/v1/responses",
+        "api.openai.com/v1/embeddings",
+        "provider.test/v1/chat/completions",
+        "provider.test/v1beta/models/gemini-2.5-pro:generateContent",
+        "provider.test/model/gpt-4o/converse",
+        "api.anthropic.com/v1/messages",
+    ];
+    let (mut rng, mut sent) = (StdRng::seed_from_u64(15), 0);
+    for _ in 0..1_500 {
+        let (kind, text) = if rng.random() {
+            (EVENTS, format!("{DELTA}data: {answer}\n\ndata: [DONE]\n\n"))
+        } else {
+            ("application/json", answer.to_string())
+        };
+        let (bytes, size) = (mangle(&mut rng, &text), rng.random_range(1..200));
+        let chunks: Vec<_> = bytes.chunks(size).map(Bytes::copy_from_slice).collect();
+        let meter = if rng.random() { Meter::new().hard_limit() } else { Meter::new() };
+        let meter = if rng.random() { meter.in_tokens() } else { meter };
+        let wire = Wire::answering(meter, move || {
+            Ok(reply(200, kind, stream::iter(chunks.clone()).map(Ok)))
+        });
+        let (kit, url) = (TestKit::unlimited(), urls[rng.random_range(0..urls.len())]);
+        let body = mangle(&mut rng, &asked.to_string());
+        let story = format!("{url} {} {}", body.escape_ascii(), bytes.escape_ascii());
+        let Ok(response) = kit.scope(wire.send(post(url, body))).await else {
+            assert!(wire.received().is_empty(), "{story}");
+            continue;
+        };
+        assert_eq!(response.bytes().await.unwrap(), bytes);
+        assert!(matches!(kit.charges()[..], [(1..)]), "{story}");
+        sent += 1;
+    }
+    assert!(sent > 500, "{sent}");
+}
