@@ -23,7 +23,8 @@ fn tool_call(request: &Value) -> Option<Value> {
 async fn complete(Json(request): Json<Value>) -> Response {
     let written = request["max_completion_tokens"].as_u64().unwrap_or(u64::MAX).min(50);
     let usage = json!({ "prompt_tokens": 100, "completion_tokens": written, "total_tokens": 100 + written });
-    let object = if request["stream"] == true { "chat.completion.chunk" } else { "chat.completion" };
+    let object =
+        if request["stream"] == true { "chat.completion.chunk" } else { "chat.completion" };
     let reply = |choices: Value, usage: &Value| json!({ "id": "1", "object": object, "created": 0, "model": request["model"], "choices": choices, "usage": usage });
     let (said, reason) = match tool_call(&request) {
         Some(call) => (call, "tool_calls"),

@@ -1,35 +1,21 @@
 //! One transaction: load the rows that its requests touch, apply the rules, write what changed.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::{HashMap, HashSet};
 
 use super::open::Writer;
-use super::queue::Job;
 use super::tables::{Header, Tables};
-use super::{File, Member, format1, prune};
+use super::{File, format1, prune};
 use crate::error::Error;
+use crate::ledger::Setup;
 use crate::ledger::rows::{AccountId, Changes, Reservation, ReserveKey, Rows};
 use crate::ledger::rules::{Op, Outcome, Rules, Stop, expire};
 use crate::ledger::store::SWEEP_STEP;
-use crate::ledger::{Plan, Setup};
+use crate::ledger::store::member::{Member, StoredPlan};
+use crate::ledger::store::queue::{Done, Job};
 use crate::occurrence::Occurrence;
-use crate::sync::lock;
-
-const MOST_DIFFERENCES_NAMED: usize = 5;
-
-pub(super) struct Done {
-    pub(super) outcome: Result<Outcome, Stop>,
-    pub(super) occurrences: Vec<Occurrence>,
-}
-
-impl Done {
-    pub(super) fn of(outcome: Result<Outcome, Stop>) -> Self {
-        Self { outcome, occurrences: Vec::new() }
-    }
-}
 
 pub(super) struct Batch<'a> {
     pub(super) tables: &'a Tables<'a>,
@@ -70,52 +56,22 @@ pub(super) fn write(file: &File, writer: &mut Writer, jobs: &[Job]) -> Result<Ve
     Ok(done)
 }
 
-/// A plan as the file keeps it, and the hash of that.
-pub(super) fn plan_record(plan: &Plan) -> (String, u64) {
-    let record = serde_json::to_string(&plan.terms()).unwrap_or_default();
-    let hash = crc32fast::hash(record.as_bytes());
-    (record, hash.into())
-}
-
-fn differences(theirs: &BTreeMap<String, String>, ours: &BTreeMap<String, String>) -> Vec<String> {
-    let say = |terms: Option<&String>| terms.map_or("missing".to_owned(), |it| format!("\"{it}\""));
-    let names = ours.keys().chain(theirs.keys().filter(|name| !ours.contains_key(*name)));
-    let differing = names.filter(|name| theirs.get(*name) != ours.get(*name));
-    differing
-        .map(|name| {
-            format!("{name} is {} here and {} there", say(ours.get(name)), say(theirs.get(name)))
-        })
-        .collect()
-}
-
 impl Batch<'_> {
-    /// What a client has not yet been told of the file. Its first write leaves its plan there, so
-    /// that it and the others each name a difference once.
+    /// What a client has not yet been told of the file.
     fn greet(&mut self, file: &File, member: &Member) -> Result<Vec<Occurrence>, Error> {
-        let (mut told, mut occurrences) = (lock(&member.told), Vec::new());
-        let replacements = file.replacements.load(Ordering::SeqCst);
-        if std::mem::replace(&mut told.replacements, replacements) != replacements {
+        let mut occurrences = Vec::new();
+        if member.sees_another_store(file.replacements.load(Ordering::SeqCst)) {
             occurrences.push(Occurrence::LedgerReplaced { path: file.path.clone() });
         }
-        let Some((record, hash)) = &member.plan else { return Ok(occurrences) };
-        let stored = self.header.plan_hash;
-        if stored.is_some_and(|stored| stored != *hash) && stored != told.plan {
-            let mut named = differences(&self.tables.plan()?, &member.setup.plan.terms());
-            let more = named.len().saturating_sub(MOST_DIFFERENCES_NAMED);
-            named.splice(named.len() - more.., (more > 0).then(|| format!("and {more} more")));
-            let message = format!(
-                "the ledger {} was last opened with other budgets: {}. All spend still counts, and \
-                 each process applies its own budgets to it",
-                file.path.display(),
-                named.join("; ")
-            );
-            occurrences.push(Occurrence::Notice { message });
-        }
-        if stored.is_none() || (told.plan.is_none() && stored != Some(*hash)) {
-            self.tables.execute("UPDATE ledger SET plan = ?", [record])?;
+        let (notice, ours) =
+            member.compare_plans(&file.path.display(), self.header.plan_hash, || {
+                self.tables.plan()
+            })?;
+        if let Some(StoredPlan { json, hash }) = ours {
+            self.tables.execute("UPDATE ledger SET plan = ?", [json])?;
             self.header.plan_hash = Some(*hash);
         }
-        told.plan = self.header.plan_hash;
+        occurrences.extend(notice);
         Ok(occurrences)
     }
 

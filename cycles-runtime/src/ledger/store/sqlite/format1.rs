@@ -8,8 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::batch::Batch;
-use super::failed;
-use super::tables::{Tables, int, json, signed};
+use super::tables::{Tables, int, json};
 use crate::authority::{Body, Request, ReservationId};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::Setup;
@@ -18,6 +17,7 @@ use crate::ledger::rows::{
     self, Account, AccountId, KEEP_FINISHED_MS, Remembered, Snapshot, Usage, Verdict,
 };
 use crate::ledger::rules::{Op, Stop};
+use crate::ledger::store::columns::{failed, signed};
 use crate::protocol::{
     Amount, Balance, CommitRequest, CommitResponse, DecisionRequest, DecisionResponse,
     EventCreateRequest, EventCreateResponse, OveragePolicy, ReleaseRequest, ReleaseResponse,

@@ -6,17 +6,16 @@ use std::collections::BTreeMap;
 use rusqlite::params;
 use serde::Deserialize;
 
-use super::failed;
-use super::tables::{COUNT_BITS, Tables, int, maybe_int, seq_at, signed, to_json, unit, unit_code};
+use super::tables::{COUNT_BITS, Tables, int, maybe_int, seq_at, unit};
 use crate::error::Error;
-use crate::ledger::history::{Charge, Entry, Figures, Kind};
+use crate::ledger::history::{Entry, Figures, Kind};
 use crate::ledger::key::Key;
 use crate::ledger::read::{Field, HistoryScan, Line};
-use crate::ledger::rules::Adjustment;
-use crate::protocol::Level;
+#[cfg(feature = "cli")]
+use crate::ledger::store::Change;
+use crate::ledger::store::columns::{failed, signed, to_json};
+use crate::ledger::store::history::{HistoryRow, KINDS, column};
 
-const KINDS: [(&str, Kind); 3] =
-    [("charge", Kind::Real), ("shadow", Kind::Shadow), ("denied", Kind::ShadowDenied)];
 const FIGURES: [&str; 8] =
     ["seq", "kind", "unit", "amount", "charged", "estimate", "tokens_input", "tokens_output"];
 
@@ -24,77 +23,52 @@ const FIGURES: [&str; 8] =
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-fn column(field: &Field) -> &'static str {
-    match field {
-        Field::Key(Key::Level(level)) => level.name(),
-        Field::Key(Key::ActionKind) => "action_kind",
-        Field::Key(Key::ActionName) => "action_name",
-        Field::Key(Key::Dimension(_)) => "dimensions",
-        Field::Model => "model",
-    }
-}
-
-/// A credit, a change of limit or a reset.
-#[cfg(feature = "cli")]
-pub(crate) struct Change {
-    pub(crate) at_ms: u64,
-    pub(crate) kind: String,
-    pub(crate) account: crate::ledger::AccountId,
-    pub(crate) amount: Option<u64>,
-    pub(crate) key: Option<String>,
-}
-
 impl Tables<'_> {
     pub(super) fn add_history(&self, entry: &Entry, last: &mut Option<u64>) -> Result<(), Error> {
-        let (Entry::Charge { at_ms, .. } | Entry::Change { at_ms, .. }) = entry;
-        let seq =
-            self.next_seq("SELECT max(seq) FROM history WHERE seq >= ? AND seq < ?", *at_ms, last)?;
-        let (account, adjustment) = match entry {
-            Entry::Charge { cause, charged, .. } => {
-                return self.add_charge(seq, &cause.charge(*charged));
-            }
-            Entry::Change { account, adjustment, .. } => (account, adjustment),
-        };
-        let (kind, amount, key) = match adjustment {
-            Adjustment::Credit { amount, key } => ("credit", Some(*amount), Some(key)),
-            Adjustment::Limit(limit) => ("limit", *limit, None),
-            Adjustment::Overwrite { spent, .. } => ("reset", Some(*spent), None),
-        };
-        let sql =
-            "INSERT INTO history (seq, kind, unit, amount, account, key) VALUES (?, ?, ?, ?, ?, ?)";
-        self.execute(
-            sql,
-            (signed(seq), kind, unit_code(account.unit), amount.map(signed), &account.path, key),
-        )
-        .map(drop)
-    }
-
-    fn add_charge(&self, seq: u64, charge: &Charge<'_>) -> Result<(), Error> {
-        let Charge { call, model, unit, figures } = *charge;
-        let [tenant, workspace, app, workflow, agent, toolset] =
-            Level::ALL.map(|it| call.value(&Key::Level(it)));
-        let dimensions = &call.subject.dimensions;
-        let values = params![
-            signed(seq),
-            KINDS.iter().find(|known| known.1 == figures.kind).map(|known| known.0),
-            unit_code(unit),
-            signed(figures.spent),
-            signed(figures.charged),
-            figures.estimate.map(signed),
-            figures.tokens_input.map(signed),
-            figures.tokens_output.map(signed),
+        let row = HistoryRow::of(entry);
+        let seq = self.next_seq(
+            "SELECT max(seq) FROM history WHERE seq >= ? AND seq < ?",
+            row.at_ms,
+            last,
+        )?;
+        let [amount, charged, estimate, tokens_input, tokens_output] = row.figures;
+        let [
             tenant,
             workspace,
             app,
             workflow,
             agent,
             toolset,
-            call.action.kind,
-            call.action.name,
+            action_kind,
+            action_name,
             model,
-            (!dimensions.is_empty()).then(|| to_json(dimensions)).transpose()?,
+            account,
+            key,
+        ] = row.texts;
+        let dimensions = row.dimensions.map(|it| to_json(&it)).transpose()?;
+        let values = params![
+            signed(seq),
+            row.kind,
+            row.unit,
+            amount,
+            charged,
+            estimate,
+            tokens_input,
+            tokens_output,
+            tenant,
+            workspace,
+            app,
+            workflow,
+            agent,
+            toolset,
+            action_kind,
+            action_name,
+            model,
+            dimensions,
+            account,
+            key,
         ];
-        let sql = "INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)";
+        let sql = "INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         self.execute(sql, values).map(drop)
     }
 

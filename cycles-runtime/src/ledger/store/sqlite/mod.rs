@@ -1,11 +1,11 @@
 //! The store in a SQLite file, which outlives the process and which processes share.
 
 mod batch;
+mod drain;
 mod format1;
 mod history;
 mod open;
 mod prune;
-mod queue;
 mod tables;
 mod view;
 
@@ -16,8 +16,10 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
 use self::open::{Check, Writer};
-use self::queue::Queue;
 use self::tables::Tables;
+use super::columns::failed;
+use super::member::Member;
+use super::queue::Queue;
 use crate::authority::{Attempt, timed_out};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::read::Reader;
@@ -33,7 +35,7 @@ static FILES: LazyLock<Mutex<HashMap<PathBuf, Weak<File>>>> = LazyLock::new(Mute
 struct File {
     /// Absolute, and so never one of SQLite's special names, such as `:memory:`.
     path: PathBuf,
-    queue: Mutex<Queue>,
+    queue: Arc<Queue>,
     writer: Mutex<Option<Writer>>,
     /// Each reader shares this, and reopening waits for them all.
     readers: RwLock<()>,
@@ -44,28 +46,10 @@ struct File {
     has_format_1: AtomicBool,
 }
 
-/// One client of a file, and what it has been told of it.
-struct Member {
-    setup: Arc<Setup>,
-    /// Its plan as the file would keep it, and the hash of that. An inspector's does not count.
-    plan: Option<(String, u64)>,
-    told: Mutex<Told>,
-}
-
-struct Told {
-    replacements: u64,
-    /// The hash of the plan that the file had when this client last wrote.
-    plan: Option<u64>,
-}
-
 #[derive(Clone)]
 pub(crate) struct LedgerFile {
     file: Arc<File>,
     member: Arc<Member>,
-}
-
-fn failed(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Storage, format!("the ledger could not be read or written: {cause}"))
 }
 
 impl File {
@@ -75,7 +59,7 @@ impl File {
         files.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
             let file = Arc::new(Self {
                 path: path.clone(),
-                queue: Mutex::default(),
+                queue: Arc::default(),
                 writer: Mutex::default(),
                 readers: RwLock::default(),
                 clients: 0.into(),
@@ -140,9 +124,9 @@ impl LedgerFile {
             file.writer(&mut lock(&file.writer), (setup.clock)())?;
         }
         file.clients.fetch_add(1, Ordering::SeqCst);
-        let plan = (opening != Opening::ToInspect).then(|| batch::plan_record(&setup.plan));
-        let told = Told { replacements: file.replacements.load(Ordering::SeqCst), plan: None };
-        Ok(Self { file, member: Arc::new(Member { setup, plan, told: Mutex::new(told) }) })
+        let member = Member::new(setup, opening);
+        member.sees_another_store(file.replacements.load(Ordering::SeqCst));
+        Ok(Self { file, member: Arc::new(member) })
     }
 
     /// After its last client, the file alone has all that was written. A later write reopens it.
@@ -161,19 +145,15 @@ impl LedgerFile {
         op: Op,
         mut attempt: Attempt,
     ) -> Result<Outcome, Error> {
-        tables::check_storable(&op)?;
         let (is_starting, timeout) = (op.is_starting() && !op.is_shadow(), attempt.timeout);
-        let mut place = self.file.submit(op, Arc::clone(&self.member))?;
+        let file = Arc::clone(&self.file);
+        let mut place =
+            self.file.queue.submit(op, Arc::clone(&self.member), move || file.drain())?;
         if !is_starting {
             let locked = |_| timed_out(timeout).with_note("the ledger's file is locked");
             return tokio::time::timeout(timeout, place.outcome()).await.map_err(locked)?;
         }
-        match attempt.unless_abandoned(place.outcome()).await {
-            Ok(outcome) => outcome,
-            Err(dropped) if place.leave() => Err(dropped),
-            // It is being written, and its hold will have to be given back.
-            Err(_) => place.outcome().await,
-        }
+        place.outcome_if_wanted(&mut attempt).await
     }
 
     async fn look<T: Send + 'static>(
@@ -202,7 +182,7 @@ impl LedgerFile {
     pub(crate) fn changes(
         &self,
         range: crate::ledger::Window,
-    ) -> Result<Vec<history::Change>, Error> {
+    ) -> Result<Vec<super::Change>, Error> {
         self.file.look(Check::Header, |tables| tables.changes(range))
     }
 

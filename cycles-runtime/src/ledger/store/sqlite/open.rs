@@ -9,9 +9,10 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use super::format1;
 use super::tables::{self, Tables};
-use super::{failed, format1};
 use crate::error::{Error, ErrorKind};
+use crate::ledger::store::columns::failed;
 use crate::random::random;
 use crate::time::now_ms;
 

@@ -1,9 +1,10 @@
 //! Forgetting rows that are too many or too old, a few in each transaction.
 
 use super::format1;
-use super::tables::{COUNT_BITS, Header, Tables, balance_row, int, seq_at, signed, unit_code};
+use super::tables::{COUNT_BITS, Header, Tables, balance_row, int, seq_at};
 use crate::error::Error;
 use crate::ledger::rows::KEEP_FINISHED_MS;
+use crate::ledger::store::columns::{signed, unit_code};
 
 /// Of settled holds, and as many answers to dry runs and decisions.
 const KEEP: u64 = 100_000;

@@ -4,24 +4,18 @@ use std::collections::BTreeMap;
 
 use rusqlite::types::Type;
 use rusqlite::{Connection, Params, Row, params};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
-use super::failed;
 use crate::error::Error;
-use crate::ledger::period::DAY_MS;
 use crate::ledger::rows::{Account, AccountId, Memo, Reservation, Times};
-use crate::ledger::rules::Op;
-use crate::protocol::{Metadata, ReservationCreateRequest, ReservationStatus, Unit, limits};
+use crate::ledger::store::columns::{
+    droppable_ms, failed, signed, status_code, to_json, unit_code, unit_of,
+};
+use crate::protocol::{ReservationCreateRequest, Unit, limits};
 
 /// A `seq` is a time in milliseconds, and this many bits that count within it. So rows lie in the
 /// order of time with no index.
 pub(super) const COUNT_BITS: u32 = 16;
-/// An emptied account stays this long, so that a longer period can still count its spend.
-const KEEP_EMPTIED_MS: u64 = 40 * DAY_MS;
-/// `serde_json` reads 128 levels, and a record has a few of its own.
-const MOST_LEVELS: usize = 120;
 
 /// No table has the name of one of format 1, since those stay for a while.
 pub(super) const SCHEMA: &str = "
@@ -61,28 +55,6 @@ CREATE TABLE history (
 );
 ";
 
-/// A column holds the place of its value in this.
-pub(super) const STATUSES: [ReservationStatus; 4] = [
-    ReservationStatus::Active,
-    ReservationStatus::Expired,
-    ReservationStatus::Committed,
-    ReservationStatus::Released,
-];
-
-/// SQLite's integers are signed, so a number past their end is stored as the last.
-pub(super) fn signed(number: u64) -> i64 {
-    i64::try_from(number).unwrap_or(i64::MAX)
-}
-
-/// A unit's place among the known ones, so that columns sort as units do.
-pub(super) fn unit_code(unit: Unit) -> i64 {
-    (0..).zip(Unit::KNOWN).find(|known| known.1 == unit).map_or(-1, |known| known.0)
-}
-
-pub(super) fn to_json(record: &impl Serialize) -> Result<String, Error> {
-    serde_json::to_string(record).map_err(failed)
-}
-
 pub(super) fn int(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
     let number: i64 = row.get(column)?;
     number.try_into().map_err(|_| rusqlite::Error::IntegralValueOutOfRange(column, number))
@@ -93,8 +65,7 @@ pub(super) fn maybe_int(row: &Row<'_>, column: usize) -> rusqlite::Result<Option
 }
 
 pub(super) fn unit(row: &Row<'_>, column: usize) -> rusqlite::Result<Unit> {
-    let code: i64 = row.get(column)?;
-    Ok(Unit::KNOWN.into_iter().find(|&unit| unit_code(unit) == code).unwrap_or(Unit::Unknown))
+    row.get(column).map(unit_of)
 }
 
 pub(super) fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
@@ -116,28 +87,6 @@ fn hold_row(row: &Row<'_>) -> rusqlite::Result<Reservation> {
 /// The first `seq` of a time.
 pub(super) fn seq_at(ms: u64) -> u64 {
     ms.min(limits::AMOUNT >> (COUNT_BITS + 1)) << COUNT_BITS
-}
-
-/// Refuses what could be written and not read back, which would fail every later sweep.
-pub(super) fn check_storable(op: &Op) -> Result<(), Error> {
-    fn members_fit(members: &Metadata, levels: usize) -> bool {
-        members
-            .iter()
-            .all(|(key, value)| !key.starts_with("$serde_json::private") && fits(value, levels))
-    }
-    fn fits(value: &Value, levels: usize) -> bool {
-        match value {
-            Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
-            Value::Object(members) => levels > 0 && members_fit(members, levels - 1),
-            _ => true,
-        }
-    }
-    if op.labels().into_iter().flatten().all(|labels| members_fit(labels, MOST_LEVELS)) {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "its metadata is over {MOST_LEVELS} levels deep, or has a reserved key"
-    )))
 }
 
 /// The one row of the table `ledger`.
@@ -252,10 +201,7 @@ impl Tables<'_> {
         account: &Account,
         is_new: bool,
     ) -> Result<(), Error> {
-        let ends = (1..limits::AMOUNT).contains(&account.keep_until_ms);
-        let droppable_ms =
-            ends.then_some(signed(account.keep_until_ms.saturating_add(KEEP_EMPTIED_MS)));
-        let values = (&id.path, unit_code(id.unit), droppable_ms, to_json(account)?);
+        let values = (&id.path, unit_code(id.unit), droppable_ms(account), to_json(account)?);
         if !is_new {
             let sql =
                 "UPDATE balances SET droppable_ms = ?3, record = ?4 WHERE path = ?1 AND unit = ?2";
@@ -335,7 +281,7 @@ impl Tables<'_> {
             reservation.scope_path,
             signed(request.estimate.amount),
             signed(reservation.created_ms),
-            status_column(reservation),
+            status_code(reservation),
             signed(reservation.expires_ms),
             reservation.deadline_ms().map(signed),
             reservation.finished_ms().map(signed),
@@ -349,7 +295,7 @@ impl Tables<'_> {
         let sql = "UPDATE holds SET status = ?, expires_ms = ?, deadline_ms = ?, finished_ms = ?, record = ? WHERE seq = ?";
         let [deadline, finished] =
             [reservation.deadline_ms(), reservation.finished_ms()].map(|ms| ms.map(signed));
-        let (status, expires) = (status_column(reservation), signed(reservation.expires_ms));
+        let (status, expires) = (status_code(reservation), signed(reservation.expires_ms));
         self.execute(sql, (status, expires, deadline, finished, to_json(reservation)?, signed(seq)))
             .map(drop)
     }
@@ -365,8 +311,4 @@ impl Tables<'_> {
             (key, memo.guards_money(), signed(memo.keep_until_ms), to_json(&memo.remembered)?);
         self.execute("REPLACE INTO answers VALUES (?, ?, ?, ?)", values).map(drop)
     }
-}
-
-fn status_column(reservation: &Reservation) -> Option<u8> {
-    (0..).zip(STATUSES).find(|known| known.1 == reservation.status()).map(|known| known.0)
 }

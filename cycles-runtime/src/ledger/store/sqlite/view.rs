@@ -2,13 +2,12 @@
 
 use foldhash::HashMap;
 
-use super::tables::{
-    COUNT_BITS, STATUSES, Tables, balance_row, int, json, maybe_int, signed, unit_code,
-};
+use super::tables::{COUNT_BITS, Tables, balance_row, int, json, maybe_int};
 use crate::error::Error;
 use crate::ledger::read::{HistoryScan, Line, Scan, Summary, View};
 use crate::ledger::rows::{Account, AccountId, Reservation};
-use crate::protocol::{ReservationStatus, Unit};
+use crate::ledger::store::columns::{add_held, signed, status_of, unit_code};
+use crate::protocol::Unit;
 
 impl View for Tables<'_> {
     fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error> {
@@ -30,13 +29,12 @@ impl View for Tables<'_> {
         let values =
             (scan.key, signed(scan.after.map_or(start, |after| after.1)), signed(scan.most as u64));
         let rows = self.rows(&sql, values, |row| {
-            let status = STATUSES.get(usize::from(row.get::<_, u8>(5)?));
             visit(Summary {
                 position: (int(row, 0)?, int(row, 1)?),
                 id: row.get_ref(2)?.as_str()?,
                 key: row.get_ref(3)?.as_str()?,
                 scope_path: row.get_ref(4)?.as_str()?,
-                status: status.copied().unwrap_or(ReservationStatus::Unknown),
+                status: status_of(row.get(5)?),
                 amount: int(row, 6)?,
                 expires_ms: int(row, 7)?,
                 deadline_ms: maybe_int(row, 8)?,
@@ -85,12 +83,7 @@ impl View for Tables<'_> {
     fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error> {
         let mut held = HashMap::default();
         self.rows("SELECT record FROM holds WHERE deadline_ms < ?", [signed(now_ms)], |row| {
-            let reservation: Reservation = json(row, 0)?;
-            for id in reservation.account_ids() {
-                let sum: &mut u64 = held.entry(id).or_default();
-                *sum = sum.saturating_add(reservation.request.estimate.amount);
-            }
-            Ok(())
+            json(row, 0).map(|reservation| add_held(&mut held, &reservation))
         })?;
         Ok(held)
     }

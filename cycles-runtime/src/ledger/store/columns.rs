@@ -1,0 +1,90 @@
+//! How rows become the columns of a SQL table, and back.
+
+use foldhash::HashMap;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::error::{Error, ErrorKind};
+use crate::ledger::period::DAY_MS;
+use crate::ledger::rows::{Account, AccountId, Reservation};
+use crate::ledger::rules::Op;
+use crate::protocol::{Metadata, ReservationStatus, Unit, limits};
+
+/// An emptied account stays this long, so that a longer period can still count its spend.
+const KEEP_EMPTIED_MS: u64 = 40 * DAY_MS;
+/// `serde_json` reads 128 levels, and a record has a few of its own.
+const MOST_LEVELS: usize = 120;
+
+/// A column holds the place of its value in this.
+const STATUSES: [ReservationStatus; 4] = [
+    ReservationStatus::Active,
+    ReservationStatus::Expired,
+    ReservationStatus::Committed,
+    ReservationStatus::Released,
+];
+
+/// SQL's integers are signed, so a number past their end is stored as the last.
+pub(super) fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+/// A unit's place among the known ones, so that columns sort as units do.
+pub(super) fn unit_code(unit: Unit) -> i64 {
+    (0..).zip(Unit::KNOWN).find(|known| known.1 == unit).map_or(-1, |known| known.0)
+}
+
+pub(super) fn to_json(record: &impl Serialize) -> Result<String, Error> {
+    serde_json::to_string(record).map_err(failed)
+}
+
+pub(super) fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Storage, format!("the ledger could not be read or written: {cause}"))
+}
+
+pub(super) fn unit_of(code: i64) -> Unit {
+    Unit::KNOWN.into_iter().find(|&unit| unit_code(unit) == code).unwrap_or(Unit::Unknown)
+}
+
+pub(super) fn status_code(reservation: &Reservation) -> Option<u8> {
+    (0..).zip(STATUSES).find(|known| known.1 == reservation.status()).map(|known| known.0)
+}
+
+pub(super) fn status_of(code: u8) -> ReservationStatus {
+    STATUSES.get(usize::from(code)).copied().unwrap_or(ReservationStatus::Unknown)
+}
+
+/// From when the account may be deleted, if it is empty by then.
+pub(super) fn droppable_ms(account: &Account) -> Option<i64> {
+    let ends = (1..limits::AMOUNT).contains(&account.keep_until_ms);
+    ends.then_some(signed(account.keep_until_ms.saturating_add(KEEP_EMPTIED_MS)))
+}
+
+/// Adds what `reservation` holds to the sum of each of its accounts.
+pub(super) fn add_held(held: &mut HashMap<AccountId, u64>, reservation: &Reservation) {
+    for id in reservation.account_ids() {
+        let sum = held.entry(id).or_default();
+        *sum = sum.saturating_add(reservation.request.estimate.amount);
+    }
+}
+
+/// Refuses what could be written and not read back, which would fail every later sweep.
+pub(super) fn check_storable(op: &Op) -> Result<(), Error> {
+    fn members_fit(members: &Metadata, levels: usize) -> bool {
+        members
+            .iter()
+            .all(|(key, value)| !key.starts_with("$serde_json::private") && fits(value, levels))
+    }
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
+            Value::Object(members) => levels > 0 && members_fit(members, levels - 1),
+            _ => true,
+        }
+    }
+    if op.labels().into_iter().flatten().all(|labels| members_fit(labels, MOST_LEVELS)) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "its metadata is over {MOST_LEVELS} levels deep, or has a reserved key"
+    )))
+}

@@ -1,0 +1,93 @@
+//! One client of a store that others use too, and what it has been told of that store.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+
+use crate::error::Error;
+use crate::ledger::{Opening, Setup};
+use crate::occurrence::Occurrence;
+use crate::sync::lock;
+
+const MOST_DIFFERENCES_NAMED: usize = 5;
+
+pub(super) struct Member {
+    pub(super) setup: Arc<Setup>,
+    /// An inspector's plan does not count.
+    plan: Option<StoredPlan>,
+    told: Mutex<Told>,
+}
+
+/// A plan's terms as a store keeps them.
+pub(super) struct StoredPlan {
+    pub(super) json: String,
+    pub(super) hash: u64,
+}
+
+#[derive(Default)]
+struct Told {
+    identity: Option<u64>,
+    /// The hash of the plan that the store had when this client last wrote.
+    plan: Option<u64>,
+}
+
+fn differences(theirs: &BTreeMap<String, String>, ours: &BTreeMap<String, String>) -> Vec<String> {
+    let say = |terms: Option<&String>| terms.map_or("missing".to_owned(), |it| format!("\"{it}\""));
+    let names = ours.keys().chain(theirs.keys().filter(|name| !ours.contains_key(*name)));
+    let differing = names.filter(|name| theirs.get(*name) != ours.get(*name));
+    differing
+        .map(|name| {
+            format!("{name} is {} here and {} there", say(ours.get(name)), say(theirs.get(name)))
+        })
+        .collect()
+}
+
+impl Member {
+    pub(super) fn new(setup: Arc<Setup>, opening: Opening) -> Self {
+        let plan = (opening != Opening::ToInspect).then(|| {
+            let json = serde_json::to_string(&setup.plan.terms()).unwrap_or_default();
+            StoredPlan { hash: crc32fast::hash(json.as_bytes()).into(), json }
+        });
+        Self { setup, plan, told: Mutex::default() }
+    }
+
+    pub(super) fn report(&self, occurrences: &[Occurrence]) {
+        for occurrence in occurrences {
+            self.setup.reporter.report(occurrence);
+        }
+    }
+
+    /// Whether `identity` differs from the one that it saw last.
+    pub(super) fn sees_another_store(&self, identity: u64) -> bool {
+        lock(&self.told).identity.replace(identity).is_some_and(|before| before != identity)
+    }
+
+    /// Gives a notice of how the store's plan differs, and a plan to put in its place.
+    ///
+    /// A client's first write leaves its plan there, so that it and the others each name a
+    /// difference once.
+    pub(super) fn compare_plans(
+        &self,
+        store: &dyn Display,
+        stored_hash: Option<u64>,
+        stored_terms: impl FnOnce() -> Result<BTreeMap<String, String>, Error>,
+    ) -> Result<(Option<Occurrence>, Option<&StoredPlan>), Error> {
+        let Some(ours) = &self.plan else { return Ok((None, None)) };
+        let (mut told, mut notice) = (lock(&self.told), None);
+        let differs = stored_hash.is_some_and(|stored| stored != ours.hash);
+        if differs && stored_hash != told.plan {
+            let mut named = differences(&stored_terms()?, &self.setup.plan.terms());
+            let more = named.len().saturating_sub(MOST_DIFFERENCES_NAMED);
+            named.splice(named.len() - more.., (more > 0).then(|| format!("and {more} more")));
+            let message = format!(
+                "the ledger {store} was last opened with other budgets: {}. All spend still counts, and \
+                 each process applies its own budgets to it",
+                named.join("; ")
+            );
+            notice = Some(Occurrence::Notice { message });
+        }
+        let replaces = stored_hash.is_none() || (differs && told.plan.is_none());
+        told.plan = if replaces { Some(ours.hash) } else { stored_hash };
+        Ok((notice, replaces.then_some(ours)))
+    }
+}

@@ -1,0 +1,201 @@
+//! The requests that wait for a store. Those that wait together share a transaction and a sync.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::oneshot;
+
+use super::columns::{check_storable, failed};
+use super::member::Member;
+use crate::authority::Attempt;
+use crate::error::{Error, ErrorKind};
+use crate::ledger::rules::{Op, Outcome, Stop};
+use crate::occurrence::Occurrence;
+use crate::sync::lock;
+
+/// Of requests that start work. Those that end some are never refused.
+const MOST_WAITING: usize = 25_000;
+
+/// Earlier ones go first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Priority {
+    Charging,
+    Ending,
+    Starting,
+}
+
+type Key = (Priority, u64);
+type Answer = (Result<Outcome, Error>, Vec<Occurrence>);
+
+pub(super) struct Job {
+    key: Key,
+    pub(super) op: Op,
+    pub(super) member: Arc<Member>,
+    done: oneshot::Sender<Answer>,
+}
+
+/// What a transaction made of one job.
+pub(super) struct Done {
+    pub(super) outcome: Result<Outcome, Stop>,
+    pub(super) occurrences: Vec<Occurrence>,
+}
+
+/// Gives each job the same error.
+pub(super) fn fail(jobs: Vec<Job>, error: &Error) -> Vec<(Job, Done)> {
+    let failure = || Done { outcome: Err(error.clone().into()), occurrences: Vec::new() };
+    jobs.into_iter().map(|job| (job, failure())).collect()
+}
+
+#[derive(Default)]
+pub(super) struct Queue(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    jobs: BTreeMap<Key, Job>,
+    starting: usize,
+    count: u64,
+    is_draining: bool,
+}
+
+impl Waiting {
+    fn push(&mut self, job: Job) {
+        self.starting += usize::from(job.key.0 == Priority::Starting);
+        self.jobs.insert(job.key, job);
+    }
+
+    fn remove(&mut self, key: Key) -> Option<Job> {
+        let job = self.jobs.remove(&key)?;
+        self.starting -= usize::from(key.0 == Priority::Starting);
+        Some(job)
+    }
+}
+
+/// A request's place in the queue, which it leaves when this is dropped.
+pub(super) struct Place<'a> {
+    queue: &'a Queue,
+    member: Arc<Member>,
+    key: Option<Key>,
+    done: oneshot::Receiver<Answer>,
+}
+
+impl Place<'_> {
+    pub(super) async fn outcome(&mut self) -> Result<Outcome, Error> {
+        let (outcome, occurrences) =
+            (&mut self.done).await.map_err(|_| failed("its writer has ended"))?;
+        self.key = None;
+        self.member.report(&occurrences);
+        outcome
+    }
+
+    /// Like `outcome`, but leaves the queue if the caller goes away first.
+    pub(super) async fn outcome_if_wanted(
+        &mut self,
+        attempt: &mut Attempt,
+    ) -> Result<Outcome, Error> {
+        match attempt.unless_abandoned(self.outcome()).await {
+            Ok(outcome) => outcome,
+            Err(dropped) if self.leave() => Err(dropped),
+            // It is being written, and its hold will have to be given back.
+            Err(_) => self.outcome().await,
+        }
+    }
+
+    /// Gives false if it is too late, since the request is being written.
+    pub(super) fn leave(&mut self) -> bool {
+        self.key.take().is_some_and(|key| lock(&self.queue.0).remove(key).is_some())
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+/// The one thread that is writing. If it is dropped unfinished, all who wait are told.
+struct Drain(Option<Arc<Queue>>);
+
+impl Drain {
+    fn run(mut self, work: impl FnOnce()) {
+        work();
+        self.0 = None;
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        if let Some(queue) = &self.0 {
+            let mut waiting = lock(&queue.0);
+            *waiting = Waiting { count: waiting.count, ..Waiting::default() };
+        }
+    }
+}
+
+impl Queue {
+    /// Unless a thread is writing, it starts one on `drain`, which must go on until
+    /// [`first`](Self::first) gives nothing.
+    pub(super) fn submit(
+        self: &Arc<Self>,
+        op: Op,
+        member: Arc<Member>,
+        drain: impl FnOnce() + Send + 'static,
+    ) -> Result<Place<'_>, Error> {
+        check_storable(&op)?;
+        let priority = match (op.moves_money(), op.is_starting()) {
+            (true, _) => Priority::Charging,
+            (_, false) => Priority::Ending,
+            (_, true) => Priority::Starting,
+        };
+        let mut waiting = lock(&self.0);
+        if priority == Priority::Starting && waiting.starting >= MOST_WAITING {
+            let message =
+                format!("{MOST_WAITING} calls are waiting for the ledger; try again shortly");
+            return Err(Error::new(ErrorKind::Overloaded, message));
+        }
+        waiting.count += 1;
+        let (key, (sender, done)) = ((priority, waiting.count), oneshot::channel());
+        waiting.push(Job { key, op, member: Arc::clone(&member), done: sender });
+        let was_draining = std::mem::replace(&mut waiting.is_draining, true);
+        drop(waiting);
+        if !was_draining {
+            let thread = Drain(Some(Arc::clone(self)));
+            tokio::task::spawn_blocking(move || thread.run(drain));
+        }
+        Ok(Place { queue: self, member, key: Some(key), done })
+    }
+
+    /// Whose request is next. If there is none, the thread that asked has stopped writing.
+    pub(super) fn first(&self) -> Option<(Priority, Arc<Member>)> {
+        let mut waiting = lock(&self.0);
+        let first = waiting.jobs.values().next().map(|job| (job.key.0, Arc::clone(&job.member)));
+        waiting.is_draining = first.is_some();
+        first
+    }
+
+    pub(super) fn take(&self, from: Priority, most: usize) -> Vec<Job> {
+        let mut waiting = lock(&self.0);
+        let keys: Vec<Key> =
+            waiting.jobs.range((from, 0)..).take(most).map(|(key, _)| *key).collect();
+        keys.into_iter().filter_map(|key| waiting.remove(key)).collect()
+    }
+
+    /// The job keeps its old place.
+    pub(super) fn put_back(&self, job: Job) {
+        lock(&self.0).push(job);
+    }
+
+    /// An observer may use the client, so hold no lock while calling this.
+    pub(super) fn answer(&self, job: Job, Done { outcome, occurrences }: Done) {
+        let outcome = match outcome {
+            Ok(outcome) => Ok(outcome),
+            Err(Stop::Refused(error)) => Err(error),
+            Err(Stop::Unswept) => {
+                job.member.report(&occurrences);
+                return self.put_back(job);
+            }
+        };
+        if let Err((_, unheard)) = job.done.send((outcome, occurrences)) {
+            job.member.report(&unheard);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The thread that takes the file's lock and writes what is waiting.
+
+use std::time::{Duration, Instant};
+
+use super::open::{Writer, is_busy};
+use super::{File, batch};
+use crate::ledger::store::columns::failed;
+use crate::ledger::store::queue::{Done, Job, Priority, fail};
+use crate::sync::lock;
+
+const MOST_IN_A_BATCH: usize = 512;
+/// After keeping the lock this long, a process leaves it for as long as others sleep between tries.
+const LONGEST_TURN: Duration = Duration::from_millis(50);
+const PAUSE: Duration = Duration::from_micros(1_500);
+
+impl File {
+    pub(super) fn drain(&self) {
+        let mut turn_began = Instant::now();
+        while let Some((priority, member)) = self.queue.first() {
+            for (job, done) in self.write_next(priority, (member.setup.clock)()) {
+                self.queue.answer(job, done);
+            }
+            if turn_began.elapsed() > LONGEST_TURN {
+                std::thread::sleep(PAUSE);
+                turn_began = Instant::now();
+            }
+        }
+    }
+
+    /// Waits one slice for the lock, and then writes whatever is waiting, from `priority` on.
+    fn write_next(&self, priority: Priority, now_ms: u64) -> Vec<(Job, Done)> {
+        let (mut slot, take) = (lock(&self.writer), || self.queue.take(priority, MOST_IN_A_BATCH));
+        let writer = match self.writer(&mut slot, now_ms) {
+            Ok(writer) => writer,
+            Err(error) => return fail(take(), &error),
+        };
+        match writer.begin(priority == Priority::Charging) {
+            Err(cause) if is_busy(&cause) => return Vec::new(),
+            Err(cause) => return fail(take(), &self.naming(failed(cause))),
+            Ok(()) => {}
+        }
+        let jobs = take();
+        let written = batch::write(self, writer, &jobs);
+        if !writer.db.is_autocommit() && writer.db.execute_batch("ROLLBACK").is_err() {
+            *slot = None;
+        }
+        match written {
+            // What went into a file that nobody can see is written again. Keys make that safe.
+            Ok(_) if slot.as_ref().is_some_and(|writer| !writer.is_current()) => {
+                for job in jobs {
+                    self.queue.put_back(job);
+                }
+                Vec::new()
+            }
+            Ok(done) => jobs.into_iter().zip(done).collect(),
+            Err(error) => fail(jobs, &self.naming(error)),
+        }
+    }
+}
+
+impl Writer {
+    /// Only a transaction that moves money waits for the disk, and that syncs all before it too.
+    fn begin(&mut self, syncs: bool) -> rusqlite::Result<()> {
+        if syncs != self.is_syncing {
+            self.db.execute_batch(if syncs {
+                "PRAGMA synchronous = FULL"
+            } else {
+                "PRAGMA synchronous = NORMAL"
+            })?;
+            self.is_syncing = syncs;
+        }
+        self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([]).map(drop)
+    }
+}
