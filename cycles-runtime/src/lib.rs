@@ -83,6 +83,8 @@ mod random;
 mod sync;
 mod text;
 mod time;
+#[cfg(any(feature = "rustls", feature = "postgres"))]
+mod tls;
 
 #[doc = include_str!("attribute.md")]
 pub use cycles_macros::cycles;

@@ -37,3 +37,9 @@ pub(crate) fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item 
     };
     known.into_iter().min_by_key(distance)
 }
+
+/// An error and all that caused it, on one line.
+pub(crate) fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

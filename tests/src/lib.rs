@@ -2,6 +2,7 @@
 
 #![expect(clippy::missing_panics_doc, clippy::must_use_candidate, reason = "only tests call these")]
 
+pub mod database;
 mod manual;
 pub mod provider;
 
@@ -237,14 +238,18 @@ pub fn like_a_server(budgets: &[Budget]) -> TestKit {
     TestKit::from_builder(builder_with(budgets).ledger_overage(Overage::AllowIfAvailable)).unwrap()
 }
 
-/// Runs `test` on each of the ledger's stores, from [`monday`] on.
+/// Runs `test` on each of the ledger's stores, from [`monday`] on. PostgreSQL is among them if
+/// `CYCLES_TEST_POSTGRES_URL` is set.
 pub fn in_every_store(
     builder: ClientBuilder,
     test: impl AsyncFn(&TestKit),
 ) -> impl Future<Output = ()> {
     Box::pin(async move {
         let dir = tempfile::tempdir().unwrap();
-        for builder in [builder.clone(), builder.ledger_path(dir.path().join("ledger.db"))] {
+        let schema = database::Schema::if_available();
+        let in_database = schema.as_ref().map(|schema| schema.of(builder.clone()));
+        let others = [builder.clone(), builder.ledger_path(dir.path().join("ledger.db"))];
+        for builder in others.into_iter().chain(in_database) {
             let kit = TestKit::from_builder(builder).unwrap();
             kit.set_time(monday());
             test(&kit).await;

@@ -1,10 +1,10 @@
-//! Replays traces recorded from the reference server's scripts, on both of the ledger's stores.
+//! Replays traces recorded from the reference server's scripts, on each of the ledger's stores.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use cycles_runtime::testing::{Seed, TestKit};
-use cycles_runtime::{Amount, Budget, Client, Error, Overage, Unit};
+use cycles_runtime::{Amount, Budget, Client, ClientBuilder, Error, Overage, Unit};
+use cycles_tests::database::Schema;
 use cycles_tests::{files_under, ms, spec_dir};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -13,18 +13,15 @@ fn typed<T: DeserializeOwned>(value: &Value) -> T {
     serde_json::from_value(value.clone()).unwrap()
 }
 
-async fn ledger(budgets: &[Value], file: Option<&Path>) -> TestKit {
+async fn ledger(budgets: &[Value], store: ClientBuilder) -> TestKit {
     let number = |budget: &Value, field: &str| budget[field].as_u64().unwrap_or(0);
-    let mut builder = Client::builder().ledger_overage(Overage::AllowIfAvailable);
+    let mut builder = store.ledger_overage(Overage::AllowIfAvailable);
     for budget in budgets {
         let amount = |field| Amount::new(typed(&budget["unit"]), number(budget, field));
         let defined = Budget::new(typed::<String>(&budget["scope"]), amount("allocated"));
         builder = builder.budget(defined.overdraft_limit(amount("overdraft_limit")));
     }
-    let kit = TestKit::from_builder(
-        file.into_iter().fold(builder, cycles_runtime::ClientBuilder::ledger_path),
-    )
-    .unwrap();
+    let kit = TestKit::from_builder(builder).unwrap();
     for budget in budgets {
         let mut seed = Seed::default();
         (seed.spent, seed.debt) = (number(budget, "spent"), number(budget, "debt"));
@@ -67,8 +64,8 @@ async fn balances(kit: &TestKit) -> Map<String, Value> {
     kit.balances().await.unwrap().into_iter().map(row).collect()
 }
 
-async fn replay(trace: &Value, file: Option<&Path>) {
-    let kit = ledger(trace["budgets"].as_array().unwrap(), file).await;
+async fn replay(trace: &Value, store: ClientBuilder) {
+    let kit = ledger(trace["budgets"].as_array().unwrap(), store).await;
     let mut ids: HashMap<&str, String> = HashMap::new();
     for (at, step) in trace["steps"].as_array().unwrap().iter().enumerate() {
         let place = format!("{}, step {at}", trace["name"]);
@@ -116,7 +113,7 @@ fn traces() -> Vec<Value> {
 #[ignore = "needs CYCLES_SPEC_DIR"]
 async fn the_memory_store_follows_every_trace() {
     for trace in traces() {
-        replay(&trace, None).await;
+        replay(&trace, Client::builder()).await;
     }
 }
 
@@ -124,6 +121,16 @@ async fn the_memory_store_follows_every_trace() {
 #[ignore = "needs CYCLES_SPEC_DIR"]
 async fn the_sqlite_store_follows_every_trace() {
     for trace in traces() {
-        replay(&trace, Some(&tempfile::tempdir().unwrap().path().join("ledger.db"))).await;
+        let dir = tempfile::tempdir().unwrap();
+        replay(&trace, Client::builder().ledger_path(dir.path().join("ledger.db"))).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs CYCLES_SPEC_DIR and CYCLES_TEST_POSTGRES_URL"]
+async fn the_postgres_store_follows_every_trace() {
+    for trace in traces() {
+        let schema = Schema::required();
+        replay(&trace, schema.of(Client::builder())).await;
     }
 }

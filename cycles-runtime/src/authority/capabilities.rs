@@ -21,6 +21,7 @@ pub(crate) enum Journaling {
     /// Before it is sent.
     First,
     /// Only if the authority is slow or fails, since its own write is as quick and as safe.
+    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
     WhenLate,
 }
 
@@ -31,12 +32,15 @@ impl Capabilities {
         is_local: true,
         journaling: Journaling::Never,
     };
+    #[cfg(feature = "sqlite")]
     pub(crate) const FILE: Self = Self {
         answers_in_place: false,
         is_local: true,
         is_worth_waiting_for: true,
         journaling: Journaling::WhenLate,
     };
+    #[cfg(feature = "postgres")]
+    pub(crate) const DATABASE: Self = Self { is_local: true, ..Self::SERVER };
     pub(crate) const SERVER: Self = Self {
         answers_in_place: false,
         is_local: false,

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::ledger::{in_file, lasting};
+use super::ledger::{existing, lasting};
 use super::say;
 use crate::client::{BudgetAccount, Client};
 use crate::error::{Error, ErrorKind};
@@ -175,7 +175,7 @@ pub(super) async fn reset(
     words: &[String],
     only: Option<Unit>,
 ) -> Result<(), Error> {
-    in_file(client, "reset")?;
+    existing(client, "reset")?;
     let Named { account, mut ids } = find(client, words).await?;
     only.map(|unit| account.locate(Some(unit))).transpose()?;
     ids.retain(|id| only.is_none_or(|only| only == id.unit));

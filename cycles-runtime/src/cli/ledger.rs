@@ -1,43 +1,131 @@
-//! The commands that act on a ledger's file.
+//! The commands that act on a ledger's store as a whole.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
 
-use super::say;
-use crate::client::Client;
-use crate::client::assemble::Backend;
+use super::{inspect, journal, say};
+use crate::client::assemble::{self, Backend};
+use crate::client::{Client, ClientBuilder};
+use crate::config::Storage;
 use crate::error::{Error, ErrorKind};
-use crate::ledger::{Ledger, LedgerFile};
+use crate::ledger::{Copied, Ledger, LedgerFile, Opening};
+use crate::protocol::BalanceQuery;
 use crate::text::printable;
+use crate::time::now_ms;
 
-/// The client's ledger and its path, if it outlives this command. `done` is what is to be done to it.
-pub(super) fn lasting<'a>(client: &'a Client, done: &str) -> Result<(&'a Ledger, &'a Path), Error> {
-    let core = &client.0.core;
-    let (Backend::Ledger(embedded), Some(path)) =
-        (&core.backend, &core.config.settings.ledger_path.value)
-    else {
-        let message = format!(
-            "only a ledger in a file can be {done}; the authority is: {}",
-            core.authority_name()
-        );
-        return Err(Error::new(ErrorKind::InvalidConfig, message));
-    };
-    Ok((&embedded.ledger, path))
+fn unfit(client: &Client, problem: &str) -> Error {
+    Error::new(
+        ErrorKind::InvalidConfig,
+        format!("{problem}; the authority is: {}", client.0.core.authority_name()),
+    )
 }
 
-/// Like `lasting`, if the file exists.
-pub(super) fn in_file<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger, Error> {
-    let (ledger, path) = lasting(client, done)?;
+/// The client's ledger, if it outlives this command. `done` is what is to be done to it.
+pub(super) fn lasting<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger, Error> {
+    let core = &client.0.core;
+    match &core.backend {
+        Backend::Ledger(embedded) if core.config.settings.storage().outlives_process() => {
+            Ok(&embedded.ledger)
+        }
+        _ => Err(unfit(client, &format!("only a ledger in a file or a database can be {done}"))),
+    }
+}
+
+fn require_file(path: &Path) -> Result<(), Error> {
     let missing =
         || Error::new(ErrorKind::Storage, format!("there is no ledger {} yet", path.display()));
-    path.exists().then_some(ledger).ok_or_else(missing)
+    path.exists().then_some(()).ok_or_else(missing)
+}
+
+/// Like `lasting`, unless its file has yet to be made.
+pub(super) fn existing<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger, Error> {
+    let ledger = lasting(client, done)?;
+    match client.0.core.config.settings.storage() {
+        Storage::File(path) => require_file(path).map(|()| ledger),
+        _ => Ok(ledger),
+    }
 }
 
 pub(super) fn verify(client: &Client) -> Result<(), Error> {
-    in_file(client, "checked").ok().and_then(Ledger::file).map_or(Ok(()), LedgerFile::verify)
+    existing(client, "checked").ok().and_then(Ledger::file).map_or(Ok(()), LedgerFile::verify)
+}
+
+/// Gives what it reached, if there is anything to connect to.
+pub(super) async fn connect(client: &Client) -> Result<Option<String>, Error> {
+    match &client.0.core.backend {
+        Backend::Ledger(embedded) => match embedded.ledger.database() {
+            Some(database) => Ok(Some(format!(
+                "PostgreSQL {}, with all the rights needed",
+                database.rehearse().await?
+            ))),
+            None => Ok(None),
+        },
+        Backend::Server(_) => {
+            let query = BalanceQuery {
+                tenant: client.0.defaults.tenant.clone(),
+                limit: Some(1),
+                ..BalanceQuery::default()
+            };
+            client
+                .api()
+                .get_balances(&query)
+                .await
+                .map(|_| Some("the server accepts the key".to_owned()))
+        }
+        Backend::Unconfigured => Ok(None),
+    }
 }
 
 pub(super) fn back_up(client: &Client, to: &Path) -> Result<(), Error> {
-    in_file(client, "backed up")?.file().map_or(Ok(()), |file| file.back_up(to))?;
+    let Some(file) = existing(client, "backed up")?.file() else {
+        return Err(unfit(client, "back a database up with its own tools, such as pg_dump"));
+    };
+    file.back_up(to)?;
     say(printable(&format!("Backed up to {}", to.display())));
     Ok(())
+}
+
+pub(super) async fn migrate(
+    mut builder: ClientBuilder,
+    from: Option<PathBuf>,
+) -> Result<ExitCode, Error> {
+    let path = from.or(builder.config.settings.ledger_path.value.take());
+    builder.config.settings.ledger_path = crate::config::Settings::default().ledger_path;
+    let client = inspect(builder.clone())?;
+    let Some(database) = lasting(&client, "moved to").ok().and_then(Ledger::database) else {
+        return Err(unfit(
+            &client,
+            "set CYCLES_LEDGER_URL to the database that the ledger is to move to",
+        ));
+    };
+    let path =
+        path.ok_or_else(|| unfit(&client, "set ledger.path, or name the file with --from"))?;
+    require_file(&path)?;
+    let mut source = builder.clone().ledger_path(&path);
+    source.config.settings.ledger_url.value = None;
+    let source = assemble::ledger(&source, Arc::new(now_ms), 0, Opening::ToInspect)?;
+    let Some(file) = source.file() else { return Ok(ExitCode::FAILURE) };
+
+    match database.import(file.clone(), &path).await? {
+        Some(Copied { accounts, merged, history }) => {
+            say(printable(&format!(
+                "Moved {} to the {}",
+                path.display(),
+                client.0.core.authority_name()
+            )));
+            say(format!("Accounts: {accounts} ({merged} added to accounts that were there)"));
+            say(format!("History entries: {history}"));
+        }
+        None => say(printable(&format!(
+            "{} was already moved there; nothing is copied again",
+            path.display()
+        ))),
+    }
+    if !builder.config.settings.journal_enabled.value {
+        return Ok(ExitCode::SUCCESS);
+    }
+    say("Spend that was waiting in the file's journal:");
+    builder.config.moved_file = Some(path);
+    journal::flush(builder, None).await
 }

@@ -91,8 +91,12 @@ enum Command {
         #[arg(long)]
         new: bool,
     },
-    /// Check the configuration, offline; exit with 1 on any problem
-    Check,
+    /// Check the configuration; exit with 1 on any problem
+    Check {
+        /// Also connect to the database or the server, and test the login and its rights
+        #[arg(long)]
+        connect: bool,
+    },
     /// Look at or settle the spend that has not reached the server or the ledger
     #[command(subcommand)]
     Journal(JournalCommand),
@@ -100,6 +104,12 @@ enum Command {
     Backup {
         /// The file to create
         file: PathBuf,
+    },
+    /// Copy the ledger's file to the database at ledger.url, once, and close the file to new spend
+    Migrate {
+        /// The file to copy [default: ledger.path]
+        #[arg(long, value_name = "FILE")]
+        from: Option<PathBuf>,
     },
     /// Clear what an account has spent and owes
     Reset {
@@ -180,8 +190,11 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
             }
         }
         Command::Report(options) => report::report(&inspect(builder)?, options).await?,
-        Command::Changes { range, json } => report::changes(&inspect(builder)?, &range, json)?,
-        Command::Check => check(&inspect(builder)?)?,
+        Command::Changes { range, json } => {
+            report::changes(&inspect(builder)?, &range, json).await?;
+        }
+        Command::Check { connect } => check(&inspect(builder)?, connect).await?,
+        Command::Migrate { from } => return Box::pin(ledger::migrate(builder, from)).await,
         Command::Journal(JournalCommand::List) => journal::list(&inspect(builder)?)?,
         Command::Journal(JournalCommand::Flush { timeout }) => {
             return journal::flush(builder, timeout).await;
@@ -210,7 +223,7 @@ fn terminal_json(facts: &impl serde::Serialize) -> String {
     json.chars().map(safe).collect()
 }
 
-fn check(client: &Client) -> Result<(), Error> {
+async fn check(client: &Client, connects: bool) -> Result<(), Error> {
     let core = &client.0.core;
     for notice in core.config.notices() {
         say_rows(printable(&format!("notice: {notice}")));
@@ -220,6 +233,10 @@ fn check(client: &Client) -> Result<(), Error> {
     let file = core.config.file.as_ref().map_or("none".into(), |path| path.to_string_lossy());
     say(printable(&format!("File: {file}")));
     say(printable(&format!("Authority: {}", core.authority_name())));
+    if connects {
+        let reached = ledger::connect(client).await?;
+        say(printable(&format!("Connection: {}", reached.as_deref().unwrap_or("none is needed"))));
+    }
     say("No problems found.");
     Ok(())
 }

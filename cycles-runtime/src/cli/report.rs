@@ -142,10 +142,10 @@ pub(super) async fn report(client: &Client, options: Options) -> Result<(), Erro
     Ok(())
 }
 
-pub(super) fn changes(client: &Client, range: &Range, as_json: bool) -> Result<(), Error> {
-    let ((ledger, _), (range, zone)) = (lasting(client, "reported on")?, range.read()?);
+pub(super) async fn changes(client: &Client, range: &Range, as_json: bool) -> Result<(), Error> {
+    let (ledger, (range, zone)) = (lasting(client, "reported on")?, range.read()?);
     let mut rows = Vec::new();
-    for change in ledger.file().map(|file| file.changes(range)).transpose()?.unwrap_or_default() {
+    for change in ledger.changes(range).await? {
         let (path, unit) = (&*change.account.path, change.account.unit);
         let title = ledger
             .plan()

@@ -7,7 +7,7 @@ use super::{Client, ClientBuilder, Core, Inner};
 use crate::authority::http::{ApiKey, Connections, Http};
 use crate::authority::{Authority, Unconfigured};
 use crate::call::Engine;
-use crate::config::{Settings, Source};
+use crate::config::{Settings, Source, Storage};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::journal::{Durability, Journal, Owner, Writer};
@@ -49,6 +49,7 @@ pub(crate) struct Server {
     journal: Option<(Writer, PathBuf)>,
 }
 
+#[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(unused_variables))]
 pub(crate) fn ledger(
     ClientBuilder { config, reporter }: &ClientBuilder,
     clock: WallClock,
@@ -61,11 +62,39 @@ pub(crate) fn ledger(
         settings.overage.value,
     );
     let keep_history_ms = millis(settings.keep_history.value);
-    let setup = Setup { plan, clock, keep_history_ms, reporter: reporter.clone() };
-    match &settings.ledger_path.value {
-        Some(path) => Ledger::in_file(setup, path, opening),
-        None => Ok(Ledger::in_memory(setup, keep_finished)),
+    let setup = Setup {
+        plan,
+        clock,
+        is_clock_scripted: config.is_scripted,
+        keep_history_ms,
+        reporter: reporter.clone(),
+    };
+    match settings.storage() {
+        Storage::Memory => Ok(Ledger::in_memory(setup, keep_finished)),
+        #[cfg(feature = "sqlite")]
+        Storage::File(path) => Ledger::in_file(setup, path, opening),
+        #[cfg(not(feature = "sqlite"))]
+        Storage::File(path) => Err(lacks_feature("sqlite", "path", &path.display())),
+        #[cfg(feature = "postgres")]
+        Storage::Database(address) => {
+            let timeouts = crate::ledger::Timeouts {
+                connect: settings.connect_timeout.value,
+                statement: settings.read_timeout.value,
+            };
+            Ok(Ledger::in_database(setup, address, timeouts, opening))
+        }
+        #[cfg(not(feature = "postgres"))]
+        Storage::Database(address) => Err(lacks_feature("postgres", "url", &address.url)),
     }
+}
+
+#[cfg(not(all(feature = "sqlite", feature = "postgres")))]
+fn lacks_feature(feature: &str, key: &str, value: &dyn std::fmt::Display) -> Error {
+    let message = format!(
+        "`ledger.{key}` is {value}, but this program was built without the `{feature}` feature of \
+         cycles-runtime; turn the feature on, or remove the {key} to keep budgets in memory"
+    );
+    Error::new(ErrorKind::InvalidConfig, message)
 }
 
 /// Fixes a path now, in case the program changes its folder later.
@@ -82,20 +111,27 @@ fn writer(ClientBuilder { config, reporter }: &ClientBuilder) -> Result<Writer, 
     )
 }
 
-/// It lies beside the ledger's file, and so lasts as long, unless `journal.dir` is set.
-fn ledger_journal(builder: &ClientBuilder) -> Result<Option<Journal>, Error> {
+/// That of a file lies beside it, and so lasts as long, unless `journal.dir` is set.
+fn ledger_journal(
+    builder: &ClientBuilder,
+    storage: &Storage<'_>,
+) -> Result<Option<Journal>, Error> {
     let Settings { ledger_path, journal_enabled, journal_dir, .. } = &builder.config.settings;
-    let Some(path) = ledger_path.value.as_ref().filter(|_| journal_enabled.value) else {
-        return Ok(None);
+    let name = match storage {
+        _ if !journal_enabled.value => return Ok(None),
+        Storage::Memory => return Ok(None),
+        Storage::File(path) if journal_dir.source == Source::Default => {
+            let mut dir = absolute(ledger_path.key, path)?;
+            dir.as_mut_os_string().push("-pending");
+            return Ok(Some(Journal::beside(writer(builder)?, dir)));
+        }
+        Storage::File(path) => format!("file:{}", absolute(ledger_path.key, path)?.display()),
+        Storage::Database(address) => address.to_string(),
     };
-    let (mut path, writer) = (absolute(ledger_path.key, path)?, writer(builder)?);
-    let Some(dir) = journal_dir.value.as_ref().filter(|_| journal_dir.source != Source::Default)
-    else {
-        path.as_mut_os_string().push("-pending");
-        return Ok(Some(Journal::beside(writer, path)));
+    let journal = |dir| {
+        Ok(Journal::new(writer(builder)?, absolute(journal_dir.key, dir)?, &name, Owner::ledger()))
     };
-    let url = format!("file:{}", path.display());
-    Ok(Some(Journal::new(writer, absolute(journal_dir.key, dir)?, &url, Owner::ledger())))
+    journal_dir.value.as_deref().map(journal).transpose()
 }
 
 fn backend(builder: &ClientBuilder, opening: Opening) -> Result<Backend, Error> {
@@ -104,7 +140,9 @@ fn backend(builder: &ClientBuilder, opening: Opening) -> Result<Backend, Error> 
         if config.budgets.is_empty() {
             return Ok(Backend::Unconfigured);
         }
-        let journal = ledger_journal(builder)?;
+        let storage =
+            config.moved_file.as_deref().map_or_else(|| settings.storage(), Storage::File);
+        let journal = ledger_journal(builder, &storage)?;
         let ledger = ledger(builder, Arc::new(now_ms), KEEP_FINISHED, opening)?;
         return Ok(Backend::Ledger(Embedded {
             authority: Arc::new(ledger.clone()),

@@ -119,7 +119,7 @@ impl ClientBuilder {
         ledger_overage(Overage) => overage;
         /// `ledger.keep_history`: how long the embedded ledger keeps each charge. 90 days by default.
         ledger_keep_history(Duration) => keep_history;
-        /// `journal.enabled`: whether spend is written down until a server or a ledger's file has
+        /// `journal.enabled`: whether spend is written down until a server or a stored ledger has
         /// it. On by default.
         journal_enabled(bool) => journal_enabled;
         /// `journal.sync`: whether the journal survives power loss as well as a crash. On by
@@ -135,7 +135,7 @@ impl ClientBuilder {
     }
 
     /// `journal.dir`: where the journal is. By default it is `~/.runcycles/commit-journal` for a
-    /// server, and beside the file of a ledger.
+    /// server or a database, and beside the file of a ledger.
     pub fn journal_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.config.settings.journal_dir.set(Some(dir.into()));
         self
@@ -168,6 +168,19 @@ impl ClientBuilder {
         self
     }
 
+    /// `ledger.url`: keeps the embedded ledger in this PostgreSQL database, which machines may
+    /// share. It needs the `postgres` feature, and takes the place of `ledger.path`.
+    pub fn ledger_url(mut self, url: impl AsRef<str>) -> Self {
+        self.config.read(self.config.settings.ledger_url.key, url.as_ref(), &Source::Builder);
+        self
+    }
+
+    /// `ledger.schema`: the schema that the ledger has to itself in that database. `cycles` by default.
+    pub fn ledger_schema(mut self, name: impl AsRef<str>) -> Self {
+        self.config.read(self.config.settings.ledger_schema.key, name.as_ref(), &Source::Builder);
+        self
+    }
+
     /// `[run]`: the default ceilings of each run. Calls outside any run count against one that
     /// lasts as long as the client.
     pub fn run_limits(mut self, limits: RunLimits) -> Self {
@@ -189,7 +202,7 @@ impl ClientBuilder {
     }
 
     /// Makes the client, reports its notices, and starts replaying its journal. It needs no
-    /// runtime.
+    /// runtime, and does not wait for a server or a database.
     ///
     /// With neither a server nor a budget it succeeds, and the client refuses every call.
     ///

@@ -22,7 +22,7 @@ use self::assemble::{Backend, Purpose};
 use crate::authority::http::ApiKey;
 use crate::call::context::{Context, Scoped};
 use crate::call::{Engine, Host, ReserveBuilder, Run, RunLimits};
-use crate::config::Config;
+use crate::config::{Config, Storage};
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, Subject, limits};
@@ -220,15 +220,18 @@ impl fmt::Debug for Client {
 
 impl Core {
     pub(crate) fn authority_name(&self) -> String {
-        match (&self.backend, &self.config.settings.ledger_path.value) {
+        match (&self.backend, self.config.settings.storage()) {
             (Backend::Unconfigured, _) => "none, so every call is refused".to_owned(),
             (Backend::Server(server), _) => {
                 format!("server {}", server.connections.base().written())
             }
-            (Backend::Ledger(_), Some(path)) => {
+            (Backend::Ledger(_), Storage::Database(address)) => {
+                format!("embedded ledger in {address}")
+            }
+            (Backend::Ledger(_), Storage::File(path)) => {
                 format!("embedded ledger in {}", path.display())
             }
-            (Backend::Ledger(_), None) => "embedded ledger in memory".to_owned(),
+            (Backend::Ledger(_), Storage::Memory) => "embedded ledger in memory".to_owned(),
         }
     }
 }

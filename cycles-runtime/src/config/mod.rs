@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-pub(crate) use settings::{AnySetting, Settings, Source};
+pub(crate) use settings::{AnySetting, Settings, Source, Storage};
 
 use crate::error::{Error, ErrorKind};
 use crate::ledger::{Budget, Identity, Planned, definition};
@@ -32,6 +32,8 @@ pub(crate) struct Config {
     /// The file that was read.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) file: Option<PathBuf>,
+    /// A ledger file that has moved to the database, and whose journal is to be settled there.
+    pub(crate) moved_file: Option<PathBuf>,
     /// Gathered so that all are told at once.
     problems: Vec<String>,
     /// Those that arose while layering; `review` adds the rest.

@@ -14,8 +14,13 @@ impl Config {
         self.settings.base_url.value.is_some()
     }
 
+    /// Whether the authority is across a network.
+    fn is_remote(&self) -> bool {
+        self.has_server() || self.settings.ledger_url.value.is_some()
+    }
+
     pub(crate) fn journal_dir(&self) -> Option<&std::path::Path> {
-        let wanted = self.has_server() && self.settings.journal_enabled.value;
+        let wanted = self.is_remote() && self.settings.journal_enabled.value;
         self.settings.journal_dir.value.as_deref().filter(|_| wanted)
     }
 
@@ -33,7 +38,11 @@ impl Config {
         if self.has_server() && settings.api_key.value.is_none() {
             add(&settings.base_url, "a server needs a key; set CYCLES_API_KEY or call `api_key`");
         }
-        if self.has_server() && settings.journal_enabled.value && self.journal_dir().is_none() {
+        if self.is_remote()
+            && !self.is_scripted
+            && settings.journal_enabled.value
+            && self.journal_dir().is_none()
+        {
             add(&settings.journal_dir, "there is no home folder; set CYCLES_JOURNAL_DIR");
         }
         if settings.on_outage.value == OnOutage::Allow && settings.outage_limit.value.is_none() {
@@ -46,7 +55,8 @@ impl Config {
     /// Why the setting `key` has no effect, given the others.
     pub(crate) fn inert(&self, key: &str) -> Option<&'static str> {
         let settings = &self.settings;
-        let has_file = settings.ledger_path.value.is_some();
+        let (is_stored, url) =
+            (settings.storage().outlives_process(), settings.ledger_url.value.as_ref());
         let (section, name) = key.split_once('.').unwrap_or(("", key));
         match (section, name) {
             ("server", "base_url") | ("retry", "enabled" | "flush_timeout") => None,
@@ -54,20 +64,27 @@ impl Config {
                 Some("on_outage is \"refuse\"")
             }
             ("", "on_outage" | "outage_limit")
-                if !(self.has_server() || has_file || self.is_scripted) =>
+                if !(self.has_server() || is_stored || self.is_scripted) =>
             {
                 Some("a ledger in memory has no outages")
             }
             ("meter", _) => (!cfg!(feature = "meter")).then_some(NO_METER),
-            ("server", "read_timeout") if has_file => None,
+            ("server", "read_timeout") if is_stored => None,
+            ("server", "connect_timeout") if !self.has_server() && url.is_some() => {
+                url?.parameter("connect_timeout").map(|_| "ledger.url has a connect_timeout")
+            }
             ("server", _) if !self.has_server() => Some("no server is configured"),
-            ("journal", _) if !self.has_server() && (!has_file || self.is_scripted) => {
-                Some("no server is configured, and no ledger's file")
+            ("journal", _) if !self.has_server() && (!is_stored || self.is_scripted) => {
+                Some("no server is configured, and no ledger's file or database")
             }
             ("ledger", _) if self.has_server() => Some("the server keeps the budgets"),
             ("ledger" | "journal", _) if !self.has_server() && self.budgets.is_empty() => {
                 Some("no budget is configured")
             }
+            ("ledger", "path") if url.is_some() => {
+                Some("ledger.url is set; `cycles migrate` copies the file there")
+            }
+            ("ledger", "schema") if url.is_none() => Some("ledger.url is not set"),
             ("journal", "dir" | "sync") if !settings.journal_enabled.value => {
                 Some("the journal is off")
             }
@@ -119,7 +136,7 @@ impl Config {
             notices.extend(inert.map(|why| format!("{key} ({source}) is not in force: {why}")));
         }
         if self.settings.outage_allowance().is_some()
-            && (self.has_server() || self.settings.ledger_path.value.is_some())
+            && (self.has_server() || self.settings.storage().outlives_process())
             && !self.settings.journal_enabled.value
         {
             let risk = "the journal is off, so what calls spend in an outage dies with the process";
@@ -146,7 +163,7 @@ impl Config {
                 notices.push(format!("{name} is not in force: the server keeps the budgets"));
             } else if let Some(why) = self.out_of_reach(budget) {
                 notices.push(format!("{name} {why}"));
-            } else if budget.period.is_some() && self.settings.ledger_path.value.is_none() {
+            } else if budget.period.is_some() && !self.settings.storage().outlives_process() {
                 notices
                     .push(format!("{name} restarts with the process; set ledger.path to keep it"));
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::value::{Value, Written};
 use crate::authority::http::{ApiKey, BaseUrl};
 use crate::call::{Mode, OnOutage, RunLimits};
-use crate::ledger::Overage;
+use crate::ledger::{Address, DatabaseUrl, Overage, SchemaName};
 use crate::money::Usd;
 use crate::protocol::{Amount, Level, Subject, limits};
 use crate::settlement::RetryPolicy;
@@ -92,7 +92,11 @@ impl<T: Value> AnySetting for Setting<T> {
             Source::File { path, .. } => path.parent(),
             _ => None,
         };
-        let written = Written { text: text.trim(), dir: dir.unwrap_or(Path::new("")) };
+        let written = Written {
+            text: text.trim(),
+            dir: dir.unwrap_or(Path::new("")),
+            is_in_file: dir.is_some(),
+        };
         let value = T::read(written)?;
         (self.check)(self.key, &value)?;
         (self.value, self.remark) = (value, T::remark(written));
@@ -206,6 +210,8 @@ settings! {
     journal_dir: Option<PathBuf> = default_journal_dir(), "journal.dir", "CYCLES_JOURNAL_DIR", any;
     journal_sync: bool = true, "journal.sync", "CYCLES_JOURNAL_SYNC", any;
     ledger_path: Option<PathBuf> = None, "ledger.path", "CYCLES_LEDGER_PATH", any;
+    ledger_url: Option<DatabaseUrl> = None, "ledger.url", "CYCLES_LEDGER_URL", any;
+    ledger_schema: SchemaName = SchemaName::default(), "ledger.schema", "CYCLES_LEDGER_SCHEMA", any;
     overage: Overage = Overage::ChargeInFull, "ledger.overage", "CYCLES_LEDGER_OVERAGE", any;
     keep_history: Duration = secs(90 * 86_400), "ledger.keep_history", "CYCLES_LEDGER_KEEP_HISTORY", history;
     price_data: Option<PathBuf> = None, "meter.price_data", "CYCLES_METER_PRICE_DATA", any;
@@ -213,6 +219,20 @@ settings! {
     max_tokens: Option<u64> = None, "run.max_tokens", "CYCLES_RUN_MAX_TOKENS", any;
     max_cost: Option<Usd> = None, "run.max_cost", "CYCLES_RUN_MAX_COST", any;
     max_duration: Option<Duration> = None, "run.max_duration", "CYCLES_RUN_MAX_DURATION", any;
+}
+
+/// Where the embedded ledger is kept.
+#[derive(Debug)]
+pub(crate) enum Storage<'a> {
+    Memory,
+    File(&'a Path),
+    Database(Address),
+}
+
+impl Storage<'_> {
+    pub(crate) fn outlives_process(&self) -> bool {
+        !matches!(self, Self::Memory)
+    }
 }
 
 fn default_journal_dir() -> Option<PathBuf> {
@@ -237,6 +257,18 @@ impl Settings {
         let [tenant, workspace, app, workflow, agent, toolset] =
             values.map(|level| level.value.clone());
         Subject { tenant, workspace, app, workflow, agent, toolset, ..Subject::new() }
+    }
+
+    /// The URL comes before the path, so that one variable moves a program to a database.
+    pub(crate) fn storage(&self) -> Storage<'_> {
+        match (&self.ledger_url.value, &self.ledger_path.value) {
+            (Some(url), _) => Storage::Database(Address {
+                url: url.clone(),
+                schema: self.ledger_schema.value.clone(),
+            }),
+            (None, Some(path)) => Storage::File(path),
+            (None, None) => Storage::Memory,
+        }
     }
 
     pub(crate) fn outage_allowance(&self) -> Option<Amount> {

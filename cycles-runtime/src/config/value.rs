@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::authority::http::{ApiKey, BaseUrl};
 use crate::call::{Mode, OnOutage};
-use crate::ledger::Overage;
+use crate::ledger::{DatabaseUrl, Overage, SchemaName};
 use crate::money::Usd;
 use crate::number;
 use crate::protocol::Amount;
@@ -20,6 +20,7 @@ pub(super) struct Written<'a> {
     pub(super) text: &'a str,
     /// What a relative path starts from.
     pub(super) dir: &'a Path,
+    pub(super) is_in_file: bool,
 }
 
 impl Written<'_> {
@@ -103,6 +104,8 @@ values! {
     Usd: |written| written.text.parse().map_err(|e: crate::Error| e.to_string()), |usd| usd;
     BaseUrl: |written| Self::new(written.text).map_err(str::to_owned), |url| url.written();
     ApiKey: |written| Self::new(written.text).map_err(str::to_owned), |_key| "set, and not shown";
+    DatabaseUrl: |written| database_url(written), |url| url;
+    SchemaName: |written| Self::new(written.text).map_err(|p| written.unreadable(p)), |name| name.as_str();
     PathBuf: |written| path(written), |path| path.display();
 }
 
@@ -114,6 +117,14 @@ fn path(written: Written<'_>) -> Result<PathBuf, String> {
         Ok(rest) => Ok(std::env::home_dir().ok_or("there is no home folder for `~`")?.join(rest)),
         Err(_) => Ok(written.dir.join(written.text)),
     }
+}
+
+fn database_url(written: Written<'_>) -> Result<DatabaseUrl, String> {
+    let url = DatabaseUrl::new(written.text)?;
+    if written.is_in_file && url.has_password() {
+        return Err("a password never comes from a file; remove it here, and set PGPASSWORD or CYCLES_LEDGER_URL".to_owned());
+    }
+    Ok(url)
 }
 
 fn is_bare(text: &str) -> bool {

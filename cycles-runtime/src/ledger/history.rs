@@ -14,7 +14,7 @@ use crate::protocol::{
 pub(super) enum Entry {
     /// Less is charged than was spent only under one of the protocol's policies.
     Charge { at_ms: u64, cause: Cause, charged: u64 },
-    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     Change { at_ms: u64, account: AccountId, adjustment: Adjustment },
 }
 

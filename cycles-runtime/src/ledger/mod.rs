@@ -1,5 +1,6 @@
-//! The embedded ledger: one set of rules, over a store in memory or in a file.
+//! The embedded ledger: one set of rules, over a store in memory, in a file or in PostgreSQL.
 
+mod address;
 mod budget;
 mod history;
 mod key;
@@ -10,11 +11,11 @@ mod rows;
 mod rules;
 mod store;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
+pub(crate) use address::{Address, DatabaseUrl, SchemaName};
 pub use budget::Budget;
 pub(crate) use budget::{canonical_scope, percentage};
 pub(crate) use history::Sums;
@@ -30,8 +31,12 @@ pub(crate) use rules::{Adjustment, Tally};
 
 use self::rules::{Op, Outcome};
 use self::store::Memory;
+#[cfg(feature = "postgres")]
+pub(crate) use self::store::postgres::{Database, Timeouts};
 #[cfg(feature = "sqlite")]
 pub(crate) use self::store::sqlite::LedgerFile;
+#[cfg(feature = "cli")]
+pub(crate) use self::store::{Change, Copied};
 use crate::authority::{
     Answer, Attempt, Authority, Capabilities, Group, Request, Response, ShadowSpend,
 };
@@ -45,10 +50,13 @@ use crate::telemetry;
 /// Unix time in milliseconds.
 pub(crate) type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
-/// What one client brings to a ledger. Others on the same file may have another.
+/// What one client brings to a ledger. Others on the same store may have another.
 pub(crate) struct Setup {
     pub(crate) plan: Plan,
     pub(crate) clock: WallClock,
+    /// It is a test kit's, and stands in for a database's too.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(crate) is_clock_scripted: bool,
     pub(crate) keep_history_ms: u64,
     pub(crate) reporter: Reporter,
 }
@@ -74,6 +82,8 @@ enum Store {
     Memory(Arc<Memory>),
     #[cfg(feature = "sqlite")]
     File(LedgerFile),
+    #[cfg(feature = "postgres")]
+    Database(Database),
 }
 
 fn no_answer() -> Error {
@@ -97,35 +107,54 @@ impl Ledger {
     }
 
     #[cfg(feature = "sqlite")]
-    pub(crate) fn in_file(setup: Setup, path: &Path, opening: Opening) -> Result<Self, Error> {
+    pub(crate) fn in_file(
+        setup: Setup,
+        path: &std::path::Path,
+        opening: Opening,
+    ) -> Result<Self, Error> {
         let setup = Arc::new(setup);
         Ok(Self { store: Store::File(LedgerFile::open(Arc::clone(&setup), path, opening)?), setup })
     }
 
-    #[cfg(not(feature = "sqlite"))]
-    pub(crate) fn in_file(_: Setup, path: &Path, _: Opening) -> Result<Self, Error> {
-        let message = format!(
-            "`ledger.path` is {}, but this program was built without the `sqlite` feature of \
-             cycles-runtime; turn the feature on, or remove the path to keep budgets in memory",
-            path.display()
-        );
-        Err(Error::new(ErrorKind::InvalidConfig, message))
+    #[cfg(feature = "postgres")]
+    pub(crate) fn in_database(
+        setup: Setup,
+        address: Address,
+        timeouts: Timeouts,
+        opening: Opening,
+    ) -> Self {
+        let setup = Arc::new(setup);
+        Self {
+            store: Store::Database(Database::new(Arc::clone(&setup), address, timeouts, opening)),
+            setup,
+        }
     }
 
     #[cfg(feature = "sqlite")]
     pub(crate) fn file(&self) -> Option<&LedgerFile> {
-        match &self.store {
-            Store::Memory(_) => None,
-            Store::File(file) => Some(file),
-        }
+        if let Store::File(file) = &self.store { Some(file) } else { None }
     }
 
-    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unnecessary_wraps))]
-    fn memory(&self) -> Option<&Memory> {
+    #[cfg(feature = "cli")]
+    pub(crate) fn database(&self) -> Option<&Database> {
+        if let Store::Database(database) = &self.store { Some(database) } else { None }
+    }
+
+    #[cfg_attr(
+        not(any(feature = "sqlite", feature = "postgres")),
+        expect(irrefutable_let_patterns)
+    )]
+    fn memory(&self) -> Option<&Arc<Memory>> {
+        if let Store::Memory(memory) = &self.store { Some(memory) } else { None }
+    }
+
+    /// The credits, changes of limit and resets in `range`, oldest first.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn changes(&self, range: Window) -> Result<Vec<Change>, Error> {
         match &self.store {
-            Store::Memory(memory) => Some(memory),
-            #[cfg(feature = "sqlite")]
-            Store::File(_) => None,
+            Store::Memory(_) => Ok(Vec::new()),
+            Store::File(file) => file.changes(range),
+            Store::Database(database) => database.changes(range).await,
         }
     }
 
@@ -145,12 +174,17 @@ impl Ledger {
         self.file().map(LedgerFile::close);
     }
 
-    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_async, unused_variables))]
+    #[cfg_attr(
+        not(any(feature = "sqlite", feature = "postgres")),
+        expect(clippy::unused_async, unused_variables)
+    )]
     async fn write(&self, op: Op, attempt: Attempt) -> Result<Outcome, Error> {
         match &self.store {
             Store::Memory(memory) => memory.write(&self.setup, &op, true),
             #[cfg(feature = "sqlite")]
             Store::File(file) => file.write(op, attempt).await,
+            #[cfg(feature = "postgres")]
+            Store::Database(database) => database.write(op, attempt).await,
         }
     }
 
@@ -158,7 +192,7 @@ impl Ledger {
         work(&Reader::new(memory, &self.setup))
     }
 
-    #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_async))]
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(clippy::unused_async))]
     async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
@@ -167,6 +201,8 @@ impl Ledger {
             Store::Memory(memory) => self.read_memory(memory, work),
             #[cfg(feature = "sqlite")]
             Store::File(file) => file.read(work).await,
+            #[cfg(feature = "postgres")]
+            Store::Database(database) => database.read(work).await,
         }
     }
 
@@ -177,13 +213,9 @@ impl Ledger {
         work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Started<Result<T, Error>> {
         let ledger = self.clone();
-        match &self.store {
-            Store::Memory(memory) => {
-                let memory = Arc::clone(memory);
-                executor.spawn_blocking(move || ledger.read_memory(&memory, work))
-            }
-            #[cfg(feature = "sqlite")]
-            Store::File(_) => executor.request(async move { ledger.read(work).await }),
+        match self.memory().cloned() {
+            Some(memory) => executor.spawn_blocking(move || ledger.read_memory(&memory, work)),
+            None => executor.request(async move { ledger.read(work).await }),
         }
     }
 
@@ -272,7 +304,13 @@ impl Authority for Ledger {
     }
 
     fn capabilities(&self) -> Capabilities {
-        self.memory().map_or(Capabilities::FILE, |_| Capabilities::MEMORY)
+        match self.store {
+            Store::Memory(_) => Capabilities::MEMORY,
+            #[cfg(feature = "sqlite")]
+            Store::File(_) => Capabilities::FILE,
+            #[cfg(feature = "postgres")]
+            Store::Database(_) => Capabilities::DATABASE,
+        }
     }
 
     fn group(&self, subject: &Subject, unit: Unit) -> Group {

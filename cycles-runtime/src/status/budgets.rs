@@ -147,7 +147,7 @@ async fn of_ledger(
 ) -> Result<(Vec<BudgetRow>, usize), Error> {
     let core = &client.0.core;
     let elsewhere =
-        core.purpose != Purpose::Serve && core.config.settings.ledger_path.value.is_none();
+        core.purpose != Purpose::Serve && !core.config.settings.storage().outlives_process();
     let defined = core.config.budgets.values().map(|(budget, _)| budget);
     let defined = defined
         .filter(|b| (elsewhere || b.has_many_accounts()) && has_segments(&b.pattern, filter));

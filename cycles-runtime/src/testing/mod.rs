@@ -104,7 +104,7 @@ impl TestKit {
 
     /// A kit with the budgets and settings of `builder`, such as your program's own.
     ///
-    /// It leaves out the server, the journal, and any ledger path that a file or variable gave.
+    /// It leaves out the server, the journal, and any ledger path or URL that a file or variable gave.
     ///
     /// # Errors
     ///
@@ -118,6 +118,10 @@ impl TestKit {
         (settings.base_url, settings.api_key) = (defaults.base_url, defaults.api_key);
         if settings.ledger_path.source != Source::Builder {
             settings.ledger_path = defaults.ledger_path.clone();
+        }
+        if settings.ledger_url.source != Source::Builder {
+            settings.ledger_url = defaults.ledger_url.clone();
+            settings.ledger_schema = defaults.ledger_schema.clone();
         }
         builder.config.is_scripted = true;
         builder.config.check()?;
@@ -146,6 +150,8 @@ impl TestKit {
         builder.config.budgets.clear();
         let settings = &mut builder.config.settings;
         (settings.ledger_path, settings.overage) = (defaults.ledger_path, defaults.overage);
+        (settings.ledger_url, settings.ledger_schema) =
+            (defaults.ledger_url, defaults.ledger_schema);
         settings.keep_history = defaults.keep_history;
         Ok(Self { client, builder: Arc::new(builder), stage, clock, occurrences })
     }
@@ -236,7 +242,7 @@ impl TestKit {
     ///
     /// # Errors
     ///
-    /// If the ledger is in a file that cannot be read.
+    /// If the ledger is in a file or a database that cannot be read.
     pub async fn balances(&self) -> Result<Vec<Balance>, Error> {
         let listed = self.stage.ledger.survey(&self.stage.executor, |reader| {
             let mut balances = Vec::new();

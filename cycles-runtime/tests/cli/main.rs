@@ -1,5 +1,6 @@
 //! The built `cycles` binary, run as a process.
 
+mod database;
 mod report;
 
 use std::path::PathBuf;

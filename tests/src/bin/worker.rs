@@ -35,6 +35,31 @@ async fn in_shadow() -> Result<(), Error> {
     Ok(())
 }
 
+#[cycles(estimate = 1, unit = "tokens", ttl = "8s", dimensions = { "call": name })]
+async fn named_call(name: &str) -> Result<(), Error> {
+    println!("started {name}");
+    Ok(())
+}
+
+/// Makes calls through every failure, until the budget `shared` is all spent.
+async fn race(lane: u32) -> Result<(), Error> {
+    let budget = cycles_runtime::Client::current()?.budget("shared");
+    for count in 0.. {
+        let name = format!("{}-{lane}-{count}", std::process::id());
+        match named_call(&name).await {
+            Ok(()) => println!("returned {name}"),
+            Err(error) if !error.is_ceiling() && !error.is_outage() => eprintln!("{error:?}"),
+            Err(_)
+                if budget.standing().await.is_ok_and(|it| it.spent.amount >= it.limit.amount) =>
+            {
+                break;
+            }
+            Err(_) => tokio::time::sleep(cycles_tests::ms(100)).await,
+        }
+    }
+    Ok(())
+}
+
 async fn metrics_page() -> Result<String, Error> {
     let recorder =
         metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
@@ -105,6 +130,13 @@ async fn main() -> Result<(), Error> {
                 Err(error) => return Err(error),
             }
         },
+        "race" => {
+            futures_util::future::try_join_all((0..3).map(race)).await?;
+            assert!(
+                cycles_runtime::Client::current()?.flush(cycles_tests::PATIENCE).await.is_settled()
+            );
+        }
+        "time" => println!("{}", std::time::UNIX_EPOCH.elapsed().unwrap().as_secs()),
         "hold" => {
             let client = cycles_runtime::Client::load()?;
             let _guard = client.reserve(cycles_runtime::Amount::tokens(10)).await?;

@@ -33,6 +33,8 @@ mod options;
 mod outages;
 mod outcomes;
 mod peers;
+#[cfg(unix)]
+mod postgres;
 mod process;
 mod refusals;
 mod reports;

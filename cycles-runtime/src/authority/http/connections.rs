@@ -6,11 +6,11 @@ use std::time::Duration;
 use hyper::header::HeaderValue;
 
 use super::BaseUrl;
-use super::failure::causes;
 use super::transport::{Cause, Connector, Reuse, Transport};
 use super::turns::Turns;
 use crate::error::{Error, ErrorKind};
 use crate::sync::lock;
+use crate::text::causes;
 
 const AGENT: &str = concat!("cycles-runtime/", env!("CARGO_PKG_VERSION"));
 

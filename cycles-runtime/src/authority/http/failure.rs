@@ -6,6 +6,7 @@ use super::transport::{Failure, MAX_REPLY_BYTES};
 use super::turns::NoTurn;
 use super::{BaseUrl, Connections};
 use crate::error::{Error, ErrorKind};
+use crate::text::causes;
 
 const PROXY_REMEDY: &str = "only an http:// proxy is supported; change the proxy variable, set NO_PROXY, or use `http_client`";
 /// Words in a connection's error, and their remedy. The types behind them depend on the TLS library
@@ -16,11 +17,6 @@ const MISTAKES: [(&str, &str); 4] = [
     ("unsupported scheme", PROXY_REMEDY),
     ("scheme is not http", PROXY_REMEDY),
 ];
-
-pub(super) fn causes(error: &dyn std::error::Error) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
 
 impl Failure {
     pub(super) fn explain(self, base: &BaseUrl) -> Error {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 pub(crate) use address::{ApiKey, BaseUrl};
 pub(crate) use connections::Connections;
 
-use self::failure::{blame_base_url, causes};
+use self::failure::blame_base_url;
 use self::transport::Reuse;
 use self::turns::{Priority, Turn};
 use super::{Answer, Attempt, Authority, Capabilities, Request, timed_out, wire};
@@ -25,6 +25,7 @@ use crate::error::Error;
 use crate::protocol::ReplyInfo;
 use crate::protocol::trace::Trace;
 use crate::telemetry::Timer;
+use crate::text::causes;
 use crate::time::after;
 
 /// One tenant's access to the server.

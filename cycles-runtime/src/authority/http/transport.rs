@@ -95,10 +95,8 @@ impl Connector {
         tcp.enforce_http(false);
         #[cfg(feature = "rustls")]
         if https {
-            // Named, because a program with two providers has no default one.
-            let provider = rustls::crypto::aws_lc_rs::default_provider();
             let tls = hyper_rustls::HttpsConnectorBuilder::new()
-                .with_provider_and_platform_verifier(provider)?;
+                .with_provider_and_platform_verifier(crate::tls::provider()?)?;
             return Ok(Self::Tls(Box::new(tls.https_only().enable_http1().wrap_connector(tcp))));
         }
         Ok(Self::Plain(tcp))

@@ -195,7 +195,7 @@ impl Plan {
     }
 
     /// Each thing that processes on one ledger should agree on, and this plan's word on it.
-    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     pub(super) fn terms(&self) -> BTreeMap<String, String> {
         let named = |it: &Planned| (format!("the budget {it} in {}", it.limit.unit), it.terms());
         let overage = Overage::WORDS.iter().filter(|row| row.1 == self.overage);

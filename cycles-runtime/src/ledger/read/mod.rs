@@ -61,12 +61,11 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(view: &'a dyn View, setup: &'a Setup) -> Self {
-        Self {
-            view,
-            plan: &setup.plan,
-            now_ms: (setup.clock)(),
-            keep_history_ms: setup.keep_history_ms,
-        }
+        Self::at(view, setup, (setup.clock)())
+    }
+
+    pub(super) fn at(view: &'a dyn View, setup: &'a Setup, now_ms: u64) -> Self {
+        Self { view, plan: &setup.plan, now_ms, keep_history_ms: setup.keep_history_ms }
     }
 }
 

@@ -22,7 +22,7 @@ pub(in crate::ledger) struct Scan<'a> {
     pub(in crate::ledger) newest_first: bool,
     pub(in crate::ledger) most: usize,
     /// Only those with this idempotency key are wanted, if that saves the store any work.
-    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     pub(in crate::ledger) key: Option<&'a str>,
 }
 

@@ -35,6 +35,9 @@ pub(crate) struct Question {
 pub(in crate::ledger) struct HistoryScan<'a> {
     pub(in crate::ledger) range: Window,
     pub(in crate::ledger) is_shadow: bool,
+    /// Otherwise charges of any times may be added together.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(in crate::ledger) is_by_time: bool,
     pub(in crate::ledger) fields: &'a [Field],
 }
 
@@ -67,7 +70,12 @@ impl Reader<'_> {
             by.iter().chain(filters.iter().map(|filter| &filter.0)).cloned().collect();
         let (mut groups, mut key) = (HashMap::<Vec<u8>, Group>::default(), Vec::new());
         let mut windows = vec![Window::default(); periods.len()];
-        let scan = HistoryScan { range, is_shadow: question.is_shadow, fields: &fields };
+        let scan = HistoryScan {
+            range,
+            is_shadow: question.is_shadow,
+            is_by_time: !periods.is_empty(),
+            fields: &fields,
+        };
         let from_ms = self.view.history(&scan, &mut |Line { at_ms, unit, sums, value }| {
             let passes = |(at, (_, wanted)): (usize, &(_, Vec<String>))| {
                 value(by.len() + at).is_some_and(|value| wanted.iter().any(|it| *it == value))

@@ -74,6 +74,26 @@ impl Account {
         (ends && is_bare).then_some(self.keep_until_ms)
     }
 
+    /// One account of two ledgers, as one. `credited_twice` is the credit that both were given.
+    #[cfg(feature = "cli")]
+    pub(crate) fn merged_with(&self, other: &Self, credited_twice: u64) -> Self {
+        let sum = |ours: u64, theirs| ours.saturating_add(theirs).min(limits::AMOUNT);
+        Self {
+            debt: sum(self.debt, other.debt),
+            over_limit: self.over_limit || other.over_limit,
+            usage: self.usage.merged_with(&other.usage),
+            // So that the period is counted afresh.
+            window: Window::default(),
+            own_limit: self.own_limit.or(other.own_limit),
+            credit: sum(self.credit, other.credit).saturating_sub(credited_twice),
+            credit_usage: self.credit_usage.merged_with(&other.credit_usage),
+            shadow: self.shadow.merged_with(&other.shadow),
+            touched_ms: self.touched_ms.max(other.touched_ms),
+            keep_until_ms: self.keep_until_ms.max(other.keep_until_ms),
+            ..self.clone()
+        }
+    }
+
     /// All that it has had to spend in this period.
     pub(crate) fn allocated(&self) -> u64 {
         self.limit.saturating_add(self.credit).saturating_add(self.credit_spent).min(limits::AMOUNT)

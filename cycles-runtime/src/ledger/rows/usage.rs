@@ -73,6 +73,16 @@ impl Usage {
         *self = Self { older: Some(older.into()), latest: Slice(at_ms, amount) };
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn merged_with(&self, other: &Self) -> Self {
+        let mut slices: Vec<Slice> = self.slices().chain(other.slices()).collect();
+        slices.sort_by_key(|slice| slice.0);
+        Self {
+            latest: slices.pop().unwrap_or_default(),
+            older: (!slices.is_empty()).then(|| slices.into()),
+        }
+    }
+
     /// Takes up to `amount` off the latest charges.
     pub(crate) fn take_back(&mut self, amount: u64) {
         let mut rest = amount.saturating_sub(self.latest.1);

@@ -11,6 +11,8 @@ mod tally;
 
 pub(super) use finish::{expired, not_found};
 pub(crate) use op::Adjustment;
+#[cfg(feature = "cli")]
+pub(super) use op::credit_key;
 pub(super) use op::{Op, Outcome};
 pub(crate) use tally::Tally;
 

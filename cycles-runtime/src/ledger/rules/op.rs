@@ -100,7 +100,7 @@ impl Op {
     }
 
     /// Where a repeat of it is remembered. A dry run and a reservation share their keys.
-    #[cfg(feature = "sqlite")]
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(in crate::ledger) fn memo_key(&self) -> Option<String> {
         match self {
             Self::Decide(it, _) => {
@@ -130,11 +130,11 @@ impl Op {
 }
 
 /// A path has no `*`, so no two pairs share a key.
-pub(super) fn credit_key(id: &AccountId, key: &str) -> String {
+pub(in crate::ledger) fn credit_key(id: &AccountId, key: &str) -> String {
     format!("credit:{}:{}*{key}", id.unit, id.path)
 }
 
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Op {
     /// The reservation that it touches, and with that the accounts which that is held on.
     pub(in crate::ledger) fn reservation_id(&self) -> Option<&ReservationId> {
@@ -176,6 +176,7 @@ impl Op {
     }
 
     /// Whether its caller would go on without an answer.
+    #[cfg(feature = "sqlite")]
     pub(in crate::ledger) fn is_shadow(&self) -> bool {
         matches!(self, Self::Reserve(request, _) if request.is_shadow)
     }

@@ -37,14 +37,31 @@ pub(super) struct HistoryRow<'a> {
     pub(super) at_ms: u64,
     pub(super) kind: Cow<'a, str>,
     pub(super) unit: i64,
-    /// What was spent, charged and estimated, and the tokens in and out.
     pub(super) figures: [Option<i64>; 5],
-    /// The six levels, the action's kind and name, the model, and a change's account and key.
     pub(super) texts: [Option<Cow<'a, str>>; 11],
     pub(super) dimensions: Option<Cow<'a, BTreeMap<String, String>>>,
 }
 
 impl<'a> HistoryRow<'a> {
+    /// The names of `figures` and of `texts`.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(super) const FIGURES: [&'static str; 5] =
+        ["amount", "charged", "estimate", "tokens_input", "tokens_output"];
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(super) const TEXTS: [&'static str; 11] = [
+        "tenant",
+        "workspace",
+        "app",
+        "workflow",
+        "agent",
+        "toolset",
+        "action_kind",
+        "action_name",
+        "model",
+        "account",
+        "key",
+    ];
+
     pub(super) fn of(entry: &'a Entry) -> Self {
         let (at_ms, account, adjustment) = match entry {
             Entry::Charge { at_ms, cause, charged } => {

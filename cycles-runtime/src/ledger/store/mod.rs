@@ -1,18 +1,24 @@
 //! Where the rows are kept. A store loads, locks, writes and tells the time, and has no rules.
 
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod columns;
-#[cfg(feature = "sqlite")]
+#[cfg(feature = "cli")]
+mod export;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod history;
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod member;
 mod memory;
-#[cfg(feature = "sqlite")]
+#[cfg(feature = "postgres")]
+pub(super) mod postgres;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod queue;
 #[cfg(feature = "sqlite")]
 pub(super) mod sqlite;
 mod totals;
 
+#[cfg(feature = "cli")]
+pub(crate) use export::Copied;
 #[cfg(feature = "cli")]
 pub(crate) use history::Change;
 pub(super) use memory::Memory;

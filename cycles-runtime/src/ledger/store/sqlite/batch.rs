@@ -28,6 +28,7 @@ pub(super) struct Batch<'a> {
 pub(super) fn write(file: &File, writer: &mut Writer, jobs: &[Job]) -> Result<Vec<Done>, Error> {
     let Some(setup) = jobs.first().map(|job| &job.member.setup) else { return Ok(Vec::new()) };
     let (tables, now_ms) = (Tables(&writer.db), (setup.clock)());
+    tables.require_unmoved()?;
     let found = tables.header()?;
     let rows = Rows { times: found.times, ..Rows::default() };
     let mut batch = Batch { tables: &tables, rows, header: found, is_swept: false };

@@ -2,8 +2,11 @@
 
 mod batch;
 mod drain;
+#[cfg(feature = "cli")]
+mod export;
 mod format1;
 mod history;
+mod moved;
 mod open;
 mod prune;
 mod tables;
@@ -121,7 +124,7 @@ impl LedgerFile {
             open::examine_file(&file.path, Check::IfSmall)?;
         }
         if opening == Opening::Now {
-            file.writer(&mut lock(&file.writer), (setup.clock)())?;
+            Tables(&file.writer(&mut lock(&file.writer), (setup.clock)())?.db).require_unmoved()?;
         }
         file.clients.fetch_add(1, Ordering::SeqCst);
         let member = Member::new(setup, opening);
@@ -179,7 +182,7 @@ impl LedgerFile {
 
     /// The credits, changes of limit and resets in `range`, oldest first. It blocks.
     #[cfg(feature = "cli")]
-    pub(crate) fn changes(
+    pub(in crate::ledger) fn changes(
         &self,
         range: crate::ledger::Window,
     ) -> Result<Vec<super::Change>, Error> {

@@ -80,7 +80,7 @@ pub(super) fn balance_row(row: &Row<'_>) -> rusqlite::Result<(AccountId, Account
 }
 
 /// Reads `seq, record`.
-fn hold_row(row: &Row<'_>) -> rusqlite::Result<Reservation> {
+pub(super) fn hold_row(row: &Row<'_>) -> rusqlite::Result<Reservation> {
     Ok(Reservation { seq: Some(int(row, 0)?), ..json(row, 1)? })
 }
 

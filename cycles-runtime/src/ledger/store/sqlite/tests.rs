@@ -9,6 +9,7 @@ fn open(path: &Path, opening: Opening) -> Result<LedgerFile, Error> {
     let setup = Setup {
         plan: Plan::default(),
         clock: Arc::new(|| 1),
+        is_clock_scripted: true,
         keep_history_ms: 0,
         reporter: Reporter::default(),
     };

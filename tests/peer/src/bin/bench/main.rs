@@ -5,6 +5,7 @@
 
 mod build_cost;
 mod callers;
+mod database;
 mod growth;
 mod history;
 mod ledger;
@@ -90,7 +91,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 15] = [
+const SECTIONS: [Section; 16] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -104,6 +105,7 @@ const SECTIONS: [Section; 15] = [
     ("reads", ledger::reads),
     ("budgets", ledger::budgets),
     ("history", history::report),
+    ("postgres", database::report),
     ("meter", meter::report),
     ("build", build_cost::report),
 ];
@@ -115,6 +117,9 @@ fn main() {
         ["stub"] => stub::serve(),
         ["trial", url, dir, ref trial @ ..] => {
             println!("{}", trials::run(url, Path::new(dir), trial));
+        }
+        ["database-trial", url, dir, who, callers, users] => {
+            println!("{}", database::trial(url, dir, who, callers.parse().unwrap(), users.parse().unwrap()));
         }
         _ => {
             let names = SECTIONS.map(|section| section.0);

@@ -1,0 +1,22 @@
+//! A ledger's rows on their way from a file to a database.
+
+use super::history::HistoryRow;
+use crate::ledger::rows::{Account, AccountId, Memo, Reservation};
+
+/// Some rows of one table. Tables come in this order.
+pub(super) enum Chunk {
+    Header { forgotten_ms: u64, history_from_ms: u64 },
+    Holds(Vec<Reservation>),
+    Memos(Vec<(String, Memo)>),
+    History(Vec<HistoryRow<'static>>),
+    Accounts(Vec<(AccountId, Account)>),
+}
+
+/// What a migration copied.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Copied {
+    pub(crate) accounts: usize,
+    /// Those that the database had already, and whose sums were added together.
+    pub(crate) merged: usize,
+    pub(crate) history: usize,
+}

@@ -1,0 +1,204 @@
+//! Taking in a ledger's file, in one transaction.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::connection::Connection;
+use super::failure::Failure;
+use super::sql::{self, BEGIN_WRITE, account_key, literal, storable};
+use super::transaction::{Transaction, Wanted};
+use super::{Database, Shared};
+use crate::authority::Attempt;
+use crate::error::{Error, ErrorKind};
+use crate::ledger::LedgerFile;
+use crate::ledger::rows::{AccountId, Remembered, Reservation, ReserveKey};
+use crate::ledger::rules::{Op, credit_key};
+use crate::ledger::store::columns::{signed, unit_of};
+use crate::ledger::store::export::{Chunk, Copied};
+use crate::ledger::store::history::HistoryRow;
+use crate::protocol::trace::Trace;
+
+/// How long a busy file is waited for.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+struct Import<'a> {
+    shared: &'a Shared,
+    connection: &'a Connection,
+    /// The credits that both ledgers were told of, by their keys, and then by their accounts.
+    repeated: HashMap<String, u64>,
+    credited_twice: HashMap<AccountId, u64>,
+    copied: Copied,
+}
+
+impl Import<'_> {
+    fn take(&mut self, chunk: Chunk) -> Result<(), Failure> {
+        let mut wanted = Wanted::default();
+        match &chunk {
+            Chunk::Memos(memos) => {
+                wanted.memos.extend(memos.iter().map(|(key, _)| (sql::key(key), key.clone())));
+            }
+            Chunk::Accounts(all) => {
+                wanted.accounts.extend(all.iter().map(|(id, _)| (account_key(id), id.clone())));
+            }
+            _ => {}
+        }
+        let mut transaction = Transaction::load(self.shared, self.connection, "", &wanted)?;
+        let (rows, mut history) = (&mut transaction.rows, Vec::new());
+        match chunk {
+            Chunk::Header { forgotten_ms, history_from_ms } => drop(self.connection.run(&format!(
+                "UPDATE {}.ledger SET forgotten_ms = greatest(forgotten_ms, {}), history_from_ms = least(history_from_ms, {})",
+                self.shared.address.schema,
+                signed(forgotten_ms),
+                signed(history_from_ms)
+            ))?),
+            // They come along so that a commit which is still in a journal is not charged again.
+            Chunk::Holds(holds) => return self.take_holds(holds),
+            Chunk::Memos(memos) => {
+                for (key, memo) in memos {
+                    match (rows.memos.contains_key(&key), &memo.remembered) {
+                        (true, &Remembered::Credit { amount }) => drop(self.repeated.insert(key, amount)),
+                        (true, _) => {}
+                        (false, _) => rows.put_memo(key, memo),
+                    }
+                }
+            }
+            Chunk::History(all) => history.extend(all.into_iter().filter(|row| !self.is_repeated_credit(row))),
+            Chunk::Accounts(all) => {
+                self.copied.accounts += all.len();
+                for (id, mut account) in all {
+                    if let Some(theirs) = rows.accounts.get(&id) {
+                        self.copied.merged += 1;
+                        account = theirs.merged_with(&account, self.credited_twice.get(&id).copied().unwrap_or(0));
+                    }
+                    rows.put_account(id, account);
+                }
+            }
+        }
+        self.copied.history += history.len();
+        self.connection.run(&transaction.save(self.shared, &history)?).map(drop)
+    }
+
+    fn take_holds(&self, holds: Vec<Reservation>) -> Result<(), Failure> {
+        let mut transaction =
+            Transaction::load(self.shared, self.connection, "", &Wanted::default())?;
+        for hold in holds {
+            // A key may have had several holds. A file's `seq` is its time, and far past any here.
+            if transaction.replaced.contains_key(&ReserveKey(Arc::clone(&hold.request))) {
+                self.connection.run(&transaction.save(self.shared, &[])?)?;
+                transaction =
+                    Transaction::load(self.shared, self.connection, "", &Wanted::default())?;
+            }
+            transaction
+                .replaced
+                .insert(ReserveKey(Arc::clone(&hold.request)), hold.seq.unwrap_or(0));
+            transaction.rows.add_reservation(Reservation { seq: None, ..hold });
+        }
+        self.connection.run(&transaction.save(self.shared, &[])?).map(drop)
+    }
+
+    fn is_repeated_credit(&mut self, row: &HistoryRow<'_>) -> bool {
+        let [.., Some(path), Some(key)] = &row.texts else { return false };
+        let id = AccountId { path: (**path).into(), unit: unit_of(row.unit) };
+        let Some(amount) = self.repeated.get(&credit_key(&id, key)) else { return false };
+        let sum = self.credited_twice.entry(id).or_default();
+        *sum = sum.saturating_add(*amount);
+        true
+    }
+}
+
+impl Shared {
+    fn has_taken(&self, connection: &Connection, token: &str) -> Result<bool, Failure> {
+        let sql = format!(
+            "SELECT 1 FROM {}.migrations WHERE token = {}",
+            self.address.schema,
+            literal(&storable(token))
+        );
+        Ok(!connection.run(&sql)?.is_empty())
+    }
+
+    /// Leaves the transaction open.
+    fn copy(
+        &self,
+        connection: &Connection,
+        file: &LedgerFile,
+        path: &Path,
+        token: &str,
+    ) -> Result<Copied, Error> {
+        let [token, path] = [token, &path.to_string_lossy()].map(|text| literal(&storable(text)));
+        let begin = format!(
+            "{BEGIN_WRITE}; SET LOCAL idle_in_transaction_session_timeout = '30s'; INSERT INTO {}.migrations VALUES ({token}, {path})",
+            self.address.schema
+        );
+        connection.run(&begin).map_err(|failure| self.naming(failure))?;
+        let (repeated, credited_twice) = Default::default();
+        let mut import = Import {
+            shared: self,
+            connection,
+            repeated,
+            credited_twice,
+            copied: Copied::default(),
+        };
+        file.export(&mut |chunk| import.take(chunk).map_err(|failure| self.naming(failure)))?;
+        Ok(import.copied)
+    }
+
+    /// The file is marked first, so that after a crash at any point it takes no spend that the
+    /// database will lack.
+    fn import(
+        &self,
+        connection: &mut Connection,
+        file: &LedgerFile,
+        path: &Path,
+    ) -> Result<Option<Copied>, Error> {
+        let naming = |failure| self.naming(failure);
+        self.create_if_missing(connection).map_err(naming)?;
+        let (target, was_marked) = (self.address.to_string(), file.mark()?.is_some());
+        let mark = file.seal(&target)?;
+        if self.has_taken(connection, &mark.token).map_err(naming)? {
+            return Ok(None);
+        }
+        if mark.target != target {
+            let message = format!("{} has already moved to {}", path.display(), mark.target);
+            return Err(Error::new(ErrorKind::InvalidConfig, message));
+        }
+        let copied = self.copy(connection, file, path, &mark.token).or_else(|error| {
+            // Another run of the command may have been the quicker one.
+            let is_taken =
+                connection.run("ROLLBACK").and_then(|_| self.has_taken(connection, &mark.token));
+            if was_marked || is_taken.unwrap_or(true) {
+                return Err(error.with_note("run `cycles migrate` again"));
+            }
+            file.unseal()
+                .and(Err(error.with_note("nothing was copied, and the file is still in use")))
+        })?;
+        connection
+            .run("COMMIT")
+            .map_err(|failure| naming(failure).with_note("run `cycles migrate` again"))?;
+        Ok(Some(copied))
+    }
+}
+
+impl Database {
+    /// Copies `file` here and marks it. Gives nothing if that was done before.
+    pub(crate) async fn import(
+        &self,
+        file: LedgerFile,
+        path: &Path,
+    ) -> Result<Option<Copied>, Error> {
+        // Each write gives back some expired holds, and takes in what an older release has spent.
+        let mut needs_writing = file.mark()?.is_none();
+        while needs_writing {
+            file.write(Op::Upkeep, Attempt::new(Trace::fresh(), PATIENCE)).await?;
+            needs_writing = file.has_overdue_holds()?;
+        }
+        let path = path.to_owned();
+        self.apart(move |shared| {
+            let mut connection = shared.pool.open().map_err(|failure| shared.naming(failure))?;
+            shared.import(&mut connection, &file, &path)
+        })
+        .await
+    }
+}

@@ -1,0 +1,129 @@
+//! Telling that a schema is ours, and creating it once.
+
+use super::Shared;
+use super::connection::Connection;
+use super::failure::Failure;
+use super::sql::{BEGIN_WRITE, NOW_MS, literal, number};
+use crate::random::random;
+
+const FORMAT_VERSION: u32 = 1;
+const TABLES: &str = include_str!("schema.sql");
+/// "CYCL", which sets our advisory lock apart from those of other programs.
+const LOCK_CLASS: i32 = 0x4359_434c;
+const OLDEST_SERVER: u32 = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Content {
+    NoSchema,
+    Empty,
+    Ours,
+}
+
+pub(super) fn require_known(version: u32) -> Result<(), Failure> {
+    if version == FORMAT_VERSION {
+        return Ok(());
+    }
+    Err(Failure::mistake(format!(
+        "the schema has format {version} and this release reads up to format {FORMAT_VERSION}; use a newer release"
+    )))
+}
+
+impl Shared {
+    fn examine(&self, connection: &Connection) -> Result<Content, Failure> {
+        let (schema, name) = (&self.address.schema, literal(self.address.schema.as_str()));
+        let found = connection.row(&format!(
+            "SELECT current_setting('server_version_num'), current_setting('server_encoding'),
+                count(n.oid), count(c.oid), count(*) FILTER (WHERE relname = 'cycles_format')
+             FROM pg_namespace n LEFT JOIN pg_class c ON relnamespace = n.oid WHERE nspname = {name}"
+        ))?;
+        if found.number::<u32>(0)? / 10_000 < OLDEST_SERVER {
+            return Err(Failure::mistake(format!(
+                "the ledger needs PostgreSQL {OLDEST_SERVER} or later"
+            )));
+        }
+        if let Some(other) =
+            found.text(1).filter(|encoding| !["UTF8", "SQL_ASCII"].contains(encoding))
+        {
+            return Err(Failure::mistake(format!(
+                "the database's encoding is {other}; use one in UTF8"
+            )));
+        }
+        match [found.number::<u64>(2)?, found.number(3)?, found.number(4)?] {
+            [0, ..] => Ok(Content::NoSchema),
+            [_, 0, _] => Ok(Content::Empty),
+            [_, _, 0] => Err(Failure::mistake(
+                "the schema has another program's tables, and is left as it is; set ledger.schema to a new name",
+            )),
+            _ => {
+                let version =
+                    connection.row(&format!("SELECT max(version) FROM {schema}.cycles_format"))?;
+                require_known(version.number(0)?).map(|()| Content::Ours)
+            }
+        }
+    }
+
+    pub(super) fn has_schema(&self, connection: &mut Connection) -> Result<bool, Failure> {
+        connection.has_schema = connection.has_schema || self.examine(connection)? == Content::Ours;
+        Ok(connection.has_schema)
+    }
+
+    pub(super) fn create_if_missing(&self, connection: &mut Connection) -> Result<(), Failure> {
+        if !self.has_schema(connection)? {
+            connection.run(BEGIN_WRITE)?;
+            self.create(connection)?;
+            connection.run("COMMIT")?;
+            connection.has_schema = true;
+        }
+        Ok(())
+    }
+
+    /// Within a transaction. Replicas that start together take turns, and the first one creates it.
+    pub(super) fn create(&self, connection: &Connection) -> Result<(), Failure> {
+        let schema = &self.address.schema;
+        connection.run(&format!(
+            "SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext({}))",
+            literal(schema.as_str())
+        ))?;
+        // Even `IF NOT EXISTS` takes the right to create schemas, which the owner of one may lack.
+        let start = match self.examine(connection)? {
+            Content::NoSchema => format!("CREATE SCHEMA {schema};"),
+            Content::Empty => String::new(),
+            Content::Ours => return Ok(()),
+        };
+        let (tables, id) = (TABLES.replace("{schema}", &schema.to_string()), random::<u64>() >> 1);
+        let header = format!(
+            "INSERT INTO {schema}.ledger (id, history_from_ms) VALUES ({id}, coalesce({}, {NOW_MS}))",
+            number(self.given_time())
+        );
+        connection.run(&format!("{start}\n{tables}{header}")).map(drop).map_err(|mut failure| {
+            failure.error = failure.error.with_note(&format!(
+                "to create the ledger, its user needs CREATE on the database, or to own an empty schema {schema}"
+            ));
+            failure
+        })
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Shared {
+    pub(super) fn rehearse(&self, connection: &Connection) -> Result<String, Failure> {
+        connection.run(&format!("{BEGIN_WRITE}; SET TRANSACTION READ WRITE"))?;
+        self.create(connection)?;
+        let lacking = connection.run(&format!(
+            "SELECT right_name || ' on ' || relname FROM pg_class, unnest('{{SELECT,INSERT,UPDATE,DELETE}}'::text[]) right_name
+             WHERE relnamespace = {0}::regnamespace AND relkind = 'r' AND NOT has_table_privilege(oid, right_name)
+             UNION ALL SELECT 'EXECUTE on ' || proname FROM pg_proc
+             WHERE pronamespace = {0}::regnamespace AND NOT has_function_privilege(oid, 'EXECUTE')",
+            literal(&self.address.schema.to_string())
+        ))?;
+        if !lacking.is_empty() {
+            let rights: Vec<&str> = lacking.iter().filter_map(|row| row.text(0)).collect();
+            return Err(Failure::mistake(format!(
+                "its user lacks these rights: {}",
+                rights.join(", ")
+            )));
+        }
+        let version = connection.row("ROLLBACK; SHOW server_version")?;
+        Ok(version.text(0).unwrap_or_default().to_owned())
+    }
+}

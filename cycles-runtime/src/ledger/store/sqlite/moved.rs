@@ -1,0 +1,35 @@
+//! The mark of a file whose budgets have moved to a database.
+
+use super::tables::Tables;
+use crate::error::{Error, ErrorKind};
+
+/// The one row of the table `moved`, which only such a file has.
+#[derive(Clone, Debug)]
+pub(in crate::ledger) struct Mark {
+    pub(in crate::ledger) target: String,
+    /// The database keeps this, so that it takes the file only once.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(in crate::ledger) token: String,
+}
+
+impl Tables<'_> {
+    pub(super) fn mark(&self) -> Result<Option<Mark>, Error> {
+        if self
+            .row("SELECT 1 FROM main.sqlite_schema WHERE name = 'moved'", [], |_| Ok(()))?
+            .is_none()
+        {
+            return Ok(None);
+        }
+        self.row("SELECT target, token FROM moved", [], |row| {
+            Ok(Mark { target: row.get(0)?, token: row.get(1)? })
+        })
+    }
+
+    pub(super) fn require_unmoved(&self) -> Result<(), Error> {
+        let Some(Mark { target, .. }) = self.mark()? else { return Ok(()) };
+        let message = format!(
+            "`cycles migrate` has moved the ledger's file to {target}; set CYCLES_LEDGER_URL to use that"
+        );
+        Err(Error::new(ErrorKind::InvalidConfig, message))
+    }
+}

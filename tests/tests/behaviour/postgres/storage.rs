@@ -1,0 +1,121 @@
+//! What the tables keep, and for how long.
+
+use cycles_runtime::testing::TestKit;
+use cycles_runtime::{Amount, Budget, Period, Subject};
+use cycles_tests::database::Schema;
+use cycles_tests::{builder_with, monday, reserve_request, secs, spend, until};
+
+const DAY: u64 = 86_400;
+
+fn kit(schema: &Schema, budget: Budget) -> TestKit {
+    let kit = TestKit::from_builder(schema.of(builder_with(&[budget]))).unwrap();
+    kit.set_time(monday());
+    kit
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn any_text_is_an_account_of_its_own_and_comes_back_as_it_was() {
+    let schema = Schema::required();
+    let keys = ["dimensions.a", "dimensions.b", "dimensions.c\0"];
+    let kit = kit(&schema, Budget::new("tenant:test", Amount::tokens(10)).name("each").per(keys));
+    // Text that does not compress, and differs only at its end.
+    let long: String =
+        (0..255).filter_map(|at: u32| char::from_u32(0x2_0000 + at * at * 7919 % 40_000)).collect();
+    let values = [
+        "'); DROP TABLE holds; --",
+        "\\'\"$$",
+        "\0",
+        "\u{1}0",
+        "\u{1}",
+        "{schema}",
+        &format!("{long}a"),
+        &format!("{long}b"),
+    ];
+    for value in values {
+        let subject = ["a", "b", "c\0"]
+            .into_iter()
+            .fold(Subject::new(), |it, name| it.dimension(name, value));
+        let client = kit.client().with_subject(subject);
+        client.scope(spend(10, 7)).await.unwrap();
+        assert!(client.scope(spend(4, 4)).await.unwrap_err().is_ceiling());
+        let account = kit.client().budget("each").of(value).of(value).of(value);
+        account.credit(Amount::tokens(1), value).await.unwrap();
+        assert_eq!(account.credit(Amount::tokens(1), value).await.unwrap().left.amount, 4);
+    }
+    let report = kit.client().spend().by(keys[2]).await.unwrap();
+    let mut shown: Vec<&str> =
+        report.rows.iter().map(|row| row.by[keys[2]].as_deref().unwrap()).collect();
+    let mut values = values.to_vec();
+    shown.sort_unstable();
+    values.sort_unstable();
+    assert_eq!(shown, values);
+    assert_eq!(kit.balances().await.unwrap().len(), values.len());
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn old_rows_go_by_themselves_and_a_refused_stranger_leaves_none() {
+    let schema = Schema::required();
+    let kit = kit(
+        &schema,
+        Budget::new("tenant:test", Amount::tokens(10))
+            .name("each")
+            .per("agent")
+            .period(Period::Day),
+    );
+    let as_agent = |name: &str| kit.client().with_subject(Subject::new().agent(name));
+    let counts = || {
+        ["accounts", "holds", "history", "answers"]
+            .map(|table| schema.sql(&format!("SELECT count(*) FROM {table}")).remove(0))
+    };
+    as_agent("ada").scope(spend(10, 7)).await.unwrap();
+    kit.client().budget("each").of("bob").credit(Amount::tokens(1), "kept").await.unwrap();
+    let mut orphan = reserve_request(1);
+    orphan.subject = orphan.subject.agent("cy");
+    kit.client().api().create_reservation(&orphan).await.unwrap();
+    let (eve, ada) = (as_agent("eve"), as_agent("ada"));
+    let (refused, _) = tokio::join!(eve.scope(spend(11, 0)), ada.scope(spend(1, 1)));
+    assert!(refused.unwrap_err().is_ceiling());
+    assert_eq!(counts(), ["3", "3", "3", "1"]);
+
+    for days in [1, 100, 1] {
+        kit.advance(secs(days * DAY));
+        let seen = schema.sql("SELECT seen_ms FROM ledger");
+        as_agent("eve").scope(spend(11, 0)).await.unwrap_err();
+        until(|| schema.sql("SELECT seen_ms FROM ledger") != seen).await;
+    }
+    assert_eq!(counts(), ["1", "0", "0", "1"]);
+    assert_eq!(schema.sql("SELECT count(DISTINCT account) FROM segments"), ["1"]);
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn only_the_last_million_settled_holds_are_kept() {
+    let schema = Schema::required();
+    let kit = kit(&schema, cycles_tests::tokens(100));
+    kit.scope(spend(1, 1)).await.unwrap();
+    kit.client().api().create_reservation(&reserve_request(1)).await.unwrap();
+    schema.sql("ALTER TABLE holds ALTER seq RESTART WITH 1000003");
+    kit.advance(secs(120));
+    kit.scope(spend(1, 1)).await.unwrap();
+    until(|| schema.sql("SELECT seq FROM holds ORDER BY seq") == ["2", "1000003"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_damaged_row_fails_only_the_calls_that_touch_it() {
+    let schema = Schema::required();
+    let kit =
+        kit(&schema, Budget::new("tenant:test", Amount::tokens(100)).name("each").per("agent"));
+    let call = async |name: &str| {
+        kit.client().with_subject(Subject::new().agent(name)).scope(spend(1, 1)).await.is_ok()
+    };
+    assert!(call("ada").await);
+    schema.sql("UPDATE accounts SET record = 'torn'");
+    let names = ["a", "b", "c", "ada", "d", "e"];
+    assert_eq!(
+        futures_util::future::join_all(names.map(call)).await,
+        names.map(|name| name != "ada")
+    );
+}
