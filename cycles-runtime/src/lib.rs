@@ -28,11 +28,12 @@
 //! |---|---|
 //! | `rustls` (default) | https |
 //! | `sqlite` | an embedded ledger in a file, which lasts and which processes share |
+//! | `postgres` | the same ledger in PostgreSQL, which machines share |
 //! | `evidence` | the `evidence` module, which verifies a server's signed evidence |
 //! | `meter` | the `meter` module, which budgets each model request of an HTTP client |
 //! | `metrics` | counters and gauges on the `metrics` crate |
 //! | `testing` | the `testing` module, a kit for testing guarded code |
-//! | `cli` | the `cycles` command, with `sqlite` and `meter` |
+//! | `cli` | the `cycles` command, with `sqlite`, `postgres` and `meter` |
 
 #![warn(missing_docs)]
 

@@ -20,6 +20,9 @@ pub(crate) enum Journaling {
     Never,
     /// Before it is sent.
     First,
+    /// While it is being sent, so that a caller does not wait for two syncs in a row.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    Meanwhile,
     /// Only if the authority is slow or fails, since its own write is as quick and as safe.
     #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
     WhenLate,
@@ -40,7 +43,8 @@ impl Capabilities {
         journaling: Journaling::WhenLate,
     };
     #[cfg(feature = "postgres")]
-    pub(crate) const DATABASE: Self = Self { is_local: true, ..Self::SERVER };
+    pub(crate) const DATABASE: Self =
+        Self { is_local: true, journaling: Journaling::Meanwhile, ..Self::SERVER };
     pub(crate) const SERVER: Self = Self {
         answers_in_place: false,
         is_local: false,

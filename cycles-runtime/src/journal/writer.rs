@@ -91,7 +91,12 @@ impl Desk {
         for command in commands.take(MOST_IN_A_BATCH) {
             match command {
                 Command::Put(place, put) => self.batch(&place).puts.push(put),
-                Command::Remove(place, name) => self.batch(&place).removals.push(name),
+                Command::Remove(place, name) => {
+                    let batch = self.batch(&place);
+                    // Its spend landed before its turn came.
+                    batch.puts.retain(|put| put.name != name);
+                    batch.removals.push(name);
+                }
                 Command::Then(then) => waiting.push(then),
                 Command::Chore(place, chore) => {
                     self.apply();

@@ -1,9 +1,12 @@
 //! One attempt at a settlement, and acting on what the rules make of its answer.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
 use tokio::sync::oneshot::Receiver;
 
 use super::rules::{self, Verdict};
@@ -96,7 +99,19 @@ impl Settler {
     }
 
     /// Gives the job back if it is to be attempted again at once.
-    pub(super) async fn attempt(self: &Arc<Self>, mut job: Box<Job>) -> Option<Box<Job>> {
+    pub(super) fn attempt(
+        self: &Arc<Self>,
+        job: Box<Job>,
+    ) -> impl Future<Output = Option<Box<Job>>> {
+        self.attempt_while(job, None)
+    }
+
+    /// Like `attempt`, for a job whose record the journal may still be `writing`.
+    pub(super) async fn attempt_while(
+        self: &Arc<Self>,
+        mut job: Box<Job>,
+        writing: Option<Written>,
+    ) -> Option<Box<Job>> {
         let request = match job.request() {
             Ok(request) => request,
             Err(reason) => {
@@ -105,7 +120,9 @@ impl Settler {
             }
         };
         let attempt = Attempt::new(job.claim.trace, self.timeout);
-        let answer = if job.may_need_journal() {
+        let answer = if let Some(writing) = writing {
+            Box::pin(self.send_and_journal(&mut job, request, attempt, writing)).await
+        } else if job.may_need_journal() {
             self.send_or_journal(&mut job, request, attempt).await
         } else {
             job.claim.route.authority.send(request, attempt).await
@@ -123,6 +140,26 @@ impl Settler {
                 self.release_failed(job, error);
                 None
             }
+        }
+    }
+
+    /// Once the spend has landed, the journal is not waited for.
+    async fn send_and_journal(
+        &self,
+        job: &mut Job,
+        request: Request,
+        attempt: Attempt,
+        writing: Written,
+    ) -> Answer {
+        let authority = Arc::clone(&job.claim.route.authority);
+        let journaled = pin!(async {
+            self.await_journal(job, writing).await;
+            job.enter(Stage::First);
+        });
+        match select(journaled, authority.send(request, attempt)).await {
+            Either::Left(((), answer)) => answer.await,
+            Either::Right((Ok(reply), _)) => Ok(reply),
+            Either::Right((failure, journaled)) => journaled.map(|()| failure).await,
         }
     }
 

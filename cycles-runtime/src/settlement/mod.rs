@@ -261,7 +261,7 @@ impl Settler {
     }
 
     /// Resolves after the first attempt.
-    fn begin(self: &Arc<Self>, job: Job, written: Option<attempt::Written>) -> Started<()> {
+    fn begin(self: &Arc<Self>, job: Job, mut written: Option<attempt::Written>) -> Started<()> {
         if self.lands_at_once(&job) {
             return Started::Finished(Some(()));
         }
@@ -272,11 +272,12 @@ impl Settler {
         job.enter(Stage::First);
         let (settler, capabilities) = (Arc::clone(self), job.claim.route.authority.capabilities());
         capabilities.start(&self.executor, async move {
+            let writing = written.take_if(|_| capabilities.journaling == Journaling::Meanwhile);
             if let Some(written) = written {
                 Box::pin(settler.await_journal(&mut job, written)).await;
                 job.enter(Stage::First);
             }
-            let Some(job) = settler.attempt(job).await else { return };
+            let Some(job) = settler.attempt_while(job, writing).await else { return };
             let fallback = Box::pin(Arc::clone(&settler).pursue(job));
             if capabilities.is_local {
                 fallback.await;

@@ -1,7 +1,7 @@
 //! The requests that wait for a store. Those that wait together share a transaction and a sync.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 
 use tokio::sync::oneshot;
 
@@ -47,7 +47,10 @@ pub(super) fn fail(jobs: Vec<Job>, error: &Error) -> Vec<(Job, Done)> {
 }
 
 #[derive(Default)]
-pub(super) struct Queue(Mutex<Waiting>);
+pub(super) struct Queue {
+    waiting: Mutex<Waiting>,
+    gathered: Condvar,
+}
 
 #[derive(Default)]
 struct Waiting {
@@ -55,6 +58,8 @@ struct Waiting {
     starting: usize,
     count: u64,
     is_draining: bool,
+    /// The writing thread wants to hear when there are so many jobs.
+    awaited: usize,
 }
 
 impl Waiting {
@@ -102,7 +107,7 @@ impl Place<'_> {
 
     /// Gives false if it is too late, since the request is being written.
     pub(super) fn leave(&mut self) -> bool {
-        self.key.take().is_some_and(|key| lock(&self.queue.0).remove(key).is_some())
+        self.key.take().is_some_and(|key| lock(&self.queue.waiting).remove(key).is_some())
     }
 }
 
@@ -125,7 +130,7 @@ impl Drain {
 impl Drop for Drain {
     fn drop(&mut self) {
         if let Some(queue) = &self.0 {
-            let mut waiting = lock(&queue.0);
+            let mut waiting = lock(&queue.waiting);
             *waiting = Waiting { count: waiting.count, ..Waiting::default() };
         }
     }
@@ -146,7 +151,7 @@ impl Queue {
             (_, false) => Priority::Ending,
             (_, true) => Priority::Starting,
         };
-        let mut waiting = lock(&self.0);
+        let mut waiting = lock(&self.waiting);
         if priority == Priority::Starting && waiting.starting >= MOST_WAITING {
             let message =
                 format!("{MOST_WAITING} calls are waiting for the ledger; try again shortly");
@@ -156,7 +161,11 @@ impl Queue {
         let (key, (sender, done)) = ((priority, waiting.count), oneshot::channel());
         waiting.push(Job { key, op, member: Arc::clone(&member), done: sender });
         let was_draining = std::mem::replace(&mut waiting.is_draining, true);
+        let is_gathered = waiting.jobs.len() == waiting.awaited;
         drop(waiting);
+        if is_gathered {
+            self.gathered.notify_one();
+        }
         if !was_draining {
             let thread = Drain(Some(Arc::clone(self)));
             tokio::task::spawn_blocking(move || thread.run(drain));
@@ -166,22 +175,35 @@ impl Queue {
 
     /// Whose request is next. If there is none, the thread that asked has stopped writing.
     pub(super) fn first(&self) -> Option<(Priority, Arc<Member>)> {
-        let mut waiting = lock(&self.0);
+        let mut waiting = lock(&self.waiting);
         let first = waiting.jobs.values().next().map(|job| (job.key.0, Arc::clone(&job.member)));
         waiting.is_draining = first.is_some();
         first
     }
 
     pub(super) fn take(&self, from: Priority, most: usize) -> Vec<Job> {
-        let mut waiting = lock(&self.0);
+        let mut waiting = lock(&self.waiting);
         let keys: Vec<Key> =
             waiting.jobs.range((from, 0)..).take(most).map(|(key, _)| *key).collect();
         keys.into_iter().filter_map(|key| waiting.remove(key)).collect()
     }
 
+    #[cfg(feature = "postgres")]
+    pub(super) fn len(&self) -> usize {
+        lock(&self.waiting).jobs.len()
+    }
+
+    /// Waits until there are `count` jobs, for no longer than `most`.
+    #[cfg(feature = "postgres")]
+    pub(super) fn gather(&self, count: usize, most: std::time::Duration) {
+        let mut waiting = lock(&self.waiting);
+        waiting.awaited = count;
+        drop(self.gathered.wait_timeout_while(waiting, most, |waiting| waiting.jobs.len() < count));
+    }
+
     /// The job keeps its old place.
     pub(super) fn put_back(&self, job: Job) {
-        lock(&self.0).push(job);
+        lock(&self.waiting).push(job);
     }
 
     /// An observer may use the client, so hold no lock while calling this.

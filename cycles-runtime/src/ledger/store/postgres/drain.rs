@@ -1,11 +1,12 @@
 //! The thread that writes what is waiting, one transaction for each batch.
 
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::connection::Connection;
 use super::failure::{Failure, Remedy};
-use super::sql::{self, BEGIN_WRITE};
+use super::sql::{self, BEGIN_LOAD};
 use super::transaction::{Sweep, Transaction, Wanted};
 use crate::ledger::rules::{Rules, expire};
 use crate::ledger::store::SWEEP_STEP;
@@ -16,6 +17,7 @@ use crate::sync::lock;
 
 /// A larger one would keep other replicas from a shared account for longer, and gain little.
 const MOST_IN_A_BATCH: usize = 128;
+const LONGEST_GATHERING: Duration = Duration::from_millis(2);
 const MOST_COLLISIONS: usize = 4;
 /// Only a refusal depends on expired holds. Without one, they are looked for this often.
 const SWEEP_EVERY_MS: u64 = 1_000;
@@ -33,7 +35,9 @@ impl Shared {
     pub(super) fn drain(&self) {
         while self.queue.first().is_some() {
             let jobs = self.queue.take(Priority::Charging, MOST_IN_A_BATCH);
+            let began = Instant::now();
             let written = self.write(jobs);
+            let (took, busy) = (began.elapsed(), written.len() + self.queue.len());
             let news = std::mem::take(&mut *lock(&self.news));
             self.member.report(&news);
             for (job, done) in written {
@@ -43,6 +47,11 @@ impl Shared {
                 // If it fails, the next batch finds it due again.
                 let has_more = self.pool.with(|connection| self.upkeep(connection));
                 lock(&self.chores).is_upkeep_due = has_more.unwrap_or(false);
+            }
+            // Callers that were just answered often ask again at once. Without this short wait, they
+            // would miss the next transaction, and each would be half full.
+            if busy > 1 {
+                self.queue.gather(busy.min(MOST_IN_A_BATCH), (took / 4).min(LONGEST_GATHERING));
             }
         }
     }
@@ -102,7 +111,7 @@ impl Shared {
         connection: &Connection,
         wanted: &Wanted,
     ) -> Result<Transaction, Failure> {
-        let mut transaction = Transaction::load(self, connection, BEGIN_WRITE, wanted)?;
+        let mut transaction = Transaction::load(self, connection, BEGIN_LOAD, wanted)?;
         for id in &transaction.overdue {
             expire(&mut transaction.rows, id, transaction.now_ms);
         }

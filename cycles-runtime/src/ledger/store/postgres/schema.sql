@@ -53,23 +53,31 @@ CREATE TABLE {schema}.migrations (token text PRIMARY KEY, file text NOT NULL);
 -- are made once, maybe while the tables are tiny, so they are told to use the indexes.
 
 -- Locks the accounts and those of the holds, in order, and gives the rows. `sweep` adds holds that
--- have expired: none, those on these accounts, or any.
+-- have expired: none, those on these accounts, or any. If it `begins` the transaction, it bounds how
+-- long that may stall or wait, and makes its commit durable.
 CREATE FUNCTION {schema}.load(
     account_ids text[], hold_ids text[], hold_keys text[], hold_tenants text[], answer_keys text[],
-    sweep text, sweep_step integer, clock_ms bigint
+    sweep text, sweep_step integer, clock_ms bigint, begins boolean
 ) RETURNS TABLE (sort text, name text, number bigint, body text)
 LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
 DECLARE
-    began_ms bigint := coalesce(clock_ms, floor(extract(epoch FROM clock_timestamp()) * 1000));
+    began_ms bigint;
     overdue text[] := '{}';
+    unused text;
 BEGIN
+    IF begins THEN
+        unused := set_config('idle_in_transaction_session_timeout', '2s', true)
+            || set_config('tcp_user_timeout', '2s', true) || set_config('lock_timeout', '3s', true)
+            || CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END;
+    END IF;
     IF hold_ids <> '{}' THEN
         account_ids := account_ids || ARRAY(SELECT unnest(accounts) FROM {schema}.holds WHERE id = ANY (hold_ids));
     END IF;
     IF sweep <> 'none' THEN
+        began_ms := coalesce(clock_ms, floor(extract(epoch FROM clock_timestamp()) * 1000));
         overdue := ARRAY(
             SELECT id FROM {schema}.holds WHERE deadline_ms < began_ms AND (sweep = 'any' OR accounts && account_ids)
             LIMIT sweep_step);
@@ -78,26 +86,31 @@ BEGIN
     INSERT INTO {schema}.accounts (id) SELECT DISTINCT unnest(account_ids) COLLATE "C" ORDER BY 1
         ON CONFLICT (id) DO UPDATE SET record = NULL WHERE false;
     RETURN QUERY
-        SELECT 'account', id COLLATE "default", NULL::bigint, record FROM {schema}.accounts WHERE id = ANY (account_ids)
-        UNION ALL
-        SELECT 'hold', NULL, seq, record FROM {schema}.holds WHERE id = ANY (hold_ids)
-        UNION ALL
-        SELECT 'overdue', NULL, seq, record FROM {schema}.holds WHERE id = ANY (overdue)
-        UNION ALL
-        SELECT 'keyed', NULL, seq, record FROM unnest(hold_keys, hold_tenants) AS wanted (key, tenant), LATERAL (
+        SELECT 'account', id COLLATE "default", NULL::bigint, record FROM {schema}.accounts WHERE id = ANY (account_ids);
+    IF hold_ids <> '{}' THEN
+        RETURN QUERY SELECT 'hold', NULL, seq, record FROM {schema}.holds WHERE id = ANY (hold_ids);
+    END IF;
+    IF overdue <> '{}' THEN
+        RETURN QUERY SELECT 'overdue', NULL, seq, record FROM {schema}.holds WHERE id = ANY (overdue);
+    END IF;
+    IF hold_keys <> '{}' THEN
+        RETURN QUERY SELECT 'keyed', NULL, seq, record FROM unnest(hold_keys, hold_tenants) AS wanted (key, tenant), LATERAL (
             SELECT seq, record FROM {schema}.holds WHERE key = wanted.key AND tenant = wanted.tenant
-            ORDER BY seq DESC LIMIT 1) AS latest
-        UNION ALL
-        SELECT 'answer', key COLLATE "default", keep_until_ms, record FROM {schema}.answers WHERE key = ANY (answer_keys)
-        UNION ALL
+            ORDER BY seq DESC LIMIT 1) AS latest;
+    END IF;
+    IF answer_keys <> '{}' THEN
+        RETURN QUERY SELECT 'answer', key COLLATE "default", keep_until_ms, record FROM {schema}.answers WHERE key = ANY (answer_keys);
+    END IF;
+    RETURN QUERY
         SELECT 'header', NULL, coalesce(clock_ms, floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint),
             json_build_array(version, id, seen_ms, horizon_ms, forgotten_ms, plan_hash)::text
         FROM {schema}.ledger, {schema}.cycles_format;
 END $$;
 
--- Each `json` is an array of rows, or null.
+-- Each `json` is an array of rows, or null. A `text` after one has the records of those rows, one a line.
 CREATE FUNCTION {schema}.save(
-    changed_accounts json, unused_accounts text[], new_segments json, new_holds json, changed_holds json,
+    changed_accounts json, account_records text, unused_accounts text[], new_segments json,
+    new_holds json, new_records text, changed_holds json, changed_records text,
     new_answers json, changed_answers json, new_history json
 ) RETURNS void
 LANGUAGE plpgsql
@@ -106,8 +119,9 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off S
 AS $$
 BEGIN
     IF changed_accounts IS NOT NULL THEN
-        UPDATE {schema}.accounts SET (path, unit, droppable_ms, record) = (n.path, n.unit, n.droppable_ms, n.record)
-        FROM json_populate_recordset(NULL::{schema}.accounts, changed_accounts) n WHERE accounts.id = n.id;
+        UPDATE {schema}.accounts SET (path, unit, droppable_ms, record) = (n.path, n.unit, n.droppable_ms, n.unnest)
+        FROM ROWS FROM (json_populate_recordset(NULL::{schema}.accounts, changed_accounts), unnest(string_to_array(account_records, E'\n'))) n
+        WHERE accounts.id = n.id;
     END IF;
     IF unused_accounts <> '{}' THEN
         DELETE FROM {schema}.accounts WHERE id = ANY (unused_accounts);
@@ -118,12 +132,13 @@ BEGIN
     END IF;
     IF new_holds IS NOT NULL THEN
         INSERT INTO {schema}.holds (id, key, tenant, replaces, accounts, created_ms, status, deadline_ms, finished_ms, record)
-        SELECT id, key, tenant, replaces, accounts, created_ms, status, deadline_ms, finished_ms, record
-        FROM json_populate_recordset(NULL::{schema}.holds, new_holds);
+        SELECT id, key, tenant, replaces, accounts, created_ms, status, deadline_ms, finished_ms, unnest
+        FROM ROWS FROM (json_populate_recordset(NULL::{schema}.holds, new_holds), unnest(string_to_array(new_records, E'\n')));
     END IF;
     IF changed_holds IS NOT NULL THEN
-        UPDATE {schema}.holds SET (status, deadline_ms, finished_ms, record) = (n.status, n.deadline_ms, n.finished_ms, n.record)
-        FROM json_populate_recordset(NULL::{schema}.holds, changed_holds) n WHERE holds.id = n.id;
+        UPDATE {schema}.holds SET (status, deadline_ms, finished_ms, record) = (n.status, n.deadline_ms, n.finished_ms, n.unnest)
+        FROM ROWS FROM (json_populate_recordset(NULL::{schema}.holds, changed_holds), unnest(string_to_array(changed_records, E'\n'))) n
+        WHERE holds.id = n.id;
     END IF;
     IF new_answers IS NOT NULL THEN
         INSERT INTO {schema}.answers SELECT * FROM json_populate_recordset(NULL::{schema}.answers, new_answers);

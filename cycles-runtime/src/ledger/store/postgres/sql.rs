@@ -16,6 +16,9 @@ const MOST_KEY_BYTES: usize = 1_000;
 /// The database's clock, in Unix milliseconds.
 pub(super) const NOW_MS: &str = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
+/// Begins a transaction whose first statement calls `load`, which makes the settings of [`BEGIN_WRITE`].
+pub(super) const BEGIN_LOAD: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
 /// Begins a transaction that writes. A client that stalls in it is cut off, which frees its locks
 /// before those who wait for them give up. What it commits is on disk, whatever the server's default.
 pub(super) const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
@@ -57,7 +60,8 @@ pub(super) fn account_key(id: &AccountId) -> String {
 
 /// Takes text that is [`storable`].
 pub(super) fn literal(text: &str) -> String {
-    escape_literal(text)
+    let is_plain = !text.contains('\'') && !text.contains('\\');
+    if is_plain { ["'", text, "'"].concat() } else { escape_literal(text) }
 }
 
 pub(super) fn array(items: impl IntoIterator<Item: AsRef<str>>) -> String {
@@ -68,6 +72,11 @@ pub(super) fn array(items: impl IntoIterator<Item: AsRef<str>>) -> String {
 /// No rows are `NULL`.
 pub(super) fn json(rows: &[impl Serialize]) -> Result<String, Error> {
     Ok(if rows.is_empty() { "NULL".to_owned() } else { literal(&to_json(&rows)?) })
+}
+
+/// Records travel as lines of one text, since escaping them inside JSON would double the work.
+pub(super) fn lines<'a>(records: impl IntoIterator<Item = &'a str>) -> String {
+    literal(&records.into_iter().collect::<Vec<_>>().join("\n"))
 }
 
 pub(super) fn number(value: Option<u64>) -> String {

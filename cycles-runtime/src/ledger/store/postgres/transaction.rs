@@ -75,6 +75,7 @@ struct AccountRow<'a> {
     path: &'a str,
     unit: i64,
     droppable_ms: Option<i64>,
+    #[serde(skip)]
     record: String,
 }
 
@@ -86,6 +87,7 @@ struct HoldRow<'a> {
     status: Option<u8>,
     deadline_ms: Option<i64>,
     finished_ms: Option<i64>,
+    #[serde(skip)]
     record: String,
 }
 
@@ -162,7 +164,7 @@ impl Transaction {
             Sweep::Any => "any",
         };
         let loaded = connection.run(&format!(
-            "{begin}; SELECT * FROM {}.load({}, {}, {}, {}, {}, '{sweep}', {SWEEP_STEP}, {})",
+            "{begin}; SELECT * FROM {}.load({}, {}, {}, {}, {}, '{sweep}', {SWEEP_STEP}, {}, {})",
             shared.address.schema,
             sql::array(wanted.accounts.keys()),
             sql::array(&wanted.holds),
@@ -170,6 +172,7 @@ impl Transaction {
             sql::array(&wanted.keys.1),
             sql::array(wanted.memos.keys()),
             sql::number(shared.given_time()),
+            !begin.is_empty(),
         ))?;
         let header = loaded.iter().rfind(|row| row.text(0) == Some("header"));
         let header = header.ok_or_else(|| failed("its table `ledger` is empty"))?;
@@ -285,10 +288,13 @@ impl Transaction {
         let history: Vec<_> = history.chain(more.iter().map(history_row)).collect();
         let arguments = [
             sql::json(&accounts)?,
+            sql::lines(accounts.iter().map(|row| &*row.record)),
             sql::array(&self.placeholders),
             sql::json(&segments)?,
             sql::json(&new_holds)?,
+            sql::lines(new_holds.iter().map(|row| &*row.record)),
             sql::json(&holds)?,
+            sql::lines(holds.iter().map(|row| &*row.record)),
             sql::json(&new_answers)?,
             sql::json(&answers)?,
             sql::json(&history)?,

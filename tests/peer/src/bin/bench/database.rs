@@ -49,7 +49,8 @@ pub async fn trial(url: &str, dir: &str, who: &str, callers: u64, users: u64) ->
     let (ours, began, mut tasks) = (client(url, journal.path()), Instant::now(), JoinSet::new());
     for caller in 0..callers {
         if who == "ours" {
-            let (ours, mut n) = (ours.clone(), u64::from(std::process::id()) * 1_009 + caller * 104_729);
+            let (ours, mut n) =
+                (ours.clone(), u64::from(std::process::id()) * 1_009 + caller * 104_729);
             tasks.spawn(count(began, async move || {
                 n += 7_919;
                 guarded(&ours, n % users).await.unwrap();
@@ -57,7 +58,10 @@ pub async fn trial(url: &str, dir: &str, who: &str, callers: u64, users: u64) ->
             continue;
         }
         let plain = connect(url).await;
-        let update = plain.prepare(&format!("UPDATE {SCHEMA}.plain SET spent = spent + 1 WHERE id = 1")).await.unwrap();
+        let update = plain
+            .prepare(&format!("UPDATE {SCHEMA}.plain SET spent = spent + 1 WHERE id = 1"))
+            .await
+            .unwrap();
         tasks.spawn(count(began, async move || {
             for _ in 0..2 {
                 plain.execute(&update, &[]).await.unwrap();
@@ -116,7 +120,11 @@ fn rate(bench: &Bench, url: &str, who: &str, [processes, callers, users]: [u64; 
     let start = |_| {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["database-trial", url]).arg(bench.dir.path()).arg(who);
-        command.args([callers / processes, users].map(|it| it.to_string())).stdout(Stdio::piped()).spawn().unwrap()
+        command
+            .args([callers / processes, users].map(|it| it.to_string()))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap()
     };
     let children: Vec<_> = (0..processes).map(start).collect();
     let said = children.into_iter().map(|child| child.wait_with_output().unwrap().stdout);
@@ -127,11 +135,21 @@ pub fn report(bench: &Bench) {
     let Ok(url) = std::env::var("CYCLES_TEST_POSTGRES_URL") else {
         return println!("PostgreSQL is left out: CYCLES_TEST_POSTGRES_URL is not set");
     };
-    for (label, through, users) in [("", url.clone(), 1_000), (", +1 ms", delayed(&url), 1_000), (", 1,000,000 accounts", url.clone(), 1_000_000)] {
+    for (label, through, users) in [
+        ("", url.clone(), 1_000),
+        (", +1 ms", delayed(&url), 1_000),
+        (", 1,000,000 accounts", url.clone(), 1_000_000),
+    ] {
         prepare(&url, bench, users);
         for (processes, callers) in [(1, 1), (1, 64), (4, 64)] {
-            let [ours, plain] = bench.compare(&["ours", "plain"], |who| rate(bench, &through, who, [processes, callers, users]));
-            row(&format!("calls/s, PostgreSQL{label}, {callers} callers in {processes}"), &ours, &plain);
+            let [ours, plain] = bench.compare(&["ours", "plain"], |who| {
+                rate(bench, &through, who, [processes, callers, users])
+            });
+            row(
+                &format!("calls/s, PostgreSQL{label}, {callers} callers in {processes}"),
+                &ours,
+                &plain,
+            );
         }
     }
 }

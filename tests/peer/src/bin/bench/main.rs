@@ -119,7 +119,10 @@ fn main() {
             println!("{}", trials::run(url, Path::new(dir), trial));
         }
         ["database-trial", url, dir, who, callers, users] => {
-            println!("{}", database::trial(url, dir, who, callers.parse().unwrap(), users.parse().unwrap()));
+            println!(
+                "{}",
+                database::trial(url, dir, who, callers.parse().unwrap(), users.parse().unwrap())
+            );
         }
         _ => {
             let names = SECTIONS.map(|section| section.0);
