@@ -1,7 +1,9 @@
 //! Reads what a reply says of its usage, as its bytes pass.
 
 use std::num::NonZeroUsize;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
@@ -12,6 +14,10 @@ use crate::protocol::Metadata;
 
 /// The last event of the Responses API has the whole output, images included.
 const LONGEST_EVENT: NonZeroUsize = NonZeroUsize::new(16 << 20).expect("it is not zero");
+
+static DELTA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""delta""#));
+static ENDING_KEYS: LazyLock<[Finder<'_>; 2]> =
+    LazyLock::new(|| [r#""usage""#, r#""finish_reason""#].map(Finder::new));
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Member {
@@ -131,6 +137,14 @@ impl Sink for Said {
     }
 }
 
+/// Nearly every event of a stream is, and finding that out is quicker than reading it.
+fn is_only_output(api: Api, event: &[u8]) -> bool {
+    let lacks = |key: &Finder<'_>| {
+        key.find_iter(event).all(|at| event[at + key.needle().len()..].starts_with(b":null"))
+    };
+    matches!(api, Api::Chat | Api::Responses | Api::Anthropic) && ENDING_KEYS.iter().all(lacks)
+}
+
 pub(super) struct Reader {
     pub(super) said: Said,
     events: Option<SseDecoder>,
@@ -166,6 +180,13 @@ impl Reader {
         while let Some(event) = events.next(&mut bytes) {
             let Ok(SseEvent::Message(event)) = event else { continue };
             self.said.is_final |= event.data == "[DONE]" && self.said.api == Api::Chat;
+            if self.said.model.is_some() && is_only_output(self.said.api, event.data.as_bytes()) {
+                self.said.deltas = self
+                    .said
+                    .deltas
+                    .saturating_add(DELTA.find(event.data.as_bytes()).is_some().into());
+                continue;
+            }
             self.skimmer.restart();
             self.skimmer.feed(event.data.as_bytes(), &mut self.said);
         }
