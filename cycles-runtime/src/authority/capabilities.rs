@@ -21,10 +21,8 @@ pub(crate) enum Journaling {
     /// Before it is sent.
     First,
     /// While it is being sent, so that a caller does not wait for two syncs in a row.
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     Meanwhile,
     /// Only if the authority is slow or fails, since its own write is as quick and as safe.
-    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
     WhenLate,
 }
 

@@ -67,7 +67,7 @@ pub(crate) enum Opening {
     Now,
     AtFirstUse,
     /// It is only looked at, until something is written.
-    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     ToInspect,
 }
 

@@ -49,6 +49,7 @@ pub(super) fn status_code(reservation: &Reservation) -> Option<u8> {
     (0..).zip(STATUSES).find(|known| known.1 == reservation.status()).map(|known| known.0)
 }
 
+#[cfg(feature = "sqlite")]
 pub(super) fn status_of(code: u8) -> ReservationStatus {
     STATUSES.get(usize::from(code)).copied().unwrap_or(ReservationStatus::Unknown)
 }
