@@ -5,7 +5,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 
 use futures_util::future::BoxFuture;
@@ -16,7 +16,10 @@ use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::Instant;
 
+use crate::blocking;
 use crate::error::{Error, ErrorKind};
+
+static SHARED: LazyLock<Result<Executor, Error>> = LazyLock::new(Executor::dedicated);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Executor {
@@ -48,20 +51,37 @@ impl Executor {
 
     /// A thread of its own, which ends with the last clone.
     pub(crate) fn dedicated() -> Result<Self, Error> {
-        let runtime = Builder::new_current_thread().enable_all().build();
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .on_thread_start(blocking::mark_as_background)
+            .build();
         let runtime = runtime.map_err(|cause| no_thread(&cause))?;
         let (executor, serving) = Self::on(runtime.handle().clone(), Clock::System);
         let thread = std::thread::Builder::new().name("cycles-worker".to_owned());
         // If no thread starts, dropping the runtime here could panic, inside another one.
         let mut runtime = std::mem::ManuallyDrop::new(Some(runtime));
-        let serve = move || runtime.take().map(|runtime| runtime.block_on(serving));
+        let serve = move || {
+            blocking::mark_as_background();
+            runtime.take().map(|runtime| runtime.block_on(serving))
+        };
         thread.spawn(serve).map_err(|cause| no_thread(&cause))?;
         Ok(executor)
     }
 
     pub(crate) fn shared() -> Result<Self, Error> {
-        static SHARED: OnceLock<Result<Executor, Error>> = OnceLock::new();
-        SHARED.get_or_init(Self::dedicated).clone()
+        SHARED.clone()
+    }
+
+    /// Where to start work that may be waited for. A test's own runtime cannot run it while a plain
+    /// function is blocking that runtime's thread.
+    fn unblocked(&self) -> &Self {
+        match self.clock {
+            #[cfg(feature = "testing")]
+            Clock::Runtime if blocking::this_thread() != blocking::Thread::User => {
+                SHARED.as_ref().unwrap_or(self)
+            }
+            _ => self,
+        }
     }
 
     /// The caller's own runtime if there is one, so that background work follows its clock.
@@ -92,7 +112,7 @@ impl Executor {
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Started<T> {
-        Started::Spawned(self.handle.spawn(work))
+        Started::Spawned(self.unblocked().handle.spawn(work))
     }
 
     /// Like `spawn`, without the cost of a task.
@@ -106,7 +126,7 @@ impl Executor {
             // threads once instead of once each.
             tokio::task::yield_now().map(|()| drop(done.send(output)))
         });
-        drop(self.requests.send(Box::pin(request)));
+        drop(self.unblocked().requests.send(Box::pin(request)));
         Started::Requested(output)
     }
 

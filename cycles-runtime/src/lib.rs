@@ -1,4 +1,4 @@
-//! Hard spending limits for async Rust: reserve an estimate, do the work, commit what it cost.
+//! Hard spending limits for Rust: reserve an estimate, do the work, commit what it cost.
 //!
 //! ```
 //! use cycles_runtime::{Amount, Budget, Client, Error, cycles};
@@ -69,6 +69,7 @@ mod pricing;
 
 mod authority;
 
+mod blocking;
 mod executor;
 mod money;
 mod number;
@@ -90,7 +91,9 @@ mod tls;
 #[doc = include_str!("attribute.md")]
 pub use cycles_macros::cycles;
 
-pub use crate::call::context::{Scoped, current, inherit, with_traceparent};
+pub use crate::call::context::{
+    Context, Scoped, current, inherit, inherit_stream, with_traceparent,
+};
 pub use crate::call::{
     AmountValue, Call, Charge, Guard, Mode, OnOutage, ReserveBuilder, RunLeft, RunLimits, Settling,
     SubjectValue,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::iter::Sum;
-use std::ops::{Add, AddAssign};
+use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -14,8 +14,8 @@ use crate::text::excerpt;
 
 /// An exact sum of dollars, for calls and budgets in [`Unit::UsdMicrocents`].
 ///
-/// Write a constant with [`usd!`](crate::usd), or `parse` text. Sums stop at `i64::MAX`
-/// microcents, about $92 billion.
+/// Write a constant with [`usd!`](crate::usd), or `parse` text. Arithmetic saturates: it stops at
+/// zero, and at `i64::MAX` microcents, about $92 billion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Usd(u64);
 
@@ -71,6 +71,24 @@ impl Usd {
         self.0
     }
 
+    /// Like `+`, for a constant.
+    #[must_use]
+    pub const fn saturating_add(self, other: Self) -> Self {
+        Self::from_microcents(self.0.saturating_add(other.0))
+    }
+
+    /// Like `-`, for a constant.
+    #[must_use]
+    pub const fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
+    /// Like `*`, for a constant.
+    #[must_use]
+    pub const fn saturating_mul(self, times: u64) -> Self {
+        Self::from_microcents(self.0.saturating_mul(times))
+    }
+
     pub(crate) const fn parse(text: &str) -> Result<Self, &'static str> {
         let [b'$', number @ ..] = text.as_bytes() else {
             return Err("dollars start with a dollar sign, as in \"$0.02\"");
@@ -119,13 +137,35 @@ impl Add for Usd {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self::from_microcents(self.0.saturating_add(other.0))
+        self.saturating_add(other)
     }
 }
 
 impl AddAssign for Usd {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
+    }
+}
+
+impl Sub for Usd {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.saturating_sub(other)
+    }
+}
+
+impl SubAssign for Usd {
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}
+
+impl Mul<u64> for Usd {
+    type Output = Self;
+
+    fn mul(self, times: u64) -> Self {
+        self.saturating_mul(times)
     }
 }
 

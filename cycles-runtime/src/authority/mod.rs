@@ -45,6 +45,11 @@ pub(crate) trait Authority: Send + Sync {
 
     fn capabilities(&self) -> Capabilities;
 
+    /// Whether a commit that names no overage policy is charged whole, even with no room left.
+    fn charges_in_full(&self) -> bool {
+        false
+    }
+
     fn group(&self, subject: &Subject, unit: Unit) -> Group {
         Group::of(subject, unit)
     }

@@ -13,7 +13,7 @@ use super::reserve::{NotReserved, Reserved, reserve};
 use super::run::Pass;
 use super::shadow::Prediction;
 use super::span::CallSpan;
-use super::spec::{Draft, Leniency};
+use super::spec::{Draft, Leniency, Role};
 use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
 use crate::authority::Request;
 use crate::error::{Error, ErrorKind};
@@ -57,6 +57,7 @@ struct Admission {
     settle: Settle,
     span: CallSpan,
     leniency: Leniency,
+    role: Role,
     /// A run's refusal, which a shadow call only reports.
     ceiling: Option<Error>,
 }
@@ -64,19 +65,26 @@ struct Admission {
 impl Admission {
     /// Also gives what the caller keeps for as long as it waits.
     fn begin(spec: Spec, host: Arc<dyn Host>, around: Context) -> Begun {
-        let Draft { mut request, terms, settle, shadow, leniency, problem, .. } = *spec.0;
+        let Draft { mut request, terms, settle, shadow, leniency, role, problem, .. } = *spec.0;
         let engine = host.engine();
         request.subject.fill_from(host.defaults());
         engine.cut_labels(&request.action, "metadata", &mut request.metadata);
         // The ticket comes first, so that a shutdown either waits for this call or refuses it.
-        let ticket = engine.settler.tracker.live(Phase::Reserving);
-        let ready = host.route().authority.ready().and_then(|()| engine.settler.admit());
+        let mut ticket = engine.settler.tracker.live(Phase::Reserving);
+        let ready = match host.route().authority.ready().and_then(|()| engine.settler.admit()) {
+            // The shutdown is waiting for the call that grows, and must wait for this too.
+            Err(error) if role == Role::Growth && error.kind() == ErrorKind::ShutDown => {
+                ticket = engine.settler.tracker.old(Phase::Reserving);
+                Ok(())
+            }
+            ready => ready,
+        };
         let ready = problem.map_or_else(|| ready.and_then(|()| request.check()), Err);
 
         request.is_shadow = !request.dry_run && (shadow || engine.mode == Mode::Shadow);
         request.dry_run |= request.is_shadow;
         let run = around.run_of(&*host).filter(|_| ready.is_ok());
-        let (pass, ceiling) = match run.map(|run| run.admit(request.estimate)) {
+        let (pass, ceiling) = match run.map(|run| run.admit(request.estimate, role)) {
             Some(Err(error)) => (None, Some(error)),
             // One call in shadow must not use up a run that is enforced on the others.
             Some(Ok(pass)) if !request.is_shadow || engine.mode == Mode::Shadow => {
@@ -85,8 +93,9 @@ impl Admission {
             _ => (None, None),
         };
         let trace = around.trace.unwrap_or_else(Trace::fresh);
-        let claim = Claim { route: host.route().clone(), trace, ticket, lease: None };
-        let (span, request) = (CallSpan::begin(&request), Arc::new(request));
+        let claim = Claim::new(host.route().clone(), trace, ticket);
+        let span = if role == Role::Call { CallSpan::begin(&request) } else { CallSpan::default() };
+        let request = Arc::new(request);
         let mut admission = Box::new(Self {
             host,
             run: around.run,
@@ -97,6 +106,7 @@ impl Admission {
             settle,
             span,
             leniency,
+            role,
             ceiling,
         });
         let in_shadow = admission.request.is_shadow;
@@ -117,7 +127,9 @@ impl Admission {
         }
         let outcome = if error.is_ceiling() { "denied" } else { "refused" };
         self.span.refused(outcome, &error);
-        telemetry::call_ended(&self.request, outcome, None, &Metrics::new());
+        if self.role == Role::Call {
+            telemetry::call_ended(&self.request, outcome, None, &Metrics::new());
+        }
         let ReservationCreateRequest { subject, action, estimate, .. } = (*self.request).clone();
         self.host.engine().report(&Occurrence::Denied {
             subject,
@@ -330,7 +342,7 @@ impl Admission {
     }
 
     fn open(self: Box<Self>, answer: Option<Arc<ReservationCreateResponse>>) -> Hold {
-        let Self { host, run, request, claim, pass, terms, settle, span, .. } = *self;
+        let Self { host, run, request, claim, pass, terms, settle, span, role, .. } = *self;
         Hold::new(
             Call::new(host, request, answer, claim.trace, run),
             claim,
@@ -338,6 +350,7 @@ impl Admission {
             terms,
             settle,
             span,
+            role,
         )
     }
 }

@@ -1,4 +1,4 @@
-//! What a future finds around itself: its client, run, trace and call.
+//! What code finds around itself: its client, run, trace and call.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -6,12 +6,37 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 
+use futures_util::Stream;
+
 use super::payer::Metering;
-use super::{Call, Host, Run};
+use super::{Call, Host, Run, RunLimits};
 use crate::protocol::trace::Trace;
 
+/// The client, run, trace and call around some code, to carry into another thread.
+///
+/// ```
+/// # use cycles_runtime::{Amount, Budget, Client, Context, Error, RunLimits, cycles};
+/// #[cycles(estimate = 100, unit = "tokens")]
+/// fn summarise(page: u32) -> Result<u32, Error> {
+///     Ok(page)
+/// }
+///
+/// # let budget = Budget::new("tenant:acme", Amount::tokens(10_000));
+/// # let client = Client::builder().tenant("acme").budget(budget).build().unwrap();
+/// let pages = client.run_blocking(RunLimits::new().max_steps(3), || {
+///     let context = &Context::current();
+///     std::thread::scope(|threads| {
+///         let start = |page| threads.spawn(move || context.enter(|| summarise(page)));
+///         [1, 2, 3, 4, 5].map(start).map(|thread| thread.join().unwrap())
+///     })
+/// });
+/// assert_eq!(pages.iter().flatten().count(), 3);
+/// ```
+///
+/// With rayon, enter it in every job. A thread that waits there runs other jobs, and one that
+/// enters no context would find that of the waiting job.
 #[derive(Clone, Default)]
-pub(crate) struct Context {
+pub struct Context {
     pub(crate) host: Option<Arc<dyn Host>>,
     pub(crate) run: Option<Arc<Run>>,
     /// Only one that the user supplied.
@@ -29,16 +54,25 @@ thread_local! {
 }
 
 impl Context {
-    pub(crate) fn current() -> Self {
+    /// The one that this code runs in.
+    #[must_use]
+    pub fn current() -> Self {
         AROUND.try_with(|around| around.borrow().clone()).unwrap_or_default()
+    }
+
+    /// Runs `work` in this context, in place of the thread's own.
+    pub fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.clone().swapped_in(work)
     }
 
     pub(crate) fn with_host(self, host: Arc<dyn Host>) -> Self {
         Self { host: Some(host), ..self }
     }
 
-    pub(crate) fn with_run(self, run: Arc<Run>) -> Self {
-        Self { run: Some(run), ..self }
+    /// Starts a run of `host` now, inside any run that this context has.
+    pub(crate) fn with_run(self, host: Arc<dyn Host>, limits: RunLimits) -> Self {
+        let run = Run::begin(limits.or(host.engine().run_defaults), self.run);
+        Self { host: Some(host), run: Some(run), ..self }
     }
 
     /// The run that a call of `host` counts against.
@@ -46,16 +80,20 @@ impl Context {
         self.run.as_ref().or(host.engine().lifelong_run.as_ref())
     }
 
-    /// Puts `future` in this context, which adds to the one it is polled in and escapes no run.
-    pub(super) fn carry_into<F>(self, future: F) -> Scoped<F> {
-        let derive = move |around: Self| Self {
+    /// This context added to `around`. It escapes no run.
+    pub(crate) fn over(self, around: Self) -> Self {
+        Self {
             host: self.host.or(around.host),
             run: Run::both(self.run, around.run),
             trace: self.trace.or(around.trace),
             metering: self.metering.or(around.metering.filter(|_| self.call.is_none())),
             call: self.call.or(around.call),
-        };
-        Scoped::deriving(derive, future)
+        }
+    }
+
+    /// Puts a future or a stream in this context, on top of the one that it is polled in.
+    pub(crate) fn carry_into<F>(self, inner: F) -> Scoped<F> {
+        Scoped::deriving(move |around| self.over(around), inner)
     }
 
     fn swap(&mut self) {
@@ -63,7 +101,7 @@ impl Context {
         AROUND.try_with(|around| std::mem::swap(&mut *around.borrow_mut(), self)).unwrap_or(());
     }
 
-    fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
+    fn swapped_in<T>(&mut self, work: impl FnOnce() -> T) -> T {
         struct Entered<'a>(&'a mut Context);
         impl Drop for Entered<'_> {
             fn drop(&mut self) {
@@ -76,11 +114,17 @@ impl Context {
     }
 }
 
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("call", &self.call).finish_non_exhaustive()
+    }
+}
+
 type Derive = Box<dyn FnOnce(Context) -> Context + Send + Sync>;
 
 pin_project_lite::pin_project! {
-    /// A future with a client, a run or a trace around it.
-    #[must_use = "futures do nothing unless they are awaited"]
+    /// A future or a stream with a client, a run or a trace around it.
+    #[must_use = "futures and streams do nothing unless they are polled"]
     pub struct Scoped<F> {
         // Runs at the first poll, when the scopes outside this one can be seen.
         derive: Option<Derive>,
@@ -115,12 +159,12 @@ impl<F> Scoped<F> {
         if let Some(derive) = this.derive.take() {
             *this.context = derive(Context::current());
         }
-        this.inner.as_pin_mut().map(|inner| this.context.enter(|| work(inner)))
+        this.inner.as_pin_mut().map(|inner| this.context.swapped_in(|| work(inner)))
     }
 
     pub(super) fn clear(self: Pin<&mut Self>) {
         let mut this = self.project();
-        this.context.enter(|| this.inner.set(None));
+        this.context.swapped_in(|| this.inner.set(None));
     }
 }
 
@@ -129,6 +173,18 @@ impl<F: Future> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
         self.with(|future| future.poll(cx)).unwrap_or(Poll::Pending)
+    }
+}
+
+impl<S: Stream> Stream for Scoped<S> {
+    type Item = S::Item;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<S::Item>> {
+        self.with(|stream| stream.poll_next(cx)).unwrap_or(Poll::Ready(None))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.inner.as_ref().map_or((0, Some(0)), Stream::size_hint)
     }
 }
 
@@ -141,7 +197,7 @@ impl<F> fmt::Debug for Scoped<F> {
 /// The innermost guarded call that this code runs in.
 ///
 /// It is there in the body, in whatever the body awaits, and while its stream is polled. A spawned
-/// task has it only through [`inherit`].
+/// task has it only through [`inherit`], and a thread through [`Context`].
 #[must_use]
 pub fn current() -> Option<Call> {
     AROUND.try_with(|around| around.borrow().call.clone()).ok().flatten()
@@ -150,6 +206,29 @@ pub fn current() -> Option<Call> {
 /// Carries the present client, run, trace and call into `future`, typically to spawn it.
 pub fn inherit<F: IntoFuture>(future: F) -> Scoped<F::IntoFuture> {
     Context::current().carry_into(future.into_future())
+}
+
+/// Like [`inherit`], for a stream that is polled after the code that made it has returned.
+///
+/// ```
+/// # use cycles_runtime::{Amount, Budget, Client, Error, RunLimits, cycles, inherit_stream};
+/// use futures_util::{StreamExt, stream};
+///
+/// #[cycles(estimate = 100, unit = "tokens")]
+/// async fn turn(number: u32) -> Result<u32, Error> {
+///     Ok(number)
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Error> {
+/// # let budget = Budget::new("tenant:acme", Amount::tokens(10_000));
+/// # let client = Client::builder().tenant("acme").budget(budget).build()?;
+/// let handler = async { inherit_stream(stream::iter(0..20).then(turn)) };
+/// let turns = client.run(RunLimits::new().max_steps(3), handler).await;
+/// assert_eq!(turns.collect::<Vec<_>>().await.iter().flatten().count(), 3);
+/// # Ok(()) }
+/// ```
+pub fn inherit_stream<S: Stream>(stream: S) -> Scoped<S> {
+    Context::current().carry_into(stream)
 }
 
 /// Puts the requests made inside `future` in the trace of a W3C `traceparent` header.

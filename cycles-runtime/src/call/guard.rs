@@ -81,7 +81,7 @@ impl ReserveBuilder {
         self.with(|spec| spec.overage_policy(policy))
     }
 
-    /// Sets the charge for a guard that is dropped during a panic.
+    /// Sets the charge for a guard that [fails](Guard::fail), or is dropped during a panic.
     pub fn on_error(self, charge: Charge) -> Self {
         self.with(|spec| spec.on_error(charge))
     }
@@ -143,6 +143,19 @@ impl Guard {
     pub fn commit(mut self, actual: impl AmountValue) -> Settling {
         self.0.actual(|| Quantity::of(&actual));
         self.0.end(End::Success)
+    }
+
+    /// Says that a provider is streaming, and so billing. From here on, a guard that is dropped or
+    /// fails with no spend recorded is charged its estimate.
+    pub fn streaming(mut self) -> Self {
+        self.0.streaming();
+        self
+    }
+
+    /// Ends the call as an error, which is charged as [`on_error`](ReserveBuilder::on_error) says.
+    #[expect(clippy::must_use_candidate, reason = "the settlement goes on if this is dropped")]
+    pub fn fail(mut self) -> Settling {
+        self.0.end(End::Error)
     }
 
     /// Gives the hold back. Spend that was recorded is committed instead.

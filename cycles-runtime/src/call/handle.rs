@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use super::granted::Granted;
+use super::grow::Growth;
 use super::{AmountValue, Engine, Host, Quantity, Run};
 use crate::journal::{Reason, Record};
 use crate::occurrence::Occurrence;
@@ -39,6 +40,14 @@ pub(super) struct Notes {
     pub(super) metadata: Metadata,
     /// Once the call has ended: the total up to which recorded spend is accounted for.
     pub(super) accounted: Option<u64>,
+    pub(super) growth: Option<Box<Growth>>,
+}
+
+impl Notes {
+    pub(super) fn held(&self, estimate: u64) -> u64 {
+        let grown = self.growth.as_ref().map_or(0, |growth| growth.total);
+        estimate.saturating_add(grown).min(limits::AMOUNT)
+    }
 }
 
 impl Call {
@@ -102,7 +111,7 @@ impl Call {
         &self.0.request.action
     }
 
-    /// What is held.
+    /// What was held at the start.
     #[must_use]
     pub fn estimate(&self) -> Amount {
         self.0.request.estimate
@@ -194,7 +203,7 @@ impl Call {
         let record = Record::event(name, id, request, spend, Reason::AfterSettlement);
         let settler = &host.engine().settler;
         let ticket = settler.tracker.live(Phase::Running);
-        let claim = Claim { route: host.route().clone(), trace: *trace, ticket, lease: None };
+        let claim = Claim::new(host.route().clone(), *trace, ticket);
         settler.spend(claim, record, Settle::Await);
     }
 
@@ -214,7 +223,7 @@ impl Call {
     }
 
     /// What its body finds around itself.
-    pub(super) fn context(&self) -> Context {
+    pub(crate) fn context(&self) -> Context {
         let State { host, trace, run, .. } = &*self.0;
         let trace = Some(*trace).filter(|trace| trace.is_supplied());
         Context {
@@ -228,6 +237,14 @@ impl Call {
 
     pub(crate) fn trace(&self) -> Trace {
         self.0.trace
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.notes(|notes| notes.accounted.is_some())
+    }
+
+    pub(super) fn host(&self) -> Arc<dyn Host> {
+        Arc::clone(&self.0.host)
     }
 
     pub(super) fn engine(&self) -> &Engine {

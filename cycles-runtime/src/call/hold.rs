@@ -3,24 +3,19 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{self, Poll};
 
 use super::context::Scoped;
 use super::outage::Share;
-use super::outcome::{self, End, Progress, Settlement, Spend, Terms};
+use super::outcome::{End, Progress, Terms};
 use super::run::Pass;
 use super::shadow::Prediction;
 use super::span::CallSpan;
+use super::spec::Role;
 use super::{Call, Quantity};
 use crate::executor::Started;
-use crate::journal::{Reason, Record};
-use crate::lease::Lease;
-use crate::occurrence::Occurrence;
-use crate::protocol::{Amount, CommitRequest, Metrics, Unit};
+use crate::protocol::Metrics;
 use crate::settlement::{Claim, Phase, Settle};
-use crate::telemetry;
-use crate::time::millis;
 
 /// Dropping it ends the call as cancelled, or as panicked if that happened inside a poll.
 #[doc(hidden)]
@@ -35,15 +30,16 @@ pub(super) enum Unheld {
     InShadow(Prediction),
 }
 
-struct Open {
-    claim: Claim,
-    pass: Option<Pass>,
-    unheld: Option<Box<Unheld>>,
-    span: CallSpan,
-    terms: Terms,
-    settle: Settle,
-    progress: Progress,
-    measured: Option<u64>,
+pub(super) struct Open {
+    pub(super) claim: Claim,
+    pub(super) pass: Option<Pass>,
+    pub(super) unheld: Option<Box<Unheld>>,
+    pub(super) span: CallSpan,
+    pub(super) terms: Terms,
+    pub(super) settle: Settle,
+    pub(super) progress: Progress,
+    pub(super) measured: Option<u64>,
+    pub(super) role: Role,
     if_dropped: End,
 }
 
@@ -56,6 +52,7 @@ impl Hold {
         terms: Terms,
         settle: Settle,
         span: CallSpan,
+        role: Role,
     ) -> Self {
         let open = Open {
             claim,
@@ -66,6 +63,7 @@ impl Hold {
             settle,
             progress: Progress::NotStarted,
             measured: None,
+            role,
             if_dropped: End::Cancelled,
         };
         Self { call, open: Some(Box::new(open)) }
@@ -83,7 +81,10 @@ impl Hold {
     /// The caller has the hold, and its work begins.
     pub(super) fn started(mut self) -> Self {
         self.update(|open| {
-            open.claim.ticket.enter(Phase::Running);
+            open.claim.ticket.enter(match open.role {
+                Role::Call => Phase::Running,
+                Role::Growth => Phase::Holding,
+            });
             open.progress = Progress::Started;
         });
         self
@@ -91,6 +92,10 @@ impl Hold {
 
     pub(super) fn streaming(&mut self) {
         self.update(|open| open.progress = Progress::Streaming);
+    }
+
+    pub(super) fn saw_item(&mut self, is_error: bool) {
+        self.update(|open| open.progress = open.progress.after_item(is_error));
     }
 
     pub(crate) fn call(&self) -> &Call {
@@ -119,14 +124,29 @@ impl Hold {
         caught.map_err(|_| self.call.ignore(format!("`{option}` panicked"))).ok()
     }
 
-    pub(super) fn measure(&mut self, quantity: Quantity, what: &str) {
-        let amount = self.call.usable(quantity, what);
-        self.update(|open| open.measured = amount.or(open.measured));
+    /// Takes a stream's running total.
+    pub(super) fn total(&mut self, quantity: Quantity) {
+        let Some(total) = self.call.usable(quantity, "a stream's total") else { return };
+        let Some(open) = &mut self.open else { return };
+        let before = open.measured.unwrap_or(0);
+        if total > 0 || before == 0 {
+            open.measured = Some(total);
+        }
+        if total < before {
+            let action = &self.call.action().name;
+            self.call.engine().notice_once(&format!("falling total {action}"), || {
+                format!(
+                    "the stream total of `{action}` fell from {before} to {total}, and the last one \
+                     above zero is charged; if its usage is split across events, add them up in `stream`"
+                )
+            });
+        }
     }
 
     pub fn actual(&mut self, read: impl FnOnce() -> Quantity) {
         if let Some(quantity) = self.callback("actual", read) {
-            self.measure(quantity, "`actual`");
+            let amount = self.call.usable(quantity, "`actual`");
+            self.update(|open| open.measured = amount);
         }
     }
 
@@ -134,6 +154,11 @@ impl Hold {
         if let Some(metrics) = self.callback("metrics", read) {
             self.call.set_metrics(metrics);
         }
+    }
+
+    /// Leaves the ending to the caller.
+    pub(super) fn into_parts(mut self) -> Option<(Call, Open)> {
+        self.open.take().map(|open| (self.call.clone(), *open))
     }
 
     /// Hands the call to settlement, which goes on whether or not the result is awaited.
@@ -154,85 +179,6 @@ impl Drop for Hold {
 impl fmt::Debug for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.call.fmt(f)
-    }
-}
-
-impl Open {
-    /// Gives `None` if there is nothing to send.
-    fn settle(mut self, call: &Call, end: End) -> Option<Started<()>> {
-        let (engine, request, estimate) = (call.engine(), call.request(), call.estimate());
-        let (settlement, spent, metrics, metadata) = call.notes(|notes| {
-            let known =
-                Spend { measured: self.measured, recorded: notes.spend, estimate: estimate.amount };
-            let settlement = outcome::settlement(end, self.progress, known, self.terms);
-            let spent = match settlement {
-                Settlement::Commit(amount) => Some(amount),
-                Settlement::CommitEstimate => Some(estimate.amount),
-                Settlement::Release(_) => None,
-            };
-            notes.accounted = Some(spent.max(notes.spend).unwrap_or(0));
-            (settlement, spent, notes.metrics.take(), std::mem::take(&mut notes.metadata))
-        });
-        let mut metrics = metrics.map(|metrics| *metrics).unwrap_or_default();
-        let spent = spent.map(|amount| Amount::new(estimate.unit, amount));
-        if let Some(pass) = self.pass.filter(|_| self.progress != Progress::NotStarted) {
-            for meter in pass.count(spent, metrics.tokens()) {
-                engine.name_uncounted(meter, &request.action.name, estimate.unit);
-            }
-        }
-
-        if estimate.unit != Unit::Tokens && metrics.tokens().is_some() {
-            self.claim.route.authority.note_tokens(request);
-        }
-        metrics.latency_ms =
-            metrics.latency_ms.or_else(|| Some(millis(self.claim.lease.as_ref()?.age())));
-        self.claim.lease = self.claim.lease.map(Lease::into_settling);
-        self.span.ended(end.word(), call.id(), spent, &metrics);
-        telemetry::call_ended(request, end.word(), spent, &metrics);
-        let id = match (&self.claim.lease, self.unheld.as_deref()) {
-            (Some(lease), _) => Arc::clone(&lease.held().id),
-            (None, Some(Unheld::InShadow(prediction))) => {
-                metrics.clamp();
-                let recorded =
-                    prediction.record(call, self.claim, spent.map(|it| it.amount), metrics);
-                return recorded.filter(|_| self.settle == Settle::Await);
-            }
-            (None, Some(Unheld::InOutage { .. })) => {
-                engine.allowance.as_ref()?.count(spent?.amount);
-                call.outage_id().into()
-            }
-            (None, None) => return None,
-        };
-        if let Settlement::Release(reason) = settlement {
-            let released = engine.settler.release(self.claim, id, Arc::clone(request), reason);
-            return (self.settle == Settle::Await).then_some(released);
-        }
-        metrics.clamp();
-        engine.cut_labels(&request.action, "metrics.custom", &mut metrics.custom);
-        let mut commit = CommitRequest::new(spent?);
-        commit.metrics = Some(metrics);
-        commit.metadata = metadata;
-        for (key, value) in &request.metadata {
-            commit.metadata.entry(key).or_insert_with(|| value.clone());
-        }
-        engine.cut_labels(&request.action, "metadata", &mut commit.metadata);
-        if settlement == Settlement::CommitEstimate {
-            commit.metadata.insert("actual_source".into(), "estimate".into());
-            if engine.settler.reporter.hears_routine() {
-                let (subject, action) = (request.subject.clone(), request.action.clone());
-                engine.report(&Occurrence::EstimateUsed {
-                    reservation_id: id.to_string(),
-                    subject,
-                    action,
-                    estimate,
-                });
-            }
-        }
-        let record = match self.unheld {
-            None => Record::commit(id, Arc::clone(request), commit),
-            Some(_) => Record::event(Arc::clone(&id), &id, request, commit, Reason::DuringOutage),
-        };
-        Some(engine.settler.spend(self.claim, record, self.settle))
     }
 }
 

@@ -4,6 +4,7 @@
 mod admit;
 pub(crate) mod context;
 mod granted;
+mod grow;
 mod guard;
 mod handle;
 mod hold;
@@ -13,6 +14,7 @@ mod outcome;
 mod payer;
 mod reserve;
 mod run;
+mod settle;
 mod shadow;
 mod span;
 mod spec;

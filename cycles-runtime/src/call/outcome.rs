@@ -45,8 +45,26 @@ pub(super) enum Progress {
     /// The caller was gone before the hold came.
     NotStarted,
     Started,
-    /// The body gave a stream, which a provider is charging for.
+    /// The body gave a stream, which a provider may be charging for. It has had no item yet.
     Streaming,
+    /// Every item so far was an error.
+    StreamFailed,
+    /// Some item was not.
+    Delivered,
+}
+
+impl Progress {
+    pub(super) fn after_item(self, is_error: bool) -> Self {
+        if is_error && self != Self::Delivered { Self::StreamFailed } else { Self::Delivered }
+    }
+
+    /// A stream of nothing but errors has failed, whether it was read to its end or dropped.
+    pub(super) fn ending(self, end: End) -> End {
+        match (self, end) {
+            (Self::StreamFailed, End::Success | End::Cancelled) => End::Error,
+            _ => end,
+        }
+    }
 }
 
 /// What is known of the spend.
@@ -74,12 +92,12 @@ pub(super) fn settlement(end: End, progress: Progress, spend: Spend, terms: Term
         End::Cancelled => terms.on_cancel,
     };
     let reason = (end != End::Success).then_some(end.word());
+    let is_billed =
+        matches!(progress, Progress::Streaming | Progress::Delivered) && end != End::Released;
     match (spend.measured.or(spend.recorded), charge, reason) {
         (Some(known), Charge::Estimate, _) if known < spend.estimate => Settlement::CommitEstimate,
         (Some(known), ..) => Settlement::Commit(known),
-        (None, Charge::Recorded, Some(reason)) if progress != Progress::Streaming => {
-            Settlement::Release(reason)
-        }
+        (None, Charge::Recorded, Some(reason)) if !is_billed => Settlement::Release(reason),
         (None, ..) => Settlement::CommitEstimate,
     }
 }

@@ -56,6 +56,10 @@ impl Payer {
         Scoped::within(self.0.clone(), body)
     }
 
+    pub(crate) fn context(&self) -> &Context {
+        &self.0
+    }
+
     pub(crate) fn take_refusal(&self) -> Option<Error> {
         lock(&self.0.metering.as_ref()?.refusal).take()
     }
@@ -86,8 +90,7 @@ impl<S: Stream> Stream for PaidFor<S> {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<S::Item>> {
         let this = self.project();
-        let item =
-            ready!(this.stream.with(|stream| stream.poll_next(cx)).unwrap_or(Poll::Ready(None)));
+        let item = ready!(this.stream.poll_next(cx));
         Poll::Ready(item.map(|item| (this.mend)(item, &|| this.payer.take_refusal())))
     }
 }

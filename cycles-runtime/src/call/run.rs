@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::spec::Role;
 use crate::error::{Error, ErrorKind};
 use crate::money::Usd;
 use crate::protocol::{Amount, Unit};
@@ -123,8 +124,13 @@ impl Meter {
         }
     }
 
-    fn asked_by(self, estimate: Amount) -> Option<u64> {
-        if self == Self::Steps { Some(1) } else { self.reads(estimate) }
+    fn asked_by(self, estimate: Amount, role: Role) -> Option<u64> {
+        if self == Self::Steps && role == Role::Call { Some(1) } else { self.reads(estimate) }
+    }
+
+    /// Steps and time bound when calls start, and never stop a running one.
+    fn bounds(self, role: Role) -> bool {
+        role == Role::Call || matches!(self, Self::Tokens | Self::Cost)
     }
 }
 
@@ -234,21 +240,23 @@ impl Run {
     }
 
     /// Holds a step and the estimate in this run and every outer one, or in none.
-    pub(super) fn admit(self: &Arc<Self>, estimate: Amount) -> Result<Pass, Error> {
+    pub(super) fn admit(self: &Arc<Self>, estimate: Amount, role: Role) -> Result<Pass, Error> {
         // Always locked in order of address, so two calls cannot wait for each other.
         let mut runs: Vec<&Self> = self.chain().collect();
         runs.sort_by_key(|&run| std::ptr::from_ref(run));
         let mut locked: Vec<_> = runs.into_iter().map(|run| (run, lock(&run.usage))).collect();
         for (run, usage) in &locked {
-            let mut gauges = Meter::ALL.into_iter().filter_map(|meter| run.gauge(meter, usage));
-            gauges.try_for_each(|gauge| gauge.admit(gauge.meter.asked_by(estimate)))?;
+            let meters = Meter::ALL.into_iter().filter(|meter| meter.bounds(role));
+            let mut gauges = meters.filter_map(|meter| run.gauge(meter, usage));
+            gauges.try_for_each(|gauge| gauge.admit(gauge.meter.asked_by(estimate, role)))?;
         }
         for (_, usage) in &mut locked {
             for meter in Meter::ALL {
-                usage.held[meter as usize] += u128::from(meter.asked_by(estimate).unwrap_or(0));
+                usage.held[meter as usize] +=
+                    u128::from(meter.asked_by(estimate, role).unwrap_or(0));
             }
         }
-        Ok(Pass { run: Arc::clone(self), estimate, used: [0; 4] })
+        Ok(Pass { run: Arc::clone(self), estimate, role, used: [0; 4] })
     }
 
     /// Counts spend that came after its call had ended.
@@ -272,6 +280,7 @@ impl Run {
 pub(super) struct Pass {
     run: Arc<Run>,
     estimate: Amount,
+    role: Role,
     used: [u64; 4],
 }
 
@@ -297,7 +306,7 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        let held = Meter::ALL.map(|meter| meter.asked_by(self.estimate).unwrap_or(0));
+        let held = Meter::ALL.map(|meter| meter.asked_by(self.estimate, self.role).unwrap_or(0));
         self.run.exchange(held, self.used);
     }
 }

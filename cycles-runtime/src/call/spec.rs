@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::outcome::Terms;
-use super::{Charge, Host, Quantity, SubjectValue};
+use super::{Call, Charge, Host, Quantity, SubjectValue};
 use crate::error::Error;
 use crate::protocol::{
     Action, Amount, OveragePolicy, ReservationCreateRequest, Subject, Unit, limits,
@@ -29,8 +29,17 @@ pub(crate) struct Draft {
     pub(super) settle: Settle,
     pub(crate) shadow: bool,
     pub(crate) leniency: Leniency,
+    pub(super) role: Role,
     /// The first value that could not be used.
     pub(crate) problem: Option<Error>,
+}
+
+/// What a reservation is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Call,
+    /// It adds to the hold of a call that is running, and is no call itself.
+    Growth,
 }
 
 /// What a budget that has no room means for a call.
@@ -71,6 +80,7 @@ impl Spec {
             settle,
             shadow: false,
             leniency: Leniency::None,
+            role: Role::Call,
             problem: None,
         }))
     }
@@ -81,6 +91,19 @@ impl Spec {
         let mut spec = Self::new("", unit);
         spec.0.request.action.kind.clear();
         spec.0.terms = Terms { on_error: Charge::Estimate, on_cancel: Charge::Estimate };
+        spec
+    }
+
+    /// Asks for `more` on the terms of `call`.
+    pub(super) fn growth(call: &Call, more: Quantity) -> Self {
+        let (first, mut spec) = (call.request(), Self::new("", call.estimate().unit));
+        let Draft { request, shadow, role, .. } = &mut *spec.0;
+        (request.subject, request.action) = (first.subject.clone(), first.action.clone());
+        (request.ttl_ms, request.grace_period_ms) = (first.ttl_ms, first.grace_period_ms);
+        (request.overage_policy, request.metadata) = (first.overage_policy, first.metadata.clone());
+        request.metadata.extend(call.id().map(|id| ("grows".to_owned(), id.into())));
+        (*shadow, *role) = (first.is_shadow, Role::Growth);
+        spec.amount("the amount to grow by", more);
         spec
     }
 
@@ -102,9 +125,13 @@ impl Spec {
     }
 
     pub fn estimate(&mut self, quantity: Quantity) {
+        self.amount("`estimate`", quantity);
+    }
+
+    fn amount(&mut self, what: &str, quantity: Quantity) {
         match quantity.in_unit(self.0.request.estimate.unit) {
             Ok(amount) => self.0.request.estimate.amount = amount,
-            Err(problem) => self.refuse(&format!("`estimate` {problem}")),
+            Err(problem) => self.refuse(&format!("{what} {problem}")),
         }
     }
 

@@ -41,9 +41,10 @@ impl<S: Stream, F: FnMut(&S::Item) -> Option<Quantity>> Stream for Metered<S, F>
             Some(Poll::Pending) => return Poll::Pending,
             Some(Poll::Ready(Some(item))) => {
                 let read = || this.stream.as_mut().with(|_| (this.total)(&item)).flatten();
-                let total = this.hold.callback("stream", read).flatten();
-                if let Some(total) = total.filter(|total| !total.is_absent()) {
-                    this.hold.measure(total, "a stream's total");
+                let total = this.hold.callback("stream", read);
+                this.hold.saw_item(matches!(total, Some(None)));
+                if let Some(total) = total.flatten().filter(|total| !total.is_absent()) {
+                    this.hold.total(total);
                 }
                 return Poll::Ready(Some(item));
             }

@@ -24,6 +24,7 @@ use crate::protocol::{Amount, Unit, limits};
     message = "`{Self}` is not an amount",
     label = "expected an integer, or an `Option` or `Result` of one",
     note = "for money, write `usd!(\"$0.02\")`, or price tokens with `Price`",
+    note = "for dollars in a float, write `Usd::from_dollars(value)`",
     note = "for a type of your own, implement `cycles_runtime::AmountValue`"
 )]
 pub trait AmountValue {
@@ -111,6 +112,8 @@ pub struct Quantity {
 }
 
 impl Quantity {
+    pub(crate) const ABSENT: Self = Self { amount: None, unit: None };
+
     pub(crate) fn of(value: &(impl AmountValue + ?Sized)) -> Self {
         Self { amount: value.amount(), unit: value.unit() }
     }

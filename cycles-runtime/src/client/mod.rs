@@ -3,6 +3,7 @@
 mod account;
 mod api;
 pub(crate) mod assemble;
+mod blocking;
 mod builder;
 mod default;
 mod gauges;
@@ -11,6 +12,8 @@ pub(crate) mod report;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+
+use futures_util::Stream;
 
 pub use account::{BudgetAccount, Standing};
 pub use api::Api;
@@ -21,7 +24,7 @@ pub use report::{Report, ReportRow, SpendQuery};
 use self::assemble::{Backend, Purpose};
 use crate::authority::http::ApiKey;
 use crate::call::context::{Context, Scoped};
-use crate::call::{Engine, Host, ReserveBuilder, Run, RunLimits};
+use crate::call::{Engine, Host, ReserveBuilder, RunLimits};
 use crate::config::{Config, Storage};
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
@@ -160,11 +163,21 @@ impl Client {
     /// ```
     pub fn run<F: IntoFuture>(&self, limits: RunLimits, future: F) -> Scoped<F::IntoFuture> {
         let host = self.clone().into_host();
-        let derive = move |around: Context| {
-            let run = Run::begin(limits.or(host.engine().run_defaults), around.run.clone());
-            around.with_host(host).with_run(run)
-        };
-        Scoped::deriving(derive, future.into_future())
+        Scoped::deriving(move |around| around.with_run(host, limits), future.into_future())
+    }
+
+    /// Like [`scope`](Self::scope), for the calls that `stream` makes as it is polled.
+    ///
+    /// Like [`inherit_stream`](crate::inherit_stream), it also keeps the run, trace and call that
+    /// are around it now, so it can be returned from a handler.
+    pub fn scope_stream<S: Stream>(&self, stream: S) -> Scoped<S> {
+        Context::current().with_host(self.clone().into_host()).carry_into(stream)
+    }
+
+    /// Like [`scope_stream`](Self::scope_stream), and bounds those calls as [`run`](Self::run) does.
+    pub fn run_stream<S: Stream>(&self, limits: RunLimits, stream: S) -> Scoped<S> {
+        let (host, here) = (self.clone().into_host(), Context::current());
+        Scoped::deriving(move |around| here.over(around).with_run(host, limits), stream)
     }
 
     /// Reserves by hand, for work that is not one function.

@@ -1,6 +1,8 @@
 //! What the code that `#[cycles]` writes refers to. None of it is public API.
 
 mod amount;
+mod blocking;
+mod fallback;
 mod metered;
 mod shape;
 mod stream;
@@ -8,13 +10,16 @@ mod stream;
 use std::time::Duration;
 
 pub use amount::{Dollars, NotDollars, Reading, apply, is_dollars, read_path};
+pub use blocking::{begin_blocking, finish_blocking, run_blocking, run_metered};
+pub use fallback::Fallback;
 pub use metered::require_meter;
 pub use shape::{Across, HandOff, Witness, finish, refuse};
-pub use stream::totals;
+pub use stream::{no_totals, totals};
 
 /// Imported by a glob, which the compiler does not call unused if one trait of it is used.
 pub mod prelude {
     pub use super::amount::{AnyAmount as _, MoneyAmount as _, WideAmount as _};
+    pub use super::fallback::{Awaited as _, Coerced as _};
     pub use super::metered::AnyValue as _;
     pub use super::shape::{AnyType as _, Shape as _};
 }
@@ -53,6 +58,11 @@ pub fn use_client(spec: &mut Spec, client: &Client) {
 #[must_use]
 pub fn consume<T>(_: T) -> &'static mut () {
     Box::leak(Box::new(()))
+}
+
+/// Moves an argument into a variable of the body.
+pub fn put<T>(slot: &mut Option<T>, argument: T) -> &'static mut () {
+    consume(slot.replace(argument))
 }
 
 pub const fn parse_usd(text: &str) -> Result<Usd, &'static str> {

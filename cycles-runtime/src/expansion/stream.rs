@@ -10,3 +10,8 @@ pub fn totals<S: Shape>(
 ) -> impl FnMut(&S::Whole) -> Option<Quantity> {
     move |item| items.peek(item).map(&mut read)
 }
+
+/// For a bare `stream`, which only tells errors from other items.
+pub fn no_totals<S: Shape>(items: S) -> impl FnMut(&S::Whole) -> Option<Quantity> {
+    totals(items, |_| Quantity::ABSENT)
+}

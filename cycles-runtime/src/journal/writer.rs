@@ -66,6 +66,7 @@ struct Desk {
 
 impl Desk {
     fn serve(mut self, commands: &Receiver<Command>) {
+        crate::blocking::mark_as_background();
         let mut tidied = Instant::now();
         let mut any_log = false;
         loop {

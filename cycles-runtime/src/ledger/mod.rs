@@ -313,6 +313,10 @@ impl Authority for Ledger {
         }
     }
 
+    fn charges_in_full(&self) -> bool {
+        self.setup.plan.overage == Overage::ChargeInFull
+    }
+
     fn group(&self, subject: &Subject, unit: Unit) -> Group {
         if self.setup.plan.spans_tenants { Group::any(unit) } else { Group::of(subject, unit) }
     }

@@ -245,7 +245,7 @@ impl<'a> Admission<'a> {
 
     /// Inside a call that has an estimate, a hard limit keeps to what is left of that.
     fn share(&self, call: &Call) -> Result<(Payee, Option<u64>), Error> {
-        let (estimate, in_shadow) = (call.estimate(), call.request().is_shadow);
+        let (estimate, in_shadow) = (call.held(), call.request().is_shadow);
         let rates = match self.rates(estimate.unit) {
             Err(_) if in_shadow => return Ok((Payee::Recorded(call.clone(), 0), None)),
             rates => rates?,
@@ -310,8 +310,9 @@ impl<'a> Admission<'a> {
     }
 
     pub(super) async fn admit(self, request: &mut Request) -> Result<Tab, Error> {
-        let is_countable =
-            |call: &&Call| matches!(call.estimate().unit, Unit::Tokens | Unit::UsdMicrocents);
+        let is_countable = |call: &&Call| {
+            !call.has_ended() && matches!(call.estimate().unit, Unit::Tokens | Unit::UsdMicrocents)
+        };
         let (payee, limit) =
             match (&self.around.metering, self.around.call.as_ref().filter(is_countable)) {
                 (None, Some(call)) => self.share(call)?,

@@ -13,6 +13,7 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::watch;
 
 use super::tracker::{Kept, Phase, Stage, Tracker};
+use crate::blocking::{Thread, this_thread};
 use crate::journal::Writer;
 use crate::sync::lock;
 
@@ -45,7 +46,12 @@ impl Exit {
 
     /// Call this after handing spend over.
     pub(super) fn guard(&self) {
-        let Ok(runtime) = Handle::try_current() else { return self.shared.wait() };
+        let runtime = match Handle::try_current() {
+            Ok(runtime) => runtime,
+            // It is about to wait for its own spend.
+            Err(_) if this_thread() == Thread::Waiting => return,
+            Err(_) => return self.shared.wait(),
+        };
         if !lock(&self.shared.watched).insert(runtime.id()) {
             return;
         }

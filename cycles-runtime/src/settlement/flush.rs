@@ -119,7 +119,7 @@ impl Settler {
         until_ms: u64,
     ) -> FlushReport {
         let busy = |phase| match phase {
-            Phase::Running => finish == Finish::Shutdown,
+            Phase::Running | Phase::Holding => finish == Finish::Shutdown,
             Phase::Spending(stage, _) => stage != Stage::Resting,
             Phase::Reserving | Phase::Releasing | Phase::Scanning => true,
         };

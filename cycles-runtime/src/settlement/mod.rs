@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::Instant;
 
 pub(crate) use flush::Finish;
@@ -39,6 +39,7 @@ use self::queue::Queue;
 use self::tracker::{Kept, Stage};
 use self::uncovered::Uncovered;
 use crate::authority::{Authority, Group, Journaling, ReservationId};
+use crate::blocking::{Thread, this_thread};
 use crate::executor::{Executor, Started};
 use crate::journal::{Journal, Owner, Record, Writer};
 use crate::lease::{Keeper, Lease};
@@ -66,9 +67,15 @@ pub(crate) struct Claim {
     pub(crate) ticket: Ticket,
     /// Kept while a commit is retried.
     pub(crate) lease: Option<Lease>,
+    /// Closes when the settlement has landed or is given up.
+    pub(crate) on_end: Option<oneshot::Sender<()>>,
 }
 
 impl Claim {
+    pub(crate) fn new(route: Route, trace: Trace, ticket: Ticket) -> Self {
+        Self { route, trace, ticket, lease: None, on_end: None }
+    }
+
     fn without_lease(self) -> Self {
         Self { lease: None, ..self }
     }
@@ -240,6 +247,8 @@ impl Settler {
         }
         match journal_only {
             None => attempted,
+            // With no journal and no runtime, nothing else would keep the program from ending first.
+            Some(None) if !is_hung && this_thread() == Thread::Waiting => attempted,
             Some(None) => Started::Finished(Some(())),
             Some(Some(written)) => {
                 let timeout = self.timeout;

@@ -85,6 +85,7 @@ impl Settler {
             trace: Trace::fresh(),
             ticket: self.tracker.old(Phase::Spending(Stage::Retrying, Kept::InJournal)),
             lease: None,
+            on_end: None,
         };
         lock(&outbox.left_behind).remove(&record.id);
         let id = Arc::clone(&record.id);

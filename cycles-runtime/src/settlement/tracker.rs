@@ -9,6 +9,8 @@ use crate::sync::lock;
 pub(crate) enum Phase {
     Reserving,
     Running,
+    /// A hold that a running call has grown by.
+    Holding,
     Releasing,
     Scanning,
     Spending(Stage, Kept),
@@ -62,8 +64,8 @@ impl Tracker {
         })
     }
 
-    /// For work that comes from the journal, which is before every mark.
-    pub(super) fn old(&self, phase: Phase) -> Ticket {
+    /// For work that is before every mark, such as that from the journal.
+    pub(crate) fn old(&self, phase: Phase) -> Ticket {
         self.issue(phase, |tickets| {
             tickets.old += 1;
             tickets.old

@@ -167,6 +167,14 @@ impl TestKit {
         self.client.scope(future)
     }
 
+    /// Makes the kit's client that of the plain functions that `work` calls.
+    ///
+    /// While they block a kit's runtime, it has no heartbeats and no retries. To test those, make
+    /// the kit in a plain `#[test]`.
+    pub fn scope_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.client.scope_blocking(work)
+    }
+
     /// Serves this kit's ledger, script and record on a loopback port.
     ///
     /// # Errors

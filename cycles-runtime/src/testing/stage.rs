@@ -175,6 +175,10 @@ impl Authority for Direct {
         self.0.ledger.capabilities()
     }
 
+    fn charges_in_full(&self) -> bool {
+        self.0.ledger.charges_in_full()
+    }
+
     fn group(&self, subject: &Subject, unit: Unit) -> Group {
         self.0.ledger.group(subject, unit)
     }

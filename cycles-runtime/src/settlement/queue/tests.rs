@@ -23,7 +23,7 @@ fn settler() -> Arc<Settler> {
 fn job(task: Task) -> Job {
     let route = Route { authority: Arc::new(Unconfigured), outbox: None };
     let ticket = Tracker::default().live(Phase::Running);
-    Job::new(Claim { route, trace: Trace::fresh(), ticket, lease: None }, task)
+    Job::new(Claim::new(route, Trace::fresh(), ticket), task)
 }
 
 fn spend(kept: Kept) -> Job {

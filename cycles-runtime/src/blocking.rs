@@ -1,0 +1,47 @@
+//! Waits for the background work on a thread that cannot await.
+
+use std::cell::Cell;
+
+use futures_util::FutureExt;
+
+use crate::error::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Thread {
+    User,
+    /// A user's thread, inside [`wait`].
+    Waiting,
+    /// One of this library's. User code runs there only as an observer or a subscriber.
+    Background,
+}
+
+thread_local! {
+    static THREAD: Cell<Thread> = const { Cell::new(Thread::User) };
+}
+
+pub(crate) fn this_thread() -> Thread {
+    THREAD.get()
+}
+
+pub(crate) fn mark_as_background() {
+    THREAD.set(Thread::Background);
+}
+
+/// Parks the thread until `future` is done. A background thread would wait for itself, so there
+/// it fails unless the future is done at once.
+pub(crate) fn wait<T>(future: impl Future<Output = T>) -> Result<T, Error> {
+    struct Restore(Thread);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            THREAD.set(self.0);
+        }
+    }
+    // Inside a task, tokio would make it yield to a scheduler that this very call is blocking.
+    let future = tokio::task::unconstrained(future);
+    if this_thread() == Thread::Background {
+        let message = "an observer or a subscriber cannot make a blocking call; use another thread";
+        return future.now_or_never().ok_or_else(|| Error::invalid(message));
+    }
+    let _restore = Restore(THREAD.replace(Thread::Waiting));
+    Ok(pollster::block_on(future))
+}

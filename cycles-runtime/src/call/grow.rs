@@ -1,0 +1,175 @@
+//! A call that holds more as it goes. The protocol cannot enlarge a reservation, so each growth is
+//! another one, and all of them end with the call.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::sync::oneshot::{self, error::TryRecvError};
+
+use super::context::Context;
+use super::hold::Open;
+use super::settle::Bill;
+use super::{AmountValue, Call, Hold, Quantity, Spec, begin};
+use crate::blocking;
+use crate::error::{Error, ErrorKind};
+use crate::executor::Started;
+use crate::lease::Lease;
+use crate::protocol::Amount;
+use crate::settlement::Settle;
+
+/// The reason given for releasing a growth.
+const UNUSED: &str = "unused";
+
+#[derive(Default)]
+pub(super) struct Growth {
+    pub(super) total: u64,
+    pub(super) holds: Vec<Hold>,
+}
+
+impl Call {
+    /// What is held: the estimate, and all that it has [grown](Self::grow) by.
+    #[must_use]
+    pub fn held(&self) -> Amount {
+        let estimate = self.estimate();
+        Amount::new(estimate.unit, self.notes(|notes| notes.held(estimate.amount)))
+    }
+
+    /// Holds `more` on top of what is held, so that a long loop or stream can stop before it
+    /// overshoots. Where the estimate would be charged, all that is held then is.
+    ///
+    /// ```
+    /// # use cycles_runtime::{Amount, Budget, Client, Error, current, cycles};
+    /// #[cycles(estimate = 100, unit = "tokens")]
+    /// async fn write_chapters() -> Result<u32, Error> {
+    ///     let (call, mut chapters) = (current().expect("it is in a call"), 0);
+    ///     loop {
+    ///         call.add_spend(100); // Call your model here.
+    ///         chapters += 1;
+    ///         if call.grow(100).await.is_err() {
+    ///             return Ok(chapters);
+    ///         }
+    ///     }
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// let budget = Budget::new("tenant:acme", Amount::tokens(350));
+    /// let client = Client::builder().tenant("acme").budget(budget).build()?;
+    /// assert_eq!(client.scope(write_chapters()).await?, 3);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// Each growth is a reservation of its own, so grow in a few large steps. The embedded ledger
+    /// charges the call with one commit. With a server or an `overage_policy`, each reservation
+    /// that was needed is committed for its part, and has the first one's id as `grows` in its
+    /// metadata.
+    ///
+    /// # Errors
+    ///
+    /// Whatever would refuse a new call of that size, but for a run's steps and time; the call
+    /// keeps what it held. [`ReservationFinalized`](ErrorKind::ReservationFinalized) once the call
+    /// has ended. A shadow call only reports a refusal.
+    pub async fn grow(&self, more: impl AmountValue) -> Result<(), Error> {
+        let ended =
+            || Error::new(ErrorKind::ReservationFinalized, "a call that has ended cannot grow");
+        if self.has_ended() {
+            return Err(ended());
+        }
+        let spec = Spec::growth(self, Quantity::of(&more));
+        let amount = spec.0.request.estimate.amount;
+        if amount == 0 && spec.0.problem.is_none() {
+            return Ok(());
+        }
+        let around = Context { trace: Some(self.trace()), ..self.context() };
+        let mut hold = Some(begin(spec, self.host(), around).await?);
+        self.notes(|notes| {
+            if notes.accounted.is_none() {
+                let growth = notes.growth.get_or_insert_default();
+                growth.total = growth.total.saturating_add(amount);
+                growth.holds.extend(hold.take());
+            }
+        });
+        hold.map_or(Ok(()), |_| Err(ended()))
+    }
+
+    /// Like [`grow`](Self::grow), for a plain function.
+    ///
+    /// # Errors
+    ///
+    /// As for `grow`.
+    pub fn grow_blocking(&self, more: impl AmountValue) -> Result<(), Error> {
+        blocking::wait(self.grow(more)).flatten()
+    }
+}
+
+impl Open {
+    /// Ends the call's own reservation, and those that it grew by.
+    pub(super) fn send_grown(
+        self,
+        call: &Call,
+        bill: Bill,
+        holds: Vec<Hold>,
+    ) -> Option<Started<()>> {
+        let mut parts: Vec<_> = holds.into_iter().filter_map(Hold::into_parts).collect();
+        for (_, part) in &mut parts {
+            // The call has been counted on its runs, whole.
+            (part.pass, part.settle) = (None, self.settle);
+            part.claim.lease = part.claim.lease.take().map(Lease::into_settling);
+        }
+        let authority = Arc::clone(&self.claim.route.authority);
+        let is_one_commit = authority.charges_in_full()
+            && call.request().overage_policy.is_none()
+            && self.claim.lease.is_some()
+            && bill.amount.is_ok();
+        let (capabilities, executor) = (authority.capabilities(), &call.engine().settler.executor);
+        if !is_one_commit {
+            let sent = self.send_in_parts(call, bill, parts);
+            return (!sent.is_empty())
+                .then(|| capabilities.start(executor, join_all(sent).map(drop)));
+        }
+
+        // Until the commit has landed, the others keep the room that it needs.
+        let (mut first, (on_end, mut ended)) = (self, oneshot::channel());
+        first.claim.on_end = Some(on_end);
+        let (settle, later) = (first.settle, executor.clone());
+        let attempted = first.send(call, bill)?;
+        let release = async move {
+            let released = parts
+                .into_iter()
+                .filter_map(|(call, part)| part.send(&call, Bill::of(Err(UNUSED))));
+            join_all(released).await;
+        };
+        Some(capabilities.start(executor, async move {
+            drop(attempted.await);
+            if settle == Settle::Await && ended.try_recv() == Err(TryRecvError::Closed) {
+                release.await;
+            } else {
+                later.spawn(ended.then(|_| release));
+            }
+        }))
+    }
+
+    /// Fills the reservations in order. Spend above them all is the first one's overage.
+    fn send_in_parts(
+        self,
+        call: &Call,
+        mut bill: Bill,
+        parts: Vec<(Call, Self)>,
+    ) -> Vec<Started<()>> {
+        // Shadow spend is only added up, which takes no hold.
+        let spent = bill.amount.ok().filter(|_| !call.request().is_shadow).unwrap_or(0);
+        let mut beyond = spent.saturating_sub(call.estimate().amount);
+        let mut started = Vec::new();
+        for (call, part) in parts {
+            let share = beyond.min(call.estimate().amount);
+            beyond -= share;
+            bill.amount = bill.amount.map(|amount| amount - share);
+            let amount = if share > 0 { Ok(share) } else { Err(UNUSED) };
+            started.extend(
+                part.send(&call, Bill { is_estimate: bill.is_estimate, ..Bill::of(amount) }),
+            );
+        }
+        started.extend(self.send(call, bill));
+        started
+    }
+}

@@ -1,0 +1,131 @@
+//! Works out what a call that has ended is charged, counts that, and hands it to settlement.
+
+use std::sync::Arc;
+
+use super::Call;
+use super::hold::{Open, Unheld};
+use super::outcome::{self, End, Progress, Settlement, Spend};
+use super::spec::Role;
+use crate::executor::Started;
+use crate::journal::{Reason, Record};
+use crate::lease::Lease;
+use crate::occurrence::Occurrence;
+use crate::protocol::{Amount, CommitRequest, Metadata, Metrics, Unit};
+use crate::settlement::Settle;
+use crate::telemetry;
+use crate::time::millis;
+
+/// What one reservation ends with.
+pub(super) struct Bill {
+    /// The amount to commit, or the reason for a release.
+    pub(super) amount: Result<u64, &'static str>,
+    pub(super) metrics: Option<Metrics>,
+    pub(super) metadata: Metadata,
+    /// The amount stands in for one that was not measured.
+    pub(super) is_estimate: bool,
+}
+
+impl Bill {
+    pub(super) fn of(amount: Result<u64, &'static str>) -> Self {
+        Self { amount, metrics: None, metadata: Metadata::new(), is_estimate: false }
+    }
+}
+
+impl Open {
+    /// Gives `None` if there is nothing to wait for.
+    pub(super) fn settle(mut self, call: &Call, end: End) -> Option<Started<()>> {
+        if self.role == Role::Growth {
+            return self.send(call, Bill::of(Err(end.word())));
+        }
+        let (engine, request, unit) = (call.engine(), call.request(), call.estimate().unit);
+        let end = self.progress.ending(end);
+        let (mut bill, growth) = call.notes(|notes| {
+            let estimate = notes.held(call.estimate().amount);
+            let known = Spend { measured: self.measured, recorded: notes.spend, estimate };
+            let settlement = outcome::settlement(end, self.progress, known, self.terms);
+            let amount = match settlement {
+                Settlement::Commit(amount) => Ok(amount),
+                Settlement::CommitEstimate => Ok(estimate),
+                Settlement::Release(reason) => Err(reason),
+            };
+            notes.accounted = Some(amount.ok().max(notes.spend).unwrap_or(0));
+            let bill = Bill {
+                amount,
+                metrics: notes.metrics.take().map(|metrics| *metrics),
+                metadata: std::mem::take(&mut notes.metadata),
+                is_estimate: settlement == Settlement::CommitEstimate,
+            };
+            (bill, notes.growth.as_mut().map(|growth| std::mem::take(&mut growth.holds)))
+        });
+        let metrics = bill.metrics.get_or_insert_default();
+        let spent = bill.amount.ok().map(|amount| Amount::new(unit, amount));
+        if let Some(pass) = self.pass.take().filter(|_| self.progress != Progress::NotStarted) {
+            for meter in pass.count(spent, metrics.tokens()) {
+                engine.name_uncounted(meter, &request.action.name, unit);
+            }
+        }
+        if unit != Unit::Tokens && metrics.tokens().is_some() {
+            self.claim.route.authority.note_tokens(request);
+        }
+        metrics.latency_ms =
+            metrics.latency_ms.or_else(|| Some(millis(self.claim.lease.as_ref()?.age())));
+        self.span.ended(end.word(), call.id(), spent, metrics);
+        telemetry::call_ended(request, end.word(), spent, metrics);
+        match growth {
+            None => self.send(call, bill),
+            Some(holds) => self.send_grown(call, bill, holds),
+        }
+    }
+
+    /// Ends this one reservation.
+    pub(super) fn send(mut self, call: &Call, bill: Bill) -> Option<Started<()>> {
+        let (engine, request, unit) = (call.engine(), call.request(), call.estimate().unit);
+        let Bill { amount, mut metrics, mut metadata, is_estimate } = bill;
+        metrics.as_mut().map(Metrics::clamp);
+        self.claim.lease = self.claim.lease.map(Lease::into_settling);
+        let id = match (&self.claim.lease, self.unheld.as_deref()) {
+            (Some(lease), _) => Arc::clone(&lease.held().id),
+            (None, Some(Unheld::InShadow(prediction))) => {
+                let recorded =
+                    prediction.record(call, self.claim, amount.ok(), metrics.unwrap_or_default());
+                return recorded.filter(|_| self.settle == Settle::Await);
+            }
+            (None, Some(Unheld::InOutage { .. })) => {
+                engine.allowance.as_ref()?.count(amount.ok()?);
+                call.outage_id().into()
+            }
+            (None, None) => return None,
+        };
+        let actual = match amount {
+            Ok(amount) => Amount::new(unit, amount),
+            Err(reason) => {
+                let released = engine.settler.release(self.claim, id, Arc::clone(request), reason);
+                return (self.settle == Settle::Await).then_some(released);
+            }
+        };
+        if let Some(metrics) = &mut metrics {
+            engine.cut_labels(&request.action, "metrics.custom", &mut metrics.custom);
+        }
+        for (key, value) in &request.metadata {
+            metadata.entry(key).or_insert_with(|| value.clone());
+        }
+        engine.cut_labels(&request.action, "metadata", &mut metadata);
+        if is_estimate {
+            metadata.insert("actual_source".into(), "estimate".into());
+        }
+        if is_estimate && engine.settler.reporter.hears_routine() {
+            engine.report(&Occurrence::EstimateUsed {
+                reservation_id: id.to_string(),
+                subject: request.subject.clone(),
+                action: request.action.clone(),
+                estimate: actual,
+            });
+        }
+        let commit = CommitRequest { metrics, metadata, ..CommitRequest::new(actual) };
+        let record = match self.unheld {
+            None => Record::commit(id, Arc::clone(request), commit),
+            Some(_) => Record::event(Arc::clone(&id), &id, request, commit, Reason::DuringOutage),
+        };
+        Some(engine.settler.spend(self.claim, record, self.settle))
+    }
+}

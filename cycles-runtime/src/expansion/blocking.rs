@@ -1,0 +1,42 @@
+//! The steps of a plain function, which waits by blocking its thread.
+
+use super::shape::{Shape, Witness};
+use crate::blocking::wait;
+use crate::call::{End, Hold, Payer, Spec};
+use crate::error::Error;
+
+pub fn begin_blocking(spec: Spec) -> Result<Hold, Error> {
+    wait(super::begin(spec)).flatten()
+}
+
+/// Where the thread may not wait, the settlement goes on without it.
+fn end(hold: &mut Hold, end: End) {
+    drop(wait(async { hold.end(end).await }));
+}
+
+/// Ends its call as panicked, unless it is emptied first.
+struct Unwinding<'a>(Option<&'a mut Hold>);
+
+impl Drop for Unwinding<'_> {
+    fn drop(&mut self) {
+        if let Some(hold) = &mut self.0 {
+            end(hold, End::Panic);
+        }
+    }
+}
+
+pub fn run_blocking<R>(hold: &mut Hold, _: Witness<R>, body: impl FnOnce() -> R) -> R {
+    let (context, mut unwinding) = (hold.call().context(), Unwinding(Some(hold)));
+    let output = context.enter(body);
+    unwinding.0 = None;
+    output
+}
+
+pub fn finish_blocking<S: Shape>(hold: &mut Hold, shape: S, whole: S::Whole) -> S::Whole {
+    end(hold, if shape.peek(&whole).is_some() { End::Success } else { End::Error });
+    whole
+}
+
+pub fn run_metered<R>(payer: &Payer, _: Witness<R>, body: impl FnOnce() -> R) -> R {
+    payer.context().enter(body)
+}

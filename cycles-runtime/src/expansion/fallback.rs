@@ -1,0 +1,51 @@
+//! Tells by its type whether a `fallback` function gave a value or a future of one.
+
+use std::future::Pending;
+use std::ops::ControlFlow;
+
+use super::shape::Witness;
+
+/// What the function gave, where an `R` is wanted. Its `resolve` breaks with a value to return, or
+/// continues with a future to await.
+///
+/// Method resolution tries the inherent one, then the one that takes `self`, then the last.
+#[derive(Debug)]
+pub struct Fallback<T, R>(Option<T>, Witness<R>);
+
+impl<T, R> Fallback<T, R> {
+    pub fn new(wanted: Witness<R>, given: T) -> Self {
+        Self(Some(given), wanted)
+    }
+
+    fn take(&mut self) -> T {
+        self.0.take().expect("generated code resolves it once")
+    }
+}
+
+#[expect(clippy::mismatching_type_param_order, reason = "both are the same type")]
+impl<R> Fallback<R, R> {
+    pub fn resolve(mut self) -> ControlFlow<R, Pending<R>> {
+        ControlFlow::Break(self.take())
+    }
+}
+
+pub trait Awaited<F, R> {
+    fn resolve(self) -> ControlFlow<R, F>;
+}
+
+impl<F: Future<Output = R>, R> Awaited<F, R> for Fallback<F, R> {
+    fn resolve(mut self) -> ControlFlow<R, F> {
+        ControlFlow::Continue(self.take())
+    }
+}
+
+/// The value coerces to an `R` where it is returned, or the compiler says why not.
+pub trait Coerced<T, R> {
+    fn resolve(&mut self) -> ControlFlow<T, Pending<R>>;
+}
+
+impl<T, R> Coerced<T, R> for Fallback<T, R> {
+    fn resolve(&mut self) -> ControlFlow<T, Pending<R>> {
+        ControlFlow::Break(self.take())
+    }
+}
