@@ -1,10 +1,10 @@
 //! The annotated function. Its body stays unparsed, so its syntax errors are the compiler's own.
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{
-    Attribute, Block, Expr, FnArg, Local, Pat, PatIdent, ReturnType, Signature, Stmt, Type,
+    Attribute, Block, Expr, FnArg, Local, Pat, PatIdent, ReturnType, Signature, Stmt, Token, Type,
     Visibility,
 };
 
@@ -12,8 +12,8 @@ use crate::errors::Errors;
 use crate::tokens::{bindings, keep_precedence, replace_self};
 
 pub(crate) struct Function {
-    /// Everything before the body.
-    pub(crate) head: TokenStream,
+    pub(crate) attributes: Vec<Attribute>,
+    pub(crate) visibility: Visibility,
     pub(crate) signature: Signature,
     pub(crate) inner_attributes: Vec<Attribute>,
     /// With the user's own braces, whose edition decides when its temporaries are dropped.
@@ -25,9 +25,17 @@ pub(crate) struct Function {
 }
 
 /// One name that the function's parameters bind, `self` included.
+#[derive(Clone)]
 pub(crate) struct Argument {
     pub(crate) name: Ident,
     pub(crate) attributes: Vec<Attribute>,
+    pub(crate) mutability: Option<Token![mut]>,
+}
+
+impl Argument {
+    pub(crate) fn attributes_named(&self, name: &str) -> impl Iterator<Item = &Attribute> {
+        self.attributes.iter().filter(move |attribute| attribute.path().is_ident(name))
+    }
 }
 
 /// What `#[async_trait]`, which expands first, has put around the body.
@@ -38,13 +46,18 @@ pub(crate) struct Boxed {
     pub(crate) preamble: Vec<Stmt>,
 }
 
-fn arguments_of(pattern: &Pat, attributes: &[Attribute]) -> Vec<Argument> {
-    let argument =
-        |bound: PatIdent| Argument { name: bound.ident, attributes: attributes.to_vec() };
+pub(crate) fn arguments_of(pattern: &Pat, attributes: &[Attribute]) -> Vec<Argument> {
+    let argument = |bound: PatIdent| Argument {
+        name: bound.ident,
+        attributes: attributes.to_vec(),
+        mutability: bound.mutability.filter(|_| bound.by_ref.is_none()),
+    };
     bindings(pattern).into_iter().map(argument).collect()
 }
 
-fn split(input: ParseStream<'_>) -> syn::Result<(TokenStream, Signature, Option<Group>)> {
+type Parts = (Vec<Attribute>, Visibility, Signature, Option<Group>);
+
+fn split(input: ParseStream<'_>) -> syn::Result<Parts> {
     let attributes = input.call(Attribute::parse_outer)?;
     let (visibility, signature): (Visibility, Signature) = (input.parse()?, input.parse()?);
     let mut body = input.parse()?;
@@ -55,16 +68,16 @@ fn split(input: ParseStream<'_>) -> syn::Result<(TokenStream, Signature, Option<
         body = syn::parse2(group.stream())?;
     }
     let body = if let TokenTree::Group(group) = body { Some(group) } else { None };
-    Ok((quote!(#(#attributes)* #visibility #signature), signature, body))
+    Ok((attributes, visibility, signature, body))
 }
 
 impl Function {
     /// Gives `None` only if `item` is no function, so that other mistakes are still found.
     pub(crate) fn parse(item: TokenStream, errors: &mut Errors) -> Option<Self> {
-        let Ok((head, signature, body)) = split.parse2(item) else {
+        let Ok((attributes, visibility, signature, body)) = split.parse2(item) else {
             errors.at(
                 TokenStream::new(),
-                "`#[cycles]` goes on an `async fn`; move it to the function that spends",
+                "`#[cycles]` goes on a function; move it to the one that spends",
             );
             return None;
         };
@@ -80,11 +93,12 @@ impl Function {
             FnArg::Typed(typed) => arguments_of(&typed.pat, &typed.attrs),
             FnArg::Receiver(receiver) => {
                 let name = Ident::new("self", receiver.self_token.span);
-                vec![Argument { name, attributes: receiver.attrs.clone() }]
+                vec![Argument { name, attributes: receiver.attrs.clone(), mutability: None }]
             }
         });
         let mut function = Self {
-            head,
+            attributes,
+            visibility,
             inner_attributes,
             body: block.into_token_stream(),
             braces,
@@ -97,19 +111,24 @@ impl Function {
             boxed: None,
             signature,
         };
-        let Signature { asyncness, fn_token, ident, .. } = function.signature.clone();
         if body.is_none() {
             errors.at(
-                ident,
+                &function.signature.ident,
                 "this method has no body to guard; put `#[cycles]` on each implementation",
             );
-        } else if asyncness.is_none() && function.unbox().is_none() {
-            errors.at(
-                fn_token,
-                format!("`#[cycles]` waits for a reservation; write `async fn {ident}`"),
-            );
+        }
+        if let Some(constness) = function.signature.constness {
+            errors.at(constness, "a reservation is made when the program runs; remove `const`");
+        }
+        if function.signature.asyncness.is_none() {
+            function.unbox();
         }
         Some(function)
+    }
+
+    /// It waits by blocking its thread.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.signature.asyncness.is_none() && self.boxed.is_none()
     }
 
     /// Finds the user's body inside the expansion of `#[async_trait]`.

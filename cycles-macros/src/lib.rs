@@ -1,12 +1,14 @@
 //! The `#[cycles]` attribute. Depend on `cycles-runtime`, which re-exports and documents it.
 //!
-//! `attr` and `function` parse, `valid` checks, and `expand` writes calls into the runtime.
+//! `attr` and `function` parse, `valid` checks, `lower` rewrites the user's closures and patterns,
+//! and `expand` writes calls into the runtime.
 
 mod attr;
 mod errors;
 mod expand;
 mod function;
 mod limits;
+mod lower;
 mod options;
 mod tokens;
 mod valid;
@@ -28,7 +30,7 @@ pub fn cycles(options: TokenStream, item: TokenStream) -> TokenStream {
     // After a mistake the item is emitted too, so that its callers and editors keep working.
     match expanded {
         Some((options, function)) if errors.is_empty() => {
-            expand::function(&function, &options).into()
+            expand::function(&lower::lower(function, options)).into()
         }
         // Its options are gone, and they may have been all that used an argument.
         Some(_) => errors.beside(quote::quote!(#[allow(unused_variables)] #item)).into(),

@@ -1,7 +1,9 @@
 //! The options once they are known to be valid.
 
 use proc_macro2::{Ident, TokenStream};
-use syn::{Expr, LitStr, PatIdent, Path, Stmt, Type};
+use syn::{Expr, LitStr, PatIdent, Path, ReturnType, Stmt, Type};
+
+use crate::tokens::{peel, unbraced};
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -27,11 +29,38 @@ pub(crate) enum Unit {
     Const(Expr),
 }
 
-/// An expression over the arguments, or the body of a closure that names them.
+/// An expression over the arguments, or a closure that names them, which `lower` turns into one.
 pub(crate) struct Value {
     /// The closure's parameters that have a type.
-    pub(crate) typed: Vec<(Ident, Type)>,
+    pub(crate) typed: Vec<Typed>,
     pub(crate) expr: Expr,
+}
+
+pub(crate) struct Typed {
+    pub(crate) name: Ident,
+    pub(crate) declared: Type,
+    pub(crate) view: View,
+}
+
+/// What the closure's body sees of the argument, once its type is checked. Where that has the
+/// declared type, a wrong one is not reported again at each use.
+pub(crate) enum View {
+    Unchanged,
+    /// It is borrowed again, so that `&str` fits a `String` as well as a `&str`.
+    Reference,
+    Copy,
+}
+
+impl Value {
+    /// The expression, or the body of a closure that declares no type.
+    pub(crate) fn result(&self) -> Expr {
+        match peel(&self.expr) {
+            Expr::Closure(closure) if matches!(closure.output, ReturnType::Default) => {
+                unbraced(&closure.body)
+            }
+            _ => self.expr.clone(),
+        }
+    }
 }
 
 pub(crate) enum Step {
@@ -54,6 +83,22 @@ pub(crate) enum Step {
     DryRun(Value),
     Shadow,
     Client(Value),
+}
+
+impl Step {
+    pub(crate) fn value_mut(&mut self) -> Option<&mut Value> {
+        match self {
+            Self::Estimate(value)
+            | Self::Text(_, value)
+            | Self::Tag(value)
+            | Self::Tags(value)
+            | Self::Dimension(_, value)
+            | Self::Metadata(_, value)
+            | Self::DryRun(value)
+            | Self::Client(value) => Some(value),
+            Self::Capture(_) | Self::Time(..) | Self::Choice { .. } | Self::Shadow => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -81,7 +126,7 @@ pub(crate) enum Constant {
 pub(crate) enum Actual {
     /// It does not need the result, but may read what the body changed.
     Expression(Expr),
-    Closure(Callback),
+    Closure(Box<Callback>),
     /// A function or a constant.
     Path(Expr),
 }
@@ -95,6 +140,8 @@ pub(crate) enum Stream {
 /// A closure or function that is called after the body.
 pub(crate) struct Callback {
     pub(crate) function: Expr,
+    /// Where an error about its result belongs.
+    pub(crate) result: Expr,
     pub(crate) capture: Option<Capture>,
 }
 

@@ -149,6 +149,12 @@ pub(crate) fn replace_self(tokens: TokenStream, with: &Ident) -> TokenStream {
     tokens.iter().enumerate().map(replace).collect()
 }
 
+/// Binds a closure's parameter to `value`.
+pub(crate) fn bind(parameter: &Pat, value: &Ident) -> TokenStream {
+    // Without the `match`, clippy calls `let _name = value` a binding with no effect.
+    quote!(let #parameter = match () { () => #value };)
+}
+
 /// Spans for generated code that stands for `tokens`: errors point at the user's first and last
 /// token, while lints and name resolution treat the code as the macro's.
 pub(crate) fn ends(tokens: impl ToTokens) -> (Span, Span) {

@@ -2,8 +2,8 @@ use cycles_runtime::{Error, cycles};
 use futures_util::stream::{self, BoxStream, Stream};
 
 #[cycles(estimate = 1)]
-fn blocking() -> Result<u32, Error> {
-    Ok(1)
+fn lazy() -> impl Future<Output = u32> {
+    async { 1 }
 }
 
 #[cycles(estimate = 1)]
@@ -60,6 +60,16 @@ macro_rules! returning {
 }
 returning!(Result<BoxStream<'static, u32>, Error>);
 
+#[cycles(estimate = 1, stream)]
+fn case_11() -> Result<BoxStream<'static, u32>, Error> {
+    Ok(Box::pin(stream::empty()))
+}
+
+#[cycles(estimate = 1, fallback = |_| 0)]
+const fn case_12() -> u32 {
+    1
+}
+
 fn main() {
-    let _ = (blocking(), NotAFunction);
+    let _ = (lazy(), NotAFunction);
 }

@@ -4,25 +4,21 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::{Expr, GenericParam, PatIdent, Stmt, Type};
+use syn::{Expr, GenericParam, PatIdent, Stmt};
 
 use super::{Expander, borrow, local};
-use crate::options::{Capture, Constant, Step, Time, Unit, Value};
+use crate::options::{Capture, Constant, Step, Time, Typed, Unit, Value, View};
 use crate::tokens::{ends, has_word, peel};
 
 impl Value {
     /// Runs `statement` with the closure's parameters checked against the arguments they name.
     fn around(&self, statement: &TokenStream) -> TokenStream {
-        let checks = self.typed.iter().map(|(name, declared)| {
+        let checks = self.typed.iter().map(|Typed { name, declared, view }| {
             let at = ends(name).0;
-            match declared {
-                // Borrowed again, so that `&str` fits a `String` as well as a `&str`.
-                Type::Reference(to)
-                    if to.mutability.is_none() && !has_word(to, |word| word == "dyn") =>
-                {
-                    quote_spanned!(at=> let #name: #declared = &#name;)
-                }
-                _ => quote_spanned!(at=> let _: &#declared = &#name;),
+            match view {
+                View::Unchanged => quote_spanned!(at=> let _: &#declared = &#name;),
+                View::Reference => quote_spanned!(at=> let #name: #declared = &#name;),
+                View::Copy => quote_spanned!(at=> let #name: &#declared = &#name; let #name = *#name; let _ = #name;),
             }
         });
         quote!({ #(#checks)* #statement })

@@ -1,29 +1,13 @@
-//! The body as a future that owns the arguments, just as the function would have.
+//! The body as a future or a closure that owns the arguments, just as the function would have.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::Expr;
+use syn::Pat;
 
 use super::Expander;
 use crate::function::Argument;
-use crate::options::{Actual, Callback, Stream};
-use crate::tokens::{bindings, uses};
-
-impl Callback {
-    fn uses(&self, argument: &Ident) -> bool {
-        let Expr::Closure(closure) = &self.function else { return uses(&self.function, argument) };
-        let captured = self.capture.iter().flat_map(|capture| capture.names().cloned());
-        let mut own =
-            closure.inputs.iter().flat_map(bindings).map(|bound| bound.ident).chain(captured);
-        !own.any(|name| name == *argument) && uses(&closure.body, argument)
-    }
-}
-
-impl Argument {
-    fn attributes_named(&self, name: &'static str) -> impl Iterator<Item = &syn::Attribute> {
-        self.attributes.iter().filter(move |attribute| attribute.path().is_ident(name))
-    }
-}
+use crate::lower::Rebinding;
+use crate::tokens::uses;
 
 impl Expander<'_> {
     fn is_unused(&self, argument: &Ident) -> bool {
@@ -38,41 +22,73 @@ impl Expander<'_> {
         self.function.arguments.iter().filter(move |a| !(is_expected(a) && self.is_unused(&a.name)))
     }
 
-    fn is_needed_afterwards(&self, argument: &Ident) -> bool {
-        let options = self.options;
-        matches!(&options.actual, Some(Actual::Closure(actual)) if actual.uses(argument))
-            || matches!(&options.actual, Some(Actual::Expression(actual)) if uses(actual, argument))
-            || matches!(&options.stream, Some(Stream::Totals(totals)) if totals.uses(argument))
-            || options.metrics.as_ref().is_some_and(|metrics| metrics.uses(argument))
-            || options
-                .metered
-                .as_ref()
-                .and(options.fallback.as_ref())
-                .is_some_and(|it| uses(it, argument))
+    /// A statement that uses `value`, which is about `argument`.
+    fn consume(&self, argument: &Argument, value: &TokenStream) -> TokenStream {
+        let (private, cfgs) = (self.private(Span::mixed_site()), argument.attributes_named("cfg"));
+        // On the left of an assignment, a name that starts with `_` draws no lint for being used.
+        quote_spanned!(Span::mixed_site()=> #(#cfgs)* { *#private::consume(#value) = (); })
+    }
+
+    /// An argument that is bound again is `mut` twice, and needs to be only once.
+    fn excuse_mut(&self, applies: impl Fn(&Ident) -> bool) -> TokenStream {
+        let excuse = |rebinding: &Rebinding| match rebinding {
+            Rebinding::Name(argument @ Argument { name, mutability: Some(_), .. })
+                if applies(name) =>
+            {
+                self.consume(argument, &quote_spanned!(Span::mixed_site()=> &mut #name))
+            }
+            _ => TokenStream::new(),
+        };
+        self.passing.rebindings.iter().map(excuse).collect()
+    }
+
+    fn rebindings(&self) -> TokenStream {
+        let here = Span::mixed_site();
+        let rebind = |rebinding: &Rebinding| match rebinding {
+            Rebinding::Name(Argument { name, attributes, mutability }) => {
+                let private = self.private(here);
+                // As in `consume`, it is used only on the left of an assignment.
+                let value = quote_spanned!(here=> {
+                    let mut __cycles_slot = ::core::option::Option::None;
+                    *#private::put(&mut __cycles_slot, #name) = ();
+                    __cycles_slot.unwrap()
+                });
+                quote_spanned!(here=> #(#attributes)* let #mutability #name = #value;)
+            }
+            Rebinding::Pattern { whole, pattern, cfgs } => {
+                let parts = (!matches!(**pattern, Pat::Wild(_)))
+                    .then(|| quote_spanned!(here=> #(#cfgs)* let #pattern = #whole;));
+                quote_spanned!(here=> #(#cfgs)* let mut #whole = #whole; #parts)
+            }
+        };
+        self.passing.rebindings.iter().map(rebind).collect()
     }
 
     /// `witness` stands for the type that the body gives.
     pub(super) fn body(&self, witness: &Ident) -> TokenStream {
         let (here, block) = (Span::mixed_site(), &self.function.body);
-        // A future drops what it captured in the order it first named them, and a function drops
-        // its arguments last first.
-        let arguments = self.arguments().rev();
-        let (lent, owned): (Vec<_>, Vec<_>) =
-            arguments.partition(|a| self.is_needed_afterwards(&a.name));
-        let private = self.private(here);
-        let captures = owned.iter().map(|argument @ Argument { name, .. }| {
-            let cfgs = argument.attributes_named("cfg");
-            // On the left of an assignment, a name that starts with `_` draws no lint for being used.
-            quote_spanned!(here=> #(#cfgs)* { *#private::consume(#name) = (); })
-        });
-        let capture = lent.is_empty().then(|| quote_spanned!(here=> move));
+        // What is captured is dropped in the order it was first named, and a function drops its
+        // arguments last first.
+        let owned = self.arguments().rev().filter(|it| !self.passing.lent.contains(&it.name));
+        let captures =
+            owned.map(|argument @ Argument { name, .. }| self.consume(argument, &quote!(#name)));
+        let capture = self.passing.lent.is_empty().then(|| quote_spanned!(here=> move));
+        let head = if self.function.is_plain() {
+            quote_spanned!(here=> #capture ||)
+        } else {
+            quote_spanned!(here=> async #capture)
+        };
+        let (rebindings, excuses) =
+            (self.rebindings(), self.excuse_mut(|name| uses(&self.options.written, name)));
         quote_spanned! {here=>
-            async #capture {
+            #head {
+                #rebindings
                 if false {
+                    #excuses
                     #(#captures)*
                     return #witness.never();
                 }
-                if true #block else { #witness.never() }
+                return if true #block else { #witness.never() };
             }
         }
     }
@@ -81,8 +97,10 @@ impl Expander<'_> {
     /// place in the source gives the warning back.
     pub(super) fn unused_arguments(&self) -> TokenStream {
         let stand_ins = self.arguments().filter(|argument| self.is_unused(&argument.name));
-        stand_ins
-            .map(|Argument { name, attributes }| quote!({ #(#attributes)* let #name = (); }))
-            .collect()
+        let stand_ins = stand_ins
+            .map(|Argument { name, attributes, .. }| quote!({ #(#attributes)* let #name = (); }));
+        let excuses = self.excuse_mut(|_| true);
+        let excuses = (!excuses.is_empty()).then(|| quote!(if false { #excuses }));
+        quote!(#(#stand_ins)* #excuses)
     }
 }

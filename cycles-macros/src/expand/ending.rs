@@ -2,11 +2,11 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Expr, Pat};
+use syn::Expr;
 
-use super::{Expander, bind, borrow, local};
+use super::{Expander, borrow, local};
 use crate::options::{Actual, Callback, Capture, Stream};
-use crate::tokens::{ends, has_word, unbraced};
+use crate::tokens::{ends, has_word};
 
 impl Callback {
     /// Evaluates `call` with what the callback's block had copied for it in scope.
@@ -16,31 +16,12 @@ impl Callback {
             None => call,
         }
     }
-
-    /// A parameter's type is moved to a `let`, so that `&str` fits a `String` too.
-    fn callable(&self) -> Expr {
-        let mut function = self.function.clone();
-        if let Expr::Closure(closure) = &mut function
-            && let Some(typed @ Pat::Type(_)) = closure.inputs.first_mut()
-        {
-            let given = Ident::new("__cycles_given", ends(&*typed).0);
-            let (bound, body) = (bind(typed, &given), unbraced(&closure.body));
-            *closure.body = Expr::Verbatim(quote!({ #bound #body }));
-            *typed = Pat::Verbatim(given.into_token_stream());
-        }
-        function
-    }
-
-    /// Where an error about its result belongs.
-    fn result(&self) -> &Expr {
-        if let Expr::Closure(closure) = &self.function { &closure.body } else { &self.function }
-    }
 }
 
 impl Expander<'_> {
     fn apply(&self, callback: &Callback, value: &Ident) -> TokenStream {
         let at = ends(&callback.function).0;
-        let (private, function) = (self.private(at), callback.callable());
+        let (private, function) = (self.private(at), &callback.function);
         callback.around(quote_spanned!(at=> #private::apply(#value, #function)))
     }
 
@@ -54,14 +35,14 @@ impl Expander<'_> {
             }
             Actual::Closure(callback) => {
                 let applied = self.apply(callback, &value);
-                self.quantity(&quote!(&#applied), callback.result())
+                self.quantity(&quote!(&#applied), &callback.result)
             }
         });
         let actual = actual.map(|quantity| quote!(#hold.actual(|| #quantity);));
         let metrics = self.options.metrics.as_ref().map(|callback| {
             let at = ends(&callback.function).0;
             let (runtime, private) = (self.runtime(at), self.private(at));
-            let function = callback.callable();
+            let function = &callback.function;
             let read = callback.around(
                 quote_spanned!(at=> #private::apply::<_, #runtime::Metrics>(#value, #function)),
             );
@@ -87,10 +68,11 @@ impl Expander<'_> {
 
     fn totals(&self, stream: &Stream, source: &Ident) -> TokenStream {
         let Stream::Totals(callback) = stream else {
-            return quote!(|_: &_| ::core::option::Option::None);
+            let private = self.private(Span::mixed_site());
+            return quote!(#private::no_totals(#private::Witness::of_item(&#source).shape()));
         };
         let [items, item] = ["items", "item"].map(local);
-        let mut function = callback.callable();
+        let mut function = callback.function.clone();
         if let Expr::Closure(closure) = &mut function {
             // It is made anew for each item, and borrows from the closure around it.
             closure.capture = None;
@@ -98,7 +80,7 @@ impl Expander<'_> {
         let at = ends(&callback.function).0;
         let private = self.private(at);
         let applied = quote_spanned!(at=> &#private::apply(#item, #function));
-        let quantity = self.quantity(&applied, callback.result());
+        let quantity = self.quantity(&applied, &callback.result);
         let totals = callback.around(quote!(#private::totals(#items, move |#item| #quantity)));
         quote!({
             let #items = #private::Witness::of_item(&#source).shape();
@@ -143,12 +125,20 @@ impl Expander<'_> {
         }
         let private = self.private(Span::mixed_site());
         let [returns, hold, shape, output] = ["returns", "hold", "shape", "output"].map(local);
+        let (body, measure) = (self.body(&returns), self.measure());
+        if self.function.is_plain() {
+            return quote! {
+                let #output = #private::run_blocking(&mut #hold, #returns, #body);
+                let #shape = #returns.shape();
+                #measure
+                #private::finish_blocking(&mut #hold, #shape, #output)
+            };
+        }
         let carrier = if self.options.in_background {
             quote!(#shape.value().carrier())
         } else {
             quote!(#private::Across)
         };
-        let (body, measure) = (self.body(&returns), self.measure());
         let finish = self.finish(&output.to_token_stream(), &carrier);
         quote! {
             let #output = #hold.run(#body).await;

@@ -28,12 +28,17 @@ impl Expander<'_> {
         let [returns, gives, payer, shape, output, source, error] =
             ["returns", "gives", "payer", "shape", "output", "source", "error"].map(local);
         let (body, at) = (self.body(&gives), ends(&self.function.output).0);
+        let run = if self.function.is_plain() {
+            quote!(#private::run_metered(&#payer, #gives, #body))
+        } else {
+            quote!(#payer.scope(#body).await)
+        };
         let is_stream = self.options.stream.is_some();
         if is_stream && matches!(self.function.output, Some(Type::ImplTrait(_))) {
             let carried = self.carried(&source, &|stream| quote!(return #stream));
             return quote! {
                 let #gives = #private::Witness::NEW;
-                let #source = #payer.scope(#body).await;
+                let #source = #run;
                 #carried
             };
         }
@@ -59,7 +64,7 @@ impl Expander<'_> {
         };
         quote! {
             let #gives = #returns #loosen;
-            let #output = #payer.scope(#body).await;
+            let #output = #run;
             let #shape = #returns.shape();
             let #output = match #gives.shape().split(#output) {
                 ::core::result::Result::Ok(#source) => {

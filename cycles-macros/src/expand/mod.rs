@@ -10,12 +10,12 @@ mod metered;
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Expr, Pat};
+use syn::Expr;
 
 use crate::function::{Boxed, Function};
+use crate::lower::{Lowered, Passing};
 use crate::options::{Options, Unit};
-use crate::tokens::ends;
-use crate::valid::inlined;
+use crate::tokens::{bind, ends};
 
 /// A variable that the user's code can neither see nor shadow.
 fn local(name: &str) -> Ident {
@@ -29,20 +29,16 @@ fn borrow(expr: &Expr) -> TokenStream {
     quote!(#ampersand #inside)
 }
 
-/// Binds a closure's parameter to `value`.
-fn bind(parameter: &Pat, value: &Ident) -> TokenStream {
-    // Without the `match`, clippy calls `let _name = value` a binding with no effect.
-    quote!(let #parameter = match () { () => #value };)
-}
-
 struct Expander<'a> {
     function: &'a Function,
     options: &'a Options,
+    passing: &'a Passing,
 }
 
-pub(crate) fn function(function: &Function, options: &Options) -> TokenStream {
-    let Function { head, inner_attributes, braces, boxed, .. } = function;
-    let expander = Expander { function, options };
+pub(crate) fn function(Lowered { function, options, passing }: &Lowered) -> TokenStream {
+    let Function { attributes, visibility, signature, inner_attributes, braces, boxed, .. } =
+        function;
+    let expander = Expander { function, options, passing };
     let guarded = options
         .metered
         .as_ref()
@@ -55,7 +51,7 @@ pub(crate) fn function(function: &Function, options: &Options) -> TokenStream {
     };
     let mut block = Group::new(Delimiter::Brace, quote!(#(#inner_attributes)* #statements));
     block.set_span(*braces);
-    quote!(#head #block)
+    quote!(#(#attributes)* #visibility #signature #block)
 }
 
 impl Expander<'_> {
@@ -87,13 +83,24 @@ impl Expander<'_> {
             Some(Expr::Closure(closure)) => {
                 let parameter = &closure.inputs[0];
                 let error = Ident::new(&error.to_string(), ends(parameter).1);
-                let (bound, value) = (bind(parameter, &error), inlined(closure));
+                let (bound, value) = (bind(parameter, &error), &closure.body);
                 quote!({
                     #bound
                     return match true { true => #value, false => #returns.never() };
                 })
             }
-            Some(path) => quote!(return #path(#error)),
+            Some(path) if self.function.is_plain() => quote!(return #path(#error)),
+            Some(path) => {
+                let (private, given) =
+                    (self.private(Span::mixed_site()), Ident::new("__cycles_given", ends(path).0));
+                quote!({
+                    let #given = match #private::Fallback::new(#returns, #path(#error)).resolve() {
+                        ::core::ops::ControlFlow::Break(#given) => return #given,
+                        ::core::ops::ControlFlow::Continue(#given) => #given,
+                    };
+                    return #given.await;
+                })
+            }
             None => {
                 let name = self.function.signature.ident.to_token_stream();
                 let (first, last) =
@@ -110,6 +117,12 @@ impl Expander<'_> {
             ["returns", "spec", "hold", "error", "wait"].map(local);
         let (before, refusal, ending) = (self.before(), self.refusal(), self.ending());
         let unused = self.unused_arguments();
+        let (begin, ending) = if self.function.is_plain() {
+            (quote!(#private::begin_blocking(#spec)), ending)
+        } else {
+            // The result lives only in this block, so the future holds no more than what waits.
+            (quote!(#private::begin(#spec).await), quote!(let #wait = { #ending }; #wait.await))
+        };
         quote_spanned! {Span::mixed_site()=>
             use #private::prelude::*;
             let #returns = #private::Witness::NEW;
@@ -118,13 +131,11 @@ impl Expander<'_> {
             }
             #unused
             #before
-            let mut #hold = match #private::begin(#spec).await {
+            let mut #hold = match #begin {
                 ::core::result::Result::Ok(#hold) => #hold,
                 ::core::result::Result::Err(#error) => #refusal,
             };
-            // The result lives only in this block, so the future holds no more than what waits.
-            let #wait = { #ending };
-            #wait.await
+            #ending
         }
     }
 }

@@ -2,58 +2,12 @@
 
 use proc_macro2::Ident;
 use quote::{ToTokens, quote};
-use syn::visit_mut::VisitMut;
-use syn::{Expr, ExprClosure, Pat, PatIdent, ReturnType, Stmt};
+use syn::{Expr, ExprClosure, Pat, PatIdent, Stmt};
 
 use crate::errors::{Errors, fail};
 use crate::function::Function;
-use crate::options::{Callback, Capture, Value};
-use crate::tokens::{bindings, has_question_mark, has_word, peel, unbraced, uses};
-
-/// A closure's body is written out in place, where `return` would leave the whole function.
-struct ReturnsToBreaks(bool);
-
-impl VisitMut for ReturnsToBreaks {
-    fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        if matches!(expr, Expr::Closure(_) | Expr::Async(_)) {
-            return;
-        }
-        syn::visit_mut::visit_expr_mut(self, expr);
-        if let Expr::Return(syn::ExprReturn { expr: value, .. }) = expr {
-            *expr = Expr::Verbatim(quote!(break '__cycles_value #value));
-            self.0 = true;
-        }
-    }
-
-    fn visit_item_mut(&mut self, _: &mut syn::Item) {}
-}
-
-/// A closure's body, as an expression with the closure's value.
-pub(crate) fn inlined(closure: &ExprClosure) -> Expr {
-    // With a type of its own for `?` to give, it must stay a closure, or become a future.
-    if let ExprClosure { output: ReturnType::Type(_, output), body, .. } = closure
-        && has_question_mark(body)
-    {
-        return Expr::Verbatim(if has_word(body, |word| word == "await") {
-            quote!(::core::convert::identity::<#output>(async #body.await))
-        } else {
-            quote!((|| -> #output #body)())
-        });
-    }
-    let mut body = unbraced(&closure.body);
-    let mut returns = ReturnsToBreaks(false);
-    returns.visit_expr_mut(&mut body);
-    let body = match (peel(&body), returns.0) {
-        (Expr::Async(_), _) => quote!(#body.await),
-        (_, true) => quote!('__cycles_value: { #body }),
-        _ if matches!(closure.output, ReturnType::Default) => return body,
-        _ => body.into_token_stream(),
-    };
-    Expr::Verbatim(match &closure.output {
-        ReturnType::Type(_, output) => quote!(::core::convert::identity::<#output>(#body)),
-        ReturnType::Default => body,
-    })
-}
+use crate::options::{Callback, Capture, Typed, Value, View};
+use crate::tokens::{bindings, has_word, peel, uses};
 
 fn no_such_argument(pattern: &Pat, function: &Function) -> String {
     let names = function.arguments.iter().map(|argument| argument.name.to_string());
@@ -94,12 +48,16 @@ pub(super) fn value(expr: &Expr, function: &Function, errors: &mut Errors) -> Va
                 // A `let` cannot have an `impl Trait` type, so there is nothing to check it with.
                 let declared =
                     declared.filter(|declared| !has_word(declared, |word| word == "impl"));
-                typed.extend(declared.map(|declared| (name.ident.clone(), declared.clone())));
+                typed.extend(declared.map(|declared| Typed {
+                    name: name.ident.clone(),
+                    declared: declared.clone(),
+                    view: View::Unchanged,
+                }));
             }
             _ => errors.at(pattern, no_such_argument(pattern, function)),
         }
     }
-    Value { typed, expr: inlined(closure) }
+    Value { typed, expr: expr.clone() }
 }
 
 /// Refuses a closure that cannot be called with the one value that `example` shows.
@@ -157,6 +115,10 @@ pub(super) fn callback(
         return Some(fail(asyncness, cannot_wait(option)));
     }
     let capture = (!statements.is_empty()).then(|| capture(option, statements, closure));
-    let callback = Callback { function: Expr::Closure(closure.clone()), capture };
+    let callback = Callback {
+        function: Expr::Closure(closure.clone()),
+        result: (*closure.body).clone(),
+        capture,
+    };
     Some(takes_one(option, closure, example).map(|()| callback))
 }

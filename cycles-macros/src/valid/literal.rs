@@ -36,6 +36,10 @@ pub(super) fn amount(expr: &Expr) -> syn::Result<Option<Expr>> {
         (Some(count), _) if !(0..=limits::AMOUNT.into()).contains(&count) => {
             fail(expr, "an amount must be from 0 to `i64::MAX`")
         }
+        (None, Some(Lit::Float(_) | Lit::Int(_))) => fail(
+            expr,
+            "an amount is not a float; write dollars as a string, as in \"$0.02\", or use `Usd::from_dollars`",
+        ),
         (None, Some(_)) => {
             fail(expr, "an amount is an integer; write dollars as a string, as in \"$0.02\"")
         }

@@ -10,8 +10,6 @@ use proc_macro2::Ident;
 use quote::quote;
 use syn::{Expr, Lit, parse_quote};
 
-pub(crate) use closure::inlined;
-
 use crate::attr::{Entry, Given, Pair};
 use crate::errors::{Errors, fail};
 use crate::function::Function;
@@ -203,10 +201,10 @@ impl Checker<'_> {
 
     fn amount(&mut self, expr: &Expr) -> syn::Result<Value> {
         let value = self.value(expr);
-        if is_none(&value.expr) {
+        if is_none(&value.result()) {
             return fail(expr, "this is never an amount; write a number");
         }
-        let Some(microcents) = literal::amount(&value.expr)? else { return Ok(value) };
+        let Some(microcents) = literal::amount(&value.result())? else { return Ok(value) };
         self.options.dollars.get_or_insert_with(|| expr.clone());
         Ok(Value { expr: microcents, ..value })
     }
@@ -218,7 +216,7 @@ impl Checker<'_> {
             match closure::callback(name, expr, "|value| value.cost").transpose()? {
                 Some(callback) => {
                     let step = callback.capture.clone().map(Step::Capture);
-                    (Actual::Closure(callback), step)
+                    (Actual::Closure(Box::new(callback)), step)
                 }
                 None if is_item => (Actual::Path(expr.clone()), None),
                 None if has_word(expr, |word| word == "await") => {
@@ -234,7 +232,9 @@ impl Checker<'_> {
         let example = if name == "stream" { "|item| item.total" } else { "|value| Metrics::new()" };
         let callback = match (closure::callback(name, expr, example).transpose()?, peel(expr)) {
             (Some(callback), _) => callback,
-            (None, Expr::Path(_)) => Callback { function: expr.clone(), capture: None },
+            (None, Expr::Path(_)) => {
+                Callback { function: expr.clone(), result: expr.clone(), capture: None }
+            }
             (None, _) => return fail(expr, format!("`{name}` takes a closure, as in `{example}`")),
         };
         let step = callback.capture.clone().map(Step::Capture);
@@ -249,11 +249,11 @@ impl Checker<'_> {
     fn text(&mut self, name: &Ident, option: &str, expr: &Expr) -> syn::Result<Option<Step>> {
         let value = self.value(expr);
         match option {
-            "action_kind" => literal::text(option, &value.expr, limits::KIND_CHARS)?,
-            "action_name" => literal::text(option, &value.expr, limits::NAME_CHARS)?,
-            _ => literal::subject(option, &value.expr)?,
+            "action_kind" => literal::text(option, &value.result(), limits::KIND_CHARS)?,
+            "action_name" => literal::text(option, &value.result(), limits::NAME_CHARS)?,
+            _ => literal::subject(option, &value.result())?,
         }
-        Ok((!is_none(&value.expr)).then(|| Step::Text(name.clone(), value)))
+        Ok((!is_none(&value.result())).then(|| Step::Text(name.clone(), value)))
     }
 
     fn tags(&mut self, expr: &Expr) -> syn::Result<Option<Step>> {
@@ -271,7 +271,7 @@ impl Checker<'_> {
         }
         for tag in list {
             let tag = self.value(tag);
-            self.errors.take(literal::text("action_tags", &tag.expr, limits::TAG_CHARS));
+            self.errors.take(literal::text("action_tags", &tag.result(), limits::TAG_CHARS));
             self.options.steps.push(Step::Tag(tag));
         }
         Ok(None)
@@ -292,7 +292,11 @@ impl Checker<'_> {
             }
             let value = self.value(value);
             self.options.steps.push(if is_dimensions {
-                self.errors.take(literal::text("dimensions", &value.expr, limits::DIMENSION_CHARS));
+                self.errors.take(literal::text(
+                    "dimensions",
+                    &value.result(),
+                    limits::DIMENSION_CHARS,
+                ));
                 Step::Dimension(key.clone(), value)
             } else {
                 Step::Metadata(key.clone(), value)

@@ -55,23 +55,49 @@ fn value_of(output: &Type) -> &Type {
     inner.map_or(output, value_of)
 }
 
+fn last_name(path: &Path) -> String {
+    path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default()
+}
+
+fn has_bound(value: &Type, traits: &[&str]) -> bool {
+    let bounds = match value {
+        Type::ImplTrait(opaque) => &opaque.bounds,
+        Type::TraitObject(object) => &object.bounds,
+        _ => return false,
+    };
+    bounds.iter().any(|bound| matches!(bound, TypeParamBound::Trait(it) if traits.contains(&&*last_name(&it.path))))
+}
+
+fn is_future(output: &Type) -> bool {
+    let is_named =
+        |it: &Type, end| matches!(it, Type::Path(it) if last_name(&it.path).ends_with(end));
+    let value = value_of(output);
+    !is_named(output, "Result")
+        && (is_named(value, "BoxFuture") || has_bound(value, &["Future", "IntoFuture"]))
+}
+
 /// Gives `None` where the words do not tell, as with an alias.
 fn is_stream(value: &Type) -> Option<bool> {
     const STREAMS: [&str; 3] = ["Stream", "TryStream", "FusedStream"];
     const OTHERS: [&str; 11] =
         ["String", "Vec", "Option", "bool", "u8", "u16", "u32", "u64", "usize", "i32", "i64"];
-    let name =
-        |path: &Path| path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
-    let bounds = match value {
-        Type::ImplTrait(opaque) => &opaque.bounds,
-        Type::TraitObject(object) => &object.bounds,
-        Type::Path(path) if name(&path.path).ends_with("BoxStream") => return Some(true),
-        Type::Path(path) => return OTHERS.contains(&&*name(&path.path)).then_some(false),
-        Type::Tuple(_) | Type::Array(_) => return Some(false),
+    match value {
+        Type::Path(path) if last_name(&path.path).ends_with("BoxStream") => Some(true),
+        Type::Path(path) => OTHERS.contains(&&*last_name(&path.path)).then_some(false),
+        Type::Tuple(_) | Type::Array(_) => Some(false),
+        _ => has_bound(value, &STREAMS).then_some(true),
+    }
+}
+
+/// What is wrong with a plain function whose work would be done after it has returned.
+fn too_lazy(function: &Function, has_stream: bool) -> Option<String> {
+    let problem = match &function.output {
+        _ if !function.is_plain() => return None,
+        Some(output) if is_future(output) => "this would be charged before its future runs",
+        _ if has_stream => "only an `async fn` can guard a stream",
         _ => return None,
     };
-    let names_stream = |bound: &_| matches!(bound, TypeParamBound::Trait(it) if STREAMS.contains(&&*name(&it.path)));
-    bounds.iter().any(names_stream).then_some(true)
+    Some(format!("{problem}; write `async fn {}`", function.signature.ident))
 }
 
 pub(super) fn returns_stream(function: &Function) -> bool {
@@ -132,6 +158,10 @@ pub(super) fn check(
             dollars,
             "this is in dollars and `unit` is not; write a plain count, or remove `unit`",
         );
+    }
+    let has_stream = !is_metered && (meant("stream") || returns_stream(function));
+    if let Some(message) = too_lazy(function, has_stream) {
+        return errors.at(function.signature.fn_token, message);
     }
     let Some(output) = &function.output else { return };
     let message = match (meant("stream"), is_stream(value_of(output))) {

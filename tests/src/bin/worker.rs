@@ -79,10 +79,25 @@ async fn linger() {
     tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await.unwrap();
 }
 
-#[tokio::main]
-async fn main() -> Result<(), Error> {
-    let (stalled, is_stalled) = tokio::sync::oneshot::channel();
+#[cycles(estimate = 10, unit = "tokens", settle = "background")]
+fn plain(panics: bool) -> Result<(), Error> {
+    current().unwrap().add_spend(7);
+    assert!(!panics);
+    Ok(())
+}
+
+fn main() -> Result<(), Error> {
     match std::env::args().nth(1).unwrap().as_str() {
+        "plain-in-background" => plain(false),
+        "plain-panic" => std::panic::catch_unwind(|| plain(true)).unwrap_or(Ok(())),
+        job => on_a_runtime(job),
+    }
+}
+
+#[tokio::main]
+async fn on_a_runtime(job: &str) -> Result<(), Error> {
+    let (stalled, is_stalled) = tokio::sync::oneshot::channel();
+    match job {
         "spend" => println!("{}", spend(10, 7).await?),
         "spend-beside-other-work" => {
             let (spent, ()) = tokio::join!(biased; spend(10, 7), async { println!("other work") });

@@ -1,6 +1,7 @@
 //! Behaviour through the public API, in one binary so that it links once.
 
 mod api;
+mod blocking;
 mod budgets;
 mod budgets_config;
 mod chaos;
@@ -10,6 +11,7 @@ mod connections;
 mod dollars;
 mod drops;
 mod evidence;
+mod growth;
 mod heartbeat;
 mod history;
 mod http;

@@ -99,3 +99,11 @@ fn amounts_pad_as_numbers_do_and_are_never_cut_short() {
     sum += usd!("$0.125");
     assert_eq!(format!("{sum:8}|{sum:<8}|{sum:^8}|{sum:.2}"), "  $1.125|$1.125  | $1.125 |$1.125");
 }
+
+#[test]
+fn arithmetic_on_dollars_stops_at_zero_and_at_the_largest_amount() {
+    let (mut left, most) = (usd!("$1"), Usd::from_microcents(u64::MAX));
+    left -= usd!("$0.25") * 3;
+    assert_eq!([left, left - usd!("$1")], [usd!("$0.25"), usd!("$0")]);
+    assert_eq!([most + left, most * 2, left * u64::MAX], [most; 3]);
+}

@@ -4,8 +4,9 @@ use std::panic::AssertUnwindSafe;
 
 use cycles_runtime::testing::Operation::{Commit, Extend, Release, Reserve};
 use cycles_runtime::testing::TestKit;
-use cycles_runtime::{Error, current, cycles};
-use cycles_tests::{Inspect, on_both_authorities, secs, tokens};
+use cycles_runtime::{Error, ErrorKind, RunLimits, Subject, current, cycles, inherit_stream};
+use cycles_tests::{Inspect, on_both_authorities, secs, spend, tokens};
+use futures_util::future::lazy;
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 
 type Item = Result<Option<i64>, &'static str>;
@@ -103,4 +104,59 @@ async fn a_total_may_be_borrowed_from_its_item_or_added_up_by_the_closure() {
     kit.scope(borrowed()).await.unwrap().count().await;
     kit.scope(added(10)).await.unwrap().count().await;
     assert_eq!(kit.charges(), [4, 15]);
+}
+
+#[tokio::test]
+async fn a_stream_of_nothing_but_errors_is_charged_as_an_error() {
+    #[cycles(estimate = 50, unit = "tokens", stream)]
+    async fn bare(items: Vec<Item>) -> Result<impl Stream<Item = Item>, Error> {
+        Ok(stream::iter(items))
+    }
+    #[cycles(estimate = 40, unit = "tokens", stream, on_error = "estimate")]
+    async fn strict(items: Vec<Item>) -> Result<impl Stream<Item = Item>, Error> {
+        Ok(stream::iter(items))
+    }
+    let (kit, refused) = (TestKit::unlimited(), Err("refused"));
+    kit.scope(totals(vec![refused, refused])).await.unwrap().count().await;
+    kit.scope(totals(vec![refused, Ok(None)])).await.unwrap().take(1).count().await;
+    kit.scope(bare(vec![refused])).await.unwrap().count().await;
+    let reasons: Vec<_> = kit.sent(Release).iter().map(|it| it.body["reason"].clone()).collect();
+    assert_eq!((reasons, kit.charges()), (vec!["error".into(); 3], vec![]));
+
+    kit.scope(strict(vec![refused])).await.unwrap().count().await;
+    kit.scope(totals(vec![Ok(None), refused])).await.unwrap().count().await;
+    kit.scope(bare(vec![refused, Ok(None)])).await.unwrap().count().await;
+    assert_eq!(kit.charges(), [40, 50, 50]);
+}
+
+#[tokio::test]
+async fn a_total_that_falls_is_reported_once_and_a_fall_to_zero_is_ignored() {
+    let kit = TestKit::unlimited();
+    for all in [[0, 0, 0], [900, 16, 16], [0, 900, 0]] {
+        kit.scope(totals(all.map(|total| Ok(Some(total))).into())).await.unwrap().count().await;
+    }
+    assert_eq!(kit.charges(), [0, 16, 900]);
+    assert_eq!(kit.reported(), ["Committed", "Notice", "Committed", "Committed"]);
+    assert!(kit.news()[1].to_string().contains("`totals` fell from 900 to 16"));
+}
+
+#[tokio::test]
+async fn a_lazy_stream_stays_in_its_run_and_with_its_client() {
+    let kit = TestKit::unlimited();
+    let ada = kit.client().with_subject(Subject::new().agent("ada"));
+    let turns = || stream::iter(0..20).then(|_| spend(1, 1));
+    let steps = |steps| RunLimits::new().max_steps(steps);
+    let streams = [
+        ada.run(steps(3), lazy(|_| inherit_stream(turns()))).await,
+        kit.client().run(steps(4), lazy(|_| ada.scope_stream(turns()))).await,
+        ada.run_stream(steps(5), turns()),
+        kit.client().run(steps(6), lazy(|_| ada.run_stream(steps(9), turns()))).await,
+    ];
+    for (stream, allowed) in streams.into_iter().zip(3..) {
+        assert_eq!(stream.size_hint(), (20, Some(20)));
+        let results: Vec<_> = tokio::spawn(stream.collect()).await.unwrap();
+        assert_eq!(results.iter().flatten().count(), allowed);
+        assert_eq!(results[19].as_ref().unwrap_err().kind(), ErrorKind::RunCeiling);
+    }
+    assert!(kit.committed().iter().all(|entry| entry.subject.agent.as_deref() == Some("ada")));
 }

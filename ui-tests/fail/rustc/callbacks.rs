@@ -41,4 +41,24 @@ async fn case_8(name: String) -> Result<u32, Error> {
     Ok(1)
 }
 
+#[cycles(estimate = |prompt: u32| prompt)]
+async fn case_9(prompt: &str) -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1, fallback = drop)]
+async fn case_10() -> Result<u32, Error> {
+    Ok(1)
+}
+
+#[cycles(estimate = 1)]
+fn case_11() -> u32 {
+    1
+}
+
+#[cycles(estimate = |prompt: cycles_runtime::Usd| prompt)]
+async fn case_12(prompt: &str) -> Result<u32, Error> {
+    Ok(1)
+}
+
 fn main() {}

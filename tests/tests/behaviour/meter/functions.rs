@@ -175,3 +175,28 @@ async fn a_bound_meter_charges_its_caller_from_any_task() {
     assert!(kit.scope(spawning()).await.unwrap_err().downcast_ref().is_some_and(Error::is_ceiling));
     assert_eq!(kit.committed()[0].subject.agent.as_deref(), Some("ada"));
 }
+
+#[test]
+fn a_plain_function_pays_for_the_requests_that_it_blocks_on() {
+    #[cycles(metered, agent = user)]
+    fn plain(wire: &Wire, user: &str) -> anyhow::Result<usize> {
+        tokio::runtime::Builder::new_current_thread().build()?.block_on(turns(wire, 9))
+    }
+    let (kit, wire) = (kit(HOLD + COST), Wire::new(Meter::new()));
+    let error = kit.scope_blocking(|| plain(&wire, "ada")).unwrap_err();
+    assert!(error.downcast_ref().is_some_and(Error::is_ceiling), "{error}");
+    assert_eq!(kit.charges(), [COST; 2]);
+    assert_eq!(kit.committed()[1].subject.agent.as_deref(), Some("ada"));
+}
+
+#[tokio::test]
+async fn a_request_that_outlives_its_call_is_held_by_itself() {
+    #[cycles(estimate = 1, actual = 0, agent = "ada")]
+    async fn leaves_work(wire: Wire) -> Result<impl Future<Output = bool>, Error> {
+        Ok(cycles_runtime::inherit(async move { turns(&wire, 9).await.is_ok() }))
+    }
+    let kit = kit(HOLD + COST);
+    assert!(!kit.scope(leaves_work(Wire::new(Meter::new()))).await.unwrap().await);
+    assert_eq!(kit.charges(), [0, COST, COST]);
+    assert_eq!(kit.committed()[2].subject.agent.as_deref(), Some("ada"));
+}

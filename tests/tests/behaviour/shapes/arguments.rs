@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cycles_runtime::{Error, cycles};
 
-use super::{charging, sendable};
+use super::{boxed, charging, sendable};
 
 #[tokio::test]
 async fn generics_lifetimes_and_impl_trait_arguments() {
@@ -45,8 +45,8 @@ async fn destructured_ignored_mutable_raw_and_conditional_arguments() {
         total += a + b + x + down + r#type + present;
         Ok(total)
     }
-    let call = sum((1, 2), Point { x: 3, y: 4 }, String::new(), Marker, 5, 6, 7);
-    assert_eq!(charging(&[12], call).await.unwrap(), 28);
+    let (point, text) = (Point { x: 3, y: 4 }, String::new());
+    assert_eq!(charging(&[12], sum((1, 2), point, text, Marker, 5, 6, 7)).await.unwrap(), 28);
 }
 
 #[tokio::test]
@@ -70,6 +70,11 @@ async fn closures_bind_by_name_in_any_order() {
     async fn ask(prompt: String, user: &str, n: u32) -> Result<String, Error> {
         Ok(prompt)
     }
+    #[cycles(estimate = |n: usize| *n, agent = |user: String| user, dry_run = |dry: bool| dry)]
+    async fn by_value(n: &usize, user: String, dry: bool) -> Result<String, Error> {
+        Ok(user)
+    }
+    assert_eq!(charging(&[4], by_value(&4, "ada".into(), false)).await.unwrap(), "ada");
     assert_eq!(charging(&[6], ask("abc".into(), "ada", 2)).await.unwrap(), "abc");
 }
 
@@ -154,10 +159,15 @@ async fn an_actual_that_is_an_expression_is_read_after_the_body() {
     charging(&[4], count_down(5)).await.unwrap();
 }
 
+async fn echo(text: &str) -> &str {
+    tokio::task::yield_now().await;
+    text
+}
+
 #[tokio::test]
 async fn a_question_mark_leaves_only_a_closure_that_declares_its_type() {
     #[cycles(estimate = 1, agent = |name| -> Option<&str> { Some(name?.trim()) },
-        app = |name| -> Option<String> { Some(std::future::ready(name?).await.trim().into()) })]
+        app = |name| -> Option<String> { Some(echo(name?).await.trim().into()) })]
     async fn ask(name: Option<&str>) -> Result<[Option<String>; 2], Error> {
         let subject = cycles_runtime::current().unwrap().subject().clone();
         Ok([subject.agent, subject.app])
@@ -229,7 +239,48 @@ async fn recursion_reserves_at_each_level() {
         if depth == 1 {
             return Ok(1);
         }
-        Ok(Box::pin(descend(depth - 1)).await? + 1)
+        Ok(boxed(descend(depth - 1)).await? + 1)
     }
     assert_eq!(charging(&[1, 2, 3], sendable(descend(3))).await.unwrap(), 3);
+}
+
+#[tokio::test]
+async fn an_argument_may_be_given_something_that_the_body_made() {
+    #[cycles(estimate = prompt.len())]
+    async fn ask(mut prompt: &str, (mut words, _): (Vec<&str>, u8)) -> Result<String, Error> {
+        let short = format!("{}..", &prompt[..prompt.len().min(3)]);
+        prompt = &short;
+        words.push(prompt);
+        Ok(words.concat())
+    }
+    assert_eq!(charging(&[6], sendable(ask("prompt", (vec!["a "], 0)))).await.unwrap(), "a pro..");
+}
+
+#[tokio::test]
+async fn an_option_may_change_a_mutable_argument() {
+    #[cycles(estimate = sizes.pop())]
+    async fn ask(mut sizes: Vec<u8>) -> Result<Vec<u8>, Error> {
+        Ok(sizes)
+    }
+    assert_eq!(charging(&[2], ask(vec![1, 2])).await.unwrap(), [1]);
+}
+
+#[tokio::test]
+async fn the_arms_of_an_if_or_a_match_may_be_arguments_and_their_fields() {
+    struct User {
+        id: String,
+        rate: u64,
+    }
+    #[cycles(
+        estimate = if user.rate > 0 { user.rate } else { 5 },
+        agent = if team.is_empty() { user.id } else if user.rate > 1 { team } else { "shared".to_owned() },
+        app = |team| match team.len() { 0 => user.id, _ => team },
+    )]
+    async fn ask(user: &User, team: String) -> Result<String, Error> {
+        let subject = cycles_runtime::current().unwrap().subject().clone();
+        Ok([subject.agent.unwrap(), subject.app.unwrap(), team].join(" "))
+    }
+    let ada = |rate| User { id: "ada".into(), rate };
+    assert_eq!(charging(&[5], ask(&ada(0), String::new())).await.unwrap(), "ada ada ");
+    assert_eq!(charging(&[2], ask(&ada(2), "red".into())).await.unwrap(), "red red red");
 }

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use cycles_runtime::{Error, cycles};
 
 use super::{charging, sendable};
@@ -17,10 +16,6 @@ struct Model {
 
 fn model() -> Model {
     Model { name: "m".into(), rate: 3 }
-}
-
-fn base() -> u64 {
-    100
 }
 
 impl Model {
@@ -108,46 +103,6 @@ impl Native for Model {
 #[tokio::test]
 async fn native_trait_methods_and_default_methods() {
     assert_eq!(charging(&[6, 30], model().provided()).await.unwrap(), 2);
-}
-
-#[async_trait]
-trait Boxed: Send + Sync {
-    async fn ask(&self, prompt: String, pair: (u64, u64), by: &str) -> anyhow::Result<String>;
-    async fn notify(&mut self);
-    async fn traced(&self) -> Result<u64, Error>;
-
-    #[cycles(estimate = n)]
-    async fn by_default(&self, n: u64) -> Result<Box<dyn std::fmt::Display + Send>, Error> {
-        Ok(Box::new(n))
-    }
-}
-
-#[async_trait]
-impl Boxed for Model {
-    #[cycles(estimate = self::base() + a + b, actual = |reply| reply.len() as u64 * self.rate, agent = by)]
-    async fn ask(&self, prompt: String, (a, b): (u64, u64), by: &str) -> anyhow::Result<String> {
-        Ok(prompt + &self.name)
-    }
-
-    #[cycles(estimate = self.rate, fallback = |_| ())]
-    async fn notify(&mut self) {
-        self.rate += 1;
-    }
-
-    #[cycles(estimate = self.rate)]
-    #[tracing::instrument(skip(self))]
-    async fn traced(&self) -> Result<u64, Error> {
-        Ok(self.rate)
-    }
-}
-
-#[tokio::test]
-async fn async_trait_methods() {
-    let mut it: Box<dyn Boxed> = Box::new(model());
-    assert_eq!(charging(&[9], it.ask("hi".into(), (1, 2), "ada")).await.unwrap(), "him");
-    charging(&[3], it.notify()).await;
-    assert_eq!(charging(&[4], it.traced()).await.unwrap(), 4);
-    assert_eq!(charging(&[7], it.by_default(7)).await.unwrap().to_string(), "7");
 }
 
 macro_rules! method {

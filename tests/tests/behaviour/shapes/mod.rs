@@ -2,12 +2,16 @@
 //! both are linted with `clippy::pedantic`.
 
 mod arguments;
+mod futures;
+mod generated;
 mod integrations;
 mod methods;
+mod plain;
 mod preserved;
 mod returns;
 
 use std::future::Future;
+use std::pin::Pin;
 
 use cycles_runtime::testing::TestKit;
 
@@ -22,4 +26,8 @@ async fn charging<T>(expected: &[u64], future: impl Future<Output = T>) -> T {
 
 fn sendable<T: Send>(future: T) -> T {
     future
+}
+
+fn boxed<F: Future>(future: F) -> Pin<Box<F>> {
+    Box::pin(future)
 }

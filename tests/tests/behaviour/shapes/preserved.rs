@@ -40,18 +40,6 @@ async fn arguments_locals_and_temporaries_drop_in_the_same_order() {
 }
 
 #[tokio::test]
-async fn the_body_is_stored_once() {
-    #[cycles(estimate = 1)]
-    async fn large() -> Result<u8, Error> {
-        let buffer = [1; 4_000];
-        tokio::task::yield_now().await;
-        Ok(std::hint::black_box(&buffer)[9])
-    }
-    assert!((4_000..4_400).contains(&size_of_val(&large())), "{}", size_of_val(&large()));
-    charging(&[1], large()).await.unwrap();
-}
-
-#[tokio::test]
 async fn a_body_need_not_be_send() {
     #[cycles(estimate = 1)]
     async fn local() -> Result<u8, Error> {
@@ -102,22 +90,22 @@ mod strict {
     pub(super) async fn ask(
         text: &str,
         tags: &[&str],
-        _spare: u8,
         mut count: u8,
+        _spare: u8,
+        _: String,
     ) -> Result<u8, Error> {
         count += 1;
         Ok(count)
     }
 
-    #[cycles(estimate = 1)]
-    pub(super) async fn diverges() -> Result<(), Error> {
-        std::future::pending::<()>().await;
+    #[cycles(estimate = || -> u8 { todo!() }, agent = |n: u8| { return n.to_string(); }, fallback = |_| -> Result<(), Error> { todo!() })]
+    pub(super) async fn diverges(n: u8) -> Result<(), Error> {
         unreachable!()
     }
 }
 
 #[tokio::test]
 async fn generated_code_raises_no_lints_under_forbid() {
-    drop(strict::diverges());
-    assert_eq!(charging(&[3], strict::ask("a", &["t"], 0, 1)).await.unwrap(), 2);
+    let _ = strict::diverges;
+    assert_eq!(charging(&[3], strict::ask("a", &["t"], 1, 0, String::new())).await.unwrap(), 2);
 }

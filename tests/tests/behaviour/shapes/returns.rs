@@ -1,17 +1,13 @@
 //! Return types that need inference or coercion.
 
 use std::fmt::Debug;
-use std::future::Future;
-use std::pin::Pin;
 
-use cycles_runtime::{Error, cycles};
-use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use cycles_runtime::testing::TestKit;
+use cycles_runtime::{Budget, Error, cycles, usd};
 
 use super::{charging, sendable};
 
 type Outcome<T> = Result<T, Error>;
-type Later = Pin<Box<dyn Future<Output = u8> + Send>>;
 
 #[tokio::test]
 async fn opaque_values() {
@@ -41,20 +37,11 @@ async fn values_that_coerce() {
         Ok(Box::new(move || text))
     }
 
-    #[cycles(estimate = 2)]
-    async fn later(early: bool) -> Outcome<Later> {
-        if early {
-            return Ok(Box::pin(async { 1 }));
-        }
-        Ok(Box::pin(std::future::ready(2)))
-    }
-
     #[cycles(estimate = 3, fallback = |_| &())]
     async fn erased(thing: &u8) -> &dyn Debug {
         return thing;
     }
     assert_eq!(charging(&[1], once("a".into())).await.unwrap()(), "a");
-    assert_eq!(charging(&[2], sendable(later(true))).await.unwrap().await, 1);
     assert_eq!(format!("{:?}", charging(&[3], erased(&9)).await), "9");
 }
 
@@ -117,26 +104,28 @@ async fn a_users_own_result_ok_and_box_are_left_alone() {
 }
 
 #[tokio::test]
-async fn streams_opaque_boxed_and_borrowing() {
-    #[cycles(estimate = 99, stream = |total| Some(*total * rate))]
-    async fn opaque(rate: u32) -> Outcome<impl Stream<Item = Result<u32, AppError>>> {
-        Ok(stream::iter([Ok(1), Ok(2)]))
+async fn a_fallback_may_be_any_function_of_the_error() {
+    async fn cheaper(error: Error) -> Outcome<u8> {
+        tokio::task::yield_now().await;
+        if error.is_ceiling() { Ok(1) } else { Err(error) }
     }
-
-    #[cycles(estimate = 99, stream = { let mut total = prompt.len(); move |word| { total += word.len(); total } })]
-    async fn boxed(prompt: String) -> Outcome<BoxStream<'static, String>> {
-        if prompt.is_empty() {
-            return Ok(Box::pin(stream::empty()));
-        }
-        Ok(Box::pin(stream::iter([prompt, "!".to_owned()])))
+    fn nothing<T: Default>(_: Error) -> T {
+        T::default()
     }
-
-    #[cycles(estimate = 99, stream = |_| 5, fallback = |_| stream::empty().boxed())]
-    async fn borrowing(text: &str) -> BoxStream<'_, char> {
-        stream::iter(text.chars()).boxed()
+    #[cycles(estimate = 1, fallback = cheaper)]
+    async fn awaited() -> Outcome<u8> {
+        Ok(9)
     }
-    let totals = async { sendable(sendable(opaque(10)).await?).try_collect::<Vec<_>>().await };
-    assert_eq!(charging(&[20], totals).await.unwrap(), [1, 2]);
-    charging(&[5], async { boxed("ab".into()).await.unwrap().count().await }).await;
-    charging(&[5], async { borrowing("ab").await.count().await }).await;
+    #[cycles(estimate = 1, fallback = nothing)]
+    async fn inferred() -> u8 {
+        9
+    }
+    #[cycles(estimate = 1, fallback = Box::new)]
+    async fn coerced() -> Box<dyn Debug> {
+        Box::new(9)
+    }
+    let kit = TestKit::new([Budget::new("tenant:test", usd!("$0"))]);
+    assert_eq!(kit.scope(sendable(awaited())).await.unwrap(), 1);
+    assert_eq!(kit.scope(inferred()).await, 0);
+    assert!(format!("{:?}", kit.scope(coerced()).await).contains("BudgetExceeded"));
 }

@@ -77,7 +77,7 @@ pub async fn trial(dir: &Path, figure: &str) -> f64 {
         "bytes" => return std::fs::read_to_string(growth).unwrap().parse().unwrap(),
         "report" => assert_eq!(query.await.unwrap().rows.len(), 3_000),
         "sql" => {
-            assert_eq!(db.prepare(SQL).unwrap().query_map([], |_| Ok(())).unwrap().count(), 3_000)
+            assert_eq!(db.prepare(SQL).unwrap().query_map([], |_| Ok(())).unwrap().count(), 3_000);
         }
         _ => {
             let reporting = (figure == "during")

@@ -1,36 +1,38 @@
 //! What each way of ending is charged, for the attribute and the manual guard.
 
+mod endings;
+
 use std::future::pending;
 use std::panic::AssertUnwindSafe;
 
 use cycles_runtime::testing::Operation::{Commit, Event, Release, Reserve};
 use cycles_runtime::testing::TestKit;
-use cycles_runtime::{Amount, Charge, Error, Metrics, OveragePolicy, current, cycles, usd};
+use cycles_runtime::{Amount, Charge, Error, Guard, Metrics, OveragePolicy, current, cycles, usd};
 use cycles_tests::{Inspect, on_both_authorities, tokens};
 use futures_util::FutureExt;
-
-#[derive(Clone, Copy, Debug)]
-enum Ending {
-    Value,
-    Error,
-    Panic,
-    Stall,
-}
-
-async fn end(recorded: Option<u64>, ending: Ending) -> anyhow::Result<()> {
-    recorded.inspect(|spend| current().unwrap().add_spend(spend));
-    match ending {
-        Ending::Value => Ok(()),
-        Ending::Error => anyhow::bail!("failed"),
-        Ending::Panic => std::panic::resume_unwind(Box::new("panicked")),
-        Ending::Stall => pending().await,
-    }
-}
 
 /// Polls once, drops, and gives the one settlement in words.
 fn settlement<T>(call: impl Future<Output = T>) -> String {
     let kit = TestKit::unlimited();
     AssertUnwindSafe(kit.scope(call)).catch_unwind().now_or_never();
+    in_words(&kit)
+}
+
+mod plain {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    fn settlement<T>(call: impl FnOnce() -> T) -> String {
+        let kit = super::TestKit::unlimited();
+        drop(catch_unwind(AssertUnwindSafe(|| kit.scope_blocking(call))));
+        super::in_words(&kit)
+    }
+
+    mod endings {
+        include!(concat!(env!("OUT_DIR"), "/plain_endings.rs"));
+    }
+}
+
+fn in_words(kit: &TestKit) -> String {
     let [_, settle] = &kit.requests()[..] else { panic!("{:?}", kit.operations()) };
     match (settle.operation, settle.body["metadata"]["actual_source"].as_str()) {
         (Release, _) => format!("release: {}", settle.body["reason"].as_str().unwrap()),
@@ -39,76 +41,34 @@ fn settlement<T>(call: impl Future<Output = T>) -> String {
     }
 }
 
-#[tokio::test]
-async fn each_ending_under_each_policy() {
-    #[cycles(estimate = 10)]
-    async fn plain(recorded: Option<u64>, ending: Ending) -> anyhow::Result<()> {
-        end(recorded, ending).await
+/// Panics, or else never ends.
+async fn stall(recorded: Option<u64>, panics: bool) -> Result<(), Error> {
+    recorded.inspect(|spend| current().unwrap().add_spend(spend));
+    if panics {
+        std::panic::resume_unwind(Box::new("panicked"));
     }
+    pending().await
+}
+
+#[tokio::test]
+async fn a_dropped_future_is_charged_as_on_cancel_says() {
     #[cycles(estimate = 10, on_error = "estimate")]
-    async fn on_error(recorded: Option<u64>, ending: Ending) -> anyhow::Result<()> {
-        end(recorded, ending).await
+    async fn lenient(recorded: Option<u64>) -> Result<(), Error> {
+        stall(recorded, false).await
     }
     #[cycles(estimate = 10, on_cancel = "estimate")]
-    async fn on_cancel(recorded: Option<u64>, ending: Ending) -> anyhow::Result<()> {
-        end(recorded, ending).await
+    async fn strict(recorded: Option<u64>) -> Result<(), Error> {
+        stall(recorded, false).await
     }
-    for (recorded, ending, expected) in [
-        (None, Ending::Value, ["estimate 10"; 3]),
-        (Some(3), Ending::Value, ["commit 3"; 3]),
-        (None, Ending::Error, ["release: error", "estimate 10", "release: error"]),
-        (Some(0), Ending::Error, ["commit 0", "estimate 10", "commit 0"]),
-        (Some(10), Ending::Error, ["commit 10"; 3]),
-        (Some(15), Ending::Error, ["commit 15"; 3]),
-        (None, Ending::Panic, ["release: panic", "estimate 10", "release: panic"]),
-        (Some(3), Ending::Panic, ["commit 3", "estimate 10", "commit 3"]),
-        (None, Ending::Stall, ["release: cancelled", "release: cancelled", "estimate 10"]),
-        (Some(3), Ending::Stall, ["commit 3", "commit 3", "estimate 10"]),
-        (Some(15), Ending::Stall, ["commit 15"; 3]),
+    for (recorded, expected) in [
+        (None, ["release: cancelled", "estimate 10"]),
+        (Some(3), ["commit 3", "estimate 10"]),
+        (Some(15), ["commit 15"; 2]),
     ] {
-        let found = [
-            settlement(plain(recorded, ending)),
-            settlement(on_error(recorded, ending)),
-            settlement(on_cancel(recorded, ending)),
-        ];
-        assert_eq!(found, expected, "{recorded:?}, {ending:?}");
+        assert_eq!([settlement(lenient(recorded)), settlement(strict(recorded))], expected);
     }
-
-    let sibling_panics =
-        async { tokio::join!(biased; on_cancel(None, Ending::Stall), end(None, Ending::Panic)) };
+    let sibling_panics = async { tokio::join!(biased; strict(None), stall(None, true)) };
     assert_eq!(settlement(sibling_panics), "estimate 10");
-}
-
-#[tokio::test]
-async fn an_actual_that_is_not_known_or_panics_falls_back_and_keeps_the_value() {
-    #[cycles(estimate = 10, actual = |text| match *text { "panic" => panic!("in actual"), _ => text.parse::<i128>() },
-        metrics = |text| if *text == "panic" { panic!("in metrics") } else { Metrics::new() })]
-    async fn ask(reply: &'static str, recorded: Option<u64>) -> anyhow::Result<&'static str> {
-        end(recorded, Ending::Value).await.map(|()| reply)
-    }
-    assert_eq!(settlement(ask("4", Some(3))), "commit 4");
-    assert_eq!(settlement(ask("0", None)), "commit 0");
-    for unknown in ["x", "-1", "9223372036854775808", "panic"] {
-        assert_eq!(
-            [settlement(ask(unknown, Some(3))), settlement(ask(unknown, None))],
-            ["commit 3", "estimate 10"]
-        );
-        let kit = TestKit::unlimited();
-        assert_eq!(kit.scope(ask(unknown, None)).await.unwrap(), unknown);
-        assert!(
-            kit.reported()
-                .ends_with(&["ValueIgnored", "EstimateUsed", "Committed"].map(String::from))
-        );
-    }
-}
-
-#[tokio::test]
-async fn a_type_that_is_not_a_result_always_commits() {
-    #[cycles(estimate = 10, actual = |found| found.map_or(1, u64::from), fallback = |_| None)]
-    async fn find(found: Option<u8>) -> Option<u8> {
-        found
-    }
-    assert_eq!([settlement(find(None)), settlement(find(Some(4)))], ["commit 1", "commit 4"]);
 }
 
 #[tokio::test]
@@ -180,13 +140,22 @@ async fn a_manual_guard_follows_the_same_rules() {
     assert_eq!(settlement(guard()), "release: cancelled");
     assert_eq!(settlement(recorded()), "commit 3");
 
-    let strict = |ending| async move {
+    assert_eq!(settlement(async { guard().await.fail().await }), "release: error");
+    assert_eq!(settlement(async { recorded().await.fail().await }), "commit 3");
+
+    let streaming = || guard().map(Guard::streaming);
+    assert_eq!(settlement(streaming()), "estimate 10");
+    assert_eq!(settlement(streaming().then(Guard::fail)), "estimate 10");
+    assert_eq!(settlement(streaming().then(Guard::release)), "release: released");
+    assert_eq!(settlement(recorded().map(Guard::streaming)), "commit 3");
+
+    let strict = |panics| async move {
         let reserve = cycles_runtime::Client::current().unwrap().reserve(Amount::tokens(10));
         let _guard = reserve.on_error(Charge::Estimate).overage_policy(OveragePolicy::Reject).await;
-        end(None, ending).await
+        stall(None, panics).await
     };
     assert_eq!(
-        [settlement(strict(Ending::Panic)), settlement(strict(Ending::Stall))],
+        [settlement(strict(true)), settlement(strict(false))],
         ["estimate 10", "release: cancelled"]
     );
 }

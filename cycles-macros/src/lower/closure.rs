@@ -1,0 +1,128 @@
+//! Turns closures into code that can be written in place.
+
+use proc_macro2::Ident;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::visit_mut::VisitMut;
+use syn::{Expr, ExprClosure, ExprReturn, Pat, ReturnType, Stmt, Type};
+
+use super::arms;
+use crate::function::Function;
+use crate::options::{Callback, Typed, Value, View};
+use crate::tokens::{bind, ends, has_question_mark, has_word, peel, unbraced};
+
+/// A closure's body is written out in place, where `return` would leave the whole function.
+struct ReturnsToBreaks(bool);
+
+impl VisitMut for ReturnsToBreaks {
+    fn visit_expr_mut(&mut self, expr: &mut Expr) {
+        if matches!(expr, Expr::Closure(_) | Expr::Async(_)) {
+            return;
+        }
+        syn::visit_mut::visit_expr_mut(self, expr);
+        if let Expr::Return(ExprReturn { expr: value, .. }) = expr {
+            *expr = Expr::Verbatim(quote!(break '__cycles_value #value));
+            self.0 = true;
+        }
+    }
+
+    fn visit_item_mut(&mut self, _: &mut syn::Item) {}
+}
+
+/// A `return` that ends the closure would become a `break` that leaves nothing out.
+fn drop_last_return(body: &mut Expr) {
+    match body {
+        Expr::Return(ExprReturn { expr: Some(value), .. }) => *body = (**value).clone(),
+        Expr::Block(block) => {
+            if let Some(Stmt::Expr(
+                last @ Expr::Return(ExprReturn { expr: Some(_), .. }),
+                semicolon,
+            )) = block.block.stmts.last_mut()
+            {
+                *semicolon = None;
+                drop_last_return(last);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A closure's body, as an expression with the closure's value.
+pub(super) fn inlined(closure: &ExprClosure) -> Expr {
+    // With a type of its own for `?` to give, it must stay a closure, or become a future.
+    if let ExprClosure { output: ReturnType::Type(_, output), body, .. } = closure
+        && has_question_mark(body)
+    {
+        return Expr::Verbatim(if has_word(body, |word| word == "await") {
+            quote!(::core::convert::identity::<#output>(async #body.await))
+        } else {
+            quote!((|| -> #output #body)())
+        });
+    }
+    let (mut body, mut returns) = ((*closure.body).clone(), ReturnsToBreaks(false));
+    drop_last_return(&mut body);
+    let mut body = unbraced(&body);
+    returns.visit_expr_mut(&mut body);
+    let body = match (peel(&body), returns.0) {
+        (Expr::Async(_), _) => quote!(#body.await),
+        (_, true) => quote!('__cycles_value: { #body }),
+        _ if matches!(closure.output, ReturnType::Default) => return body,
+        _ => body.into_token_stream(),
+    };
+    Expr::Verbatim(match &closure.output {
+        // The `match` keeps a body that only panics from making what follows "unreachable".
+        ReturnType::Type(_, output) => quote!(::core::convert::identity::<#output>(
+            match true { true => #body, false => ::core::option::Option::None.unwrap() }
+        )),
+        ReturnType::Default => body,
+    })
+}
+
+fn is_primitive(declared: &Type) -> bool {
+    const PRIMITIVES: [&str; 16] = [
+        "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16",
+        "u32", "u64", "u128", "usize",
+    ];
+    PRIMITIVES.contains(&&*declared.to_token_stream().to_string())
+}
+
+fn choose_view(Typed { name, declared, view }: &mut Typed, body: &mut Expr) {
+    let is_whole_body = matches!(peel(body), Expr::Path(only) if only.path.is_ident(name));
+    // The argument may be a reference to what was declared.
+    let is_dereferenced = body.to_token_stream().to_string().contains(&format!("* {name}"));
+    *view = match &*declared {
+        _ if has_word(&*declared, |word| word == "dyn") => View::Unchanged,
+        Type::Reference(to) if to.mutability.is_none() => View::Reference,
+        _ if is_primitive(declared) && !is_dereferenced => View::Copy,
+        _ if is_whole_body => {
+            *declared = Type::Verbatim(quote!(&#declared));
+            *body = Expr::Verbatim(quote_spanned!(ends(&*body).0=> *#body));
+            View::Reference
+        }
+        _ => View::Unchanged,
+    };
+}
+
+pub(super) fn inline_value(value: &mut Value, function: &Function) {
+    if let Expr::Closure(closure) = peel(&value.expr) {
+        let mut closure = closure.clone();
+        arms::clone_arguments(&mut closure.body, function);
+        value.expr = inlined(&closure);
+        for typed in &mut value.typed {
+            choose_view(typed, &mut value.expr);
+        }
+    } else {
+        arms::clone_arguments(&mut value.expr, function);
+    }
+}
+
+/// Moves the parameter's type to a `let`, so that `&str` fits a `String` too.
+pub(super) fn untype_parameter(callback: &mut Callback) {
+    if let Expr::Closure(closure) = &mut callback.function
+        && let Some(typed @ Pat::Type(_)) = closure.inputs.first_mut()
+    {
+        let given = Ident::new("__cycles_given", ends(&*typed).0);
+        let (bound, body) = (bind(typed, &given), unbraced(&closure.body));
+        *closure.body = Expr::Verbatim(quote!({ #bound #body }));
+        *typed = Pat::Verbatim(given.into_token_stream());
+    }
+}

@@ -1,0 +1,40 @@
+//! Rewrites valid options and arguments into the forms that `expand` writes out. It cannot fail.
+
+mod arguments;
+mod arms;
+mod closure;
+
+use syn::Expr;
+
+pub(crate) use arguments::{Passing, Rebinding};
+
+use crate::function::Function;
+use crate::options::{Actual, Options, Step, Stream};
+
+pub(crate) struct Lowered {
+    pub(crate) function: Function,
+    /// No value is a closure any more, and the body of a `fallback` closure can stand alone.
+    pub(crate) options: Options,
+    pub(crate) passing: Passing,
+}
+
+pub(crate) fn lower(mut function: Function, mut options: Options) -> Lowered {
+    // It reads the closures as they were written.
+    let passing = arguments::passing(&mut function, &options);
+    for value in options.steps.iter_mut().filter_map(Step::value_mut) {
+        closure::inline_value(value, &function);
+    }
+    match &mut options.actual {
+        Some(Actual::Closure(callback)) => closure::untype_parameter(callback),
+        Some(Actual::Expression(expr)) => arms::clone_arguments(expr, &function),
+        Some(Actual::Path(_)) | None => {}
+    }
+    options.metrics.as_mut().map(closure::untype_parameter);
+    if let Some(Stream::Totals(callback)) = &mut options.stream {
+        closure::untype_parameter(callback);
+    }
+    if let Some(Expr::Closure(fallback)) = &mut options.fallback {
+        *fallback.body = closure::inlined(fallback);
+    }
+    Lowered { function, options, passing }
+}
