@@ -77,8 +77,8 @@ mod occurrence;
 #[cfg_attr(not(feature = "metrics"), path = "telemetry/off.rs")]
 mod telemetry;
 
-// These two use each other.
 mod error;
+
 pub mod protocol;
 
 mod random;

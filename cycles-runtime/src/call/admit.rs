@@ -79,7 +79,8 @@ impl Admission {
             }
             ready => ready,
         };
-        let ready = problem.map_or_else(|| ready.and_then(|()| request.check()), Err);
+        let ready = problem
+            .map_or_else(|| ready.and_then(|()| request.check().map_err(Error::invalid)), Err);
 
         request.is_shadow = !request.dry_run && (shadow || engine.mode == Mode::Shadow);
         request.dry_run |= request.is_shadow;

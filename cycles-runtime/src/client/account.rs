@@ -173,7 +173,7 @@ impl BudgetAccount {
         amount: Option<Amount>,
         adjustment: Adjustment,
     ) -> Result<Standing, Error> {
-        amount.map_or(Ok(()), |amount| amount.check("amount"))?;
+        amount.map_or(Ok(()), |amount| amount.check("amount")).map_err(Error::invalid)?;
         let [_, after] =
             self.adjust(self.locate(amount.map(|amount| amount.unit))?, adjustment).await?;
         Ok(after)
@@ -190,7 +190,7 @@ impl BudgetAccount {
         key: impl Into<String>,
     ) -> Result<Standing, Error> {
         let (amount, key) = (amount.into(), key.into());
-        limits::filled("key", &key, limits::KEY_CHARS)?;
+        limits::filled("key", &key, limits::KEY_CHARS).map_err(Error::invalid)?;
         self.change(Some(amount), Adjustment::Credit { amount: amount.amount, key }).await
     }
 

@@ -27,7 +27,9 @@ use crate::protocol::{
 pub struct Api(pub(super) Client);
 
 fn check_page(limit: Option<u32>) -> Result<(), Error> {
-    limit.map_or(Ok(()), |limit| limits::within("limit", limit.into(), &limits::PAGE))
+    limit.map_or(Ok(()), |limit| {
+        limits::within("limit", limit.into(), &limits::PAGE).map_err(Error::invalid)
+    })
 }
 
 #[expect(clippy::missing_errors_doc, reason = "the type says it once")]
@@ -57,7 +59,7 @@ impl Api {
         &self,
         request: &DecisionRequest,
     ) -> Result<Reply<DecisionResponse>, Error> {
-        request.check()?;
+        request.check().map_err(Error::invalid)?;
         self.send(Request::Decide(Arc::new(request.clone()))).await
     }
 
@@ -66,7 +68,7 @@ impl Api {
         &self,
         request: &ReservationCreateRequest,
     ) -> Result<Reply<ReservationCreateResponse>, Error> {
-        request.check()?;
+        request.check().map_err(Error::invalid)?;
         self.send(Request::Reserve(Arc::new(request.clone()))).await
     }
 
@@ -90,7 +92,7 @@ impl Api {
         id: &str,
         request: &CommitRequest,
     ) -> Result<Reply<CommitResponse>, Error> {
-        request.check()?;
+        request.check().map_err(Error::invalid)?;
         let mut request = request.clone();
         request.metrics.iter_mut().for_each(Metrics::clamp);
         self.send(Request::Commit(id.into(), Body::Typed(Arc::new(request)))).await
@@ -102,7 +104,7 @@ impl Api {
         id: &str,
         request: &ReleaseRequest,
     ) -> Result<Reply<ReleaseResponse>, Error> {
-        request.check()?;
+        request.check().map_err(Error::invalid)?;
         self.send(Request::Release(id.into(), Arc::new(request.clone()))).await
     }
 
@@ -112,7 +114,7 @@ impl Api {
         id: &str,
         request: &ReservationExtendRequest,
     ) -> Result<Reply<ReservationExtendResponse>, Error> {
-        request.check()?;
+        request.check().map_err(Error::invalid)?;
         self.send(Request::Extend(id.into(), Arc::new(request.clone()))).await
     }
 
@@ -130,7 +132,7 @@ impl Api {
         &self,
         request: &EventCreateRequest,
     ) -> Result<Reply<EventCreateResponse>, Error> {
-        request.check()?;
+        request.check().map_err(Error::invalid)?;
         let mut request = request.clone();
         request.metrics.iter_mut().for_each(Metrics::clamp);
         self.send(Request::Event(Body::Typed(Arc::new(request)))).await

@@ -119,7 +119,7 @@ impl Client {
     ///
     /// If the tenant is not a valid subject value, or the key cannot be sent.
     pub fn for_tenant(&self, tenant: &str, api_key: &str) -> Result<Self, Error> {
-        limits::subject_value("tenant", tenant)?;
+        limits::subject_value("tenant", tenant).map_err(Error::invalid)?;
         let key = match (ApiKey::new(api_key), &self.0.core.backend) {
             (Err(problem), Backend::Server(_)) => {
                 return Err(Error::new(ErrorKind::InvalidConfig, format!("`api_key`: {problem}")));

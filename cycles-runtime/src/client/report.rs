@@ -184,7 +184,7 @@ impl SpendQuery {
         if self.range.start_ms > self.range.end_ms {
             return Err(Error::invalid("the range starts after it ends"));
         }
-        limits::count("by", self.by.len(), MOST_KEYS, "keys")?;
+        limits::count("by", self.by.len(), MOST_KEYS, "keys").map_err(Error::invalid)?;
         let zone = self.timezone.as_deref().map_or(Ok(TimeZone::UTC), time_zone)?;
         let (mut by, mut periods, mut filters) =
             (Vec::new(), Vec::new(), Vec::<(Field, Vec<String>)>::new());
@@ -207,7 +207,7 @@ impl SpendQuery {
                 None => filters.push((field, vec![value])),
             }
         }
-        limits::count("filter", filters.len(), MOST_KEYS, "keys")?;
+        limits::count("filter", filters.len(), MOST_KEYS, "keys").map_err(Error::invalid)?;
         Ok(Question { range: self.range, is_shadow: self.is_shadow, by, periods, zone, filters })
     }
 }

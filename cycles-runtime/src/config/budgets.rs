@@ -2,7 +2,7 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::file::{Item, Reader, in_order, scalar};
+use super::reader::{Item, Reader, in_order, scalar};
 use crate::error::Error;
 use crate::ledger::{Budget, Key, canonical_scope, check_name, percentage, time_zone};
 use crate::number;

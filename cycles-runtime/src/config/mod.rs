@@ -4,6 +4,7 @@ mod budgets;
 mod env;
 mod file;
 mod prices;
+mod reader;
 mod review;
 mod settings;
 mod value;

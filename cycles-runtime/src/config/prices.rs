@@ -2,7 +2,8 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::file::{Item, Reader, in_order, scalar};
+use super::reader::{Item, Reader, in_order, scalar};
+use crate::error::Error;
 use crate::money::{Price, Usd};
 
 /// The first two rates are required.
@@ -30,7 +31,7 @@ fn price(reader: &mut Reader<'_>, table: &DeTable<'_>, at: usize) {
         let (at, key) = (name.span().start, format!("price.{}", name.get_ref()));
         let read = match RATES.iter().position(|rate| rate == name.get_ref()) {
             Some(place) => scalar(item)
-                .and_then(|text| text.parse().map_err(|error: crate::Error| error.to_string()))
+                .and_then(|text| text.parse().map_err(|error: Error| error.to_string()))
                 .map(|rate| rates[place] = Some(rate)),
             None if name.get_ref() == "model" => scalar(item).map(|text| model = Some(text)),
             None => {

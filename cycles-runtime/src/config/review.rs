@@ -4,7 +4,7 @@ use super::{AnySetting, Config, Source, refuse};
 use crate::authority::http::BaseUrl;
 use crate::call::OnOutage;
 use crate::error::Error;
-use crate::ledger::{Planned, definition};
+use crate::ledger::{Planned, definition, has_segments};
 use crate::protocol::Level;
 
 const NO_METER: &str = "this program was built without the `meter` feature";
@@ -111,9 +111,8 @@ impl Config {
         if !budget.is_a_path() {
             return None;
         }
-        let is_named = |level: &Level| {
-            budget.scope.split('/').any(|s| s.split(':').next() == Some(level.name()))
-        };
+        let is_named =
+            |level: &Level| has_segments(&budget.scope, &[format!("{}:*", level.name())]);
         let narrowest = Level::ALL.into_iter().rfind(is_named)?;
         let defaults = self.settings.subject();
         let skipped = defaults.levels().map(|(level, _)| level).find(|level| !is_named(level))?;

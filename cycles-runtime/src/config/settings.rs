@@ -113,12 +113,12 @@ fn any<T>(_: &str, _: &T) -> Result<(), String> {
 #[expect(clippy::ref_option, reason = "it has the signature of every check")]
 fn subject(key: &str, value: &Option<String>) -> Result<(), String> {
     let checked = value.as_ref().map_or(Ok(()), |value| limits::subject_value(key, value));
-    checked.map_err(|error| error.to_string())
+    checked.map_err(|invalid| invalid.as_ref().to_owned())
 }
 
 #[expect(clippy::ref_option, reason = "it has the signature of every check")]
 fn amount(key: &str, value: &Option<Amount>) -> Result<(), String> {
-    value.map_or(Ok(()), |amount| amount.check(key)).map_err(|error| error.to_string())
+    value.map_or(Ok(()), |amount| amount.check(key)).map_err(|invalid| invalid.as_ref().to_owned())
 }
 
 fn wait(_: &str, duration: &Duration) -> Result<(), String> {

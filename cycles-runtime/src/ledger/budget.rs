@@ -194,7 +194,7 @@ pub(crate) fn canonical_scope(written: &str) -> Result<String, Error> {
             return Err(refuse("has a level out of order"));
         }
         if value != "*" {
-            limits::subject_value(name, value)?;
+            limits::subject_value(name, value).map_err(Error::invalid)?;
         }
         wider = level;
         segments.push(format!("{name}:{value}"));

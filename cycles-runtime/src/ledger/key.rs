@@ -144,17 +144,3 @@ pub(super) fn escape(text: &str) -> Cow<'_, str> {
 pub(super) fn unescape(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8_lossy()
 }
-
-/// The segments that a path must have, from a filter such as `tenant:acme/agent:ada@example.com`.
-pub(crate) fn filter_segments(filter: &str) -> Vec<String> {
-    let segment = |written: &str| {
-        let Some((name, value)) = written.split_once(':') else { return written.to_lowercase() };
-        let (value, star) = value.strip_suffix('*').map_or((value, ""), |start| (start, "*"));
-        match Key::parse(name, &[]) {
-            Ok(key) if value.is_empty() => [&key.prefix(), star].concat(),
-            Ok(key) => [&key.prefix(), &*escape(&key.normalize(&unescape(value))), star].concat(),
-            Err(_) => written.to_owned(),
-        }
-    };
-    filter.trim().split('/').filter(|it| !it.is_empty()).map(segment).collect()
-}

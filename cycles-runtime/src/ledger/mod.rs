@@ -9,6 +9,7 @@ mod plan;
 mod read;
 mod rows;
 mod rules;
+mod scope;
 mod store;
 
 use std::sync::Arc;
@@ -20,14 +21,15 @@ pub use budget::Budget;
 pub(crate) use budget::{canonical_scope, percentage};
 pub(crate) use history::Sums;
 pub use key::Keys;
-pub(crate) use key::{Key, Keyed, filter_segments};
+pub(crate) use key::{Key, Keyed};
 pub use period::Period;
 pub(crate) use period::{Window, time_zone, timestamp};
 pub use plan::Overage;
-pub(crate) use plan::{Identity, Plan, Planned, check_name, definition, has_segments, readable};
+pub(crate) use plan::{Identity, Plan, Planned, check_name, definition};
 pub(crate) use read::{Field, Group as SpendGroup, Question, Reader};
 pub(crate) use rows::{Account, AccountId};
 pub(crate) use rules::{Adjustment, Tally};
+pub(crate) use scope::{filter_segments, has_segments, readable};
 
 use self::rules::{Op, Outcome};
 use self::store::Memory;

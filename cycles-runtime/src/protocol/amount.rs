@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::limits;
-use crate::error::Error;
+use super::limits::Invalid;
 
 /// What a budget counts. Each unit has budgets of its own, and nothing converts between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -116,9 +116,9 @@ impl Amount {
         Self::new(Unit::RiskPoints, amount)
     }
 
-    pub(crate) fn check(self, field: &str) -> Result<(), Error> {
+    pub(crate) fn check(self, field: &str) -> Result<(), Invalid> {
         if self.unit == Unit::Unknown {
-            return Err(Error::invalid(format!("`{field}` is in an unknown unit")));
+            return Err(Invalid::new(format!("`{field}` is in an unknown unit")));
         }
         limits::within(field, self.amount, &(0..=limits::AMOUNT))
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::Invalid;
 use super::{Action, Amount, EvidenceRef, Metadata, Subject, is_default, limits, nullable};
-use crate::error::Error;
 use crate::random::unique;
 use crate::time::millis;
 
@@ -150,7 +150,7 @@ impl DecisionRequest {
         Self { idempotency_key: unique(), subject, action, estimate, metadata: Metadata::new() }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         limits::key(&self.idempotency_key)?;
         self.subject.check()?;
         self.action.check()?;

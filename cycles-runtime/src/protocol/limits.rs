@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use crate::error::Error;
 use crate::text::excerpt;
 
 pub(crate) const AMOUNT: u64 = i64::MAX.unsigned_abs();
@@ -23,41 +22,57 @@ pub(crate) const KEY_CHARS: usize = 256;
 pub(crate) const REASON_CHARS: usize = 256;
 pub(crate) const MODEL_CHARS: usize = 128;
 
-pub(crate) fn within(field: &str, value: u64, range: &RangeInclusive<u64>) -> Result<(), Error> {
+/// Says which bound a value breaks. `Error::invalid` takes it: a `From` would upset type inference in users' code.
+#[derive(Debug)]
+pub(crate) struct Invalid(String);
+
+impl Invalid {
+    pub(super) fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+impl AsRef<str> for Invalid {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+pub(crate) fn within(field: &str, value: u64, range: &RangeInclusive<u64>) -> Result<(), Invalid> {
     if range.contains(&value) {
         return Ok(());
     }
     let (least, most) = (range.start(), range.end());
-    Err(Error::invalid(format!("`{field}` is {value}; it must be from {least} to {most}")))
+    Err(Invalid::new(format!("`{field}` is {value}; it must be from {least} to {most}")))
 }
 
-pub(crate) fn count(field: &str, found: usize, most: usize, noun: &str) -> Result<(), Error> {
+pub(crate) fn count(field: &str, found: usize, most: usize, noun: &str) -> Result<(), Invalid> {
     if found <= most {
         return Ok(());
     }
-    Err(Error::invalid(format!("`{field}` has {found} {noun}; the most allowed is {most}")))
+    Err(Invalid::new(format!("`{field}` has {found} {noun}; the most allowed is {most}")))
 }
 
-pub(crate) fn length(field: &str, text: &str, most: usize) -> Result<(), Error> {
+pub(crate) fn length(field: &str, text: &str, most: usize) -> Result<(), Invalid> {
     if text.len() <= most { Ok(()) } else { count(field, text.chars().count(), most, "characters") }
 }
 
-pub(crate) fn filled(field: &str, text: &str, most: usize) -> Result<(), Error> {
+pub(crate) fn filled(field: &str, text: &str, most: usize) -> Result<(), Invalid> {
     if text.is_empty() {
-        return Err(Error::invalid(format!("`{field}` is empty")));
+        return Err(Invalid::new(format!("`{field}` is empty")));
     }
     length(field, text, most)
 }
 
-pub(crate) fn key(key: &str) -> Result<(), Error> {
+pub(crate) fn key(key: &str) -> Result<(), Invalid> {
     filled("idempotency_key", key, KEY_CHARS)
 }
 
-pub(crate) fn subject_value(field: &str, text: &str) -> Result<(), Error> {
+pub(crate) fn subject_value(field: &str, text: &str) -> Result<(), Invalid> {
     filled(field, text, SUBJECT_CHARS)?;
     match text.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '.' | '-')) {
         None => Ok(()),
-        Some(c) => Err(Error::invalid(format!(
+        Some(c) => Err(Invalid::new(format!(
             "`{field}` is {:?}, which has {c:?}; use only a-z, A-Z, 0-9, `_`, `.` and `-`, \
              or pass it through `cycles_runtime::id`",
             excerpt(text, 40)

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::Invalid;
 use super::{
     Action, Amount, Balance, Caps, Decision, EvidenceRef, Metadata, Subject, is_default, limits,
     nullable,
 };
-use crate::error::Error;
 use crate::random::unique;
 
 /// What happens when the actual cost is above the estimate.
@@ -81,7 +81,7 @@ impl ReservationCreateRequest {
         self.grace_period_ms.unwrap_or(limits::DEFAULT_GRACE_MS)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         limits::key(&self.idempotency_key)?;
         self.subject.check()?;
         self.action.check()?;
@@ -152,7 +152,7 @@ impl ReservationExtendRequest {
         Self { idempotency_key: unique(), extend_by_ms, metadata: Metadata::new() }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         limits::key(&self.idempotency_key)?;
         limits::within("extend_by_ms", self.extend_by_ms, &limits::EXTEND_MS)
     }
@@ -200,7 +200,7 @@ impl ReleaseRequest {
         Self { idempotency_key: unique(), reason: Some(reason.into()) }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         limits::key(&self.idempotency_key)?;
         limits::length("reason", self.reason.as_deref().unwrap_or_default(), limits::REASON_CHARS)
     }

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::Invalid;
 use super::{
     Action, Amount, Balance, EvidenceRef, Metadata, OveragePolicy, Subject, is_default, limits,
     nullable,
 };
-use crate::error::Error;
 use crate::random::unique;
 
 /// Measurements that go with a charge.
@@ -126,7 +126,7 @@ impl CommitRequest {
         Self { idempotency_key: unique(), actual, metrics: None, metadata: Metadata::new() }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         limits::key(&self.idempotency_key)?;
         self.actual.check("actual")
     }
@@ -202,7 +202,7 @@ impl EventCreateRequest {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         limits::key(&self.idempotency_key)?;
         self.subject.check()?;
         self.action.check()?;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::Invalid;
 use super::{limits, nullable};
-use crate::error::Error;
 
 /// One of the six levels of a subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -148,9 +148,9 @@ impl Subject {
         path
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         if self.levels().next().is_none() {
-            return Err(Error::invalid(
+            return Err(Invalid::new(
                 "nobody to charge: set `tenant` (or workspace, app, workflow, agent or toolset) \
                  on the client or on the call",
             ));
@@ -193,7 +193,7 @@ impl Action {
         Self::new("unknown", "unknown")
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
         limits::length("action_kind", &self.kind, limits::KIND_CHARS)?;
         limits::length("action_name", &self.name, limits::NAME_CHARS)?;
         limits::count("action_tags", self.tags.len(), limits::TAGS, "tags")?;

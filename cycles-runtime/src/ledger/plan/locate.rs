@@ -1,10 +1,11 @@
 //! Finds the account that someone names: a budget, and a value for each of its open keys.
 
-use super::{Plan, Planned, has_segments};
+use super::{Plan, Planned};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::canonical_scope;
 use crate::ledger::key::{Key, unescape};
 use crate::ledger::rows::AccountId;
+use crate::ledger::scope::has_segments;
 use crate::protocol::{Subject, Unit};
 use crate::text::{excerpt, nearest};
 

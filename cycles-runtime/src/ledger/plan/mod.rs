@@ -17,7 +17,6 @@ use self::index::Index;
 use self::planned::OWNER;
 use super::key::Keyed;
 use super::rows::AccountId;
-use crate::protocol::id::original;
 use crate::protocol::{Unit, scopes};
 
 /// What the embedded ledger does with spend above a hold, for calls and events that name no
@@ -69,25 +68,6 @@ pub(super) struct Cover {
     pub(super) in_other_unit: Option<BudgetIndex>,
     /// What to say of budgets that it is the first to pass by.
     pub(super) notices: Vec<String>,
-}
-
-/// Whether `segment` is `wanted`, in which a last `*` stands for whatever follows.
-fn matches(segment: &str, wanted: &str) -> bool {
-    wanted.strip_suffix('*').map_or(segment == wanted, |start| segment.starts_with(start))
-}
-
-/// Whether `path` has every segment of `filter`.
-pub(crate) fn has_segments(path: &str, filter: &[String]) -> bool {
-    filter.iter().all(|wanted| path.split('/').any(|segment| matches(segment, wanted)))
-}
-
-/// A scope with each id in it as its user would write it.
-pub(crate) fn readable(scope: &str) -> String {
-    let segment = |it: &str| {
-        it.split_once(':')
-            .map_or(it.to_owned(), |(level, value)| format!("{level}:{}", original(value)))
-    };
-    scope.split('/').map(segment).collect::<Vec<_>>().join("/")
 }
 
 impl Plan {

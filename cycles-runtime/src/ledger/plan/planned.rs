@@ -9,6 +9,7 @@ use jiff::tz::TimeZone;
 use crate::error::Error;
 use crate::ledger::key::{Key, Keyed, escape, unescape};
 use crate::ledger::period::{Window, time_zone};
+use crate::ledger::scope;
 use crate::ledger::{Budget, canonical_scope, percentage};
 use crate::protocol::{Level, Unit, limits};
 use crate::text::excerpt;
@@ -52,13 +53,13 @@ pub(crate) fn check_name(name: &str) -> Result<(), Error> {
     if name.trim().is_empty() {
         return Err(Error::invalid("`name` is empty; leave it out to go by the scope"));
     }
-    limits::length("name", name, NAME_CHARS)
+    limits::length("name", name, NAME_CHARS).map_err(Error::invalid)
 }
 
 fn check_amounts(budget: &Budget) -> Result<(), Error> {
-    budget.limit.check("limit")?;
+    budget.limit.check("limit").map_err(Error::invalid)?;
     let overdraft = budget.overdraft_limit.unwrap_or(budget.limit);
-    overdraft.check("overdraft_limit")?;
+    overdraft.check("overdraft_limit").map_err(Error::invalid)?;
     if overdraft.unit != budget.limit.unit {
         return Err(Error::invalid(format!(
             "`overdraft_limit` is in {} and `limit` in {}; use one unit",
@@ -182,19 +183,12 @@ impl Planned {
 
     /// Whether the account at `path` is one of its own.
     pub(super) fn has_account(&self, path: &str) -> bool {
-        let mut segments = path.split('/');
-        let all_match = self
-            .pattern
-            .split('/')
-            .all(|wanted| segments.next().is_some_and(|it| super::matches(it, wanted)));
-        all_match && segments.next().is_none()
+        scope::fits(path, &self.pattern)
     }
 
     /// Whose the account at `path` is: its values for the open keys, as their user would write them.
     pub(crate) fn holder(&self, path: &str) -> Option<String> {
-        let pairs = self.pattern.split('/').zip(path.split('/'));
-        let values =
-            pairs.filter_map(|(wanted, segment)| segment.strip_prefix(wanted.strip_suffix('*')?));
+        let values = scope::wildcard_values(path, &self.pattern);
         let shown: Vec<String> =
             self.open.iter().zip(values).map(|(key, it)| key.show(&unescape(it)).into()).collect();
         self.has_many_accounts().then(|| shown.join(", "))
@@ -203,7 +197,7 @@ impl Planned {
     /// A heading for the account at `path`.
     pub(crate) fn title(&self, path: &str) -> String {
         if self.is_a_path() {
-            return super::readable(path);
+            return scope::readable(path);
         }
         let name = self.name.clone().unwrap_or_else(|| definition(self));
         self.holder(path).map_or(name.clone(), |holder| format!("{holder} ({name})"))
@@ -212,7 +206,7 @@ impl Planned {
     /// The account at `path`, to follow the words "the budget".
     pub(crate) fn describe(&self, path: &str) -> String {
         match (self.is_a_path(), self.holder(path)) {
-            (true, _) => format!("of {}", super::readable(path)),
+            (true, _) => format!("of {}", scope::readable(path)),
             (false, Some(holder)) => format!("{self} for {}", excerpt(&holder, 300)),
             (false, None) => self.to_string(),
         }

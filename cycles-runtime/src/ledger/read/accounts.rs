@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 
 use super::{Reader, STEP, page_size, read_cursor, segments, write_cursor};
 use crate::error::Error;
-use crate::ledger::plan::has_segments;
 use crate::ledger::rows::{Account, AccountId};
 use crate::ledger::rules::Tally;
+use crate::ledger::scope::has_segments;
 use crate::protocol::{BalanceQuery, BalanceResponse, Subject};
 
 impl<'a> Reader<'a> {

@@ -78,7 +78,8 @@ fn segments(filters: [&Option<String>; 6]) -> Vec<String> {
 
 fn page_size(limit: Option<u32>) -> Result<usize, Error> {
     let limit = limit.unwrap_or(50);
-    limits::within("limit", limit.into(), &limits::PAGE).map(|()| limit as usize)
+    limits::within("limit", limit.into(), &limits::PAGE).map_err(Error::invalid)?;
+    Ok(limit as usize)
 }
 
 /// A cursor names the last row of a page, so rows that come and go do not shift the next one.

@@ -7,6 +7,7 @@ use super::{Reader, STEP, page_size, read_cursor, segments, write_cursor};
 use crate::error::Error;
 use crate::ledger::rows::{KEEP_FINISHED_MS, Reservation, State};
 use crate::ledger::rules::{expired, not_found};
+use crate::ledger::scope::has_segments;
 use crate::protocol::{
     Amount, Include, Metadata, ReservationDetail, ReservationListResponse, ReservationQuery,
     ReservationStatus, SortBy, SortDirection, scopes,
@@ -85,7 +86,7 @@ impl Summary<'_> {
         !self.is_forgotten(now_ms)
             && query.status.is_none_or(|status| status == self.status_at(now_ms))
             && query.idempotency_key.as_ref().is_none_or(|key| key == self.key)
-            && filter.iter().all(|wanted| self.scope_path.split('/').any(|it| it == wanted))
+            && has_segments(self.scope_path, filter)
             && ranges(query).into_iter().zip(times).all(is_within)
     }
 

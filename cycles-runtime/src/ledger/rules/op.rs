@@ -54,7 +54,7 @@ impl Op {
     pub(in crate::ledger) fn of(request: &Request, plan: &Plan) -> Result<Self, Error> {
         Ok(match request {
             Request::Decide(body) => {
-                body.check()?;
+                body.check().map_err(Error::invalid)?;
                 Self::Decide(
                     Arc::clone(body),
                     plan.cover(
@@ -64,7 +64,7 @@ impl Op {
                 )
             }
             Request::Reserve(body) => {
-                body.check()?;
+                body.check().map_err(Error::invalid)?;
                 Self::Reserve(
                     Arc::clone(body),
                     plan.cover(
@@ -75,7 +75,7 @@ impl Op {
             }
             Request::Event(body) => {
                 let body = body.typed()?;
-                body.check()?;
+                body.check().map_err(Error::invalid)?;
                 let cover = plan.cover(
                     Keyed { subject: &body.subject, action: &body.action },
                     body.actual.unit,
@@ -84,14 +84,16 @@ impl Op {
             }
             Request::Commit(id, body) => {
                 let body = body.typed()?;
-                body.check().map(|()| Self::Commit(Arc::clone(id), body))?
+                body.check().map_err(Error::invalid).map(|()| Self::Commit(Arc::clone(id), body))?
             }
-            Request::Release(id, body) => {
-                body.check().map(|()| Self::Release(Arc::clone(id), Arc::clone(body)))?
-            }
-            Request::Extend(id, body) => {
-                body.check().map(|()| Self::Extend(Arc::clone(id), Arc::clone(body)))?
-            }
+            Request::Release(id, body) => body
+                .check()
+                .map_err(Error::invalid)
+                .map(|()| Self::Release(Arc::clone(id), Arc::clone(body)))?,
+            Request::Extend(id, body) => body
+                .check()
+                .map_err(Error::invalid)
+                .map(|()| Self::Extend(Arc::clone(id), Arc::clone(body)))?,
             _ => {
                 let message = "the embedded ledger signs no evidence; a Cycles server does";
                 return Err(Error::new(ErrorKind::NotFound, message));
