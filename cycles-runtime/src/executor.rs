@@ -55,7 +55,7 @@ impl Executor {
             .enable_all()
             .on_thread_start(blocking::mark_as_background)
             .build();
-        let runtime = runtime.map_err(|cause| no_thread(&cause))?;
+        let runtime = runtime.map_err(no_thread)?;
         let (executor, serving) = Self::on(runtime.handle().clone(), Clock::System);
         let thread = std::thread::Builder::new().name("cycles-worker".to_owned());
         // If no thread starts, dropping the runtime here could panic, inside another one.
@@ -64,7 +64,7 @@ impl Executor {
             blocking::mark_as_background();
             runtime.take().map(|runtime| runtime.block_on(serving))
         };
-        thread.spawn(serve).map_err(|cause| no_thread(&cause))?;
+        thread.spawn(serve).map_err(no_thread)?;
         Ok(executor)
     }
 
@@ -159,8 +159,8 @@ impl Executor {
     }
 }
 
-pub(crate) fn no_thread(cause: &std::io::Error) -> Error {
-    Error::new(ErrorKind::InternalError, format!("could not start a background thread: {cause}"))
+pub(crate) fn no_thread(cause: std::io::Error) -> Error {
+    Error::caused(ErrorKind::InternalError, "could not start a background thread", cause)
 }
 
 /// Work under way. Awaiting it fails only if its runtime has ended.

@@ -26,7 +26,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `rustls` (default) | https |
+//! | `rustls` (default) | https, with aws-lc-rs unless the program has installed another provider |
+//! | `rustls-no-provider` | https, with only the provider that the program has installed |
 //! | `sqlite` | an embedded ledger in a file, which lasts and which processes share |
 //! | `postgres` | the same ledger in PostgreSQL, which machines share |
 //! | `evidence` | the `evidence` module, which verifies a server's signed evidence |
@@ -34,6 +35,11 @@
 //! | `metrics` | counters and gauges on the `metrics` crate |
 //! | `testing` | the `testing` module, a kit for testing guarded code |
 //! | `cli` | the `cycles` command, with `sqlite`, `postgres` and `meter` |
+//!
+//! If your program uses rustls with ring, the default feature gives rustls two providers, and your own
+//! code panics with "Could not automatically determine the process-level `CryptoProvider`". Call
+//! `rustls::crypto::ring::default_provider().install_default()` first in `main`. To leave aws-lc-rs out
+//! of the build too, write `default-features = false, features = ["rustls-no-provider"]`.
 
 #![warn(missing_docs)]
 
@@ -85,7 +91,7 @@ mod random;
 mod sync;
 mod text;
 mod time;
-#[cfg(any(feature = "rustls", feature = "postgres"))]
+#[cfg(any(feature = "rustls-no-provider", feature = "postgres"))]
 mod tls;
 
 #[doc = include_str!("attribute.md")]

@@ -12,6 +12,8 @@ use crate::number::{Flaw, count, scaled};
 use crate::protocol::{Amount, Unit, limits};
 use crate::text::excerpt;
 
+const WRITE_AN_AMOUNT: &str = "write a number and its unit, as in \"$50\", \"100 tokens\", \"500 credits\" or \"20 risk points\"";
+
 /// An exact sum of dollars, for calls and budgets in [`Unit::UsdMicrocents`].
 ///
 /// Write a constant with [`usd!`](crate::usd), or `parse` text. Arithmetic saturates: it stops at
@@ -282,6 +284,24 @@ impl Price {
     }
 }
 
+/// Reads the protocol's spelling or plain words, in any letter case: `RISK_POINTS`, `risk points`.
+impl FromStr for Unit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.trim().to_ascii_lowercase().replace([' ', '-'], "_").trim_end_matches('s') {
+            "usd_microcent" | "microcent" => Ok(Self::UsdMicrocents),
+            "token" => Ok(Self::Tokens),
+            "credit" => Ok(Self::Credits),
+            "risk_point" => Ok(Self::RiskPoints),
+            _ => Err(unreadable(
+                text,
+                "write \"usd_microcents\", \"tokens\", \"credits\" or \"risk_points\"",
+            )),
+        }
+    }
+}
+
 impl FromStr for Amount {
     type Err = Error;
 
@@ -295,12 +315,7 @@ impl FromStr for Amount {
         let amount = match noun.replace([' ', '-'], "_").trim_end_matches('s') {
             "" | "usd" if number.starts_with('$') => dollars(number),
             "usd" | "dollar" => dollars(&format!("${number}")),
-            "usd_microcent" | "microcent" => whole(Unit::UsdMicrocents),
-            "token" => whole(Unit::Tokens),
-            "credit" => whole(Unit::Credits),
-            "risk_point" => whole(Unit::RiskPoints),
-            _ => Err("write a number and its unit, as in \"$50\", \"100 tokens\", \
-                      \"500 credits\" or \"20 risk points\""),
+            _ => noun.parse().map_or(Err(WRITE_AN_AMOUNT), whole),
         };
         amount.map_err(|problem| unreadable(text, problem))
     }

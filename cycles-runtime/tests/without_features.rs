@@ -9,7 +9,7 @@ fn a_ledger_path_needs_sqlite() {
     assert!(error.to_string().contains("`sqlite` feature"), "{error}");
 }
 
-#[cfg(not(feature = "rustls"))]
+#[cfg(not(feature = "rustls-no-provider"))]
 #[test]
 fn https_needs_rustls() {
     let builder = cycles_runtime::Client::builder().base_url("https://127.0.0.1:9").api_key("key");

@@ -85,4 +85,9 @@ async fn case_17() -> Result<u32, Error> {
     Ok(1)
 }
 
+#[cycles(estimate = 1, action_kind = " ")]
+async fn blank() -> Result<u32, Error> {
+    Ok(1)
+}
+
 fn main() {}

@@ -48,7 +48,7 @@ pub(super) fn amount(expr: &Expr) -> syn::Result<Option<Expr>> {
 }
 
 pub(super) fn text(option: &str, expr: &Expr, most: usize) -> syn::Result<()> {
-    match string(expr).map(|text| text.chars().count()) {
+    match string(expr).map(|text| text.encode_utf16().count()) {
         Some(length) if length > most => {
             fail(expr, format!("this has {length} characters; `{option}` takes at most {most}"))
         }
@@ -57,6 +57,13 @@ pub(super) fn text(option: &str, expr: &Expr, most: usize) -> syn::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+pub(super) fn action(option: &str, expr: &Expr, most: usize) -> syn::Result<()> {
+    if string(expr).is_some_and(|name| name.chars().all(|c| c <= ' ')) {
+        return fail(expr, format!("`{option}` is blank; leave it out to take the default"));
+    }
+    text(option, expr, most)
 }
 
 pub(super) fn subject(option: &str, expr: &Expr) -> syn::Result<()> {

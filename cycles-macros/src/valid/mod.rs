@@ -249,8 +249,8 @@ impl Checker<'_> {
     fn text(&mut self, name: &Ident, option: &str, expr: &Expr) -> syn::Result<Option<Step>> {
         let value = self.value(expr);
         match option {
-            "action_kind" => literal::text(option, &value.result(), limits::KIND_CHARS)?,
-            "action_name" => literal::text(option, &value.result(), limits::NAME_CHARS)?,
+            "action_kind" => literal::action(option, &value.result(), limits::KIND_CHARS)?,
+            "action_name" => literal::action(option, &value.result(), limits::NAME_CHARS)?,
             _ => literal::subject(option, &value.result())?,
         }
         Ok((!is_none(&value.result())).then(|| Step::Text(name.clone(), value)))

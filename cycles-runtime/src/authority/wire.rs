@@ -99,10 +99,13 @@ pub(crate) fn reply_info(status: u16, headers: &HeaderMap) -> ReplyInfo {
 /// Only the operation's own status with a well-formed body is a success.
 pub(crate) fn decode(request: &Request, info: ReplyInfo, body: &[u8]) -> Answer {
     let status = info.status.unwrap_or_default();
+    let mut unreadable = None;
     let problem = match status {
         _ if status == success_status(request) => match success(request, body) {
             Ok(body) => return Ok(Reply { body, info }),
-            Err(cause) => format!("a body that is not the protocol's ({cause})"),
+            Err(cause) => {
+                format!("a body that is not the protocol's ({})", unreadable.insert(cause))
+            }
         },
         200..300 => format!("success, where the protocol has {}", success_status(request)),
         300..400 => "a redirect, which is not followed; set the base URL to its target".to_owned(),
@@ -121,7 +124,7 @@ pub(crate) fn decode(request: &Request, info: ReplyInfo, body: &[u8]) -> Answer 
     let start = excerpt(String::from_utf8_lossy(body).trim(), 120);
     let problem = excerpt(&problem, 200);
     let message = format!("the server answered HTTP {status} with {problem}. It sent: \"{start}\"");
-    Err(Error::new(kind, message).with_info(info))
+    Err(unreadable.into_iter().fold(Error::new(kind, message).with_info(info), Error::with_source))
 }
 
 fn success(request: &Request, body: &[u8]) -> serde_json::Result<Response> {

@@ -20,7 +20,9 @@ fn visit(client: &Client, visit: impl FnMut(Listed)) -> Result<(), Error> {
         return Err(Error::new(ErrorKind::InvalidConfig, format!("there is no journal: {why}")));
     };
     let listed = journal.list(visit);
-    listed.map_err(|cause| Error::new(ErrorKind::Storage, journal.failure(&cause).to_string()))
+    listed.map_err(|cause| {
+        Error::new(ErrorKind::Storage, journal.failure(&cause).to_string()).with_source(cause)
+    })
 }
 
 fn show(record: &Record) {

@@ -163,7 +163,7 @@ pub fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     let builder = ClientBuilder::with_config(Config::load(config));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-    let outcome = runtime.map_err(|cause| no_thread(&cause));
+    let outcome = runtime.map_err(no_thread);
     outcome.and_then(|runtime| runtime.block_on(run(command, builder))).unwrap_or_else(|error| {
         writeln!(std::io::stderr(), "cycles: {error}").unwrap_or_default();
         ExitCode::FAILURE

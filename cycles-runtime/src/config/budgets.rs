@@ -30,6 +30,7 @@ const CAPS_KEYS: [&str; 5] = [
 
 pub(super) fn read(reader: &mut Reader<'_>, item: &Item<'_>) {
     match item.get_ref() {
+        _ if reader.config.has_enough_problems() => {}
         DeValue::Array(entries) => entries.iter().for_each(|entry| read(reader, entry)),
         DeValue::Table(table) => budget(reader, table, item.span().start),
         _ => {

@@ -36,10 +36,11 @@ pub(super) fn read(config: &mut Config, path: &Path) {
         errors.iter().map(|e| (e.span().unwrap_or_default().start, e)).collect();
     errors.sort_by_key(|(at, _)| *at);
     errors.dedup_by_key(|(at, _)| reader.source(*at));
+    let lines: Vec<&str> = text.lines().collect();
     for (at, error) in errors {
         let source = reader.source(at);
         // Word processors and web pages put these in, and they look like the real thing.
-        let line = text.lines().nth(reader.line_of(at));
+        let line = lines.get(reader.line_of(at)).copied();
         let problem = match line.unwrap_or_default() {
             line if line.contains('\u{a0}') => "it has a no-break space; type an ordinary one",
             line if line.contains(['“', '”', '‘', '’']) => {

@@ -18,8 +18,11 @@ pub(crate) use settings::{AnySetting, Settings, Source, Storage};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::{Budget, Identity, Planned, definition};
 use crate::money::Price;
+use crate::text::excerpt;
 
 const DEFAULT_FILE: &str = "cycles.toml";
+const MOST_PROBLEMS_SHOWN: usize = 20;
+const LONGEST_PROBLEM: usize = 1_000;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Config {
@@ -59,7 +62,14 @@ impl Config {
     }
 
     fn problem(&mut self, place: impl Display, key: &str, problem: impl Display) {
-        self.problems.push(format!("{place}: {key}: {problem}"));
+        if !self.has_enough_problems() {
+            self.problems.push(format!("{place}: {key}: {problem}"));
+        }
+    }
+
+    /// No more would be shown, so reading can stop.
+    fn has_enough_problems(&self) -> bool {
+        self.problems.len() >= MOST_PROBLEMS_SHOWN
     }
 
     /// Sets a known key from text.
@@ -119,8 +129,12 @@ fn refuse(problems: &[String]) -> Result<(), Error> {
     let heading = match problems.len() {
         0 => return Ok(()),
         1 => "the configuration has a problem:".to_owned(),
-        count => format!("the configuration has {count} problems:"),
+        count @ ..MOST_PROBLEMS_SHOWN => format!("the configuration has {count} problems:"),
+        _ => {
+            format!("the configuration has at least {MOST_PROBLEMS_SHOWN} problems; the first are:")
+        }
     };
-    let lines = problems.iter().map(|problem| format!("  {problem}"));
+    let shown = problems.iter().take(MOST_PROBLEMS_SHOWN);
+    let lines = shown.map(|problem| format!("  {}", excerpt(problem, LONGEST_PROBLEM)));
     Err(Error::of_lines(ErrorKind::InvalidConfig, std::iter::once(heading).chain(lines)))
 }

@@ -57,6 +57,9 @@ impl<'a> Reader<'a> {
 
     /// `known` are the keys that could have been meant.
     pub(super) fn unknown(&mut self, at: usize, key: &str, known: &[&str]) {
+        if self.config.has_enough_problems() {
+            return;
+        }
         let source = self.source(at);
         if key.to_lowercase().replace(['_', '-'], "").ends_with("apikey") {
             let problem = "the key never comes from a file; remove it here and set CYCLES_API_KEY";

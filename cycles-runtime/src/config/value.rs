@@ -110,6 +110,16 @@ values! {
     PathBuf: |written| path(written), |path| path.display();
 }
 
+/// Reads `enforce` or `shadow`, in any letter case.
+impl std::str::FromStr for Mode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::read(Written { text: text.trim(), dir: Path::new(""), is_in_file: false })
+            .map_err(Error::invalid)
+    }
+}
+
 fn path(written: Written<'_>) -> Result<PathBuf, String> {
     if written.text.is_empty() {
         return Err("the path is empty".to_owned());

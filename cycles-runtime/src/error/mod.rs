@@ -3,6 +3,8 @@
 mod kind;
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use kind::ErrorKind;
@@ -12,7 +14,11 @@ use crate::protocol::{
 };
 use crate::text::{excerpt, printable};
 
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a call was refused or a request failed. Its message says what to do.
+///
+/// If another library's error caused it, the message quotes that, and `source()` gives it whole.
 #[derive(Clone)]
 pub struct Error(Box<Inner>);
 
@@ -27,6 +33,8 @@ struct Inner {
     decision: Option<Decision>,
     caps: Option<Caps>,
     evidence: Option<EvidenceRef>,
+    /// Nothing changes it, so an `Error` stays safe to hold across a panic.
+    source: Option<Arc<AssertUnwindSafe<Cause>>>,
 }
 
 impl Error {
@@ -136,6 +144,7 @@ impl Error {
             decision: None,
             caps: None,
             evidence: None,
+            source: None,
         }))
     }
 
@@ -171,6 +180,21 @@ impl Error {
             details: self.0.details.clone(),
             cycles_evidence: None,
         }
+    }
+
+    /// Says `what` went wrong, and why.
+    pub(crate) fn caused(
+        kind: ErrorKind,
+        what: impl fmt::Display,
+        cause: impl Into<Cause>,
+    ) -> Self {
+        let cause = cause.into();
+        Self::new(kind, format!("{what}: {cause}")).with_source(cause)
+    }
+
+    pub(crate) fn with_source(mut self, cause: impl Into<Cause>) -> Self {
+        self.0.source = Some(Arc::new(AssertUnwindSafe(cause.into())));
+        self
     }
 
     pub(crate) fn with_info(mut self, info: ReplyInfo) -> Self {
@@ -251,4 +275,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.0.source.as_ref()?.0)
+    }
+}

@@ -69,6 +69,21 @@ fn create_dir(dir: &Path) -> io::Result<()> {
     changed.into_iter().try_for_each(sync_dir)
 }
 
+/// Takes away what others may do in a folder that is already there. One that belongs to another
+/// user cannot be changed, and its files are still private.
+pub(super) fn make_private(dir: &Path) {
+    #[cfg(unix)]
+    if let Ok(metadata) = fs::metadata(dir) {
+        use std::os::unix::fs::PermissionsExt;
+        let mode = metadata.permissions().mode();
+        if metadata.is_dir() && mode & 0o077 != 0 {
+            drop(fs::set_permissions(dir, fs::Permissions::from_mode(mode & !0o077)));
+        }
+    }
+    #[cfg(not(unix))]
+    let _ = dir;
+}
+
 /// Creates a private file that no other writer shares, and its folder if need be.
 pub(super) fn create_temporary(dir: &Path) -> io::Result<(File, PathBuf)> {
     let path = inside(dir, &[&unique(), ".", TEMPORARY].concat());

@@ -121,6 +121,11 @@ impl Log {
     }
 }
 
+/// NFS gives an exclusive lock only on a file that is open for writing.
+fn open_to_lock(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
+}
+
 /// Locks an open log. It is not ours if its writer lives, or has deleted it since it was opened.
 fn claim(file: &File, path: &Path) -> io::Result<bool> {
     match file.try_lock() {
@@ -133,7 +138,7 @@ fn claim(file: &File, path: &Path) -> io::Result<bool> {
 /// Makes `dir` agree with the log at `path` and removes the log, unless its writer lives.
 pub(super) fn recover(dir: &Path, path: &Path) -> io::Result<Vec<Occurrence>> {
     let ours = path.file_stem().is_some_and(|stem| disk::extension(Path::new(stem)) == FORMAT);
-    let Some(mut file) = disk::unless_missing(File::open(path))?.filter(|_| ours) else {
+    let Some(mut file) = disk::unless_missing(open_to_lock(path))?.filter(|_| ours) else {
         return Ok(Vec::new());
     };
     if !claim(&file, path)? {

@@ -37,6 +37,7 @@ impl Page {
     ) -> Self {
         let mut page = Self::default();
         let mut files = from.unwrap_or_else(|| {
+            disk::make_private(dir);
             page.found_nothing = page.tidy(dir);
             let mut files = page.checked(dir, files_in(dir)).unwrap_or_default();
             files.retain(|path| extension(path) == disk::RECORD);

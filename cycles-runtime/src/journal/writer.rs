@@ -40,7 +40,7 @@ impl Writer {
         let (sender, commands) = mpsc::channel();
         let desk = Desk { promise, reporter, folders: HashMap::new(), batches: HashMap::new() };
         let thread = std::thread::Builder::new().name("cycles-journal".to_owned());
-        thread.spawn(move || desk.serve(&commands)).map_err(|cause| no_thread(&cause))?;
+        thread.spawn(move || desk.serve(&commands)).map_err(no_thread)?;
         Ok(Self(sender))
     }
 

@@ -17,7 +17,7 @@ use crate::client::assemble::Backend;
 use crate::error::{Error, ErrorKind};
 use crate::money::Usd;
 use crate::pricing::{Model, Rates, Seller};
-use crate::protocol::{Amount, ReservationCreateRequest, Unit};
+use crate::protocol::{Amount, ReservationCreateRequest, Unit, limits};
 use crate::random::unique;
 use crate::text::excerpt;
 
@@ -176,7 +176,9 @@ impl<'a> Admission<'a> {
                 if self.api.is_embedding() { "llm.embedding" } else { "llm.completion" }.into();
         }
         if request.action.name.is_empty() {
-            request.action.name.clone_from(&self.model.name);
+            let name = &self.model.name;
+            request.action.name.push_str(if limits::is_blank(name) { "unknown" } else { name });
+            limits::shorten(&mut request.action.name, limits::NAME_CHARS);
         }
         spec
     }

@@ -21,6 +21,8 @@ pub(crate) const DIMENSION_CHARS: usize = 256;
 pub(crate) const KEY_CHARS: usize = 256;
 pub(crate) const REASON_CHARS: usize = 256;
 pub(crate) const MODEL_CHARS: usize = 128;
+/// Of tokens or milliseconds, which the reference server keeps in 32 bits.
+pub(crate) const METRIC: u64 = i32::MAX.unsigned_abs() as u64;
 
 /// Says which bound a value breaks. `Error::invalid` takes it: a `From` would upset type inference in users' code.
 #[derive(Debug)]
@@ -53,13 +55,33 @@ pub(crate) fn count(field: &str, found: usize, most: usize, noun: &str) -> Resul
     Err(Invalid::new(format!("`{field}` has {found} {noun}; the most allowed is {most}")))
 }
 
+/// As the reference server counts it, in UTF-16.
 pub(crate) fn length(field: &str, text: &str, most: usize) -> Result<(), Invalid> {
-    if text.len() <= most { Ok(()) } else { count(field, text.chars().count(), most, "characters") }
+    if text.len() <= most {
+        return Ok(());
+    }
+    let units = text.encode_utf16().count();
+    let noun = if units == text.chars().count() { "characters" } else { "UTF-16 units" };
+    count(field, units, most, noun)
+}
+
+/// Cuts `text` to what [`length`] allows.
+pub(crate) fn shorten(text: &mut String, most: usize) {
+    let mut units = 0;
+    text.retain(|c| {
+        units += c.len_utf16();
+        units <= most
+    });
+}
+
+pub(crate) fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c <= ' ')
 }
 
 pub(crate) fn filled(field: &str, text: &str, most: usize) -> Result<(), Invalid> {
-    if text.is_empty() {
-        return Err(Invalid::new(format!("`{field}` is empty")));
+    if is_blank(text) {
+        let lack = if text.is_empty() { "empty" } else { "blank" };
+        return Err(Invalid::new(format!("`{field}` is {lack}")));
     }
     length(field, text, most)
 }

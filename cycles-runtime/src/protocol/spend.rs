@@ -88,15 +88,27 @@ impl Metrics {
     pub(crate) fn clamp(&mut self) {
         let counts = [&mut self.tokens_input, &mut self.tokens_output, &mut self.latency_ms];
         for count in counts.into_iter().flatten() {
-            *count = (*count).min(i32::MAX.unsigned_abs().into());
+            *count = (*count).min(limits::METRIC);
         }
         if let Some(model) = &mut self.model_version {
-            let mut units = 0;
-            model.retain(|c| {
-                units += c.len_utf16();
-                units <= limits::MODEL_CHARS
-            });
+            limits::shorten(model, limits::MODEL_CHARS);
         }
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        let Self { tokens_input, tokens_output, latency_ms, model_version, .. } = self;
+        for (field, count) in [
+            ("tokens_input", tokens_input),
+            ("tokens_output", tokens_output),
+            ("latency_ms", latency_ms),
+        ] {
+            limits::within(field, count.unwrap_or(0), &(0..=limits::METRIC))?;
+        }
+        limits::length(
+            "model_version",
+            model_version.as_deref().unwrap_or_default(),
+            limits::MODEL_CHARS,
+        )
     }
 }
 
@@ -128,6 +140,7 @@ impl CommitRequest {
 
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         limits::key(&self.idempotency_key)?;
+        self.metrics.iter().try_for_each(Metrics::check)?;
         self.actual.check("actual")
     }
 }
@@ -206,6 +219,7 @@ impl EventCreateRequest {
         limits::key(&self.idempotency_key)?;
         self.subject.check()?;
         self.action.check()?;
+        self.metrics.iter().try_for_each(Metrics::check)?;
         self.actual.check("actual")
     }
 }

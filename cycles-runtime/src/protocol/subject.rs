@@ -173,9 +173,9 @@ pub(crate) fn scopes(path: &str) -> impl Iterator<Item = &str> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Action {
-    /// The sort of work, such as `llm.completion`. At most 64 characters.
+    /// The sort of work, such as `llm.completion`. Not blank, and at most 64 characters.
     pub kind: String,
-    /// The model or tool. At most 256 characters.
+    /// The model or tool. Not blank, and at most 256 characters.
     pub name: String,
     /// Up to 10 tags for policies, of at most 64 characters each.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "Vec::is_empty")]
@@ -194,8 +194,8 @@ impl Action {
     }
 
     pub(crate) fn check(&self) -> Result<(), Invalid> {
-        limits::length("action_kind", &self.kind, limits::KIND_CHARS)?;
-        limits::length("action_name", &self.name, limits::NAME_CHARS)?;
+        limits::filled("action_kind", &self.kind, limits::KIND_CHARS)?;
+        limits::filled("action_name", &self.name, limits::NAME_CHARS)?;
         limits::count("action_tags", self.tags.len(), limits::TAGS, "tags")?;
         self.tags.iter().try_for_each(|tag| limits::length("action_tags", tag, limits::TAG_CHARS))
     }

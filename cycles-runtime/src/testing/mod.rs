@@ -95,6 +95,8 @@ impl TestKit {
     }
 
     /// A kit in which every tenant has all it can use of every unit.
+    ///
+    /// Over [`serve`](Self::serve) its limits read as 2^53 - 1, the most that the TypeScript SDK accepts.
     #[must_use]
     pub fn unlimited() -> Self {
         Self::new(

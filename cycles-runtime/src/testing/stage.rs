@@ -116,11 +116,27 @@ impl Stage {
             }
             Err(error) => error_json(error, trace),
         };
+        body.get_mut("balances")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+            .for_each(fit_javascript);
         if let Some(Effect::Edit(edit)) = effect {
             edit(&mut body);
             return changed(Raw::json((status, body)));
         }
         Some(Outcome { raw: Raw::json((status, body)), answer: Some(answer) })
+    }
+}
+
+/// Shows an unlimited budget as the largest one whose numbers JavaScript can read.
+fn fit_javascript(balance: &mut Value) {
+    const EXCESS: i64 = i64::MAX - ((1 << 53) - 1);
+    if balance["allocated"]["amount"] == i64::MAX {
+        for field in ["allocated", "remaining"] {
+            let amount = &mut balance[field]["amount"];
+            *amount = amount.as_i64().map(|amount| amount.saturating_sub(EXCESS)).into();
+        }
     }
 }
 

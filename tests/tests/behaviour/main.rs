@@ -30,6 +30,7 @@ mod limits;
 mod meter;
 mod metrics;
 mod money;
+mod neighbours;
 mod old_spend;
 mod options;
 mod outages;

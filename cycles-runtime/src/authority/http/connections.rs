@@ -6,9 +6,9 @@ use std::time::Duration;
 use hyper::header::HeaderValue;
 
 use super::BaseUrl;
-use super::transport::{Cause, Connector, Reuse, Transport};
+use super::transport::{Connector, Reuse, Transport};
 use super::turns::Turns;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Cause, Error, ErrorKind};
 use crate::sync::lock;
 use crate::text::causes;
 
@@ -35,6 +35,7 @@ impl Connections {
     ) -> Result<Self, Error> {
         let unusable = |cause: Cause| {
             Error::new(ErrorKind::InvalidConfig, format!("server.base_url: {}", causes(&*cause)))
+                .with_source(cause)
         };
         let agent = client.is_none().then_some(HeaderValue::from_static(AGENT));
         let connector = match client {

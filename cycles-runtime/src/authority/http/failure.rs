@@ -23,14 +23,15 @@ impl Failure {
         let server = base.written();
         match self {
             Self::Broken(cause) => {
-                let cause = causes(&*cause);
-                let message = format!("could not reach {server}: {cause}");
-                match MISTAKES.iter().find(|(words, _)| cause.contains(words)) {
+                let said = causes(&*cause);
+                let message = format!("could not reach {server}: {said}");
+                let error = match MISTAKES.iter().find(|(words, _)| said.contains(words)) {
                     Some((_, remedy)) => {
                         Error::new(ErrorKind::InvalidConfig, message).with_note(remedy)
                     }
                     None => Error::new(ErrorKind::Unreachable, message),
-                }
+                };
+                error.with_source(cause)
             }
             Self::TooLarge => Error::new(
                 ErrorKind::UnexpectedReply,

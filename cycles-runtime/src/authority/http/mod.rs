@@ -63,7 +63,7 @@ impl Http {
         }
         builder
             .body(encoded.body.unwrap_or_default().into())
-            .map_err(|cause| Error::invalid(causes(&cause)))
+            .map_err(|cause| Error::invalid(causes(&cause)).with_source(cause))
     }
 
     async fn turn(

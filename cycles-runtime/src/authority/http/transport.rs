@@ -3,7 +3,6 @@
 //! Direct connections use hyper's own client, which takes about half the processor time of
 //! reqwest on top of it. reqwest carries requests through a proxy, or as the user's own client.
 
-use std::error::Error as StdError;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -16,10 +15,9 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use reqwest::redirect;
 
 use super::BaseUrl;
+use crate::error::Cause;
 
 pub(super) const MAX_REPLY_BYTES: usize = 4 << 20;
-
-pub(super) type Cause = Box<dyn StdError + Send + Sync>;
 
 /// Below the minute after which many load balancers drop a connection without a word.
 const IDLE: Duration = Duration::from_secs(30);
@@ -29,7 +27,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub(super) enum Connector {
     Plain(HttpConnector),
-    #[cfg(feature = "rustls")]
+    #[cfg(feature = "rustls-no-provider")]
     Tls(Box<hyper_rustls::HttpsConnector<HttpConnector>>),
     Proxy {
         connect_timeout: Duration,
@@ -48,7 +46,7 @@ pub(super) enum Reuse {
 #[derive(Debug)]
 pub(super) enum Transport {
     Plain(Box<Client<HttpConnector, Full<Bytes>>>),
-    #[cfg(feature = "rustls")]
+    #[cfg(feature = "rustls-no-provider")]
     Tls(Box<Client<hyper_rustls::HttpsConnector<HttpConnector>, Full<Bytes>>>),
     Reqwest(reqwest::Client),
 }
@@ -79,12 +77,15 @@ async fn whole(
 impl Connector {
     pub(super) fn new(base: &BaseUrl, connect_timeout: Duration) -> Result<Self, Cause> {
         let https = base.parsed.scheme() == "https";
-        if https && !cfg!(feature = "rustls") {
+        if https && !cfg!(feature = "rustls-no-provider") {
             return Err(
-                "https needs the `rustls` feature, or a client given to `http_client`".into()
+                "https needs the `rustls` feature, `rustls-no-provider`, or a client given to `http_client`".into()
             );
         }
         if Matcher::from_env().intercept(&base.parsed.as_str().parse()?).is_some() {
+            // Without a provider, reqwest would panic.
+            #[cfg(feature = "rustls-no-provider")]
+            crate::tls::provider()?;
             return Ok(Self::Proxy { connect_timeout });
         }
         let mut tcp = HttpConnector::new();
@@ -93,7 +94,7 @@ impl Connector {
         tcp.set_keepalive(Some(KEEP_ALIVE));
         tcp.set_keepalive_interval(Some(KEEP_ALIVE));
         tcp.enforce_http(false);
-        #[cfg(feature = "rustls")]
+        #[cfg(feature = "rustls-no-provider")]
         if https {
             let tls = hyper_rustls::HttpsConnectorBuilder::new()
                 .with_provider_and_platform_verifier(crate::tls::provider()?)?;
@@ -112,7 +113,7 @@ impl Connector {
             .pool_max_idle_per_host(most_idle);
         Ok(match self {
             Self::Plain(tcp) => Transport::Plain(Box::new(direct.build(tcp.clone()))),
-            #[cfg(feature = "rustls")]
+            #[cfg(feature = "rustls-no-provider")]
             Self::Tls(tls) => Transport::Tls(Box::new(direct.build((**tls).clone()))),
             Self::Proxy { connect_timeout } => Transport::Reqwest(
                 reqwest::Client::builder()
@@ -135,7 +136,7 @@ impl Transport {
     ) -> Result<(Parts, Bytes), Failure> {
         let sent = match self {
             Self::Plain(client) => client.request(request.map(Full::new)),
-            #[cfg(feature = "rustls")]
+            #[cfg(feature = "rustls-no-provider")]
             Self::Tls(client) => client.request(request.map(Full::new)),
             Self::Reqwest(client) => return Box::pin(through(client, request)).await,
         };

@@ -135,3 +135,9 @@ fn a_log_that_its_writer_holds_or_has_just_deleted_is_not_claimed() {
     log.delete().unwrap();
     assert!(!claim(&opened, &path).unwrap());
 }
+
+#[test]
+fn a_log_is_opened_for_writing_before_it_is_locked() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    assert!(open_to_lock(log.path()).unwrap().write_all(b"0").is_ok());
+}

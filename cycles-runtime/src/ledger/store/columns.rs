@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Cause, Error, ErrorKind};
 use crate::ledger::period::DAY_MS;
 use crate::ledger::rows::{Account, AccountId, Reservation};
 use crate::ledger::rules::Op;
@@ -37,8 +37,8 @@ pub(super) fn to_json(record: &impl Serialize) -> Result<String, Error> {
     serde_json::to_string(record).map_err(failed)
 }
 
-pub(super) fn failed(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Storage, format!("the ledger could not be read or written: {cause}"))
+pub(super) fn failed(cause: impl Into<Cause>) -> Error {
+    Error::caused(ErrorKind::Storage, "the ledger could not be read or written", cause)
 }
 
 pub(super) fn unit_of(code: i64) -> Unit {

@@ -115,7 +115,7 @@ impl Connection {
 
         let tls = tls::config(url).map_err(Failure::mistake)?;
         let runtime = Builder::new_current_thread().enable_all().build();
-        let driver = Driver(Some(runtime.map_err(|cause| no_thread(&cause))?));
+        let driver = Driver(Some(runtime.map_err(no_thread)?));
         let client = driver.wait(timeout, async {
             if let Some(tls) = tls {
                 let (client, io) = config.connect(MakeRustlsConnect::new(tls)).await?;

@@ -51,8 +51,15 @@ impl From<Error> for Failure {
 
 impl From<tokio_postgres::Error> for Failure {
     fn from(cause: tokio_postgres::Error) -> Self {
+        let Self { error, remedy } = Self::judge(&cause);
+        Self { error: error.with_source(cause), remedy }
+    }
+}
+
+impl Failure {
+    fn judge(cause: &tokio_postgres::Error) -> Self {
         let Some(said) = cause.as_db_error() else {
-            let message = causes(&cause);
+            let message = causes(cause);
             if MISTAKES.iter().any(|words| message.contains(words)) {
                 return Self::mistake(message);
             }

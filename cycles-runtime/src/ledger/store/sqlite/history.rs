@@ -85,7 +85,7 @@ impl Tables<'_> {
         let mut rows = statement
             .query([scan.range.start_ms, scan.range.end_ms].map(seq_at).map(signed))
             .map_err(failed)?;
-        let mut show = |row: &rusqlite::Row<'_>| -> Result<(), Box<dyn std::error::Error>> {
+        let mut show = |row: &rusqlite::Row<'_>| -> Result<(), crate::error::Cause> {
             let name = row.get_ref(1)?.as_bytes()?;
             let kind = KINDS.iter().find(|known| known.0.as_bytes() == name).map(|known| known.1);
             let Some(kind) = kind.filter(|&kind| (kind != Kind::Real) == scan.is_shadow) else {

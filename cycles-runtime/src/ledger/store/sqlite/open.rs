@@ -1,6 +1,5 @@
 //! Opening the file, telling that it is ours, and noticing when it is no longer the same one.
 
-use std::fmt::Display;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,7 +10,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::format1;
 use super::tables::{self, Tables};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Cause, Error, ErrorKind};
 use crate::ledger::store::columns::failed;
 use crate::random::random;
 use crate::time::now_ms;
@@ -61,8 +60,8 @@ enum Content {
     Current,
 }
 
-fn unusable(path: &Path, problem: impl Display) -> Error {
-    Error::new(ErrorKind::Storage, format!("cannot use the ledger {}: {problem}", path.display()))
+fn unusable(path: &Path, cause: impl Into<Cause>) -> Error {
+    Error::caused(ErrorKind::Storage, format!("cannot use the ledger {}", path.display()), cause)
 }
 
 /// Gives what the file has, or what is wrong with it.
@@ -286,7 +285,7 @@ fn upgrade(db: &Connection, content: Content, now_ms: u64) -> Result<(), Error> 
 
 #[cfg(feature = "cli")]
 pub(super) fn back_up(path: &Path, to: &Path) -> Result<(), Error> {
-    let refuse = |problem: &dyn Display| {
+    let refuse = |problem: &dyn std::fmt::Display| {
         Error::new(
             ErrorKind::Storage,
             format!("cannot write the backup {}: {problem}", to.display()),
