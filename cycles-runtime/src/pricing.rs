@@ -78,7 +78,7 @@ impl Rates {
 
 /// Looking a model up takes longer than the rest of a call, so answers are kept for a minute.
 #[derive(Debug, Default)]
-struct Remembered {
+struct Cache {
     minute: u64,
     sellers: HashMap<String, Option<String>>,
     rates: HashMap<(Model, u64, bool), Option<Rates>>,
@@ -88,7 +88,7 @@ struct Remembered {
 pub(crate) struct Pricing {
     own: HashMap<String, Price>,
     file: Option<(Calculator, PathBuf, SystemTime)>,
-    remembered: Mutex<Remembered>,
+    remembered: Mutex<Cache>,
 }
 
 fn load(path: &Path) -> Result<(Calculator, PathBuf, SystemTime), Box<dyn std::error::Error>> {

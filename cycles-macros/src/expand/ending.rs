@@ -98,11 +98,11 @@ impl Expander<'_> {
         let (body, read) = (self.body(&gives), self.totals(stream, &source));
         let failed = self.finish(&quote!(#shape.fail(#error)), &quote!(#private::HandOff));
         let at = ends(&self.function.output).0;
-        let metered =
-            |totals| quote_spanned!(at=> return #shape.succeed(#hold.meter(#source, #totals)));
+        let guarded =
+            |totals| quote_spanned!(at=> return #shape.succeed(#hold.stream(#source, #totals)));
         // Tells inference the declared type of the items before the closure needs it.
-        let hint = opaque.then(|| metered(quote!(#totals.never())));
-        let metered = metered(totals.to_token_stream());
+        let hint = opaque.then(|| guarded(quote!(#totals.never())));
+        let guarded = guarded(totals.to_token_stream());
         quote! {
             let #gives = #returns #loosen;
             let #output = #hold.run(#body).await;
@@ -112,7 +112,7 @@ impl Expander<'_> {
                     let #totals = #private::Witness::NEW;
                     if false { #hint; }
                     let #totals = #totals.is(#read);
-                    #metered;
+                    #guarded;
                 }
                 ::core::result::Result::Err(#error) => #failed,
             }

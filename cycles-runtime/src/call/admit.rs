@@ -7,10 +7,10 @@ use tokio::sync::oneshot;
 
 use super::context::Context;
 use super::hold::Unheld;
-use super::outage::Share;
+use super::outage::OutageHold;
 use super::outcome::Terms;
 use super::reserve::{NotReserved, Reserved, reserve};
-use super::run::Pass;
+use super::run::RunHold;
 use super::shadow::Prediction;
 use super::span::CallSpan;
 use super::spec::{Draft, Leniency, Role};
@@ -18,13 +18,13 @@ use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
 use crate::authority::Request;
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
-use crate::lease::{Grant, Held};
+use crate::lease::{HoldRef, LeaseTerms};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
 use crate::protocol::{
     Decision, Metrics, Reply, ReservationCreateRequest, ReservationCreateResponse,
 };
-use crate::settlement::{Asking, Claim, Failure, Phase, Settle};
+use crate::settlement::{Asking, Delivery, FailedReserve, Phase, Settle};
 use crate::telemetry;
 
 /// Starts the call at once. If the result is dropped, a hold that comes is released.
@@ -51,8 +51,8 @@ struct Admission {
     host: Arc<dyn Host>,
     run: Option<Arc<Run>>,
     request: Arc<ReservationCreateRequest>,
-    claim: Claim,
-    pass: Option<Pass>,
+    delivery: Delivery,
+    run_hold: Option<RunHold>,
     terms: Terms,
     settle: Settle,
     span: CallSpan,
@@ -69,12 +69,12 @@ impl Admission {
         let engine = host.engine();
         request.subject.fill_from(host.defaults());
         engine.cut_labels(&request.action, "metadata", &mut request.metadata);
-        // The ticket comes first, so that a shutdown either waits for this call or refuses it.
-        let mut ticket = engine.settler.tracker.live(Phase::Reserving);
+        // It is tracked first, so that a shutdown either waits for this call or refuses it.
+        let mut tracked = engine.settler.tracker.live(Phase::Reserving);
         let ready = match host.route().authority.ready().and_then(|()| engine.settler.admit()) {
             // The shutdown is waiting for the call that grows, and must wait for this too.
             Err(error) if role == Role::Growth && error.kind() == ErrorKind::ShutDown => {
-                ticket = engine.settler.tracker.old(Phase::Reserving);
+                tracked = engine.settler.tracker.old(Phase::Reserving);
                 Ok(())
             }
             ready => ready,
@@ -85,24 +85,24 @@ impl Admission {
         request.is_shadow = !request.dry_run && (shadow || engine.mode == Mode::Shadow);
         request.dry_run |= request.is_shadow;
         let run = around.run_of(&*host).filter(|_| ready.is_ok());
-        let (pass, ceiling) = match run.map(|run| run.admit(request.estimate, role)) {
+        let (run_hold, ceiling) = match run.map(|run| run.admit(request.estimate, role)) {
             Some(Err(error)) => (None, Some(error)),
             // One call in shadow must not use up a run that is enforced on the others.
-            Some(Ok(pass)) if !request.is_shadow || engine.mode == Mode::Shadow => {
-                (Some(pass), None)
+            Some(Ok(run_hold)) if !request.is_shadow || engine.mode == Mode::Shadow => {
+                (Some(run_hold), None)
             }
             _ => (None, None),
         };
         let trace = around.trace.unwrap_or_else(Trace::fresh);
-        let claim = Claim::new(host.route().clone(), trace, ticket);
+        let delivery = Delivery::new(host.route().clone(), trace, tracked);
         let span = if role == Role::Call { CallSpan::begin(&request) } else { CallSpan::default() };
         let request = Arc::new(request);
         let mut admission = Box::new(Self {
             host,
             run: around.run,
             request,
-            claim,
-            pass,
+            delivery,
+            run_hold,
             terms,
             settle,
             span,
@@ -142,7 +142,7 @@ impl Admission {
     }
 
     fn start(self: Box<Self>) -> Begun {
-        let authority = &self.claim.route.authority;
+        let authority = &self.delivery.route.authority;
         if let Some(answer) = authority.answer_at_once(&Request::Reserve(Arc::clone(&self.request)))
         {
             let answer =
@@ -153,14 +153,14 @@ impl Admission {
         let (caller, waiting) = oneshot::channel();
         let started = capabilities.start(&host.engine().settler.executor, async move {
             let settler = Arc::clone(&self.host.engine().settler);
-            let answer = reserve(&settler, &self.claim, &self.request, caller).await;
+            let answer = reserve(&settler, &self.delivery, &self.request, caller).await;
             let Ok(reply) = &answer else { return self.conclude(answer) };
             if let Some(id) = reply.reservation_id.as_deref().filter(|_| !self.request.dry_run)
                 && let Err(error) = settler.check_room(reply)
             {
                 // Until it is given back, this hold has the room that the old spend needs.
                 let error = self.denied(error);
-                drop(settler.release(self.claim, id.into(), self.request, "refused").await);
+                drop(settler.release(self.delivery, id.into(), self.request, "refused").await);
                 return Err(error);
             }
             settler.heard(None);
@@ -182,8 +182,8 @@ impl Admission {
         }
         let error = match answer {
             Ok(reply) => return self.accept(reply),
-            Err(NotReserved::Outage(failure)) => match self.share_in_outage(&failure) {
-                Ok(share) => return Ok(self.run_in_outage(share)),
+            Err(NotReserved::Outage(failure)) => match self.hold_in_outage(&failure) {
+                Ok(hold) => return Ok(self.run_in_outage(hold)),
                 Err(error) => error,
             },
             Err(NotReserved::Refused(error))
@@ -210,20 +210,20 @@ impl Admission {
         error
     }
 
-    fn share_in_outage(&self, failure: &Failure) -> Result<Share, Error> {
+    fn hold_in_outage(&self, failure: &FailedReserve) -> Result<OutageHold, Error> {
         let Engine { allowance, settler, .. } = self.host.engine();
         let allowance = allowance.as_ref().filter(|_| !self.request.dry_run);
         let allowance = allowance.ok_or_else(|| failure.error.clone())?;
-        let authority = Arc::clone(&self.claim.route.authority);
+        let authority = Arc::clone(&self.delivery.route.authority);
         let asking = Asking { authority, request: Arc::clone(&self.request) };
         let outage = settler.declare_outage(failure, &asking);
         allowance.admit(&self.request, &failure.error, outage, settler.executor.now())
     }
 
-    fn run_in_outage(self: Box<Self>, share: Share) -> Hold {
+    fn run_in_outage(self: Box<Self>, hold: OutageHold) -> Hold {
         let ReservationCreateRequest { subject, action, estimate, .. } = (*self.request).clone();
         self.host.engine().report(&Occurrence::AllowedInOutage { subject, action, estimate });
-        self.open(None).with(Unheld::InOutage { _share: share })
+        self.open(None).with(Unheld::InOutage { _hold: hold })
     }
 
     fn asked(&self) -> String {
@@ -232,7 +232,7 @@ impl Admission {
 
     /// Adds what a server leaves out of its refusals.
     fn explain(&self, error: Error) -> Error {
-        if self.claim.route.authority.capabilities().is_local && error.info().status.is_none() {
+        if self.delivery.route.authority.capabilities().is_local && error.info().status.is_none() {
             return error;
         }
         let (asked, unit) = (self.asked(), self.request.estimate.unit);
@@ -292,11 +292,11 @@ impl Admission {
                 "the hold had expired by the time its answer came; try again, or use a longer `ttl`",
             ),
             (None, Some(id)) => {
-                let authority = Arc::clone(&self.claim.route.authority);
-                let (trace, request) = (self.claim.trace, Arc::clone(&self.request));
-                let held = Held { id: id.into(), authority, trace, request };
-                self.claim.lease =
-                    Some(self.host.engine().settler.keeper.keep(held, Grant::of(&reply)));
+                let authority = Arc::clone(&self.delivery.route.authority);
+                let (trace, request) = (self.delivery.trace, Arc::clone(&self.request));
+                let held = HoldRef { id: id.into(), authority, trace, request };
+                self.delivery.lease =
+                    Some(self.host.engine().settler.leases.keep(held, LeaseTerms::of(&reply)));
                 self.remember(None);
                 self.report_hold(id);
                 return Ok(self.open(Some(reply.body)));
@@ -304,7 +304,7 @@ impl Admission {
         };
         let error = if error.kind() == ErrorKind::DryRun { error } else { self.denied(error) };
         if let Some(id) = id {
-            self.host.engine().settler.release(self.claim, id.into(), self.request, "refused");
+            self.host.engine().settler.release(self.delivery, id.into(), self.request, "refused");
         }
         Err(error)
     }
@@ -343,11 +343,11 @@ impl Admission {
     }
 
     fn open(self: Box<Self>, answer: Option<Arc<ReservationCreateResponse>>) -> Hold {
-        let Self { host, run, request, claim, pass, terms, settle, span, role, .. } = *self;
+        let Self { host, run, request, delivery, run_hold, terms, settle, span, role, .. } = *self;
         Hold::new(
-            Call::new(host, request, answer, claim.trace, run),
-            claim,
-            pass,
+            Call::new(host, request, answer, delivery.trace, run),
+            delivery,
+            run_hold,
             terms,
             settle,
             span,

@@ -9,7 +9,7 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::context::Context;
 use super::hold::Open;
-use super::settle::Bill;
+use super::settle::Closing;
 use super::{AmountValue, Call, Hold, Quantity, Spec, begin};
 use crate::blocking;
 use crate::error::{Error, ErrorKind};
@@ -107,36 +107,36 @@ impl Open {
     pub(super) fn send_grown(
         self,
         call: &Call,
-        bill: Bill,
+        closing: Closing,
         holds: Vec<Hold>,
     ) -> Option<Started<()>> {
         let mut parts: Vec<_> = holds.into_iter().filter_map(Hold::into_parts).collect();
         for (_, part) in &mut parts {
             // The call has been counted on its runs, whole.
-            (part.pass, part.settle) = (None, self.settle);
-            part.claim.lease = part.claim.lease.take().map(Lease::into_settling);
+            (part.run_hold, part.settle) = (None, self.settle);
+            part.delivery.lease = part.delivery.lease.take().map(Lease::into_settling);
         }
-        let authority = Arc::clone(&self.claim.route.authority);
+        let authority = Arc::clone(&self.delivery.route.authority);
         let is_one_commit = authority.charges_in_full()
             && call.request().overage_policy.is_none()
-            && self.claim.lease.is_some()
-            && bill.amount.is_ok();
+            && self.delivery.lease.is_some()
+            && closing.amount.is_ok();
         let (capabilities, executor) = (authority.capabilities(), &call.engine().settler.executor);
         if !is_one_commit {
-            let sent = self.send_in_parts(call, bill, parts);
+            let sent = self.send_in_parts(call, closing, parts);
             return (!sent.is_empty())
                 .then(|| capabilities.start(executor, join_all(sent).map(drop)));
         }
 
         // Until the commit has landed, the others keep the room that it needs.
         let (mut first, (on_end, mut ended)) = (self, oneshot::channel());
-        first.claim.on_end = Some(on_end);
+        first.delivery.on_end = Some(on_end);
         let (settle, later) = (first.settle, executor.clone());
-        let attempted = first.send(call, bill)?;
+        let attempted = first.send(call, closing)?;
         let release = async move {
             let released = parts
                 .into_iter()
-                .filter_map(|(call, part)| part.send(&call, Bill::of(Err(UNUSED))));
+                .filter_map(|(call, part)| part.send(&call, Closing::of(Err(UNUSED))));
             join_all(released).await;
         };
         Some(capabilities.start(executor, async move {
@@ -153,23 +153,26 @@ impl Open {
     fn send_in_parts(
         self,
         call: &Call,
-        mut bill: Bill,
+        mut closing: Closing,
         parts: Vec<(Call, Self)>,
     ) -> Vec<Started<()>> {
         // Shadow spend is only added up, which takes no hold.
-        let spent = bill.amount.ok().filter(|_| !call.request().is_shadow).unwrap_or(0);
+        let spent = closing.amount.ok().filter(|_| !call.request().is_shadow).unwrap_or(0);
         let mut beyond = spent.saturating_sub(call.estimate().amount);
         let mut started = Vec::new();
         for (call, part) in parts {
             let share = beyond.min(call.estimate().amount);
             beyond -= share;
-            bill.amount = bill.amount.map(|amount| amount - share);
+            closing.amount = closing.amount.map(|amount| amount - share);
             let amount = if share > 0 { Ok(share) } else { Err(UNUSED) };
             started.extend(
-                part.send(&call, Bill { is_estimate: bill.is_estimate, ..Bill::of(amount) }),
+                part.send(
+                    &call,
+                    Closing { is_estimate: closing.is_estimate, ..Closing::of(amount) },
+                ),
             );
         }
-        started.extend(self.send(call, bill));
+        started.extend(self.send(call, closing));
         started
     }
 }

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
+use super::answer::KeptAnswer;
 use super::context::Context;
-use super::granted::Granted;
 use super::grow::Growth;
 use super::{AmountValue, Engine, Host, Quantity, Run};
 use crate::journal::{Reason, Record};
@@ -16,7 +16,7 @@ use crate::protocol::{
     Action, Amount, Balance, Caps, CommitRequest, Decision, Metadata, Metrics,
     ReservationCreateRequest, ReservationCreateResponse, Subject, limits,
 };
-use crate::settlement::{Claim, Phase, Settle};
+use crate::settlement::{Delivery, Phase, Settle};
 use crate::sync::lock;
 
 /// A guarded call, from the inside. Get it with [`current`](crate::current); clones are cheap.
@@ -26,7 +26,7 @@ pub struct Call(Arc<State>);
 struct State {
     host: Arc<dyn Host>,
     request: Arc<ReservationCreateRequest>,
-    granted: Granted,
+    answer: KeptAnswer,
     trace: Trace,
     /// The innermost run around the call, not counting the client's lifelong one.
     run: Option<Arc<Run>>,
@@ -61,7 +61,7 @@ impl Call {
         Self(Arc::new(State {
             host,
             request,
-            granted: Granted::new(answer),
+            answer: KeptAnswer::new(answer),
             trace,
             run,
             notes: Mutex::default(),
@@ -71,32 +71,32 @@ impl Call {
     /// The reservation's id. A shadow call has none, nor has one that runs in an outage.
     #[must_use]
     pub fn id(&self) -> Option<&str> {
-        self.0.granted.view().id.filter(|_| !self.0.request.dry_run)
+        self.0.answer.view().id.filter(|_| !self.0.request.dry_run)
     }
 
     /// The authority's answer. Only in a shadow call can it be a denial.
     /// [`Decision::Unknown`] means that none came, to a shadow call or in an outage.
     #[must_use]
     pub fn decision(&self) -> Decision {
-        self.0.granted.view().decision
+        self.0.answer.view().decision
     }
 
     /// The soft limits that the body is asked to honour.
     #[must_use]
     pub fn caps(&self) -> Option<&Caps> {
-        self.0.granted.view().caps
+        self.0.answer.view().caps
     }
 
     /// The scopes that are charged, widest first.
     #[must_use]
     pub fn scopes(&self) -> &[String] {
-        self.0.granted.view().scopes
+        self.0.answer.view().scopes
     }
 
     /// The budgets as they stood once the estimate was held.
     #[must_use]
     pub fn balances(&self) -> &[Balance] {
-        self.0.granted.view().balances
+        self.0.answer.view().balances
     }
 
     /// Who is charged.
@@ -202,9 +202,9 @@ impl Call {
         let name = format!("{id}+{total}").into();
         let record = Record::event(name, id, request, spend, Reason::AfterSettlement);
         let settler = &host.engine().settler;
-        let ticket = settler.tracker.live(Phase::Running);
-        let claim = Claim::new(host.route().clone(), *trace, ticket);
-        settler.spend(claim, record, Settle::Await);
+        let tracked = settler.tracker.live(Phase::Running);
+        let delivery = Delivery::new(host.route().clone(), *trace, tracked);
+        settler.spend(delivery, record, Settle::Await);
     }
 
     /// The amount, or `None` after reporting why `what` is of no use.

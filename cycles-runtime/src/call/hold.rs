@@ -6,16 +6,16 @@ use std::pin::Pin;
 use std::task::{self, Poll};
 
 use super::context::Scoped;
-use super::outage::Share;
+use super::outage::OutageHold;
 use super::outcome::{End, Progress, Terms};
-use super::run::Pass;
+use super::run::RunHold;
 use super::shadow::Prediction;
 use super::span::CallSpan;
 use super::spec::Role;
 use super::{Call, Quantity};
 use crate::executor::Started;
 use crate::protocol::Metrics;
-use crate::settlement::{Claim, Phase, Settle};
+use crate::settlement::{Delivery, Phase, Settle};
 
 /// Dropping it ends the call as cancelled, or as panicked if that happened inside a poll.
 #[doc(hidden)]
@@ -26,13 +26,13 @@ pub struct Hold {
 
 /// What a call has in place of a hold.
 pub(super) enum Unheld {
-    InOutage { _share: Share },
+    InOutage { _hold: OutageHold },
     InShadow(Prediction),
 }
 
 pub(super) struct Open {
-    pub(super) claim: Claim,
-    pub(super) pass: Option<Pass>,
+    pub(super) delivery: Delivery,
+    pub(super) run_hold: Option<RunHold>,
     pub(super) unheld: Option<Box<Unheld>>,
     pub(super) span: CallSpan,
     pub(super) terms: Terms,
@@ -47,16 +47,16 @@ pub(super) struct Open {
 impl Hold {
     pub(super) fn new(
         call: Call,
-        claim: Claim,
-        pass: Option<Pass>,
+        delivery: Delivery,
+        run_hold: Option<RunHold>,
         terms: Terms,
         settle: Settle,
         span: CallSpan,
         role: Role,
     ) -> Self {
         let open = Open {
-            claim,
-            pass,
+            delivery,
+            run_hold,
             unheld: None,
             span,
             terms,
@@ -81,7 +81,7 @@ impl Hold {
     /// The caller has the hold, and its work begins.
     pub(super) fn started(mut self) -> Self {
         self.update(|open| {
-            open.claim.ticket.enter(match open.role {
+            open.delivery.tracked.enter(match open.role {
                 Role::Call => Phase::Running,
                 Role::Growth => Phase::Holding,
             });

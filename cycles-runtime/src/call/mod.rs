@@ -2,8 +2,8 @@
 //! all go through here.
 
 mod admit;
+mod answer;
 pub(crate) mod context;
-mod granted;
 mod grow;
 mod guard;
 mod handle;
@@ -37,7 +37,7 @@ pub use value::{AmountValue, SubjectValue};
 
 pub(crate) use admit::begin;
 pub(crate) use outcome::End;
-pub(crate) use run::{Meter, Run};
+pub(crate) use run::{Measure, Run};
 #[cfg(feature = "meter")]
 pub(crate) use spec::Leniency;
 pub(crate) use value::Quantity;
@@ -120,10 +120,11 @@ impl Engine {
         }
     }
 
-    fn name_uncounted(&self, meter: Meter, action: &str, unit: Unit) {
-        self.notice_once(&format!("{} {action}", meter.key()), || {
-            let lack = if meter == Meter::Tokens { " and reports no token metrics" } else { "" };
-            format!("{} cannot count `{action}`, which is in {unit}{lack}", meter.key())
+    fn name_uncounted(&self, measure: Measure, action: &str, unit: Unit) {
+        self.notice_once(&format!("{} {action}", measure.key()), || {
+            let lack =
+                if measure == Measure::Tokens { " and reports no token metrics" } else { "" };
+            format!("{} cannot count `{action}`, which is in {unit}{lack}", measure.key())
         });
     }
 }

@@ -51,7 +51,7 @@ pub(crate) struct Allowance {
 
 /// A call's estimate, held on the allowance until this is dropped.
 #[derive(Debug)]
-pub(super) struct Share {
+pub(super) struct OutageHold {
     allowance: Arc<Allowance>,
     estimate: u64,
 }
@@ -103,7 +103,7 @@ impl Allowance {
         failure: &Error,
         outage: u64,
         now: Instant,
-    ) -> Result<Share, Error> {
+    ) -> Result<OutageHold, Error> {
         let (asked, limit, caller) = (request.estimate, self.limit, asker(request));
         let mut state = lock(&self.state);
         if let Some(denial) =
@@ -136,7 +136,7 @@ impl Allowance {
             return Err(Error::new(ErrorKind::OutageLimit, message));
         }
         state.held += asked.amount;
-        Ok(Share { allowance: Arc::clone(self), estimate: asked.amount })
+        Ok(OutageHold { allowance: Arc::clone(self), estimate: asked.amount })
     }
 
     pub(super) fn count(&self, spent: u64) {
@@ -145,7 +145,7 @@ impl Allowance {
     }
 }
 
-impl Drop for Share {
+impl Drop for OutageHold {
     fn drop(&mut self) {
         lock(&self.allowance.state).held -= self.estimate;
     }

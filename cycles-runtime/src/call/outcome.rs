@@ -69,7 +69,7 @@ impl Progress {
 
 /// What is known of the spend.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Spend {
+pub(super) struct KnownSpend {
     /// By `actual`, or a stream's last total.
     pub(super) measured: Option<u64>,
     pub(super) recorded: Option<u64>,
@@ -84,7 +84,12 @@ pub(super) enum Settlement {
     Release(&'static str),
 }
 
-pub(super) fn settlement(end: End, progress: Progress, spend: Spend, terms: Terms) -> Settlement {
+pub(super) fn settlement(
+    end: End,
+    progress: Progress,
+    spend: KnownSpend,
+    terms: Terms,
+) -> Settlement {
     let charge = match end {
         _ if progress == Progress::NotStarted => return Settlement::Release(End::Cancelled.word()),
         End::Success | End::Released => Charge::Recorded,

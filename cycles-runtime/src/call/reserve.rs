@@ -7,14 +7,14 @@ use tokio::sync::oneshot;
 use crate::authority::{Attempt, Request, typed};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{Reply, ReservationCreateRequest, ReservationCreateResponse};
-use crate::settlement::{Asking, Claim, Failure, Settler};
+use crate::settlement::{Asking, Delivery, FailedReserve, Settler};
 
 pub(super) type Reserved = Reply<Arc<ReservationCreateResponse>>;
 
 pub(super) enum NotReserved {
     /// The authority or this client said no.
     Refused(Error),
-    Outage(Box<Failure>),
+    Outage(Box<FailedReserve>),
 }
 
 impl NotReserved {
@@ -30,11 +30,11 @@ impl NotReserved {
 /// waiting when `caller` closes is not sent.
 pub(super) async fn reserve(
     settler: &Arc<Settler>,
-    claim: &Claim,
+    delivery: &Delivery,
     request: &Arc<ReservationCreateRequest>,
     caller: oneshot::Sender<()>,
 ) -> Result<Reserved, NotReserved> {
-    let authority = &claim.route.authority;
+    let authority = &delivery.route.authority;
     let asking = || Asking { authority: Arc::clone(authority), request: Arc::clone(request) };
     let failed = |error: Error, began, is_repeat| {
         if !error.is_ambiguous() {
@@ -49,9 +49,9 @@ pub(super) async fn reserve(
         return Err(NotReserved::Outage(Box::new(settler.failure(error, began, false))));
     }
     let mut attempt =
-        Attempt { caller: Some(caller), ..Attempt::new(claim.trace, settler.timeout) };
-    if !request.dry_run && settler.is_behind(&claim.route, request) {
-        let waiting = Arc::clone(settler).make_way(claim.route.clone(), asking());
+        Attempt { caller: Some(caller), ..Attempt::new(delivery.trace, settler.timeout) };
+    if !request.dry_run && settler.is_behind(&delivery.route, request) {
+        let waiting = Arc::clone(settler).make_way(delivery.route.clone(), asking());
         let waited = attempt.unless_abandoned(settler.executor.spawn(waiting)).await;
         waited.flatten().flatten().map_err(|error| failed(error, began, true))?;
     }
@@ -75,6 +75,6 @@ pub(super) async fn reserve(
             NotReserved::Outage(_) if !is_repeat && settler.outage_refusal().is_none() => {}
             not_reserved => return Err(not_reserved),
         }
-        attempt = Attempt { is_repeat: true, ..Attempt::new(claim.trace, settler.timeout) };
+        attempt = Attempt { is_repeat: true, ..Attempt::new(delivery.trace, settler.timeout) };
     }
 }

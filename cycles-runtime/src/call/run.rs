@@ -63,12 +63,12 @@ impl RunLimits {
         }
     }
 
-    fn of(self, meter: Meter) -> Option<u64> {
-        match meter {
-            Meter::Steps => self.steps,
-            Meter::Tokens => self.tokens,
-            Meter::Cost => self.cost.map(Usd::microcents),
-            Meter::Time => self.duration.map(millis),
+    fn of(self, measure: Measure) -> Option<u64> {
+        match measure {
+            Measure::Steps => self.steps,
+            Measure::Tokens => self.tokens,
+            Measure::Cost => self.cost.map(Usd::microcents),
+            Measure::Time => self.duration.map(millis),
         }
     }
 }
@@ -88,14 +88,14 @@ pub struct RunLeft {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Meter {
+pub(crate) enum Measure {
     Steps,
     Tokens,
     Cost,
     Time,
 }
 
-impl Meter {
+impl Measure {
     const ALL: [Self; 4] = [Self::Steps, Self::Tokens, Self::Cost, Self::Time];
 
     pub(crate) fn key(self) -> &'static str {
@@ -137,7 +137,7 @@ impl Meter {
 /// One ceiling, and how near it is.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gauge {
-    pub(crate) meter: Meter,
+    pub(crate) measure: Measure,
     pub(crate) limit: u64,
     pub(crate) used: u64,
     held: u64,
@@ -150,15 +150,15 @@ impl Gauge {
 
     /// A call whose size on this meter is not known beforehand passes until the limit is reached.
     fn admit(self, asked: Option<u64>) -> Result<(), Error> {
-        let Self { meter, limit, used, held } = self;
+        let Self { measure, limit, used, held } = self;
         let total = |asked| u128::from(used) + u128::from(held) + u128::from(asked);
         if asked.map_or(used < limit, |asked| total(asked) <= u128::from(limit)) {
             return Ok(());
         }
-        let mut facts = vec![format!("{} used", meter.show(used))];
-        facts.extend((held > 0).then(|| format!("{} held by running calls", meter.show(held))));
-        facts.extend(asked.map(|asked| format!("{} asked", meter.show(asked))));
-        let (key, shown) = (meter.key(), meter.show(limit));
+        let mut facts = vec![format!("{} used", measure.show(used))];
+        facts.extend((held > 0).then(|| format!("{} held by running calls", measure.show(held))));
+        facts.extend(asked.map(|asked| format!("{} asked", measure.show(asked))));
+        let (key, shown) = (measure.key(), measure.show(limit));
         let message = format!("the run is at its ceiling, {key} = {shown}: {}", facts.join(", "));
         Err(Error::new(ErrorKind::RunCeiling, message)
             .with_detail("key", key)
@@ -168,7 +168,7 @@ impl Gauge {
 }
 
 #[derive(Debug, Default)]
-struct Usage {
+struct Counts {
     used: [u64; 4],
     /// Sums of estimates, which must come back out exactly however large they are.
     held: [u128; 4],
@@ -180,7 +180,7 @@ pub(crate) struct Run {
     /// Every run that a call in this one also counts against, each once.
     outer: Vec<Arc<Run>>,
     began: Instant,
-    usage: Mutex<Usage>,
+    usage: Mutex<Counts>,
 }
 
 impl Run {
@@ -212,62 +212,63 @@ impl Run {
         std::iter::once(self).chain(self.outer.iter().map(|run| &**run))
     }
 
-    fn gauge(&self, meter: Meter, usage: &Usage) -> Option<Gauge> {
-        let limit = self.limits.of(meter)?;
-        let used = match meter {
-            Meter::Time => millis(self.began.elapsed()),
-            _ => usage.used[meter as usize],
+    fn gauge(&self, measure: Measure, usage: &Counts) -> Option<Gauge> {
+        let limit = self.limits.of(measure)?;
+        let used = match measure {
+            Measure::Time => millis(self.began.elapsed()),
+            _ => usage.used[measure as usize],
         };
-        let held = u64::try_from(usage.held[meter as usize]).unwrap_or(u64::MAX);
-        Some(Gauge { meter, limit, used, held })
+        let held = u64::try_from(usage.held[measure as usize]).unwrap_or(u64::MAX);
+        Some(Gauge { measure, limit, used, held })
     }
 
     /// This run's own ceilings.
     pub(crate) fn gauges(&self) -> Vec<Gauge> {
         let usage = lock(&self.usage);
-        Meter::ALL.into_iter().filter_map(|meter| self.gauge(meter, &usage)).collect()
+        Measure::ALL.into_iter().filter_map(|measure| self.gauge(measure, &usage)).collect()
     }
 
     pub(crate) fn left(&self) -> RunLeft {
         let gauges: Vec<Gauge> = self.chain().flat_map(Self::gauges).collect();
-        let least = |meter| gauges.iter().filter(|g| g.meter == meter).map(|g| g.left()).min();
+        let least =
+            |measure| gauges.iter().filter(|g| g.measure == measure).map(|g| g.left()).min();
         RunLeft {
-            steps: least(Meter::Steps),
-            tokens: least(Meter::Tokens),
-            cost: least(Meter::Cost).map(Usd::from_microcents),
-            duration: least(Meter::Time).map(Duration::from_millis),
+            steps: least(Measure::Steps),
+            tokens: least(Measure::Tokens),
+            cost: least(Measure::Cost).map(Usd::from_microcents),
+            duration: least(Measure::Time).map(Duration::from_millis),
         }
     }
 
     /// Holds a step and the estimate in this run and every outer one, or in none.
-    pub(super) fn admit(self: &Arc<Self>, estimate: Amount, role: Role) -> Result<Pass, Error> {
+    pub(super) fn admit(self: &Arc<Self>, estimate: Amount, role: Role) -> Result<RunHold, Error> {
         // Always locked in order of address, so two calls cannot wait for each other.
         let mut runs: Vec<&Self> = self.chain().collect();
         runs.sort_by_key(|&run| std::ptr::from_ref(run));
         let mut locked: Vec<_> = runs.into_iter().map(|run| (run, lock(&run.usage))).collect();
         for (run, usage) in &locked {
-            let meters = Meter::ALL.into_iter().filter(|meter| meter.bounds(role));
-            let mut gauges = meters.filter_map(|meter| run.gauge(meter, usage));
-            gauges.try_for_each(|gauge| gauge.admit(gauge.meter.asked_by(estimate, role)))?;
+            let meters = Measure::ALL.into_iter().filter(|measure| measure.bounds(role));
+            let mut gauges = meters.filter_map(|measure| run.gauge(measure, usage));
+            gauges.try_for_each(|gauge| gauge.admit(gauge.measure.asked_by(estimate, role)))?;
         }
         for (_, usage) in &mut locked {
-            for meter in Meter::ALL {
-                usage.held[meter as usize] +=
-                    u128::from(meter.asked_by(estimate, role).unwrap_or(0));
+            for measure in Measure::ALL {
+                usage.held[measure as usize] +=
+                    u128::from(measure.asked_by(estimate, role).unwrap_or(0));
             }
         }
-        Ok(Pass { run: Arc::clone(self), estimate, role, used: [0; 4] })
+        Ok(RunHold { run: Arc::clone(self), estimate, role, used: [0; 4] })
     }
 
     /// Counts spend that came after its call had ended.
     pub(super) fn add(&self, spent: Amount) {
-        self.exchange([0; 4], Meter::ALL.map(|meter| meter.reads(spent).unwrap_or(0)));
+        self.exchange([0; 4], Measure::ALL.map(|measure| measure.reads(spent).unwrap_or(0)));
     }
 
     fn exchange(&self, held: [u64; 4], used: [u64; 4]) {
         for run in self.chain() {
             let mut usage = lock(&run.usage);
-            for index in 0..Meter::ALL.len() {
+            for index in 0..Measure::ALL.len() {
                 usage.held[index] -= u128::from(held[index]);
                 usage.used[index] = usage.used[index].saturating_add(used[index]);
             }
@@ -277,25 +278,25 @@ impl Run {
 
 /// A call's hold on its runs. Dropping it gives the hold back, and counts what `count` was told.
 #[derive(Debug)]
-pub(super) struct Pass {
+pub(super) struct RunHold {
     run: Arc<Run>,
     estimate: Amount,
     role: Role,
     used: [u64; 4],
 }
 
-impl Pass {
+impl RunHold {
     /// Counts a call that ran. Gives the ceilings that cannot count what it spent.
-    pub(super) fn count(mut self, spent: Option<Amount>, tokens: Option<u64>) -> Vec<Meter> {
-        self.used[Meter::Steps as usize] = 1;
+    pub(super) fn count(mut self, spent: Option<Amount>, tokens: Option<u64>) -> Vec<Measure> {
+        self.used[Measure::Steps as usize] = 1;
         let mut uncounted = Vec::new();
-        for (meter, otherwise) in [(Meter::Tokens, tokens), (Meter::Cost, None)] {
-            match spent.and_then(|spent| meter.reads(spent)).or(otherwise) {
-                Some(used) => self.used[meter as usize] = used,
+        for (measure, otherwise) in [(Measure::Tokens, tokens), (Measure::Cost, None)] {
+            match spent.and_then(|spent| measure.reads(spent)).or(otherwise) {
+                Some(used) => self.used[measure as usize] = used,
                 None if spent.is_some()
-                    && self.run.chain().any(|r| r.limits.of(meter).is_some()) =>
+                    && self.run.chain().any(|r| r.limits.of(measure).is_some()) =>
                 {
-                    uncounted.push(meter);
+                    uncounted.push(measure);
                 }
                 None => {}
             }
@@ -304,9 +305,10 @@ impl Pass {
     }
 }
 
-impl Drop for Pass {
+impl Drop for RunHold {
     fn drop(&mut self) {
-        let held = Meter::ALL.map(|meter| meter.asked_by(self.estimate, self.role).unwrap_or(0));
+        let held =
+            Measure::ALL.map(|measure| measure.asked_by(self.estimate, self.role).unwrap_or(0));
         self.run.exchange(held, self.used);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Call;
 use super::hold::{Open, Unheld};
-use super::outcome::{self, End, Progress, Settlement, Spend};
+use super::outcome::{self, End, KnownSpend, Progress, Settlement};
 use super::spec::Role;
 use crate::executor::Started;
 use crate::journal::{Reason, Record};
@@ -16,7 +16,7 @@ use crate::telemetry;
 use crate::time::millis;
 
 /// What one reservation ends with.
-pub(super) struct Bill {
+pub(super) struct Closing {
     /// The amount to commit, or the reason for a release.
     pub(super) amount: Result<u64, &'static str>,
     pub(super) metrics: Option<Metrics>,
@@ -25,7 +25,7 @@ pub(super) struct Bill {
     pub(super) is_estimate: bool,
 }
 
-impl Bill {
+impl Closing {
     pub(super) fn of(amount: Result<u64, &'static str>) -> Self {
         Self { amount, metrics: None, metadata: Metadata::new(), is_estimate: false }
     }
@@ -35,13 +35,13 @@ impl Open {
     /// Gives `None` if there is nothing to wait for.
     pub(super) fn settle(mut self, call: &Call, end: End) -> Option<Started<()>> {
         if self.role == Role::Growth {
-            return self.send(call, Bill::of(Err(end.word())));
+            return self.send(call, Closing::of(Err(end.word())));
         }
         let (engine, request, unit) = (call.engine(), call.request(), call.estimate().unit);
         let end = self.progress.ending(end);
-        let (mut bill, growth) = call.notes(|notes| {
+        let (mut closing, growth) = call.notes(|notes| {
             let estimate = notes.held(call.estimate().amount);
-            let known = Spend { measured: self.measured, recorded: notes.spend, estimate };
+            let known = KnownSpend { measured: self.measured, recorded: notes.spend, estimate };
             let settlement = outcome::settlement(end, self.progress, known, self.terms);
             let amount = match settlement {
                 Settlement::Commit(amount) => Ok(amount),
@@ -49,45 +49,51 @@ impl Open {
                 Settlement::Release(reason) => Err(reason),
             };
             notes.accounted = Some(amount.ok().max(notes.spend).unwrap_or(0));
-            let bill = Bill {
+            let closing = Closing {
                 amount,
                 metrics: notes.metrics.take().map(|metrics| *metrics),
                 metadata: std::mem::take(&mut notes.metadata),
                 is_estimate: settlement == Settlement::CommitEstimate,
             };
-            (bill, notes.growth.as_mut().map(|growth| std::mem::take(&mut growth.holds)))
+            (closing, notes.growth.as_mut().map(|growth| std::mem::take(&mut growth.holds)))
         });
-        let metrics = bill.metrics.get_or_insert_default();
-        let spent = bill.amount.ok().map(|amount| Amount::new(unit, amount));
-        if let Some(pass) = self.pass.take().filter(|_| self.progress != Progress::NotStarted) {
-            for meter in pass.count(spent, metrics.tokens()) {
-                engine.name_uncounted(meter, &request.action.name, unit);
+        let metrics = closing.metrics.get_or_insert_default();
+        let spent = closing.amount.ok().map(|amount| Amount::new(unit, amount));
+        if let Some(run_hold) =
+            self.run_hold.take().filter(|_| self.progress != Progress::NotStarted)
+        {
+            for measure in run_hold.count(spent, metrics.tokens()) {
+                engine.name_uncounted(measure, &request.action.name, unit);
             }
         }
         if unit != Unit::Tokens && metrics.tokens().is_some() {
-            self.claim.route.authority.note_tokens(request);
+            self.delivery.route.authority.note_tokens(request);
         }
         metrics.latency_ms =
-            metrics.latency_ms.or_else(|| Some(millis(self.claim.lease.as_ref()?.age())));
+            metrics.latency_ms.or_else(|| Some(millis(self.delivery.lease.as_ref()?.age())));
         self.span.ended(end.word(), call.id(), spent, metrics);
         telemetry::call_ended(request, end.word(), spent, metrics);
         match growth {
-            None => self.send(call, bill),
-            Some(holds) => self.send_grown(call, bill, holds),
+            None => self.send(call, closing),
+            Some(holds) => self.send_grown(call, closing, holds),
         }
     }
 
     /// Ends this one reservation.
-    pub(super) fn send(mut self, call: &Call, bill: Bill) -> Option<Started<()>> {
+    pub(super) fn send(mut self, call: &Call, closing: Closing) -> Option<Started<()>> {
         let (engine, request, unit) = (call.engine(), call.request(), call.estimate().unit);
-        let Bill { amount, mut metrics, mut metadata, is_estimate } = bill;
+        let Closing { amount, mut metrics, mut metadata, is_estimate } = closing;
         metrics.as_mut().map(Metrics::clamp);
-        self.claim.lease = self.claim.lease.map(Lease::into_settling);
-        let id = match (&self.claim.lease, self.unheld.as_deref()) {
+        self.delivery.lease = self.delivery.lease.map(Lease::into_settling);
+        let id = match (&self.delivery.lease, self.unheld.as_deref()) {
             (Some(lease), _) => Arc::clone(&lease.held().id),
             (None, Some(Unheld::InShadow(prediction))) => {
-                let recorded =
-                    prediction.record(call, self.claim, amount.ok(), metrics.unwrap_or_default());
+                let recorded = prediction.record(
+                    call,
+                    self.delivery,
+                    amount.ok(),
+                    metrics.unwrap_or_default(),
+                );
                 return recorded.filter(|_| self.settle == Settle::Await);
             }
             (None, Some(Unheld::InOutage { .. })) => {
@@ -99,7 +105,8 @@ impl Open {
         let actual = match amount {
             Ok(amount) => Amount::new(unit, amount),
             Err(reason) => {
-                let released = engine.settler.release(self.claim, id, Arc::clone(request), reason);
+                let released =
+                    engine.settler.release(self.delivery, id, Arc::clone(request), reason);
                 return (self.settle == Settle::Await).then_some(released);
             }
         };
@@ -126,6 +133,6 @@ impl Open {
             None => Record::commit(id, Arc::clone(request), commit),
             Some(_) => Record::event(Arc::clone(&id), &id, request, commit, Reason::DuringOutage),
         };
-        Some(engine.settler.spend(self.claim, record, self.settle))
+        Some(engine.settler.spend(self.delivery, record, self.settle))
     }
 }

@@ -9,7 +9,7 @@ use crate::authority::{Attempt, ShadowSpend};
 use crate::executor::Started;
 use crate::occurrence::Occurrence;
 use crate::protocol::Metrics;
-use crate::settlement::{Claim, Phase};
+use crate::settlement::{Delivery, Phase};
 use crate::time::millis;
 
 /// What enforcing would have done with a shadow call.
@@ -25,12 +25,12 @@ impl Prediction {
     pub(super) fn record(
         self,
         call: &Call,
-        claim: Claim,
+        delivery: Delivery,
         spent: Option<u64>,
         metrics: Metrics,
     ) -> Option<Started<()>> {
         let (settler, capabilities) =
-            (Arc::clone(&call.engine().settler), claim.route.authority.capabilities());
+            (Arc::clone(&call.engine().settler), delivery.route.authority.capabilities());
         if !capabilities.is_local {
             return None;
         }
@@ -43,10 +43,10 @@ impl Prediction {
             spent,
             metrics,
         };
-        claim.ticket.enter(Phase::Releasing);
+        delivery.tracked.enter(Phase::Releasing);
         Some(capabilities.start(&executor, async move {
-            let attempt = Attempt::new(claim.trace, settler.timeout);
-            if let Some(recorded) = claim.route.authority.record_shadow(ending, attempt)
+            let attempt = Attempt::new(delivery.trace, settler.timeout);
+            if let Some(recorded) = delivery.route.authority.record_shadow(ending, attempt)
                 && let Err(error) = recorded.await
             {
                 let reason = format!("its shadow spend is not counted: {error}");
@@ -54,7 +54,7 @@ impl Prediction {
                     .reporter
                     .report(&Occurrence::ValueIgnored { action: request.action.clone(), reason });
             }
-            drop(claim);
+            drop(delivery);
         }))
     }
 }

@@ -9,7 +9,7 @@ use super::context::Scoped;
 use super::{End, Hold, Quantity, Settling};
 
 pin_project_lite::pin_project! {
-    pub struct Metered<S, F> {
+    pub struct GuardedStream<S, F> {
         // Dropped before the hold, so that its destructors can still record spend.
         #[pin]
         stream: Scoped<S>,
@@ -22,17 +22,17 @@ pin_project_lite::pin_project! {
 #[doc(hidden)]
 impl Hold {
     /// `total` gives an item's running total, or `None` for an item that is an error.
-    pub fn meter<S, F>(mut self, stream: S, total: F) -> Pin<Box<Metered<S, F>>>
+    pub fn stream<S, F>(mut self, stream: S, total: F) -> Pin<Box<GuardedStream<S, F>>>
     where
         S: Stream,
         F: FnMut(&S::Item) -> Option<Quantity>,
     {
         self.streaming();
-        Box::pin(Metered { stream: self.scope(stream), total, hold: self, settling: None })
+        Box::pin(GuardedStream { stream: self.scope(stream), total, hold: self, settling: None })
     }
 }
 
-impl<S: Stream, F: FnMut(&S::Item) -> Option<Quantity>> Stream for Metered<S, F> {
+impl<S: Stream, F: FnMut(&S::Item) -> Option<Quantity>> Stream for GuardedStream<S, F> {
     type Item = S::Item;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<S::Item>> {

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{inspect, say};
 use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind};
-use crate::journal::{Listed, Mode, Record};
+use crate::journal::{Listed, Record, RecordMode};
 use crate::ledger::timestamp;
 use crate::occurrence::Occurrence;
 use crate::text::printable;
@@ -29,7 +29,10 @@ fn show(record: &Record) {
     say(printable(&record.id));
     let spend = record.actual().map_or("not readable".to_owned(), |actual| actual.to_string());
     say(format!("  spend: {spend}"));
-    say(format!("  to send: {}", if record.mode == Mode::Commit { "commit" } else { "event" }));
+    say(format!(
+        "  to send: {}",
+        if record.mode == RecordMode::Commit { "commit" } else { "event" }
+    ));
     say(format!("  recorded: {:.0}", timestamp(record.recorded_at_ms)));
     if let Some(floor) = record.not_before_ms {
         say(format!("  not before: {:.0}", timestamp(floor)));

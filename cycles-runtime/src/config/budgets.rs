@@ -2,7 +2,7 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::reader::{Item, Reader, in_order, scalar};
+use super::reader::{FileReader, Item, in_order, scalar};
 use crate::error::Error;
 use crate::ledger::{Budget, Key, canonical_scope, check_name, percentage, time_zone};
 use crate::number;
@@ -28,7 +28,7 @@ const CAPS_KEYS: [&str; 5] = [
     "budget.caps.cooldown_ms",
 ];
 
-pub(super) fn read(reader: &mut Reader<'_>, item: &Item<'_>) {
+pub(super) fn read(reader: &mut FileReader<'_>, item: &Item<'_>) {
     match item.get_ref() {
         _ if reader.config.has_enough_problems() => {}
         DeValue::Array(entries) => entries.iter().for_each(|entry| read(reader, entry)),
@@ -64,7 +64,7 @@ fn key_name(written: &str) -> Result<String, Error> {
 }
 
 /// TOML reads `dimensions.plan`, without quotes, as a table within the table.
-fn when(reader: &mut Reader<'_>, start: &str, table: &DeTable<'_>, budget: &mut Budget) {
+fn when(reader: &mut FileReader<'_>, start: &str, table: &DeTable<'_>, budget: &mut Budget) {
     for (name, item) in in_order(table) {
         let written = format!("{start}{}", name.get_ref());
         if let DeValue::Table(inner) = item.get_ref() {
@@ -90,7 +90,7 @@ fn names(item: &Item<'_>) -> Result<Vec<String>, String> {
     list.iter().map(scalar).collect()
 }
 
-fn budget(reader: &mut Reader<'_>, table: &DeTable<'_>, at: usize) {
+fn budget(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
     let (mut scope, mut limit) = (None, None);
     let mut budget = Budget::new("", Amount::tokens(0));
     for (name, item) in in_order(table) {
@@ -141,7 +141,7 @@ fn budget(reader: &mut Reader<'_>, table: &DeTable<'_>, at: usize) {
     }
 }
 
-fn caps(reader: &mut Reader<'_>, table: &DeTable<'_>) -> Caps {
+fn caps(reader: &mut FileReader<'_>, table: &DeTable<'_>) -> Caps {
     let mut caps = Caps::default();
     for (name, item) in in_order(table) {
         let (at, key) = (name.span().start, format!("budget.caps.{}", name.get_ref()));

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::reader::{Reader, in_order, scalar};
+use super::reader::{FileReader, in_order, scalar};
 use super::{Config, budgets, prices};
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -26,7 +26,7 @@ pub(super) fn read(config: &mut Config, path: &Path) {
         Ok(text) => text,
         Err(cause) => return config.problem(path.display(), "cannot be read", cause),
     };
-    let mut reader = Reader::new(config, path, &text);
+    let mut reader = FileReader::new(config, path, &text);
     let (document, errors) = DeTable::parse_recoverable(&text);
     if errors.is_empty() {
         return read_table(&mut reader, "", document.get_ref());
@@ -52,7 +52,7 @@ pub(super) fn read(config: &mut Config, path: &Path) {
     }
 }
 
-fn read_table(reader: &mut Reader<'_>, section: &str, table: &DeTable<'_>) {
+fn read_table(reader: &mut FileReader<'_>, section: &str, table: &DeTable<'_>) {
     let keys = reader.keys();
     for (name, item) in in_order(table) {
         let (at, key) = (name.span().start, format!("{section}{}", name.get_ref()));

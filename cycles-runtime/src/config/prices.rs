@@ -2,7 +2,7 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::reader::{Item, Reader, in_order, scalar};
+use super::reader::{FileReader, Item, in_order, scalar};
 use crate::error::Error;
 use crate::money::{Price, Usd};
 
@@ -14,7 +14,7 @@ const RATES: [&str; 4] = [
     "cache_write_per_million",
 ];
 
-pub(super) fn read(reader: &mut Reader<'_>, item: &Item<'_>) {
+pub(super) fn read(reader: &mut FileReader<'_>, item: &Item<'_>) {
     match item.get_ref() {
         DeValue::Array(entries) => entries.iter().for_each(|entry| read(reader, entry)),
         DeValue::Table(table) => price(reader, table, item.span().start),
@@ -25,7 +25,7 @@ pub(super) fn read(reader: &mut Reader<'_>, item: &Item<'_>) {
     }
 }
 
-fn price(reader: &mut Reader<'_>, table: &DeTable<'_>, at: usize) {
+fn price(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
     let (mut model, mut rates) = (None, [None::<Usd>; 4]);
     for (name, item) in in_order(table) {
         let (at, key) = (name.span().start, format!("price.{}", name.get_ref()));

@@ -12,7 +12,7 @@ use crate::text::{excerpt, nearest};
 pub(super) type Item<'a> = Spanned<DeValue<'a>>;
 
 /// The file being read, and where its problems go.
-pub(super) struct Reader<'a> {
+pub(super) struct FileReader<'a> {
     pub(super) config: &'a mut Config,
     path: Arc<Path>,
     line_starts: Vec<usize>,
@@ -40,7 +40,7 @@ pub(super) fn scalar(item: &Item<'_>) -> Result<String, String> {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FileReader<'a> {
     pub(super) fn new(config: &'a mut Config, path: &Path, text: &str) -> Self {
         let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
         Self { config, path: path.into(), line_starts }

@@ -21,7 +21,7 @@ use tokio::sync::oneshot::{self, Receiver};
 
 pub(crate) use disk::Durability;
 pub(crate) use log::EVENT_MEMORY_MS;
-pub(crate) use record::{Mode, Record};
+pub(crate) use record::{Record, RecordMode};
 pub(crate) use scan::{Listed, Page};
 pub(crate) use spend::Reason;
 pub(crate) use writer::Writer;

@@ -33,7 +33,7 @@ impl Name {
 /// Ordered as a record moves: from commit to event, never back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Mode {
+pub(crate) enum RecordMode {
     #[default]
     Commit,
     Event,
@@ -42,7 +42,7 @@ pub(crate) enum Mode {
 #[derive(Clone, Debug)]
 pub(crate) struct Record {
     pub(crate) id: ReservationId,
-    pub(crate) mode: Mode,
+    pub(crate) mode: RecordMode,
     pub(crate) recorded_at_ms: u64,
     pub(crate) not_before_ms: Option<u64>,
     bodies: Bodies,
@@ -68,7 +68,7 @@ struct Json<Text, Commit, Event> {
     #[serde(default)]
     base_url: Text,
     #[serde(default)]
-    mode: Mode,
+    mode: RecordMode,
     commit_body: Option<Commit>,
     event_fallback_body: Option<Event>,
     #[serde(default)]
@@ -84,7 +84,7 @@ fn stored<T>(name: &str, body: Option<Arc<RawValue>>) -> Result<Option<Body<T>>,
 }
 
 impl Record {
-    fn new(id: ReservationId, mode: Mode, bodies: Bodies) -> Self {
+    fn new(id: ReservationId, mode: RecordMode, bodies: Bodies) -> Self {
         Self { id, mode, recorded_at_ms: now_ms(), not_before_ms: None, bodies }
     }
 
@@ -93,7 +93,7 @@ impl Record {
         reserve: Arc<ReservationCreateRequest>,
         commit: CommitRequest,
     ) -> Self {
-        Self::new(id, Mode::Commit, Bodies::Live { reserve, commit: Arc::new(commit) })
+        Self::new(id, RecordMode::Commit, Bodies::Live { reserve, commit: Arc::new(commit) })
     }
 
     /// Spend that has no hold, under a `name` that no other record has. It belongs to call `id`.
@@ -105,7 +105,7 @@ impl Record {
         reason: Reason,
     ) -> Self {
         let event = Some(Body::Typed(Arc::new(event_for(id, reserve, spend, reason))));
-        Self::new(name, Mode::Event, Bodies::Given { commit: None, event })
+        Self::new(name, RecordMode::Event, Bodies::Given { commit: None, event })
     }
 
     #[cfg(test)]
@@ -132,10 +132,10 @@ impl Record {
     }
 
     /// The request that settles it. Another SDK's record may have no fallback event.
-    pub(crate) fn request(&self, mode: Mode) -> Option<Request> {
+    pub(crate) fn request(&self, mode: RecordMode) -> Option<Request> {
         match mode {
-            Mode::Commit => Some(Request::Commit(Arc::clone(&self.id), self.commit_body()?)),
-            Mode::Event => self.event_body().map(Request::Event),
+            RecordMode::Commit => Some(Request::Commit(Arc::clone(&self.id), self.commit_body()?)),
+            RecordMode::Event => self.event_body().map(Request::Event),
         }
     }
 
@@ -206,7 +206,7 @@ impl Record {
     pub(crate) fn without_labels(&self) -> Option<Self> {
         let commit = self.commit_body().as_ref().and_then(Essentials::of);
         let event = self.event_body().as_ref().and_then(Essentials::of);
-        let sent = if self.mode == Mode::Commit { &commit } else { &event };
+        let sent = if self.mode == RecordMode::Commit { &commit } else { &event };
         let had_labels = sent.as_ref()?.had_labels();
         let bare = self.sending(commit.map(Essentials::commit), event.and_then(Essentials::event));
         Some(bare).filter(|bare| had_labels && bare.request(bare.mode).is_some())

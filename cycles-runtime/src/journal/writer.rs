@@ -38,9 +38,10 @@ pub(crate) struct Writer(Sender<Command>);
 impl Writer {
     pub(crate) fn start(promise: Durability, reporter: Reporter) -> Result<Self, Error> {
         let (sender, commands) = mpsc::channel();
-        let desk = Desk { promise, reporter, folders: HashMap::new(), batches: HashMap::new() };
+        let writer =
+            WriterThread { promise, reporter, folders: HashMap::new(), batches: HashMap::new() };
         let thread = std::thread::Builder::new().name("cycles-journal".to_owned());
-        thread.spawn(move || desk.serve(&commands)).map_err(no_thread)?;
+        thread.spawn(move || writer.serve(&commands)).map_err(no_thread)?;
         Ok(Self(sender))
     }
 
@@ -57,14 +58,14 @@ impl Writer {
     }
 }
 
-struct Desk {
+struct WriterThread {
     promise: Durability,
     reporter: Reporter,
     folders: HashMap<Arc<Path>, Folder>,
     batches: HashMap<Arc<Path>, Batch>,
 }
 
-impl Desk {
+impl WriterThread {
     fn serve(mut self, commands: &Receiver<Command>) {
         crate::blocking::mark_as_background();
         let mut tidied = Instant::now();

@@ -11,10 +11,10 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
-pub(crate) use rules::Grant;
+pub(crate) use rules::LeaseTerms;
 
 use self::renew::Lapsed;
-use self::rules::{Heartbeat, Stop, ceil_ms};
+use self::rules::{Halt, Heartbeat, ceil_ms};
 use crate::authority::{Answer, Attempt, Authority, Group, Request, ReservationId, typed};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
@@ -27,7 +27,7 @@ use crate::sync::lock;
 use crate::time::{after, millis, notified_by};
 
 /// A hold, and where it is.
-pub(crate) struct Held {
+pub(crate) struct HoldRef {
     pub(crate) id: ReservationId,
     pub(crate) authority: Arc<dyn Authority>,
     pub(crate) trace: Trace,
@@ -44,15 +44,15 @@ pub(crate) struct Expiry {
 }
 
 impl Expiry {
-    fn granted(grant: Grant, ttl_ms: u64, now: Instant) -> Self {
+    fn granted(grant: LeaseTerms, ttl_ms: u64, now: Instant) -> Self {
         let left = Duration::from_millis(grant.remaining_ttl_ms.unwrap_or(ttl_ms));
         let at = after(now, left.saturating_sub(grant.round_trip));
         Self { at, authority_ms: grant.expires_at_ms.unwrap_or(u64::MAX) }
     }
 }
 
-struct Kept {
-    held: Held,
+struct Leased {
+    held: HoldRef,
     heartbeat: Heartbeat,
     began: Instant,
     state: Mutex<State>,
@@ -70,7 +70,7 @@ type Key = (Instant, u64);
 
 #[derive(Default)]
 struct Table {
-    waiting: BTreeMap<Key, Arc<Kept>>,
+    waiting: BTreeMap<Key, Arc<Leased>>,
     beating: HashMap<Key, AbortHandle>,
     /// The leases whose holds may be gone while their calls run.
     lapsed: HashMap<Group, HashMap<Key, Lapsed>>,
@@ -89,7 +89,7 @@ struct Shared {
     on_answer: Box<dyn Fn() + Send + Sync>,
 }
 
-pub(crate) struct Keeper {
+pub(crate) struct Leases {
     shared: Arc<Shared>,
     timeout: Duration,
     timer: AbortHandle,
@@ -97,12 +97,12 @@ pub(crate) struct Keeper {
 
 /// The heartbeat stops when this is dropped.
 pub(crate) struct Lease {
-    keeper: Arc<Keeper>,
+    leases: Arc<Leases>,
     key: Key,
-    kept: Arc<Kept>,
+    kept: Arc<Leased>,
 }
 
-impl Keeper {
+impl Leases {
     pub(crate) fn start(
         executor: &Executor,
         reporter: Reporter,
@@ -122,14 +122,14 @@ impl Keeper {
         Arc::new(Self { shared, timeout, timer })
     }
 
-    pub(crate) fn keep(self: &Arc<Self>, held: Held, grant: Grant) -> Lease {
+    pub(crate) fn keep(self: &Arc<Self>, held: HoldRef, grant: LeaseTerms) -> Lease {
         let ttl_ms = held.request.ttl_or_default();
         let (heartbeat, delay) = Heartbeat::start(ttl_ms, millis(self.timeout), grant);
         let began = self.shared.executor.now();
         let due = after(began, Duration::from_millis(delay));
         let expiry = Expiry::granted(grant, ttl_ms, began);
         let state = Mutex::new(State { expiry, is_settling: false, successor: None });
-        let kept = Arc::new(Kept { held, heartbeat, began, state });
+        let kept = Arc::new(Leased { held, heartbeat, began, state });
         let mut table = lock(&self.shared.table);
         table.count += 1;
         let key = (due, table.count);
@@ -138,23 +138,23 @@ impl Keeper {
             table.alarm = Some(due);
             self.shared.wake.notify_one();
         }
-        Lease { keeper: Arc::clone(self), key, kept }
+        Lease { leases: Arc::clone(self), key, kept }
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Leases {
     fn drop(&mut self) {
         self.timer.abort();
     }
 }
 
 impl Lease {
-    pub(crate) fn held(&self) -> &Held {
+    pub(crate) fn held(&self) -> &HoldRef {
         &self.kept.held
     }
 
     pub(crate) fn age(&self) -> Duration {
-        self.keeper.shared.executor.now() - self.kept.began
+        self.leases.shared.executor.now() - self.kept.began
     }
 
     pub(crate) fn expiry(&self) -> Expiry {
@@ -173,7 +173,7 @@ impl Lease {
     }
 }
 
-impl Held {
+impl HoldRef {
     /// Its id, who it is for, and what for.
     fn about(&self) -> (String, Subject, Action) {
         (self.id.to_string(), self.request.subject.clone(), self.request.action.clone())
@@ -182,7 +182,7 @@ impl Held {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut table = lock(&self.keeper.shared.table);
+        let mut table = lock(&self.leases.shared.table);
         if table.waiting.remove(&self.key).is_none()
             && let Some(task) = table.beating.remove(&self.key)
         {
@@ -219,7 +219,7 @@ impl Shared {
 
     async fn extend(
         &self,
-        held: &Held,
+        held: &HoldRef,
         request: &Arc<ReservationExtendRequest>,
         timeout: Duration,
     ) -> Answer<Arc<ReservationExtendResponse>> {
@@ -228,7 +228,7 @@ impl Shared {
         typed(held.authority.send(request, Attempt::new(held.trace, timeout)).await)
     }
 
-    async fn beat(self: Arc<Self>, key: Key, kept: Arc<Kept>) {
+    async fn beat(self: Arc<Self>, key: Key, kept: Arc<Leased>) {
         let mut heartbeat = kept.heartbeat;
         let fresh = |heartbeat: &Heartbeat| ReservationExtendRequest::new(heartbeat.extend_by());
         let mut request = Arc::new(fresh(&heartbeat));
@@ -241,7 +241,7 @@ impl Shared {
                 Err(error) => heartbeat.on_failure(error, now),
                 Ok(reply) => {
                     request = Arc::new(fresh(&heartbeat));
-                    let grant = Grant {
+                    let grant = LeaseTerms {
                         remaining_ttl_ms: reply.remaining_ttl_ms,
                         expires_at_ms: Some(reply.expires_at_ms),
                         round_trip: reply.info.round_trip,
@@ -279,7 +279,7 @@ impl Shared {
         }
     }
 
-    fn extended(&self, key: Key, kept: &Kept, grant: Grant, was_failing: bool) {
+    fn extended(&self, key: Key, kept: &Leased, grant: LeaseTerms, was_failing: bool) {
         let mut state = lock(&kept.state);
         let ttl_ms = kept.held.request.ttl_or_default();
         state.expiry = Expiry::granted(grant, ttl_ms, self.executor.now());
@@ -295,15 +295,15 @@ impl Shared {
         }
     }
 
-    fn report_stop(&self, kept: &Kept, stop: Stop, error: Option<&Error>) {
+    fn report_stop(&self, kept: &Leased, stop: Halt, error: Option<&Error>) {
         let finalized = error.is_some_and(|e| e.kind() == ErrorKind::ReservationFinalized);
         if finalized && lock(&kept.state).is_settling {
             return;
         }
         let cause = match stop {
-            Stop::LeaseTooShort => "the lease is too short to renew safely; use a longer `ttl`",
-            Stop::NoTimeToRetry => "no retry fits in what is left of the lease",
-            Stop::Refused => "the extension was refused",
+            Halt::LeaseTooShort => "the lease is too short to renew safely; use a longer `ttl`",
+            Halt::NoTimeToRetry => "no retry fits in what is left of the lease",
+            Halt::Refused => "the extension was refused",
         };
         let reason = error.map_or_else(|| cause.to_owned(), |error| format!("{cause}: {error}"));
         let (reservation_id, subject, action) = kept.held.about();

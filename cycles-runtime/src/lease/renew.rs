@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::{Grant, Held, Keeper, Kept, Key, Shared, Table};
+use super::{HoldRef, Key, LeaseTerms, Leased, Leases, Shared, Table};
 use crate::authority::{Attempt, Group, Request, ReservationId, typed};
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
@@ -20,21 +20,21 @@ const LEEWAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Lapsed {
-    kept: Arc<Kept>,
+    kept: Arc<Leased>,
     /// Asks for the new hold. Its key stays the same until it is answered.
     request: Arc<ReservationCreateRequest>,
 }
 
-impl Kept {
+impl Leased {
     fn group(&self) -> Group {
-        let Held { authority, request, .. } = &self.held;
+        let HoldRef { authority, request, .. } = &self.held;
         authority.group(&request.subject, request.estimate.unit)
     }
 }
 
 impl Table {
     /// Drop the result only after the table is unlocked, since it may own another lease.
-    pub(super) fn take_lapsed(&mut self, kept: &Kept, key: Key) -> Option<Lapsed> {
+    pub(super) fn take_lapsed(&mut self, kept: &Leased, key: Key) -> Option<Lapsed> {
         let group = (!self.lapsed.is_empty()).then(|| kept.group())?;
         let leases = self.lapsed.get_mut(&group)?;
         let lapsed = leases.remove(&key);
@@ -47,7 +47,7 @@ impl Table {
 
 impl Shared {
     /// For a lease whose heartbeat has stopped, over `error` if there was one.
-    pub(super) async fn await_lapse(&self, key: Key, kept: &Arc<Kept>, error: Option<&Error>) {
+    pub(super) async fn await_lapse(&self, key: Key, kept: &Arc<Leased>, error: Option<&Error>) {
         match error.map(Error::kind) {
             Some(ErrorKind::ReservationFinalized) => return,
             Some(ErrorKind::ReservationExpired | ErrorKind::NotFound) => {
@@ -61,7 +61,7 @@ impl Shared {
         self.mark_lapsed(key, kept);
     }
 
-    pub(super) fn mark_lapsed(&self, key: Key, kept: &Arc<Kept>) {
+    pub(super) fn mark_lapsed(&self, key: Key, kept: &Arc<Leased>) {
         let mut table = lock(&self.table);
         if table.beating.contains_key(&key) {
             let request = (*kept.held.request).clone();
@@ -73,7 +73,7 @@ impl Shared {
     }
 }
 
-impl Keeper {
+impl Leases {
     pub(crate) fn has_lapsed(&self, group: &Group) -> bool {
         lock(&self.shared.table).lapsed.contains_key(group)
     }
@@ -119,9 +119,10 @@ impl Keeper {
         let Some((id, reply)) = reply.and_then(|it| Some((it.reservation_id.clone()?, it))) else {
             return Ok(());
         };
-        let Held { authority, trace, .. } = &kept.held;
-        let held = Held { id: id.into(), authority: Arc::clone(authority), trace: *trace, request };
-        let spare = self.succeed(&kept, held, Grant::of(&reply));
+        let HoldRef { authority, trace, .. } = &kept.held;
+        let held =
+            HoldRef { id: id.into(), authority: Arc::clone(authority), trace: *trace, request };
+        let spare = self.succeed(&kept, held, LeaseTerms::of(&reply));
         // It expires by itself if this fails.
         let release = Request::Release(spare, Arc::new(ReleaseRequest::new("replaced")));
         drop(authority.send(release, Attempt::new(*trace, self.timeout)).await);
@@ -129,7 +130,12 @@ impl Keeper {
     }
 
     /// Puts `held` in place of the lapsed hold. Gives whichever of the two is not needed.
-    fn succeed(self: &Arc<Self>, lapsed: &Kept, held: Held, grant: Grant) -> ReservationId {
+    fn succeed(
+        self: &Arc<Self>,
+        lapsed: &Leased,
+        held: HoldRef,
+        grant: LeaseTerms,
+    ) -> ReservationId {
         let id = Arc::clone(&held.id);
         let successor = self.keep(held, grant);
         let mut state = lock(&lapsed.state);

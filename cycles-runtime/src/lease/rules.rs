@@ -20,13 +20,13 @@ pub(super) fn ceil_ms(duration: Duration) -> u64 {
 
 /// What a successful reserve or extend said about the lease.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Grant {
+pub(crate) struct LeaseTerms {
     pub(crate) remaining_ttl_ms: Option<u64>,
     pub(crate) expires_at_ms: Option<u64>,
     pub(crate) round_trip: Duration,
 }
 
-impl Grant {
+impl LeaseTerms {
     pub(crate) fn of(reply: &Reply<Arc<ReservationCreateResponse>>) -> Self {
         let ReservationCreateResponse { remaining_ttl_ms, expires_at_ms, .. } = *reply.body;
         Self { remaining_ttl_ms, expires_at_ms, round_trip: reply.info.round_trip }
@@ -34,7 +34,7 @@ impl Grant {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
+pub(super) enum Halt {
     /// Twice running, the lease could not hold an attempt, a retry and a margin.
     LeaseTooShort,
     NoTimeToRetry,
@@ -43,7 +43,7 @@ pub(super) enum Stop {
 }
 
 /// The wait before the next attempt, or why there is none.
-pub(super) type Next = Result<u64, Stop>;
+pub(super) type Next = Result<u64, Halt>;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Heartbeat {
@@ -71,7 +71,7 @@ enum Lead {
 
 impl Heartbeat {
     /// Also gives the wait before the first beat.
-    pub(super) fn start(ttl: u64, timeout_limit: u64, grant: Grant) -> (Self, u64) {
+    pub(super) fn start(ttl: u64, timeout_limit: u64, grant: LeaseTerms) -> (Self, u64) {
         let mut heartbeat = Self {
             ttl,
             timeout_limit,
@@ -112,7 +112,7 @@ impl Heartbeat {
         self.timeout().max(self.margin())
     }
 
-    pub(super) fn on_success(&mut self, grant: Grant, now: u64) -> Next {
+    pub(super) fn on_success(&mut self, grant: LeaseTerms, now: u64) -> Next {
         let elapsed = now.saturating_sub(self.confirmed_at);
         let expiries = grant.expires_at_ms.zip(self.expires_at);
         let measured = expiries.map_or(0, |(new, old)| new.saturating_sub(old));
@@ -124,7 +124,7 @@ impl Heartbeat {
 
         let had_no_delay = matches!(self.lead, Lead::Told { no_delay: true, .. });
         match grant.remaining_ttl_ms.map(|left| self.told(left, grant.round_trip)) {
-            Some(0) if had_no_delay => Err(Stop::LeaseTooShort),
+            Some(0) if had_no_delay => Err(Halt::LeaseTooShort),
             Some(delay) => Ok(delay),
             None => Ok(self.measured(measured, elapsed, now)),
         }
@@ -172,7 +172,7 @@ impl Heartbeat {
                 | ErrorKind::NotFound
         );
         if permanent || !error.is_outage() {
-            return Err(Stop::Refused);
+            return Err(Halt::Refused);
         }
         let retry_after = error.retry_after().map(ceil_ms).filter(|_| error.is_throttled());
         let floor = match self.lead {
@@ -184,14 +184,14 @@ impl Heartbeat {
         };
         let lead = floor.saturating_sub(now.saturating_sub(self.confirmed_at));
         let window = lead.checked_sub(self.attempt_budget().saturating_add(self.margin()));
-        let window = window.ok_or(Stop::NoTimeToRetry)?;
+        let window = window.ok_or(Halt::NoTimeToRetry)?;
         if let Some((at, last_window)) = self.last_failure.replace((now, window))
             && (last_window == 0 || now <= at)
         {
-            return Err(Stop::NoTimeToRetry);
+            return Err(Halt::NoTimeToRetry);
         }
         if error.is_throttled() {
-            return retry_after.filter(|&wait| wait <= window).ok_or(Stop::NoTimeToRetry);
+            return retry_after.filter(|&wait| wait <= window).ok_or(Halt::NoTimeToRetry);
         }
         Ok((lead / 4).min(window).min(LONGEST_PAUSE))
     }

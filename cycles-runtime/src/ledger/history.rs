@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::key::Keyed;
+use super::key::CallKeys;
 use super::rows::AccountId;
 use super::rules::Adjustment;
 use crate::authority::ShadowSpend;
@@ -35,8 +35,8 @@ pub(super) enum Kind {
 
 /// What the history keeps of a charge. Metadata is not among it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Charge<'a> {
-    pub(super) call: Keyed<'a>,
+pub(super) struct RecordedCharge<'a> {
+    pub(super) call: CallKeys<'a>,
     pub(super) model: Option<&'a str>,
     pub(super) unit: Unit,
     pub(super) figures: Figures,
@@ -54,7 +54,7 @@ pub(super) struct Figures {
 }
 
 impl Cause {
-    pub(super) fn charge(&self, charged: u64) -> Charge<'_> {
+    pub(super) fn charge(&self, charged: u64) -> RecordedCharge<'_> {
         let (reserve, kind, spent, metrics) = match self {
             Self::Commit(reserve, commit) => {
                 let uncharged = commit
@@ -73,20 +73,20 @@ impl Cause {
                 (&it.request, kind, it.spent.unwrap_or(0), Some(&it.metrics))
             }
             Self::Event(event) => {
-                let call = Keyed { subject: &event.subject, action: &event.action };
-                return Charge::new(call, event.actual, charged, event.metrics.as_ref());
+                let call = CallKeys { subject: &event.subject, action: &event.action };
+                return RecordedCharge::new(call, event.actual, charged, event.metrics.as_ref());
             }
         };
-        let call = Keyed { subject: &reserve.subject, action: &reserve.action };
+        let call = CallKeys { subject: &reserve.subject, action: &reserve.action };
         let mut charge =
-            Charge::new(call, Amount::new(reserve.estimate.unit, spent), charged, metrics);
+            RecordedCharge::new(call, Amount::new(reserve.estimate.unit, spent), charged, metrics);
         (charge.figures.kind, charge.figures.estimate) = (kind, Some(reserve.estimate.amount));
         charge
     }
 }
 
-impl<'a> Charge<'a> {
-    fn new(call: Keyed<'a>, spent: Amount, charged: u64, metrics: Option<&'a Metrics>) -> Self {
+impl<'a> RecordedCharge<'a> {
+    fn new(call: CallKeys<'a>, spent: Amount, charged: u64, metrics: Option<&'a Metrics>) -> Self {
         let figures = Figures {
             kind: Kind::Real,
             spent: spent.amount,

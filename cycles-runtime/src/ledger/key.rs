@@ -53,12 +53,12 @@ pub(crate) enum Key {
 
 /// Who a call is for, and what for.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Keyed<'a> {
+pub(crate) struct CallKeys<'a> {
     pub(crate) subject: &'a Subject,
     pub(crate) action: &'a Action,
 }
 
-impl<'a> Keyed<'a> {
+impl<'a> CallKeys<'a> {
     /// A level's value is in lower case.
     pub(crate) fn value(self, key: &Key) -> Option<Cow<'a, str>> {
         Some(match key {

@@ -21,12 +21,12 @@ pub use budget::Budget;
 pub(crate) use budget::{canonical_scope, percentage};
 pub(crate) use history::Sums;
 pub use key::Keys;
-pub(crate) use key::{Key, Keyed};
+pub(crate) use key::{CallKeys, Key};
 pub use period::Period;
 pub(crate) use period::{Window, time_zone, timestamp};
 pub use plan::Overage;
 pub(crate) use plan::{Identity, Plan, Planned, check_name, definition};
-pub(crate) use read::{Field, Group as SpendGroup, Question, Reader};
+pub(crate) use read::{Field, Question, Reader, SpendGroup};
 pub(crate) use rows::{Account, AccountId};
 pub(crate) use rules::{Adjustment, Tally};
 pub(crate) use scope::{filter_segments, has_segments, readable};
@@ -294,7 +294,7 @@ impl Authority for Ledger {
             Request::Reserve(body) if !body.dry_run => Ok(Op::Hold(
                 Arc::clone(body),
                 plan.cover(
-                    Keyed { subject: &body.subject, action: &body.action },
+                    CallKeys { subject: &body.subject, action: &body.action },
                     body.estimate.unit,
                 ),
             )),
@@ -324,7 +324,7 @@ impl Authority for Ledger {
     }
 
     fn accounts(&self, subject: &Subject, action: &Action, unit: Unit) -> Vec<Arc<str>> {
-        let cover = self.setup.plan.accounts(Keyed { subject, action }, unit);
+        let cover = self.setup.plan.accounts(CallKeys { subject, action }, unit);
         cover.accounts.into_iter().map(|(id, _)| id.path).collect()
     }
 
@@ -334,7 +334,7 @@ impl Authority for Ledger {
         attempt: Attempt,
     ) -> Option<BoxFuture<'_, Result<(), Error>>> {
         let ReservationCreateRequest { subject, action, estimate, .. } = &*spend.request;
-        let cover = self.setup.plan.accounts(Keyed { subject, action }, estimate.unit);
+        let cover = self.setup.plan.accounts(CallKeys { subject, action }, estimate.unit);
         Some(Box::pin(async move {
             self.write(Op::EndShadow(spend.into(), cover), attempt).await.map(drop)
         }))
@@ -342,6 +342,6 @@ impl Authority for Ledger {
 
     fn note_tokens(&self, call: &ReservationCreateRequest) {
         let ReservationCreateRequest { subject, action, estimate, .. } = call;
-        self.notify(self.setup.plan.uncounted_tokens(Keyed { subject, action }, estimate.unit));
+        self.notify(self.setup.plan.uncounted_tokens(CallKeys { subject, action }, estimate.unit));
     }
 }

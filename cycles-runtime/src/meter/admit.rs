@@ -6,7 +6,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_LENGTH};
 use reqwest::Request;
 use serde_json::Value;
 
-use super::endpoint::{Api, model_in};
+use super::endpoint::{ModelApi, model_in};
 use super::request::{Bound, at};
 use super::tab::{Payee, Tab};
 use super::{Meter, edit};
@@ -30,11 +30,11 @@ const THINKING: [&str; 2] = ["thinking", "budget_tokens"];
 const MOST_TRIES: usize = 3;
 
 /// A model request, and all that was worked out of it.
-pub(super) struct Admission<'a> {
+pub(super) struct ModelRequest<'a> {
     meter: &'a Meter,
     around: &'a Context,
     client: Client,
-    api: Api,
+    api: ModelApi,
     body: Value,
     model: Model,
     bound: Bound,
@@ -65,24 +65,25 @@ pub(super) fn cannot_be_bounded(cause: &str) -> Error {
     ))
 }
 
-impl<'a> Admission<'a> {
+impl<'a> ModelRequest<'a> {
     pub(super) fn new(
         meter: &'a Meter,
         around: &'a Context,
         client: Client,
-        api: Api,
+        api: ModelApi,
         request: &Request,
         body: Value,
     ) -> Self {
         let (url, core) = (request.url(), &client.0.core);
-        let name = model_in(url.path()).filter(|_| api != Api::Chat || !body["model"].is_string());
+        let name =
+            model_in(url.path()).filter(|_| api != ModelApi::Chat || !body["model"].is_string());
         let name = name
             .or_else(|| body["model"].as_str().map(|name| excerpt(name, 253)))
             .unwrap_or_default();
         let seller = match core.pricing.provider_at(url.host_str().unwrap_or_default(), url.path())
         {
             Some(id) => Seller::Known(id),
-            None if matches!(api, Api::Ollama | Api::OllamaEmbeddings)
+            None if matches!(api, ModelApi::Ollama | ModelApi::OllamaEmbeddings)
                 || url.port() == Some(11_434) =>
             {
                 Seller::SelfHosted
@@ -275,7 +276,7 @@ impl<'a> Admission<'a> {
         let (mut changes, body, places) = (Vec::new(), &self.body, self.api.limits());
         let seller = if let Seller::Known(id) = &self.model.seller { id.as_str() } else { "" };
         // Mistral always gives the usage, and refuses members that it does not know.
-        if self.api == Api::Chat
+        if self.api == ModelApi::Chat
             && body["stream"] == true
             && body["stream_options"]["include_usage"] != true
             && seller != "mistral"
@@ -296,7 +297,7 @@ impl<'a> Admission<'a> {
             let is_snake_case = body["generation_config"].is_object();
             used.extend(
                 places
-                    .get(if self.api == Api::Chat {
+                    .get(if self.api == ModelApi::Chat {
                         is_openai.into()
                     } else {
                         2 * usize::from(is_snake_case)
@@ -336,7 +337,7 @@ impl<'a> Admission<'a> {
             }
         }
         let Self { client, model, at, api, body, .. } = self;
-        let asked_for_a_stream = body["stream"] == true && api != Api::Ollama;
+        let asked_for_a_stream = body["stream"] == true && api != ModelApi::Ollama;
         Ok(Tab { payee: Some(payee), client, model, at, api, asked_for_a_stream, reader: None })
     }
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use genai_prices::{ExtractRequest, Usage, UsageKey};
 use serde_json::{Value, json};
 
-use super::endpoint::Api;
+use super::endpoint::ModelApi;
 use super::reply::Said;
 use crate::money::Usd;
 use crate::pricing::{Model, Pricing, Seller, count};
@@ -23,14 +23,14 @@ pub(super) struct Bill {
 }
 
 /// The provider and the flavour whose extractor reads a shape.
-fn canonical(api: Api) -> (&'static str, &'static str) {
+fn canonical(api: ModelApi) -> (&'static str, &'static str) {
     match api {
-        Api::Chat | Api::Ollama => ("openai", "chat"),
-        Api::Responses => ("openai", "responses"),
-        Api::Embeddings | Api::OllamaEmbeddings => ("openai", "embeddings"),
-        Api::Anthropic => ("anthropic", "default"),
-        Api::Gemini | Api::GeminiEmbeddings => ("google", "default"),
-        Api::Converse => ("aws", "default"),
+        ModelApi::Chat | ModelApi::Ollama => ("openai", "chat"),
+        ModelApi::Responses => ("openai", "responses"),
+        ModelApi::Embeddings | ModelApi::OllamaEmbeddings => ("openai", "embeddings"),
+        ModelApi::Anthropic => ("anthropic", "default"),
+        ModelApi::Gemini | ModelApi::GeminiEmbeddings => ("google", "default"),
+        ModelApi::Converse => ("aws", "default"),
     }
 }
 
@@ -66,7 +66,7 @@ pub(super) struct Biller<'a> {
 }
 
 impl Biller<'_> {
-    fn extract(&self, api: Api, counts: &Value) -> Usage {
+    fn extract(&self, api: ModelApi, counts: &Value) -> Usage {
         let (provider, flavor) = canonical(api);
         let reply = json!({ if provider == "google" { "usageMetadata" } else { "usage" }: counts });
         let by = |provider: &str, flavor: &str| {
@@ -76,8 +76,8 @@ impl Biller<'_> {
             self.pricing.look_up(|data| Some(data.extract_provider_usage(&request).ok()?.usage))
         };
         let own = match (&self.model.seller, api) {
-            (Seller::Known(id), Api::Chat) => by(id, flavor).or_else(|| by(id, "default")),
-            (Seller::Known(id), Api::Responses) => by(id, flavor),
+            (Seller::Known(id), ModelApi::Chat) => by(id, flavor).or_else(|| by(id, "default")),
+            (Seller::Known(id), ModelApi::Responses) => by(id, flavor),
             _ => None,
         };
         let mut usage = own.or_else(|| by(provider, flavor)).unwrap_or_default();
@@ -143,7 +143,9 @@ impl Biller<'_> {
 
         // What Anthropic spent on compaction or an advisor is in no other count.
         let steps = counts["iterations"].as_array().into_iter().flatten();
-        for step in steps.filter(|step| said.api == Api::Anthropic && step["type"] != "message") {
+        for step in
+            steps.filter(|step| said.api == ModelApi::Anthropic && step["type"] != "message")
+        {
             let more = self.extract(said.api, step);
             if reported(&counts).is_none() {
                 dollars = dollars

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 
 /// The shape of a request and its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Api {
+pub(super) enum ModelApi {
     Chat,
     Responses,
     Embeddings,
@@ -18,9 +18,9 @@ pub(super) enum Api {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Endpoint {
-    Model(Api),
+    Model(ModelApi),
     /// A path that other services have too, so only its host or its body can tell.
-    Perhaps(Api),
+    Perhaps(ModelApi),
     /// It costs money in a way that the meter cannot read. This is the part of the path that shows so.
     Unmetered(&'static str),
     Other,
@@ -28,21 +28,21 @@ pub(super) enum Endpoint {
 
 /// By the end of the path. The first that fits counts.
 const ENDINGS: [(&str, Endpoint); 16] = [
-    ("/chat/completions", Endpoint::Model(Api::Chat)),
-    ("/completions", Endpoint::Perhaps(Api::Chat)),
-    ("/responses", Endpoint::Perhaps(Api::Responses)),
-    ("/responses/compact", Endpoint::Perhaps(Api::Responses)),
-    ("/v1/messages", Endpoint::Perhaps(Api::Anthropic)),
-    ("/api/chat", Endpoint::Perhaps(Api::Ollama)),
-    ("/api/generate", Endpoint::Perhaps(Api::Ollama)),
-    ("/api/embed", Endpoint::Perhaps(Api::OllamaEmbeddings)),
-    ("/api/embeddings", Endpoint::Perhaps(Api::OllamaEmbeddings)),
-    ("/embeddings", Endpoint::Perhaps(Api::Embeddings)),
-    (":generateContent", Endpoint::Model(Api::Gemini)),
-    (":streamGenerateContent", Endpoint::Model(Api::Gemini)),
-    (":embedContent", Endpoint::Model(Api::GeminiEmbeddings)),
-    (":batchEmbedContents", Endpoint::Model(Api::GeminiEmbeddings)),
-    ("/converse", Endpoint::Perhaps(Api::Converse)),
+    ("/chat/completions", Endpoint::Model(ModelApi::Chat)),
+    ("/completions", Endpoint::Perhaps(ModelApi::Chat)),
+    ("/responses", Endpoint::Perhaps(ModelApi::Responses)),
+    ("/responses/compact", Endpoint::Perhaps(ModelApi::Responses)),
+    ("/v1/messages", Endpoint::Perhaps(ModelApi::Anthropic)),
+    ("/api/chat", Endpoint::Perhaps(ModelApi::Ollama)),
+    ("/api/generate", Endpoint::Perhaps(ModelApi::Ollama)),
+    ("/api/embed", Endpoint::Perhaps(ModelApi::OllamaEmbeddings)),
+    ("/api/embeddings", Endpoint::Perhaps(ModelApi::OllamaEmbeddings)),
+    ("/embeddings", Endpoint::Perhaps(ModelApi::Embeddings)),
+    (":generateContent", Endpoint::Model(ModelApi::Gemini)),
+    (":streamGenerateContent", Endpoint::Model(ModelApi::Gemini)),
+    (":embedContent", Endpoint::Model(ModelApi::GeminiEmbeddings)),
+    (":batchEmbedContents", Endpoint::Model(ModelApi::GeminiEmbeddings)),
+    ("/converse", Endpoint::Perhaps(ModelApi::Converse)),
     ("/converse-stream", Endpoint::Unmetered("/converse-stream")),
 ];
 
@@ -87,11 +87,11 @@ impl Endpoint {
             && path.ends_with("awPredict")
             && !path.contains("count-tokens")
         {
-            return Self::Model(Api::Anthropic);
+            return Self::Model(ModelApi::Anthropic);
         }
         match ENDINGS.iter().find(|(end, _)| path.ends_with(end)) {
-            Some((_, Self::Perhaps(Api::Converse))) if path.contains("/model/") => {
-                Self::Model(Api::Converse)
+            Some((_, Self::Perhaps(ModelApi::Converse))) if path.contains("/model/") => {
+                Self::Model(ModelApi::Converse)
             }
             Some(&(_, endpoint)) => endpoint,
             None => {
@@ -103,7 +103,7 @@ impl Endpoint {
     }
 }
 
-impl Api {
+impl ModelApi {
     pub(super) fn is_embedding(self) -> bool {
         matches!(self, Self::Embeddings | Self::GeminiEmbeddings | Self::OllamaEmbeddings)
     }

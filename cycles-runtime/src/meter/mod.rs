@@ -42,7 +42,7 @@ use serde_json::Value;
 
 pub use adapters::MeterService;
 
-use self::admit::{Admission, cannot_be_bounded};
+use self::admit::{ModelRequest, cannot_be_bounded};
 use self::endpoint::Endpoint;
 use self::tab::Tab;
 use crate::call::context::Context;
@@ -152,7 +152,7 @@ impl Meter {
         if !(is_certain || body["model"].is_string() || (is_likely && !body.is_object())) {
             return Ok(None);
         }
-        let admission = Admission::new(self, around, Client::of(around)?, api, request, body);
+        let admission = ModelRequest::new(self, around, Client::of(around)?, api, request, body);
         admission.admit(request).await.map(Some)
     }
 

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
-use super::endpoint::Api;
+use super::endpoint::ModelApi;
 use super::skim::{Sink, Skimmer};
 use crate::protocol::Metadata;
 
@@ -35,7 +35,7 @@ pub(super) enum Member {
 #[derive(Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate fact")]
 pub(super) struct Said {
-    pub(super) api: Api,
+    pub(super) api: ModelApi,
     pub(super) usage: Metadata,
     /// No later part of the reply could raise `usage`.
     pub(super) is_final: bool,
@@ -66,7 +66,7 @@ impl Sink for Said {
             b"service_tier" if is_own() => Member::Tier,
             b"finish_reason" | b"finishReason" | b"blockReason" if depth <= 3 => Member::Finish,
             b"type"
-                if self.api == Api::Responses
+                if self.api == ModelApi::Responses
                     && matches!((depth, top), (3, b"output") | (4, b"response")) =>
             {
                 Member::OutputType
@@ -91,7 +91,7 @@ impl Sink for Said {
             Member::Usage | Member::UsageSoFar => {
                 let Ok(usage) = serde_json::from_slice::<Metadata>(json) else { return };
                 // Anthropic's later counts overwrite those that they have, and anyone else's are whole.
-                if self.api != Api::Anthropic || self.usage.len() > 100 {
+                if self.api != ModelApi::Anthropic || self.usage.len() > 100 {
                     self.usage.clear();
                 }
                 self.usage.extend(usage.into_iter().filter(|(_, value)| !value.is_null()));
@@ -130,29 +130,30 @@ impl Sink for Said {
 
     fn document(&mut self, is_in_array: bool) {
         // These two may give running totals in every chunk.
-        let has_totals =
-            (self.is_events || is_in_array) && matches!(self.api, Api::Chat | Api::Gemini);
+        let has_totals = (self.is_events || is_in_array)
+            && matches!(self.api, ModelApi::Chat | ModelApi::Gemini);
         let is_last = self.has_finished || !has_totals;
         self.is_final |= std::mem::take(&mut self.has_new_usage) && is_last;
     }
 }
 
 /// Nearly every event of a stream is, and finding that out is quicker than reading it.
-fn is_only_output(api: Api, event: &[u8]) -> bool {
+fn is_only_output(api: ModelApi, event: &[u8]) -> bool {
     let lacks = |key: &Finder<'_>| {
         key.find_iter(event).all(|at| event[at + key.needle().len()..].starts_with(b":null"))
     };
-    matches!(api, Api::Chat | Api::Responses | Api::Anthropic) && ENDING_KEYS.iter().all(lacks)
+    matches!(api, ModelApi::Chat | ModelApi::Responses | ModelApi::Anthropic)
+        && ENDING_KEYS.iter().all(lacks)
 }
 
-pub(super) struct Reader {
+pub(super) struct ReplyReader {
     pub(super) said: Said,
     events: Option<SseDecoder>,
     skimmer: Skimmer<Member>,
 }
 
-impl Reader {
-    pub(super) fn new(api: Api, is_events: bool) -> Self {
+impl ReplyReader {
+    pub(super) fn new(api: ModelApi, is_events: bool) -> Self {
         let said = Said {
             api,
             usage: Metadata::new(),
@@ -179,7 +180,7 @@ impl Reader {
         };
         while let Some(event) = events.next(&mut bytes) {
             let Ok(SseEvent::Message(event)) = event else { continue };
-            self.said.is_final |= event.data == "[DONE]" && self.said.api == Api::Chat;
+            self.said.is_final |= event.data == "[DONE]" && self.said.api == ModelApi::Chat;
             if self.said.model.is_some() && is_only_output(self.said.api, event.data.as_bytes()) {
                 self.said.deltas = self
                     .said

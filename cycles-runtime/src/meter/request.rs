@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::endpoint::Api;
+use super::endpoint::ModelApi;
 
 /// What a provider adds to a prompt, for its format and for tools.
 const OVERHEAD_TOKENS: u64 = 1_024;
@@ -83,7 +83,7 @@ fn is_built_in(tool: &Value) -> bool {
 
 impl Bound {
     /// `body` is null if it is not JSON.
-    pub(super) fn of(api: Api, model: &str, body: &Value, bytes: usize) -> Self {
+    pub(super) fn of(api: ModelApi, model: &str, body: &Value, bytes: usize) -> Self {
         let limits = api.limits().iter().filter_map(|path| positive(at(body, path)));
         let counts = [
             &["n"][..],
@@ -121,7 +121,7 @@ impl Bound {
             (tools.any(is_built_in) || AGENTS.iter().any(|word| model.contains(word)))
                 .then_some("a server-side tool"),
             (body["reasoning"]["mode"] == "pro").then_some("pro mode"),
-            (api == Api::Responses && is_set(&body["prompt"])).then_some("stored context"),
+            (api == ModelApi::Responses && is_set(&body["prompt"])).then_some("stored context"),
         ];
         bound.unbounded = causes.into_iter().flatten().next().or(bound.unbounded);
         let overhead = if api.is_embedding() { 0 } else { OVERHEAD_TOKENS };

@@ -9,8 +9,8 @@ use hyper::header::CONTENT_TYPE;
 use reqwest::{Response, ResponseBuilderExt};
 
 use super::bill::Biller;
-use super::endpoint::Api;
-use super::reply::Reader;
+use super::endpoint::ModelApi;
+use super::reply::ReplyReader;
 use crate::call::{Call, End, Hold, Settling};
 use crate::client::Client;
 use crate::money::Usd;
@@ -38,9 +38,9 @@ pub(super) struct Tab {
     pub(super) client: Client,
     pub(super) model: Model,
     pub(super) at: SystemTime,
-    pub(super) api: Api,
+    pub(super) api: ModelApi,
     pub(super) asked_for_a_stream: bool,
-    pub(super) reader: Option<Reader>,
+    pub(super) reader: Option<ReplyReader>,
 }
 
 impl Tab {
@@ -101,7 +101,7 @@ impl Tab {
             .to_ascii_lowercase();
         let is_events =
             kind.contains("event-stream") || (self.asked_for_a_stream && !kind.contains("json"));
-        self.reader = Some(Reader::new(self.api, is_events));
+        self.reader = Some(ReplyReader::new(self.api, is_events));
         let with_url = hyper::Response::builder().url(response.url().clone()).body(());
         let (mut head, inner) = hyper::Response::from(response).into_parts();
         head.extensions.extend(with_url.map(|it| it.into_parts().0.extensions).unwrap_or_default());
@@ -149,7 +149,7 @@ impl Body for Metered {
                 }
                 Some(Err(error)) => (this.tab.close(End::Error), Some(error)),
                 None => {
-                    this.tab.reader.iter_mut().for_each(Reader::end);
+                    this.tab.reader.iter_mut().for_each(ReplyReader::end);
                     (this.tab.close(End::Success), None)
                 }
             });

@@ -14,7 +14,7 @@ use super::tracker::{Kept, Stage};
 use super::{Job, Settler, Task};
 use crate::authority::{Answer, Attempt, Request, Response};
 use crate::error::{Error, ErrorKind};
-use crate::journal::{Mode, Record};
+use crate::journal::{Record, RecordMode};
 use crate::occurrence::Occurrence;
 use crate::random::random;
 use crate::sync::lock;
@@ -40,11 +40,11 @@ impl Job {
     /// For a job that is stuck. New calls reckon with its spend once the hold has lapsed, so a hold that
     /// was kept alive would count it twice, and for good.
     fn stop_heartbeat(&mut self) {
-        self.claim.lease = None;
+        self.delivery.lease = None;
     }
 
     fn may_need_journal(&self) -> bool {
-        !self.was_journaled && self.record().is_some() && self.claim.route.journal().is_some()
+        !self.was_journaled && self.record().is_some() && self.delivery.route.journal().is_some()
     }
 
     fn request(&self) -> Result<Request, &'static str> {
@@ -62,7 +62,7 @@ impl Job {
 
 impl Settler {
     fn forget(&self, job: &Job) {
-        if let Some((journal, record)) = job.claim.route.journal().zip(job.record())
+        if let Some((journal, record)) = job.delivery.route.journal().zip(job.record())
             && job.was_journaled
         {
             journal.remove(&record.id);
@@ -78,7 +78,7 @@ impl Settler {
             _ => Err(io::Error::new(io::ErrorKind::TimedOut, "the write did not finish in time")),
         };
         job.kept = if outcome.is_ok() { Kept::InJournal } else { Kept::InMemory };
-        if let (Err(cause), Some(journal)) = (outcome, job.claim.route.journal()) {
+        if let (Err(cause), Some(journal)) = (outcome, job.delivery.route.journal()) {
             self.reporter.report(&journal.failure(&cause));
         }
     }
@@ -86,7 +86,7 @@ impl Settler {
     pub(super) async fn rewrite(&self, job: &mut Job, change: impl FnOnce(&mut Record)) {
         let Task::Spend(record) = &mut job.task else { return };
         change(record);
-        if let Some(written) = job.claim.route.journal().map(|journal| journal.put(record)) {
+        if let Some(written) = job.delivery.route.journal().map(|journal| journal.put(record)) {
             self.await_journal(job, written).await;
         }
     }
@@ -94,7 +94,7 @@ impl Settler {
     /// A refusal changes nothing, so it is left for an ordinary attempt to get again and act on.
     pub(super) fn lands_at_once(&self, job: &Job) -> bool {
         let answer =
-            job.request().ok().and_then(|it| job.claim.route.authority.answer_at_once(&it));
+            job.request().ok().and_then(|it| job.delivery.route.authority.answer_at_once(&it));
         answer.and_then(Result::ok).inspect(|response| self.landed(job, response)).is_some()
     }
 
@@ -119,13 +119,13 @@ impl Settler {
                 return None;
             }
         };
-        let attempt = Attempt::new(job.claim.trace, self.timeout);
+        let attempt = Attempt::new(job.delivery.trace, self.timeout);
         let answer = if let Some(writing) = writing {
             Box::pin(self.send_and_journal(&mut job, request, attempt, writing)).await
         } else if job.may_need_journal() {
             self.send_or_journal(&mut job, request, attempt).await
         } else {
-            job.claim.route.authority.send(request, attempt).await
+            job.delivery.route.authority.send(request, attempt).await
         };
         self.heard(answer.as_ref().err());
         match answer {
@@ -151,7 +151,7 @@ impl Settler {
         attempt: Attempt,
         writing: Written,
     ) -> Answer {
-        let authority = Arc::clone(&job.claim.route.authority);
+        let authority = Arc::clone(&job.delivery.route.authority);
         let journaled = pin!(async {
             self.await_journal(job, writing).await;
             job.enter(Stage::First);
@@ -165,7 +165,7 @@ impl Settler {
 
     /// Sends spend that no journal has, and journals it if the answer is late or is a failure.
     async fn send_or_journal(&self, job: &mut Job, request: Request, attempt: Attempt) -> Answer {
-        let authority = Arc::clone(&job.claim.route.authority);
+        let authority = Arc::clone(&job.delivery.route.authority);
         let mut answer = authority.send(request, attempt);
         let early = match tokio::time::timeout(LATE, &mut answer).await {
             Ok(Ok(reply)) => return Ok(reply),
@@ -181,8 +181,8 @@ impl Settler {
 
     fn landed(&self, job: &Job, response: &Response) {
         self.forget(job);
-        if let Some(outbox) = &job.claim.route.outbox {
-            outbox.set_authority(Arc::clone(&job.claim.route.authority));
+        if let Some(outbox) = &job.delivery.route.outbox {
+            outbox.set_authority(Arc::clone(&job.delivery.route.authority));
         }
         self.report_landing(job, response);
     }
@@ -202,12 +202,12 @@ impl Settler {
                 self.rewrite(&mut job, |record| record.not_before_ms = not_before_ms).await;
                 self.retry(job, error);
             }
-            Verdict::Expired if record.request(Mode::Event).is_some() => {
-                job.claim.lease = None;
+            Verdict::Expired if record.request(RecordMode::Event).is_some() => {
+                job.delivery.lease = None;
                 self.note_spend(&mut job, None);
                 let to_event = |record: &mut Record| {
                     // The event's age counts from when it could first have been sent.
-                    (record.mode, record.recorded_at_ms) = (Mode::Event, now_ms());
+                    (record.mode, record.recorded_at_ms) = (RecordMode::Event, now_ms());
                     record.not_before_ms = None;
                 };
                 self.rewrite(&mut job, to_event).await;
@@ -238,7 +238,7 @@ impl Settler {
     }
 
     fn release_failed(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
-        match rules::judge(&error, Mode::Commit) {
+        match rules::judge(&error, RecordMode::Commit) {
             Verdict::Retry => self.retry(job, error),
             Verdict::Throttled(wait) => {
                 job.floor = Some(after(self.executor.now(), wait));
@@ -298,7 +298,7 @@ impl Settler {
     pub(super) fn let_go(&self, job: &Job) {
         let Some(record) = job.record() else { return };
         if let Some(outbox) =
-            job.claim.route.outbox.as_ref().filter(|_| job.kept == Kept::InJournal)
+            job.delivery.route.outbox.as_ref().filter(|_| job.kept == Kept::InJournal)
         {
             outbox.journal.disown(&record.id);
             lock(&outbox.left_behind).insert(Arc::clone(&record.id));

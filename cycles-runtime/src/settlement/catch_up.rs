@@ -40,7 +40,7 @@ impl Spend {
 impl Job {
     /// The expiry of its hold, if that is large enough for it.
     pub(super) fn cover(&self) -> Option<Expiry> {
-        let lease = self.claim.lease.as_ref()?;
+        let lease = self.delivery.lease.as_ref()?;
         (self.actual()?.amount <= lease.held().request.estimate.amount).then(|| lease.expiry())
     }
 }
@@ -49,7 +49,7 @@ impl Settler {
     /// Makes new calls reckon with the job's spend, from when `hold` ends.
     pub(super) fn note_spend(&self, job: &mut Job, hold: Option<Expiry>) {
         let Some(record) = job.record() else { return };
-        if let Some(spend) = Spend::of(record, &*job.claim.route.authority) {
+        if let Some(spend) = Spend::of(record, &*job.delivery.route.authority) {
             lock(&self.uncovered).note(&record.id, &spend, hold);
             job.is_noted = true;
         }
@@ -93,7 +93,7 @@ impl Settler {
     }
 
     fn has_to_catch_up(&self, group: &Group) -> bool {
-        self.is_delayed(group, u64::MAX) || self.keeper.has_lapsed(group)
+        self.is_delayed(group, u64::MAX) || self.leases.has_lapsed(group)
     }
 
     /// Waits until what is known now has landed or is stuck, and running calls have holds again.
@@ -169,10 +169,10 @@ impl Settler {
             self.await_progress(group, mark, Instant::now() + pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
-        if self.keeper.has_lapsed(group) {
+        if self.leases.has_lapsed(group) {
             self.require_answer(asking).await?;
         }
-        self.keeper.renew_lapsed(group).await.inspect_err(|error| self.heard(Some(error)))
+        self.leases.renew_lapsed(group).await.inspect_err(|error| self.heard(Some(error)))
     }
 
     /// After a failure, sees that the authority is there before much is sent to it.

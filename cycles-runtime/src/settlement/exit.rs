@@ -35,7 +35,7 @@ struct Shared {
     gave_up: Mutex<Option<Instant>>,
 }
 
-struct Sentry(Option<(Arc<Shared>, Id)>);
+struct ExitWait(Option<(Arc<Shared>, Id)>);
 
 impl Exit {
     pub(super) fn new(tracker: Tracker, writer: Option<Writer>) -> Self {
@@ -55,7 +55,7 @@ impl Exit {
         if !lock(&self.shared.watched).insert(runtime.id()) {
             return;
         }
-        let mut sentry = Sentry(Some((Arc::clone(&self.shared), runtime.id())));
+        let mut wait = ExitWait(Some((Arc::clone(&self.shared), runtime.id())));
         let (mut alive, writer) = (self.alive.subscribe(), self.shared.writer.clone());
         // A runtime that is already shutting down drops the task on the spot.
         runtime.spawn(async move {
@@ -63,18 +63,18 @@ impl Exit {
             if let Some(writer) = writer {
                 drop(writer.caught_up().await);
             }
-            sentry.stand_down();
+            wait.cancel();
         });
     }
 }
 
-impl Sentry {
-    fn stand_down(&mut self) {
+impl ExitWait {
+    fn cancel(&mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Sentry {
+impl Drop for ExitWait {
     fn drop(&mut self) {
         if let Some((shared, runtime)) = &self.0 {
             lock(&shared.watched).remove(runtime);

@@ -11,7 +11,7 @@ const FAILURES: u32 = 3;
 
 /// An attempt to reserve that got no answer.
 #[derive(Clone, Debug)]
-pub(crate) struct Failure {
+pub(crate) struct FailedReserve {
     pub(crate) error: Error,
     /// It kept its caller waiting. One that is refused at once costs nothing to try again.
     pub(crate) is_slow: bool,
@@ -64,7 +64,7 @@ impl Health {
     }
 
     /// Gives whether this begins an outage.
-    pub(super) fn reserve_failed(&mut self, failure: &Failure, now: Instant) -> bool {
+    pub(super) fn reserve_failed(&mut self, failure: &FailedReserve, now: Instant) -> bool {
         if self.is_outdated(failure) {
             return false;
         }
@@ -76,7 +76,7 @@ impl Health {
     }
 
     /// Begins an outage, however few the failures. Gives false if there is one already.
-    pub(super) fn declare(&mut self, failure: &Failure, now: Instant) -> bool {
+    pub(super) fn declare(&mut self, failure: &FailedReserve, now: Instant) -> bool {
         if self.outage.is_some() {
             return false;
         }
@@ -92,7 +92,7 @@ impl Health {
         true
     }
 
-    fn is_outdated(&self, failure: &Failure) -> bool {
+    fn is_outdated(&self, failure: &FailedReserve) -> bool {
         self.reserves_answered > failure.began_after
     }
 

@@ -25,11 +25,11 @@ use tokio::time::Instant;
 
 pub(crate) use flush::Finish;
 pub use flush::FlushReport;
-pub(crate) use health::Failure;
+pub(crate) use health::FailedReserve;
 pub(crate) use outbox::Outbox;
 pub(crate) use probe::Asking;
 pub(crate) use rules::RetryPolicy;
-pub(crate) use tracker::{Phase, Ticket, Tracker};
+pub(crate) use tracker::{Phase, Tracked, Tracker};
 
 use self::catch_up::CatchUp;
 use self::exit::Exit;
@@ -42,7 +42,7 @@ use crate::authority::{Authority, Group, Journaling, ReservationId};
 use crate::blocking::{Thread, this_thread};
 use crate::executor::{Executor, Started};
 use crate::journal::{Journal, Owner, Record, Writer};
-use crate::lease::{Keeper, Lease};
+use crate::lease::{Lease, Leases};
 use crate::occurrence::Reporter;
 use crate::protocol::trace::Trace;
 use crate::protocol::{ReleaseRequest, ReservationCreateRequest};
@@ -60,20 +60,20 @@ impl Route {
     }
 }
 
-/// A call's share of the client, which passes to its settlement.
-pub(crate) struct Claim {
+/// What settling a call takes: where to send it, and what to keep going until it lands.
+pub(crate) struct Delivery {
     pub(crate) route: Route,
     pub(crate) trace: Trace,
-    pub(crate) ticket: Ticket,
+    pub(crate) tracked: Tracked,
     /// Kept while a commit is retried.
     pub(crate) lease: Option<Lease>,
     /// Closes when the settlement has landed or is given up.
     pub(crate) on_end: Option<oneshot::Sender<()>>,
 }
 
-impl Claim {
-    pub(crate) fn new(route: Route, trace: Trace, ticket: Ticket) -> Self {
-        Self { route, trace, ticket, lease: None, on_end: None }
+impl Delivery {
+    pub(crate) fn new(route: Route, trace: Trace, tracked: Tracked) -> Self {
+        Self { route, trace, tracked, lease: None, on_end: None }
     }
 
     fn without_lease(self) -> Self {
@@ -93,7 +93,7 @@ pub enum Settle {
 }
 
 struct Job {
-    claim: Claim,
+    delivery: Delivery,
     task: Task,
     kept: Kept,
     /// The journal was given its record, whether or not it could write it.
@@ -118,9 +118,9 @@ enum Task {
 }
 
 impl Job {
-    fn new(claim: Claim, task: Task) -> Self {
+    fn new(delivery: Delivery, task: Task) -> Self {
         Self {
-            claim,
+            delivery,
             task,
             kept: Kept::InMemory,
             was_journaled: false,
@@ -141,7 +141,7 @@ impl Job {
     }
 
     fn enter(&self, stage: Stage) {
-        self.claim.ticket.enter(match self.task {
+        self.delivery.tracked.enter(match self.task {
             Task::Spend(_) => Phase::Spending(stage, self.kept),
             Task::Release { .. } => Phase::Releasing,
         });
@@ -154,7 +154,7 @@ pub(crate) struct Settler {
     pub(crate) tracker: Tracker,
     /// For one attempt.
     pub(crate) timeout: Duration,
-    pub(crate) keeper: Arc<Keeper>,
+    pub(crate) leases: Arc<Leases>,
     policy: RetryPolicy,
     max_requests: usize,
     queue: Mutex<Queue>,
@@ -186,13 +186,13 @@ impl Settler {
         writer: Option<Writer>,
     ) -> Arc<Self> {
         let tracker = Tracker::default();
-        let keeper = |settler: &Weak<Self>| {
+        let leases = |settler: &Weak<Self>| {
             let settler = Weak::clone(settler);
             let on_answer = move || drop(settler.upgrade().inspect(|settler| settler.heard(None)));
-            Keeper::start(executor, reporter.clone(), timeout, max_requests, on_answer)
+            Leases::start(executor, reporter.clone(), timeout, max_requests, on_answer)
         };
         let settler = Arc::new_cyclic(|settler| Self {
-            keeper: keeper(settler),
+            leases: leases(settler),
             exit: Exit::new(tracker.clone(), writer),
             queue: Mutex::new(Queue::new(executor.now())),
             executor: executor.clone(),
@@ -229,19 +229,19 @@ impl Settler {
     /// Writes the spend down and sends it. Dropping the result stops neither.
     pub(crate) fn spend(
         self: &Arc<Self>,
-        claim: Claim,
+        delivery: Delivery,
         record: Record,
         settle: Settle,
     ) -> Started<()> {
-        let journaling = claim.route.authority.capabilities().journaling;
+        let journaling = delivery.route.authority.capabilities().journaling;
         // An authority that is known to hang is not waited for.
         let is_hung = self.outage_refusal().is_some();
         let journals_first = journaling != Journaling::WhenLate || is_hung;
-        let journal = claim.route.journal().filter(|_| journals_first);
+        let journal = delivery.route.journal().filter(|_| journals_first);
         let written = journal.map(|journal| journal.put(&record));
         let journal_only = (is_hung || (settle == Settle::Background && journals_first))
             .then(|| journal.map(|journal| journal.writer().caught_up()));
-        let attempted = self.begin(Job::new(claim, Task::Spend(record)), written);
+        let attempted = self.begin(Job::new(delivery, Task::Spend(record)), written);
         if journaling != Journaling::Never {
             self.exit.guard();
         }
@@ -260,13 +260,13 @@ impl Settler {
 
     pub(crate) fn release(
         self: &Arc<Self>,
-        claim: Claim,
+        delivery: Delivery,
         id: ReservationId,
         reserve: Arc<ReservationCreateRequest>,
         reason: &str,
     ) -> Started<()> {
         let task = Task::Release { id, body: Arc::new(ReleaseRequest::new(reason)), reserve };
-        self.begin(Job::new(claim.without_lease(), task), None)
+        self.begin(Job::new(delivery.without_lease(), task), None)
     }
 
     /// Resolves after the first attempt.
@@ -275,11 +275,13 @@ impl Settler {
             return Started::Finished(Some(()));
         }
         let mut job = Box::new(job);
-        if job.claim.lease.as_ref().is_none_or(|lease| lease.expiry().at <= self.executor.now()) {
+        if job.delivery.lease.as_ref().is_none_or(|lease| lease.expiry().at <= self.executor.now())
+        {
             self.note_spend(&mut job, None);
         }
         job.enter(Stage::First);
-        let (settler, capabilities) = (Arc::clone(self), job.claim.route.authority.capabilities());
+        let (settler, capabilities) =
+            (Arc::clone(self), job.delivery.route.authority.capabilities());
         capabilities.start(&self.executor, async move {
             let writing = written.take_if(|_| capabilities.journaling == Journaling::Meanwhile);
             if let Some(written) = written {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Settler;
-use super::health::{Failure, Outage};
+use super::health::{FailedReserve, Outage};
 use crate::authority::{Attempt, Authority, Request};
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
@@ -65,9 +65,9 @@ impl Settler {
         Began { at: self.executor.now(), reserves_answered: lock(&self.health).reserves_answered }
     }
 
-    pub(crate) fn failure(&self, error: Error, began: Began, is_repeat: bool) -> Failure {
+    pub(crate) fn failure(&self, error: Error, began: Began, is_repeat: bool) -> FailedReserve {
         let is_slow = self.executor.now() - began.at > SLOW.min(self.timeout / 2);
-        Failure { error, is_slow, is_repeat, began_after: began.reserves_answered }
+        FailedReserve { error, is_slow, is_repeat, began_after: began.reserves_answered }
     }
 
     pub(crate) fn call_answered(&self) {
@@ -89,7 +89,7 @@ impl Settler {
         }
     }
 
-    pub(crate) fn reserve_failed(self: &Arc<Self>, failure: &Failure, asking: &Asking) {
+    pub(crate) fn reserve_failed(self: &Arc<Self>, failure: &FailedReserve, asking: &Asking) {
         let begins = lock(&self.health).reserve_failed(failure, self.executor.now());
         if begins {
             self.watch_outage(failure, asking);
@@ -97,7 +97,11 @@ impl Settler {
     }
 
     /// Begins an outage if there is none. Gives the number of the one whose limit it draws on.
-    pub(crate) fn declare_outage(self: &Arc<Self>, failure: &Failure, asking: &Asking) -> u64 {
+    pub(crate) fn declare_outage(
+        self: &Arc<Self>,
+        failure: &FailedReserve,
+        asking: &Asking,
+    ) -> u64 {
         let mut health = lock(&self.health);
         let begins = health.declare(failure, self.executor.now());
         let number = health.outage.as_ref().map_or(0, |outage| outage.limit_of);
@@ -108,7 +112,7 @@ impl Settler {
         number
     }
 
-    fn watch_outage(self: &Arc<Self>, failure: &Failure, asking: &Asking) {
+    fn watch_outage(self: &Arc<Self>, failure: &FailedReserve, asking: &Asking) {
         let number = self.outage().map(|outage| outage.number);
         self.reporter.report(&Occurrence::OutageBegan { error: failure.error.clone() });
         let (settler, asking) = (Arc::clone(self), asking.clone());

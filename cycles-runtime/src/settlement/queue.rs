@@ -256,8 +256,8 @@ impl Settler {
             job.failures = 0;
             job.enter(Stage::Retrying);
         }
-        if let Some(outbox) = job.claim.route.outbox.as_ref().filter(|_| job.needs_key) {
-            job.claim.route.authority = outbox.newest_authority();
+        if let Some(outbox) = job.delivery.route.outbox.as_ref().filter(|_| job.needs_key) {
+            job.delivery.route.authority = outbox.newest_authority();
         }
         Arc::clone(&self).pursue(job).await;
         lock(&self.queue).running -= 1;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use super::{Job, Settler};
 use crate::authority::{Attempt, Request, typed};
 use crate::error::{Error, ErrorKind};
-use crate::journal::{Mode, Record};
+use crate::journal::{Record, RecordMode};
 use crate::occurrence::Occurrence;
 use crate::protocol::{Action, Amount, ReservationDetail};
 
@@ -35,8 +35,8 @@ impl Settler {
     ) -> Option<Box<Job>> {
         let record = job.record()?;
         let less = match record.mode {
-            Mode::Event => record.taking_what_fits(),
-            Mode::Commit => match self.held_for(&job, record).await {
+            RecordMode::Event => record.taking_what_fits(),
+            RecordMode::Commit => match self.held_for(&job, record).await {
                 Ok(held) => record.cut_to(held),
                 // The commit's next attempt finds the expiry too, and becomes an event.
                 Err(error)
@@ -47,7 +47,10 @@ impl Settler {
                 }
                 // Its event charges it once the hold has expired.
                 Err(error) => {
-                    self.retain(Box::new(Job { claim: job.claim.without_lease(), ..*job }), error);
+                    self.retain(
+                        Box::new(Job { delivery: job.delivery.without_lease(), ..*job }),
+                        error,
+                    );
                     return None;
                 }
             },
@@ -59,8 +62,9 @@ impl Settler {
         if let Some(held) = record.held() {
             return Ok(held);
         }
-        let attempt = Attempt::new(job.claim.trace, self.timeout);
-        let answer = job.claim.route.authority.send(Request::Get(Arc::clone(&record.id)), attempt);
+        let attempt = Attempt::new(job.delivery.trace, self.timeout);
+        let answer =
+            job.delivery.route.authority.send(Request::Get(Arc::clone(&record.id)), attempt);
         Ok(typed::<Arc<ReservationDetail>>(answer.await)?.reserved)
     }
 
@@ -98,7 +102,7 @@ impl Settler {
 
     /// Gives where the record is now. One that no journal holds is counted instead.
     async fn move_aside(&self, job: &Job) -> Option<PathBuf> {
-        let path = match job.claim.route.journal().zip(job.record()) {
+        let path = match job.delivery.route.journal().zip(job.record()) {
             Some((journal, record)) => {
                 let moved = tokio::time::timeout(self.timeout, journal.set_aside(&record.id)).await;
                 moved.ok().and_then(Result::ok).flatten()

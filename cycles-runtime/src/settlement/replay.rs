@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::queue::ROOM_TO_SCAN;
-use super::tracker::{Kept, Phase, Stage, Ticket};
+use super::tracker::{Kept, Phase, Stage, Tracked};
 use super::uncovered::Setback;
-use super::{Claim, Job, Outbox, Route, Settler, Task, rules};
+use super::{Delivery, Job, Outbox, Route, Settler, Task, rules};
 use crate::journal::{Page, Record};
 use crate::protocol::trace::Trace;
 use crate::sync::lock;
@@ -36,8 +36,8 @@ impl Settler {
 
     pub(super) fn scan(self: &Arc<Self>, outbox: Arc<Outbox>) {
         if !outbox.scanning.swap(true, Ordering::SeqCst) {
-            let ticket = self.tracker.old(Phase::Scanning);
-            self.executor.spawn(Arc::clone(self).page_through(outbox, ticket));
+            let tracked = self.tracker.old(Phase::Scanning);
+            self.executor.spawn(Arc::clone(self).page_through(outbox, tracked));
         }
     }
 
@@ -46,7 +46,7 @@ impl Settler {
         outbox.journal.scan(from).await.ok()
     }
 
-    async fn page_through(self: Arc<Self>, outbox: Arc<Outbox>, _ticket: Ticket) {
+    async fn page_through(self: Arc<Self>, outbox: Arc<Outbox>, _ticket: Tracked) {
         outbox.read().await;
         let wanted = || !self.is_closed() || self.is_flushing();
         let mut unseen = std::mem::take(&mut *lock(&outbox.left_behind));
@@ -80,16 +80,16 @@ impl Settler {
 
     fn adopt(self: &Arc<Self>, outbox: &Arc<Outbox>, record: Record) {
         let wait = rules::floor_left(&record, now_ms());
-        let claim = Claim {
+        let delivery = Delivery {
             route: Route { authority: outbox.newest_authority(), outbox: Some(Arc::clone(outbox)) },
             trace: Trace::fresh(),
-            ticket: self.tracker.old(Phase::Spending(Stage::Retrying, Kept::InJournal)),
+            tracked: self.tracker.old(Phase::Spending(Stage::Retrying, Kept::InJournal)),
             lease: None,
             on_end: None,
         };
         lock(&outbox.left_behind).remove(&record.id);
         let id = Arc::clone(&record.id);
-        let mut job = Box::new(Job::new(claim, Task::Spend(record)));
+        let mut job = Box::new(Job::new(delivery, Task::Spend(record)));
         (job.kept, job.floor) = (Kept::InJournal, Some(after(self.executor.now(), wait)));
         job.was_journaled = true;
         self.note_spend(&mut job, None);

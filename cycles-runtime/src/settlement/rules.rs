@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind};
-use crate::journal::{EVENT_MEMORY_MS, Mode, Record};
+use crate::journal::{EVENT_MEMORY_MS, Record, RecordMode};
 use crate::time::millis;
 
 /// The longest `Retry-After` that is honoured.
@@ -30,7 +30,7 @@ pub(super) enum Verdict {
     Refused,
 }
 
-pub(super) fn judge(error: &Error, mode: Mode) -> Verdict {
+pub(super) fn judge(error: &Error, mode: RecordMode) -> Verdict {
     let status = error.info().status;
     match error.kind() {
         _ if error.is_throttled() => {
@@ -39,8 +39,8 @@ pub(super) fn judge(error: &Error, mode: Mode) -> Verdict {
         _ if error.is_ambiguous() => Verdict::Retry,
         _ if matches!(status, Some(401 | 403)) => Verdict::Keep,
         kind if status == Some(410) || kind == ErrorKind::ReservationExpired => match mode {
-            Mode::Commit => Verdict::Expired,
-            Mode::Event => Verdict::Keep,
+            RecordMode::Commit => Verdict::Expired,
+            RecordMode::Event => Verdict::Keep,
         },
         _ if status == Some(413) => Verdict::Unreadable,
         ErrorKind::InvalidRequest => Verdict::Unreadable,
@@ -58,7 +58,8 @@ pub(super) fn judge(error: &Error, mode: Mode) -> Verdict {
 
 /// Whether the server may have forgotten this event's key, and would charge a repeat again.
 pub(super) fn is_too_old_to_repeat(record: &Record, now_ms: u64) -> bool {
-    record.mode == Mode::Event && now_ms.saturating_sub(record.recorded_at_ms) > EVENT_MEMORY_MS
+    record.mode == RecordMode::Event
+        && now_ms.saturating_sub(record.recorded_at_ms) > EVENT_MEMORY_MS
 }
 
 /// The rate-limit floor to store. Both times are rounded down, so it adds a millisecond.

@@ -31,7 +31,7 @@ pub(crate) enum Kept {
     InJournal,
 }
 
-/// Tickets are numbered in order of issue. Those of old work are all below this.
+/// Work is numbered in the order that it starts. Old work is all below this.
 const FIRST_LIVE: u64 = 1 << 62;
 
 /// Divides the work begun so far from later work, which a flush does not wait for.
@@ -39,44 +39,44 @@ const FIRST_LIVE: u64 = 1 << 62;
 pub(crate) struct Mark(u64);
 
 #[derive(Debug, Default)]
-struct Tickets {
+struct Table {
     phases: BTreeMap<u64, Phase>,
     live: u64,
     old: u64,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tracker(Arc<Mutex<Tickets>>);
+pub(crate) struct Tracker(Arc<Mutex<Table>>);
 
 /// Follows one piece of work from its start until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct Tracked {
     tracker: Tracker,
     number: u64,
 }
 
 impl Tracker {
     /// For a call that starts now.
-    pub(crate) fn live(&self, phase: Phase) -> Ticket {
-        self.issue(phase, |tickets| {
-            tickets.live += 1;
-            FIRST_LIVE + tickets.live
+    pub(crate) fn live(&self, phase: Phase) -> Tracked {
+        self.issue(phase, |table| {
+            table.live += 1;
+            FIRST_LIVE + table.live
         })
     }
 
     /// For work that is before every mark, such as that from the journal.
-    pub(crate) fn old(&self, phase: Phase) -> Ticket {
-        self.issue(phase, |tickets| {
-            tickets.old += 1;
-            tickets.old
+    pub(crate) fn old(&self, phase: Phase) -> Tracked {
+        self.issue(phase, |table| {
+            table.old += 1;
+            table.old
         })
     }
 
-    fn issue(&self, phase: Phase, number: impl FnOnce(&mut Tickets) -> u64) -> Ticket {
-        let mut tickets = lock(&self.0);
-        let number = number(&mut tickets);
-        tickets.phases.insert(number, phase);
-        Ticket { tracker: self.clone(), number }
+    fn issue(&self, phase: Phase, number: impl FnOnce(&mut Table) -> u64) -> Tracked {
+        let mut table = lock(&self.0);
+        let number = number(&mut table);
+        table.phases.insert(number, phase);
+        Tracked { tracker: self.clone(), number }
     }
 
     pub(crate) fn mark(&self) -> Mark {
@@ -92,13 +92,13 @@ impl Tracker {
     }
 }
 
-impl Ticket {
+impl Tracked {
     pub(crate) fn enter(&self, phase: Phase) {
         lock(&self.tracker.0).phases.insert(self.number, phase);
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Tracked {
     fn drop(&mut self) {
         lock(&self.tracker.0).phases.remove(&self.number);
     }

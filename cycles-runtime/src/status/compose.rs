@@ -36,9 +36,9 @@ impl Client {
         let counted = |count| report.journal_error.as_ref().map_or(Known::Yes(count), Known::not);
         let gauges = engine.lifelong_run.iter().flat_map(|run| run.gauges());
         let ceilings = gauges.map(|gauge| CeilingRow {
-            key: gauge.meter.key(),
-            limit: gauge.meter.show(gauge.limit),
-            left: inside(outside, gauge.meter.show(gauge.left())),
+            key: gauge.measure.key(),
+            limit: gauge.measure.show(gauge.limit),
+            left: inside(outside, gauge.measure.show(gauge.left())),
             numbers: [("limit", gauge.limit.into())]
                 .into_iter()
                 .chain((!outside).then(|| ("left", gauge.left().into())))

@@ -20,9 +20,9 @@
 //! ```
 
 mod fault;
+mod interceptor;
 mod log;
 mod server;
-mod stage;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -36,7 +36,7 @@ pub use fault::{Fault, Gate};
 pub use log::{Entry, Operation, Received};
 pub use server::LoopbackServer;
 
-use self::stage::{Direct, Stage};
+use self::interceptor::{Direct, Interceptor};
 use crate::call::context::Scoped;
 use crate::client::assemble::{self, Backend, Embedded, Purpose};
 use crate::client::{Client, ClientBuilder};
@@ -59,7 +59,7 @@ pub struct TestKit {
     client: Client,
     /// For clients of the loopback server.
     builder: Arc<ClientBuilder>,
-    stage: Arc<Stage>,
+    interceptor: Arc<Interceptor>,
     clock: Arc<Clock>,
     occurrences: watch::Sender<Vec<Occurrence>>,
 }
@@ -135,7 +135,7 @@ impl TestKit {
         let time = Arc::clone(&clock);
         let ledger =
             assemble::ledger(&builder, Arc::new(move || time.now_ms()), usize::MAX, Opening::Now)?;
-        let stage = Arc::new(Stage {
+        let interceptor = Arc::new(Interceptor {
             ledger: ledger.clone(),
             executor: executor.clone(),
             log: watch::Sender::default(),
@@ -144,7 +144,7 @@ impl TestKit {
         });
         let backend = Backend::Ledger(Embedded {
             ledger,
-            authority: Arc::new(Direct(Arc::clone(&stage))),
+            authority: Arc::new(Direct(Arc::clone(&interceptor))),
             journal: None,
         });
         let client = assemble::around(backend, builder.clone(), &executor, Purpose::Serve)?;
@@ -155,7 +155,7 @@ impl TestKit {
         (settings.ledger_url, settings.ledger_schema) =
             (defaults.ledger_url, defaults.ledger_schema);
         settings.keep_history = defaults.keep_history;
-        Ok(Self { client, builder: Arc::new(builder), stage, clock, occurrences })
+        Ok(Self { client, builder: Arc::new(builder), interceptor, clock, occurrences })
     }
 
     /// The kit's client.
@@ -183,17 +183,17 @@ impl TestKit {
     ///
     /// If no port can be had.
     pub fn serve(&self) -> std::io::Result<LoopbackServer> {
-        LoopbackServer::start(Arc::clone(&self.stage), ClientBuilder::clone(&self.builder))
+        LoopbackServer::start(Arc::clone(&self.interceptor), ClientBuilder::clone(&self.builder))
     }
 
     /// Makes `fault` happen to the next request for `operation` that has no fault yet.
     pub fn script(&self, operation: Operation, fault: Fault) {
-        lock(&self.stage.script).entry(operation).or_default().push_back(fault);
+        lock(&self.interceptor.script).entry(operation).or_default().push_back(fault);
     }
 
     /// Asks `rule` about each request that the script has nothing for. It replaces any earlier rule.
     pub fn intercept(&self, rule: impl Fn(&Received) -> Option<Fault> + Send + Sync + 'static) {
-        *lock(&self.stage.rule) = Some(Arc::new(rule));
+        *lock(&self.interceptor.rule) = Some(Arc::new(rule));
     }
 
     /// Moves the ledger's clock forward, without clients noticing that time has passed.
@@ -210,30 +210,30 @@ impl TestKit {
     /// Every hold taken, in order.
     #[must_use]
     pub fn reserved(&self) -> Vec<Entry> {
-        self.stage.log.borrow().reserved.clone()
+        self.interceptor.log.borrow().reserved.clone()
     }
 
     /// Every charge, by commit or by event, in order.
     #[must_use]
     pub fn committed(&self) -> Vec<Entry> {
-        self.stage.log.borrow().committed.clone()
+        self.interceptor.log.borrow().committed.clone()
     }
 
     /// Every hold given back, in order.
     #[must_use]
     pub fn released(&self) -> Vec<Entry> {
-        self.stage.log.borrow().released.clone()
+        self.interceptor.log.borrow().released.clone()
     }
 
     /// Every request, in order of arrival.
     #[must_use]
     pub fn requests(&self) -> Vec<Received> {
-        self.stage.log.borrow().requests.clone()
+        self.interceptor.log.borrow().requests.clone()
     }
 
     /// Waits until the requests so far satisfy `done`.
     pub async fn wait_for_requests(&self, mut done: impl FnMut(&[Received]) -> bool) {
-        drop(self.stage.log.subscribe().wait_for(|log| done(&log.requests)).await);
+        drop(self.interceptor.log.subscribe().wait_for(|log| done(&log.requests)).await);
     }
 
     /// Everything that the kit's clients have reported, in order.
@@ -254,7 +254,7 @@ impl TestKit {
     ///
     /// If the ledger is in a file or a database that cannot be read.
     pub async fn balances(&self) -> Result<Vec<Balance>, Error> {
-        let listed = self.stage.ledger.survey(&self.stage.executor, |reader| {
+        let listed = self.interceptor.ledger.survey(&self.interceptor.executor, |reader| {
             let mut balances = Vec::new();
             reader.accounts(&[], None, |standing| {
                 balances.push(standing.balance());
@@ -275,7 +275,7 @@ impl TestKit {
     /// If there is no such budget.
     pub async fn seed(&self, scope: &str, unit: Unit, seed: Seed) -> Result<(), Error> {
         let scope = canonical_scope(scope)?;
-        if self.stage.ledger.plan().covering(&scope, unit).is_none() {
+        if self.interceptor.ledger.plan().covering(&scope, unit).is_none() {
             return Err(Error::new(
                 ErrorKind::NotFound,
                 format!("{scope} has no budget in {unit}"),
@@ -284,7 +284,7 @@ impl TestKit {
         let [spent, debt] = [seed.spent, seed.debt].map(|amount| amount.min(limits::AMOUNT));
         let change = Adjustment::Overwrite { spent, debt, over_limit: seed.is_over_limit };
         let id = AccountId { path: scope.into(), unit };
-        self.stage.ledger.adjust(&self.stage.executor, id, change).await.map(drop)
+        self.interceptor.ledger.adjust(&self.interceptor.executor, id, change).await.map(drop)
     }
 }
 

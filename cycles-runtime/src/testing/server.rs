@@ -18,7 +18,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::Received;
 use super::fault::Raw;
-use super::stage::{Stage, error_json};
+use super::interceptor::{Interceptor, error_json};
 use crate::authority::{Attempt, Body, Request, wire};
 use crate::client::ClientBuilder;
 use crate::error::{Error, ErrorKind};
@@ -46,7 +46,10 @@ struct Shared {
 }
 
 impl LoopbackServer {
-    pub(super) fn start(stage: Arc<Stage>, builder: ClientBuilder) -> std::io::Result<Self> {
+    pub(super) fn start(
+        interceptor: Arc<Interceptor>,
+        builder: ClientBuilder,
+    ) -> std::io::Result<Self> {
         // Not the test's own runtime, which may be paused, or blocked on a child process.
         let executor = Executor::shared().map_err(std::io::Error::other)?;
         let listener = executor.enter(|| {
@@ -56,7 +59,7 @@ impl LoopbackServer {
         })?;
         let url = format!("http://{}", listener.local_addr()?);
         let shared = Arc::default();
-        let task = executor.spawn_abortable(accept(listener, stage, Arc::clone(&shared)));
+        let task = executor.spawn_abortable(accept(listener, interceptor, Arc::clone(&shared)));
         Ok(Self { url, builder, shared, task })
     }
 
@@ -85,7 +88,7 @@ impl Drop for LoopbackServer {
     }
 }
 
-async fn accept(listener: TcpListener, stage: Arc<Stage>, shared: Arc<Shared>) {
+async fn accept(listener: TcpListener, interceptor: Arc<Interceptor>, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
@@ -94,10 +97,10 @@ async fn accept(listener: TcpListener, stage: Arc<Stage>, shared: Arc<Shared>) {
         };
         shared.connections.fetch_add(1, Ordering::SeqCst);
         socket.set_nodelay(true).unwrap_or_default();
-        let (stage, shared) = (Arc::clone(&stage), Arc::clone(&shared));
+        let (interceptor, shared) = (Arc::clone(&interceptor), Arc::clone(&shared));
         let service = service_fn(move |request| {
             respond(
-                (!shared.is_dropped.load(Ordering::SeqCst)).then(|| Arc::clone(&stage)),
+                (!shared.is_dropped.load(Ordering::SeqCst)).then(|| Arc::clone(&interceptor)),
                 request,
             )
         });
@@ -170,10 +173,10 @@ fn read(head: &Parts, body: &[u8]) -> Result<(Request, Received), Error> {
 
 /// An error here closes the connection without a reply.
 async fn respond(
-    stage: Option<Arc<Stage>>,
+    interceptor: Option<Arc<Interceptor>>,
     request: hyper::Request<Incoming>,
 ) -> Result<hyper::Response<Full<Bytes>>, &'static str> {
-    let stage = stage.ok_or("the server was dropped")?;
+    let interceptor = interceptor.ok_or("the server was dropped")?;
     let (head, body) = request.into_parts();
     let trace = trace(&head);
     let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
@@ -181,9 +184,9 @@ async fn respond(
     let raw = match body.and_then(|body| read(&head, &body.to_bytes())) {
         Err(error) => Raw::json(error_json(&error, trace)),
         Ok((request, received)) => {
-            let scene = stage.receive(request, Attempt::new(trace, TIMEOUT), received);
+            let intercepted = interceptor.receive(request, Attempt::new(trace, TIMEOUT), received);
             // In a task of its own, so that the ledger still acts if the client hangs up.
-            let played = tokio::spawn(async move { stage.play(scene).await }).await;
+            let played = tokio::spawn(async move { interceptor.play(intercepted).await }).await;
             played.ok().flatten().ok_or("the script broke the connection")?.raw
         }
     };

@@ -2,7 +2,7 @@
 //!
 //! Programs let calls through during an outage, so what will not mend by itself must not be one.
 
-use super::transport::{Failure, MAX_REPLY_BYTES};
+use super::transport::{MAX_REPLY_BYTES, TransportFailure};
 use super::turns::NoTurn;
 use super::{BaseUrl, Connections};
 use crate::error::{Error, ErrorKind};
@@ -18,7 +18,7 @@ const MISTAKES: [(&str, &str); 4] = [
     ("scheme is not http", PROXY_REMEDY),
 ];
 
-impl Failure {
+impl TransportFailure {
     pub(super) fn explain(self, base: &BaseUrl) -> Error {
         let server = base.written();
         match self {

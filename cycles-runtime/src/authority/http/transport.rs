@@ -51,14 +51,14 @@ pub(super) enum Transport {
     Reqwest(reqwest::Client),
 }
 
-pub(super) enum Failure {
+pub(super) enum TransportFailure {
     Broken(Cause),
     TooLarge,
     /// Only a user's own client follows one.
     Redirected,
 }
 
-impl<E: Into<Cause>> From<E> for Failure {
+impl<E: Into<Cause>> From<E> for TransportFailure {
     fn from(cause: E) -> Self {
         match cause.into() {
             cause if cause.is::<LengthLimitError>() => Self::TooLarge,
@@ -69,7 +69,7 @@ impl<E: Into<Cause>> From<E> for Failure {
 
 async fn whole(
     reply: hyper::Response<impl Body<Error: Into<Cause>>>,
-) -> Result<(Parts, Bytes), Failure> {
+) -> Result<(Parts, Bytes), TransportFailure> {
     let (head, body) = reply.into_parts();
     Ok((head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
 }
@@ -133,7 +133,7 @@ impl Transport {
     pub(super) async fn exchange(
         &self,
         request: hyper::Request<Bytes>,
-    ) -> Result<(Parts, Bytes), Failure> {
+    ) -> Result<(Parts, Bytes), TransportFailure> {
         let sent = match self {
             Self::Plain(client) => client.request(request.map(Full::new)),
             #[cfg(feature = "rustls-no-provider")]
@@ -147,13 +147,13 @@ impl Transport {
 async fn through(
     client: &reqwest::Client,
     request: hyper::Request<Bytes>,
-) -> Result<(Parts, Bytes), Failure> {
+) -> Result<(Parts, Bytes), TransportFailure> {
     let request = reqwest::Request::try_from(request)?;
     let asked = request.url().clone();
     let reply = client.execute(request).await.map_err(reqwest::Error::without_url)?;
     if *reply.url() == asked {
         whole(hyper::Response::from(reply)).await
     } else {
-        Err(Failure::Redirected)
+        Err(TransportFailure::Redirected)
     }
 }

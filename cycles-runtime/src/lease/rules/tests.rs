@@ -1,16 +1,20 @@
 use super::*;
 use crate::protocol::ReplyInfo;
 
-fn told(remaining: u64, rtt: u64) -> Grant {
-    Grant {
+fn told(remaining: u64, rtt: u64) -> LeaseTerms {
+    LeaseTerms {
         remaining_ttl_ms: Some(remaining),
         expires_at_ms: Some(0),
         round_trip: Duration::from_millis(rtt),
     }
 }
 
-fn untold(expires_at: u64) -> Grant {
-    Grant { remaining_ttl_ms: None, expires_at_ms: Some(expires_at), round_trip: Duration::ZERO }
+fn untold(expires_at: u64) -> LeaseTerms {
+    LeaseTerms {
+        remaining_ttl_ms: None,
+        expires_at_ms: Some(expires_at),
+        round_trip: Duration::ZERO,
+    }
 }
 
 fn reply(kind: ErrorKind, status: u16, retry_after: Option<u64>) -> Error {
@@ -40,7 +44,7 @@ fn the_delay_is_the_lead_less_two_attempts_and_a_margin() {
     assert_eq!(first_delay(200, told(60_000, 4_000)), 32_000);
     assert_eq!(first_delay(200, told(u64::MAX, u64::MAX)), 0);
     assert_eq!(
-        first_delay(200, Grant { round_trip: Duration::from_nanos(1), ..told(60_000, 0) }),
+        first_delay(200, LeaseTerms { round_trip: Duration::from_nanos(1), ..told(60_000, 0) }),
         56_999
     );
 }
@@ -68,7 +72,7 @@ fn only_two_zero_delays_in_a_row_stop_it() {
     let (mut heartbeat, delay) = Heartbeat::start(2_000, 5_000, told(2_000, 0));
     assert_eq!((delay, heartbeat.on_success(told(4_000, 0), 0)), (0, Ok(1_000)));
     assert_eq!(heartbeat.on_success(told(3_000, 0), 1_000), Ok(0));
-    assert_eq!(heartbeat.on_success(told(3_000, 0), 1_000), Err(Stop::LeaseTooShort));
+    assert_eq!(heartbeat.on_success(told(3_000, 0), 1_000), Err(Halt::LeaseTooShort));
 }
 
 #[test]
@@ -80,8 +84,8 @@ fn a_retry_waits_a_quarter_of_the_lead_within_the_window() {
         Ok(1_000)
     );
     assert_eq!(heartbeat.on_failure(&reply(ErrorKind::UnexpectedReply, 202, None), 49_000), Ok(0));
-    assert_eq!(heartbeat.on_failure(&lost(), 49_000), Err(Stop::NoTimeToRetry));
-    assert_eq!(minute().on_failure(&lost(), 49_001), Err(Stop::NoTimeToRetry));
+    assert_eq!(heartbeat.on_failure(&lost(), 49_000), Err(Halt::NoTimeToRetry));
+    assert_eq!(minute().on_failure(&lost(), 49_001), Err(Halt::NoTimeToRetry));
 
     let mut long = Heartbeat::start(3_600_000, 5_000, told(3_600_000, 0)).0;
     assert_eq!(long.on_failure(&lost(), 1), Ok(30_000));
@@ -91,7 +95,7 @@ fn a_retry_waits_a_quarter_of_the_lead_within_the_window() {
 fn failures_with_no_time_between_them_stop_it_unless_a_success_came_between() {
     let mut heartbeat = minute();
     assert!(heartbeat.on_failure(&lost(), 40_000).is_ok());
-    assert_eq!({ heartbeat }.on_failure(&lost(), 40_000), Err(Stop::NoTimeToRetry));
+    assert_eq!({ heartbeat }.on_failure(&lost(), 40_000), Err(Halt::NoTimeToRetry));
     heartbeat.on_success(told(60_000, 0), 40_000).unwrap();
     assert_eq!(heartbeat.on_failure(&lost(), 40_000), Ok(15_000));
 }
@@ -100,7 +104,7 @@ fn failures_with_no_time_between_them_stop_it_unless_a_success_came_between() {
 fn retry_after_is_obeyed_exactly_or_not_retried_at_all() {
     let throttled = |wait| minute().on_failure(&reply(ErrorKind::LimitExceeded, 429, wait), 40_000);
     assert_eq!([throttled(Some(0)), throttled(Some(9))], [Ok(0), Ok(9_000)]);
-    assert_eq!([None, Some(10), Some(u64::MAX)].map(throttled), [Err(Stop::NoTimeToRetry); 3]);
+    assert_eq!([None, Some(10), Some(u64::MAX)].map(throttled), [Err(Halt::NoTimeToRetry); 3]);
 }
 
 #[test]
@@ -119,7 +123,7 @@ fn refusals_are_permanent() {
             (Forbidden, 403),
             (Unknown, 418),
         ] {
-            assert_eq!(heartbeat.on_failure(&reply(kind, status, None), 1), Err(Stop::Refused));
+            assert_eq!(heartbeat.on_failure(&reply(kind, status, None), 1), Err(Halt::Refused));
         }
     }
 }
@@ -173,7 +177,7 @@ fn simulate(
     extend: impl Fn(u64, u64) -> u64,
 ) -> Option<u64> {
     const RTT: u64 = 20;
-    let grant = |expiry: u64, now: u64| Grant {
+    let grant = |expiry: u64, now: u64| LeaseTerms {
         remaining_ttl_ms: tells.then_some(expiry - now),
         round_trip: Duration::from_millis(RTT),
         ..untold(expiry)

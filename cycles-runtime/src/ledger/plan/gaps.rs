@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{BudgetIndex, Cover, Plan, Planned};
-use crate::ledger::key::{Key, Keyed};
+use crate::ledger::key::{CallKeys, Key};
 use crate::protocol::{Level, Unit};
 
 #[derive(Debug, Default)]
@@ -45,7 +45,7 @@ fn option_for(key: &Key) -> String {
     }
 }
 
-fn lacks(budget: &Planned, call: Keyed<'_>, key: &Key) -> String {
+fn lacks(budget: &Planned, call: CallKeys<'_>, key: &Key) -> String {
     format!(
         "the budget {budget} does not cover `{}`, which has no {key}; to cover it, give the call `{}`",
         call.action.name,
@@ -53,7 +53,7 @@ fn lacks(budget: &Planned, call: Keyed<'_>, key: &Key) -> String {
     )
 }
 
-fn sets_a_level_between(budget: &Planned, call: Keyed<'_>) -> Option<String> {
+fn sets_a_level_between(budget: &Planned, call: CallKeys<'_>) -> Option<String> {
     let is_in_scope = |level: Level| {
         budget.conditions.contains_key(&Key::Level(level))
             || budget.open.contains(&Key::Level(level))
@@ -81,7 +81,7 @@ fn sets_a_level_between(budget: &Planned, call: Keyed<'_>) -> Option<String> {
 
 impl Plan {
     /// The accounts of a call, and what there is to say of the budgets that it passes by.
-    pub(in crate::ledger) fn cover(&self, call: Keyed<'_>, unit: Unit) -> Cover {
+    pub(in crate::ledger) fn cover(&self, call: CallKeys<'_>, unit: Unit) -> Cover {
         let mut notices = Vec::new();
         let cover = self.gather(call, unit, |index, budget| {
             notices.extend(Gaps::once(&self.gaps.named[index.0][0], || {
@@ -115,7 +115,11 @@ impl Plan {
     }
 
     /// What there is to say of a call in `unit` that reports tokens.
-    pub(in crate::ledger) fn uncounted_tokens(&self, call: Keyed<'_>, unit: Unit) -> Vec<String> {
+    pub(in crate::ledger) fn uncounted_tokens(
+        &self,
+        call: CallKeys<'_>,
+        unit: Unit,
+    ) -> Vec<String> {
         let say = |(_, index): (_, BudgetIndex)| {
             Gaps::once(&self.gaps.named[index.0][1], || {
                 Some(format!(

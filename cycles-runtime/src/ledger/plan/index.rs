@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::{BudgetIndex, Planned};
-use crate::ledger::key::{Key, Keyed};
+use crate::ledger::key::{CallKeys, Key};
 
 /// Each budget is listed under the one of its conditions that the fewest others share.
 #[derive(Debug, Default)]
@@ -54,7 +54,7 @@ impl Index {
     }
 
     /// Shows `visit` each budget once, in no order.
-    pub(super) fn candidates(&self, call: Keyed<'_>, visit: impl FnMut(BudgetIndex)) {
+    pub(super) fn candidates(&self, call: CallKeys<'_>, visit: impl FnMut(BudgetIndex)) {
         let fixed =
             self.fixed.iter().filter_map(|(key, by_value)| by_value.get(&*call.value(key)?));
         let dimensions = call

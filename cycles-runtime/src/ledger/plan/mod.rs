@@ -15,7 +15,7 @@ pub(crate) use planned::{Identity, Planned, check_name, definition};
 use self::gaps::Gaps;
 use self::index::Index;
 use self::planned::OWNER;
-use super::key::Keyed;
+use super::key::CallKeys;
 use super::rows::AccountId;
 use crate::protocol::{Unit, scopes};
 
@@ -118,14 +118,14 @@ impl Plan {
     }
 
     /// The accounts of a call. It says nothing of the budgets that the call passes by.
-    pub(super) fn accounts(&self, call: Keyed<'_>, unit: Unit) -> Cover {
+    pub(super) fn accounts(&self, call: CallKeys<'_>, unit: Unit) -> Cover {
         self.gather(call, unit, |_, _| ())
     }
 
     /// `missed` is told of each budget in `unit` that is meant for such a call and does not cover it.
     fn gather(
         &self,
-        call: Keyed<'_>,
+        call: CallKeys<'_>,
         unit: Unit,
         mut missed: impl FnMut(BudgetIndex, &Planned),
     ) -> Cover {

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use jiff::tz::TimeZone;
 
 use crate::error::Error;
-use crate::ledger::key::{Key, Keyed, escape, unescape};
+use crate::ledger::key::{CallKeys, Key, escape, unescape};
 use crate::ledger::period::{Window, time_zone};
 use crate::ledger::scope;
 use crate::ledger::{Budget, canonical_scope, percentage};
@@ -156,13 +156,13 @@ impl Planned {
         self.period.map_or(Window::ALL_TIME, |period| period.around(ms, &self.zone))
     }
 
-    pub(super) fn meets(&self, key: &Key, call: Keyed<'_>) -> bool {
+    pub(super) fn meets(&self, key: &Key, call: CallKeys<'_>) -> bool {
         self.conditions
             .get(key)
             .is_none_or(|values| call.value(key).is_some_and(|it| values.contains(&*it)))
     }
 
-    pub(super) fn meets_all(&self, call: Keyed<'_>) -> bool {
+    pub(super) fn meets_all(&self, call: CallKeys<'_>) -> bool {
         self.conditions.keys().all(|key| self.meets(key, call))
     }
 

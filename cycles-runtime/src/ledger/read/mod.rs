@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 pub(super) use reservations::{Position, Scan, Summary};
 
-pub(crate) use spend::{Field, Group, Question};
+pub(crate) use spend::{Field, Question, SpendGroup};
 pub(super) use spend::{HistoryScan, Line};
 
 use super::Setup;

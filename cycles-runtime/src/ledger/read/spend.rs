@@ -52,7 +52,7 @@ pub(in crate::ledger) struct Line<'a> {
 
 /// The charges that agree in everything that was asked for.
 #[derive(Debug)]
-pub(crate) struct Group {
+pub(crate) struct SpendGroup {
     pub(crate) values: Vec<Option<String>>,
     /// The start of each of the periods.
     pub(crate) starts_ms: Vec<u64>,
@@ -62,13 +62,13 @@ pub(crate) struct Group {
 
 impl Reader<'_> {
     /// Also gives from when the history is whole.
-    pub(crate) fn spend(&self, question: &Question) -> Result<(Vec<Group>, u64), Error> {
+    pub(crate) fn spend(&self, question: &Question) -> Result<(Vec<SpendGroup>, u64), Error> {
         let Question { range, by, periods, zone, filters, .. } = question;
         let kept_from_ms = self.now_ms.saturating_sub(self.keep_history_ms);
         let range = Window { start_ms: range.start_ms.max(kept_from_ms), ..*range };
         let fields: Vec<Field> =
             by.iter().chain(filters.iter().map(|filter| &filter.0)).cloned().collect();
-        let (mut groups, mut key) = (HashMap::<Vec<u8>, Group>::default(), Vec::new());
+        let (mut groups, mut key) = (HashMap::<Vec<u8>, SpendGroup>::default(), Vec::new());
         let mut windows = vec![Window::default(); periods.len()];
         let scan = HistoryScan {
             range,
@@ -101,7 +101,7 @@ impl Reader<'_> {
             }
             let values = (0..by.len()).map(|at| value(at).map(Cow::into_owned)).collect();
             let starts_ms = windows.iter().map(|window| window.start_ms).collect();
-            groups.insert(key.clone(), Group { values, starts_ms, unit, sums });
+            groups.insert(key.clone(), SpendGroup { values, starts_ms, unit, sums });
         })?;
         Ok((groups.into_values().collect(), from_ms.max(kept_from_ms)))
     }

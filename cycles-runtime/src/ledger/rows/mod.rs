@@ -58,7 +58,7 @@ pub(super) fn memo_key(operation: &str, subject: &Subject, key: &str) -> String 
 
 /// What a reservation would have got.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Verdict {
+pub(super) struct StoredDecision {
     /// Why it would be denied.
     pub(super) reason: Option<String>,
     pub(super) retry_after_ms: Option<u64>,
@@ -70,8 +70,8 @@ pub(super) struct Verdict {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Remembered {
-    DryRun { request: Arc<ReservationCreateRequest>, verdict: Verdict },
-    Decision { request: Arc<DecisionRequest>, verdict: Verdict },
+    DryRun { request: Arc<ReservationCreateRequest>, verdict: StoredDecision },
+    Decision { request: Arc<DecisionRequest>, verdict: StoredDecision },
     Event { request: Arc<EventCreateRequest>, id: String, charged: u64, accounts: Vec<Snapshot> },
     Credit { amount: u64 },
 }

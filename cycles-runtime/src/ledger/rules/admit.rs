@@ -8,7 +8,7 @@ use crate::ledger::history::{Cause, Entry};
 use crate::ledger::plan::Cover;
 use crate::ledger::rows::{
     KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Remembered, Reservation, ReserveKey, Snapshot,
-    State, Verdict, memo_key, new_id,
+    State, StoredDecision, memo_key, new_id,
 };
 use crate::protocol::{
     Amount, Caps, Decision, DecisionRequest, DecisionResponse, EventCreateRequest,
@@ -25,8 +25,8 @@ fn is_repeat(first: &ReservationCreateRequest, again: &ReservationCreateRequest)
         && *first == ReservationCreateRequest { grace_period_ms, ..again.clone() }
 }
 
-fn answer(verdict: Verdict, path: &str, estimate: Amount) -> ReservationCreateResponse {
-    let Verdict { reason, retry_after_ms, caps, accounts } = verdict;
+fn answer(verdict: StoredDecision, path: &str, estimate: Amount) -> ReservationCreateResponse {
+    let StoredDecision { reason, retry_after_ms, caps, accounts } = verdict;
     ReservationCreateResponse {
         decision: match (&reason, &caps) {
             (Some(_), _) => Decision::Deny,
@@ -86,7 +86,7 @@ impl<'a> Rules<'a> {
     }
 
     /// What a reservation would get. The state of a budget is an answer here, not an error.
-    fn evaluate(&mut self, cover: &Cover, estimate: Amount) -> Result<Verdict, Stop> {
+    fn evaluate(&mut self, cover: &Cover, estimate: Amount) -> Result<StoredDecision, Stop> {
         let refusal = match self.room(cover, estimate) {
             Ok(_) => None,
             Err(Stop::Refused(error)) => Some(error),
@@ -100,14 +100,17 @@ impl<'a> Rules<'a> {
         cover: &Cover,
         refusal: Option<Error>,
         accounts: Vec<Snapshot>,
-    ) -> Result<Verdict, Stop> {
+    ) -> Result<StoredDecision, Stop> {
         match refusal {
-            None => {
-                Ok(Verdict { reason: None, retry_after_ms: None, caps: self.caps(cover), accounts })
-            }
+            None => Ok(StoredDecision {
+                reason: None,
+                retry_after_ms: None,
+                caps: self.caps(cover),
+                accounts,
+            }),
             Some(error) if error.is_ceiling() || error.kind() == ErrorKind::NotFound => {
                 let reason = error.kind().reason().map(str::to_owned);
-                Ok(Verdict {
+                Ok(StoredDecision {
                     reason,
                     retry_after_ms: error.retry_after().map(millis),
                     caps: None,
@@ -168,7 +171,8 @@ impl<'a> Rules<'a> {
         let Reservation { request, accounts, caps, .. } = reservation;
         let expires_ms = reservation.created_ms + request.ttl_or_default();
         let caps = caps.as_deref().cloned();
-        let allow = Verdict { reason: None, retry_after_ms: None, caps, accounts: Vec::new() };
+        let allow =
+            StoredDecision { reason: None, retry_after_ms: None, caps, accounts: Vec::new() };
         ReservationCreateResponse {
             reservation_id: Some((*reservation.id).to_owned()),
             expires_at_ms: Some(expires_ms),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::authority::{Request, ReservationId, Response, ShadowSpend};
 use crate::error::{Error, ErrorKind};
-use crate::ledger::key::Keyed;
+use crate::ledger::key::CallKeys;
 use crate::ledger::plan::{Cover, Plan};
 use crate::ledger::rows::{Account, AccountId};
 use crate::protocol::{
@@ -58,7 +58,7 @@ impl Op {
                 Self::Decide(
                     Arc::clone(body),
                     plan.cover(
-                        Keyed { subject: &body.subject, action: &body.action },
+                        CallKeys { subject: &body.subject, action: &body.action },
                         body.estimate.unit,
                     ),
                 )
@@ -68,7 +68,7 @@ impl Op {
                 Self::Reserve(
                     Arc::clone(body),
                     plan.cover(
-                        Keyed { subject: &body.subject, action: &body.action },
+                        CallKeys { subject: &body.subject, action: &body.action },
                         body.estimate.unit,
                     ),
                 )
@@ -77,7 +77,7 @@ impl Op {
                 let body = body.typed()?;
                 body.check().map_err(Error::invalid)?;
                 let cover = plan.cover(
-                    Keyed { subject: &body.subject, action: &body.action },
+                    CallKeys { subject: &body.subject, action: &body.action },
                     body.actual.unit,
                 );
                 Self::Event(body, cover)

@@ -6,7 +6,7 @@ use super::{Rules, Stop, Tally, snapshots};
 use crate::authority::ShadowSpend;
 use crate::ledger::history::{Cause, Entry};
 use crate::ledger::plan::Cover;
-use crate::ledger::rows::Verdict;
+use crate::ledger::rows::StoredDecision;
 use crate::protocol::Amount;
 
 impl Tally<'_> {
@@ -23,7 +23,11 @@ impl Tally<'_> {
 
 impl Rules<'_> {
     /// An estimate that would have been held counts until its call ends.
-    pub(super) fn predict(&mut self, cover: &Cover, estimate: Amount) -> Result<Verdict, Stop> {
+    pub(super) fn predict(
+        &mut self,
+        cover: &Cover,
+        estimate: Amount,
+    ) -> Result<StoredDecision, Stop> {
         let mut tallies = self.covered(cover);
         let mut as_if_real = tallies.clone();
         for tally in &mut as_if_real {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::columns::{signed, unit_code};
-use crate::ledger::history::{Charge, Entry, Kind};
+use crate::ledger::history::{Entry, Kind, RecordedCharge};
 use crate::ledger::key::Key;
 use crate::ledger::read::Field;
 use crate::ledger::rules::Adjustment;
@@ -87,7 +87,10 @@ impl<'a> HistoryRow<'a> {
         }
     }
 
-    fn of_charge(at_ms: u64, Charge { call, model, unit, figures }: Charge<'a>) -> Self {
+    fn of_charge(
+        at_ms: u64,
+        RecordedCharge { call, model, unit, figures }: RecordedCharge<'a>,
+    ) -> Self {
         let [tenant, workspace, app, workflow, agent, toolset] =
             Level::ALL.map(|it| call.value(&Key::Level(it)));
         let [kind, name] = [&call.action.kind, &call.action.name].map(|it| Some(it.into()));

@@ -6,9 +6,9 @@ mod columns;
 mod export;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod history;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod member;
 mod memory;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod participant;
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

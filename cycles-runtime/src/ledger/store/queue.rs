@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use tokio::sync::oneshot;
 
 use super::columns::{check_storable, failed};
-use super::member::Member;
+use super::participant::Participant;
 use crate::authority::Attempt;
 use crate::error::{Error, ErrorKind};
 use crate::ledger::rules::{Op, Outcome, Stop};
@@ -27,10 +27,10 @@ pub(super) enum Priority {
 type Key = (Priority, u64);
 type Answer = (Result<Outcome, Error>, Vec<Occurrence>);
 
-pub(super) struct Job {
+pub(super) struct QueuedWrite {
     key: Key,
     pub(super) op: Op,
-    pub(super) member: Arc<Member>,
+    pub(super) participant: Arc<Participant>,
     done: oneshot::Sender<Answer>,
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Done {
 }
 
 /// Gives each job the same error.
-pub(super) fn fail(jobs: Vec<Job>, error: &Error) -> Vec<(Job, Done)> {
+pub(super) fn fail(jobs: Vec<QueuedWrite>, error: &Error) -> Vec<(QueuedWrite, Done)> {
     let failure = || Done { outcome: Err(error.clone().into()), occurrences: Vec::new() };
     jobs.into_iter().map(|job| (job, failure())).collect()
 }
@@ -54,7 +54,7 @@ pub(super) struct Queue {
 
 #[derive(Default)]
 struct Waiting {
-    jobs: BTreeMap<Key, Job>,
+    jobs: BTreeMap<Key, QueuedWrite>,
     starting: usize,
     count: u64,
     is_draining: bool,
@@ -63,12 +63,12 @@ struct Waiting {
 }
 
 impl Waiting {
-    fn push(&mut self, job: Job) {
+    fn push(&mut self, job: QueuedWrite) {
         self.starting += usize::from(job.key.0 == Priority::Starting);
         self.jobs.insert(job.key, job);
     }
 
-    fn remove(&mut self, key: Key) -> Option<Job> {
+    fn remove(&mut self, key: Key) -> Option<QueuedWrite> {
         let job = self.jobs.remove(&key)?;
         self.starting -= usize::from(key.0 == Priority::Starting);
         Some(job)
@@ -76,19 +76,19 @@ impl Waiting {
 }
 
 /// A request's place in the queue, which it leaves when this is dropped.
-pub(super) struct Place<'a> {
+pub(super) struct QueuePlace<'a> {
     queue: &'a Queue,
-    member: Arc<Member>,
+    participant: Arc<Participant>,
     key: Option<Key>,
     done: oneshot::Receiver<Answer>,
 }
 
-impl Place<'_> {
+impl QueuePlace<'_> {
     pub(super) async fn outcome(&mut self) -> Result<Outcome, Error> {
         let (outcome, occurrences) =
             (&mut self.done).await.map_err(|_| failed("its writer has ended"))?;
         self.key = None;
-        self.member.report(&occurrences);
+        self.participant.report(&occurrences);
         outcome
     }
 
@@ -111,7 +111,7 @@ impl Place<'_> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
         self.leave();
     }
@@ -142,9 +142,9 @@ impl Queue {
     pub(super) fn submit(
         self: &Arc<Self>,
         op: Op,
-        member: Arc<Member>,
+        participant: Arc<Participant>,
         drain: impl FnOnce() + Send + 'static,
-    ) -> Result<Place<'_>, Error> {
+    ) -> Result<QueuePlace<'_>, Error> {
         check_storable(&op)?;
         let priority = match (op.moves_money(), op.is_starting()) {
             (true, _) => Priority::Charging,
@@ -159,7 +159,7 @@ impl Queue {
         }
         waiting.count += 1;
         let (key, (sender, done)) = ((priority, waiting.count), oneshot::channel());
-        waiting.push(Job { key, op, member: Arc::clone(&member), done: sender });
+        waiting.push(QueuedWrite { key, op, participant: Arc::clone(&participant), done: sender });
         let was_draining = std::mem::replace(&mut waiting.is_draining, true);
         let is_gathered = waiting.jobs.len() == waiting.awaited;
         drop(waiting);
@@ -170,18 +170,19 @@ impl Queue {
             let thread = Drain(Some(Arc::clone(self)));
             tokio::task::spawn_blocking(move || thread.run(drain));
         }
-        Ok(Place { queue: self, member, key: Some(key), done })
+        Ok(QueuePlace { queue: self, participant, key: Some(key), done })
     }
 
     /// Whose request is next. If there is none, the thread that asked has stopped writing.
-    pub(super) fn first(&self) -> Option<(Priority, Arc<Member>)> {
+    pub(super) fn first(&self) -> Option<(Priority, Arc<Participant>)> {
         let mut waiting = lock(&self.waiting);
-        let first = waiting.jobs.values().next().map(|job| (job.key.0, Arc::clone(&job.member)));
+        let first =
+            waiting.jobs.values().next().map(|job| (job.key.0, Arc::clone(&job.participant)));
         waiting.is_draining = first.is_some();
         first
     }
 
-    pub(super) fn take(&self, from: Priority, most: usize) -> Vec<Job> {
+    pub(super) fn take(&self, from: Priority, most: usize) -> Vec<QueuedWrite> {
         let mut waiting = lock(&self.waiting);
         let keys: Vec<Key> =
             waiting.jobs.range((from, 0)..).take(most).map(|(key, _)| *key).collect();
@@ -202,22 +203,22 @@ impl Queue {
     }
 
     /// The job keeps its old place.
-    pub(super) fn put_back(&self, job: Job) {
+    pub(super) fn put_back(&self, job: QueuedWrite) {
         lock(&self.waiting).push(job);
     }
 
     /// An observer may use the client, so hold no lock while calling this.
-    pub(super) fn answer(&self, job: Job, Done { outcome, occurrences }: Done) {
+    pub(super) fn answer(&self, job: QueuedWrite, Done { outcome, occurrences }: Done) {
         let outcome = match outcome {
             Ok(outcome) => Ok(outcome),
             Err(Stop::Refused(error)) => Err(error),
             Err(Stop::Unswept) => {
-                job.member.report(&occurrences);
+                job.participant.report(&occurrences);
                 return self.put_back(job);
             }
         };
         if let Err((_, unheard)) = job.done.send((outcome, occurrences)) {
-            job.member.report(&unheard);
+            job.participant.report(&unheard);
         }
     }
 }

@@ -6,8 +6,8 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 
-use crate::ledger::history::{Charge, Entry, Kind, Sums};
-use crate::ledger::key::Keyed;
+use crate::ledger::history::{Entry, Kind, RecordedCharge, Sums};
+use crate::ledger::key::CallKeys;
 use crate::ledger::period::QUARTER_HOUR_MS;
 use crate::ledger::read::{Field, HistoryScan, Line};
 use crate::protocol::{Action, Subject, Unit};
@@ -51,7 +51,7 @@ impl Row {
     fn value(&self, field: &Field) -> Option<Cow<'_, str>> {
         let (subject, action, model) = self.keys.as_deref()?;
         match field {
-            Field::Key(key) => Keyed { subject, action }.value(key),
+            Field::Key(key) => CallKeys { subject, action }.value(key),
             Field::Model => model.as_deref().map(Into::into),
         }
     }
@@ -60,7 +60,7 @@ impl Row {
 impl Totals {
     pub(super) fn add(&mut self, entry: &Entry) {
         let &Entry::Charge { at_ms, ref cause, charged } = entry else { return };
-        let Charge { call: Keyed { subject, action }, model, unit, figures } =
+        let RecordedCharge { call: CallKeys { subject, action }, model, unit, figures } =
             cause.charge(charged);
         let (number, is_shadow) = (at_ms / QUARTER_HOUR_MS, figures.kind != Kind::Real);
         let row = Row {

@@ -5,7 +5,7 @@ use crate::journal::Record;
 use crate::occurrence::Reporter;
 use crate::protocol::trace::Trace;
 use crate::protocol::{Action, Amount, ReleaseRequest, ReservationCreateRequest, Subject};
-use crate::settlement::{Claim, Phase, RetryPolicy, Route, Tracker};
+use crate::settlement::{Delivery, Phase, RetryPolicy, Route, Tracker};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -22,8 +22,8 @@ fn settler() -> Arc<Settler> {
 
 fn job(task: Task) -> Job {
     let route = Route { authority: Arc::new(Unconfigured), outbox: None };
-    let ticket = Tracker::default().live(Phase::Running);
-    Job::new(Claim::new(route, Trace::fresh(), ticket), task)
+    let tracked = Tracker::default().live(Phase::Running);
+    Job::new(Delivery::new(route, Trace::fresh(), tracked), task)
 }
 
 fn spend(kept: Kept) -> Job {

@@ -20,7 +20,7 @@ fn the_status_outranks_the_code_and_only_a_known_code_is_a_refusal() {
     ] {
         let error = Error::new(kind, "").with_info(ReplyInfo { status, ..ReplyInfo::default() });
         assert_eq!(
-            [judge(&error, Mode::Commit), judge(&error, Mode::Event)],
+            [judge(&error, RecordMode::Commit), judge(&error, RecordMode::Event)],
             [commit, event],
             "{kind:?} {status:?}"
         );
@@ -39,7 +39,7 @@ fn a_floor_lasts_at_most_an_hour_and_an_event_is_repeated_for_seven_days() {
         [0, 604_800_005, 604_800_006].map(|now| is_too_old_to_repeat(&record, now)),
         [false, false, true]
     );
-    record.mode = Mode::Commit;
+    record.mode = RecordMode::Commit;
     assert!(!is_too_old_to_repeat(&record, u64::MAX));
 }
 

@@ -12,7 +12,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::failure::{Failure, Remedy};
+use super::failure::{DatabaseFailure, Remedy};
 use super::tls;
 use crate::error::Error;
 use crate::executor::no_thread;
@@ -37,7 +37,7 @@ pub(super) fn driver_config(url: &DatabaseUrl) -> Result<Config, String> {
     if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
         return Err("the URL names no host".to_owned());
     }
-    config.ssl_mode(tls::Mode::of(url)?.for_driver());
+    config.ssl_mode(tls::TlsMode::of(url)?.for_driver());
     Ok(config)
 }
 
@@ -49,12 +49,12 @@ impl Driver {
         &self,
         timeout: Duration,
         work: impl Future<Output = Result<T, tokio_postgres::Error>>,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, DatabaseFailure> {
         let done = self
             .0
             .as_ref()
             .and_then(|it| it.block_on(async { tokio::time::timeout(timeout, work).await.ok() }));
-        Ok(done.ok_or_else(|| Failure::timeout(timeout))??)
+        Ok(done.ok_or_else(|| DatabaseFailure::timeout(timeout))??)
     }
 }
 
@@ -92,8 +92,8 @@ impl Row {
 }
 
 impl Connection {
-    fn open(url: &DatabaseUrl, timeouts: Timeouts) -> Result<Self, Failure> {
-        let mut config = driver_config(url).map_err(Failure::mistake)?;
+    fn open(url: &DatabaseUrl, timeouts: Timeouts) -> Result<Self, DatabaseFailure> {
+        let mut config = driver_config(url).map_err(DatabaseFailure::mistake)?;
         if config.get_password().is_none()
             && let Ok(password) = std::env::var("PGPASSWORD")
         {
@@ -113,7 +113,7 @@ impl Connection {
         let hosts = u32::try_from(config.get_hosts().len().max(1)).unwrap_or(u32::MAX);
         let timeout = for_each_host.saturating_mul(hosts).max(timeouts.statement);
 
-        let tls = tls::config(url).map_err(Failure::mistake)?;
+        let tls = tls::config(url).map_err(DatabaseFailure::mistake)?;
         let runtime = Builder::new_current_thread().enable_all().build();
         let driver = Driver(Some(runtime.map_err(no_thread)?));
         let client = driver.wait(timeout, async {
@@ -130,11 +130,15 @@ impl Connection {
     }
 
     /// Runs one or more statements in one round trip, and gives the rows of them all.
-    pub(super) fn run(&self, sql: &str) -> Result<Vec<Row>, Failure> {
+    pub(super) fn run(&self, sql: &str) -> Result<Vec<Row>, DatabaseFailure> {
         self.run_within(self.timeout, sql)
     }
 
-    pub(super) fn run_within(&self, timeout: Duration, sql: &str) -> Result<Vec<Row>, Failure> {
+    pub(super) fn run_within(
+        &self,
+        timeout: Duration,
+        sql: &str,
+    ) -> Result<Vec<Row>, DatabaseFailure> {
         let row = |message| match message {
             SimpleQueryMessage::Row(row) => Some(Row(row)),
             _ => None,
@@ -147,7 +151,7 @@ impl Connection {
             .collect())
     }
 
-    pub(super) fn row(&self, sql: &str) -> Result<Row, Failure> {
+    pub(super) fn row(&self, sql: &str) -> Result<Row, DatabaseFailure> {
         Ok(self.run(sql)?.pop().ok_or_else(|| failed("a row is missing"))?)
     }
 }
@@ -163,7 +167,7 @@ impl Pool {
         Self { url, timeouts, idle: Mutex::default() }
     }
 
-    pub(super) fn open(&self) -> Result<Connection, Failure> {
+    pub(super) fn open(&self) -> Result<Connection, DatabaseFailure> {
         Connection::open(&self.url, self.timeouts)
     }
 
@@ -171,8 +175,8 @@ impl Pool {
     /// connection proves dead, it runs again on a new one.
     pub(super) fn with<T>(
         &self,
-        mut work: impl FnMut(&mut Connection) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+        mut work: impl FnMut(&mut Connection) -> Result<T, DatabaseFailure>,
+    ) -> Result<T, DatabaseFailure> {
         let mut idle = lock(&self.idle);
         idle.retain(|(since, _)| since.elapsed() < IDLE);
         let kept = idle.pop();
@@ -187,7 +191,9 @@ impl Pool {
             outcome
         };
         match kept.map(|(_, connection)| attempt(connection)) {
-            None | Some(Err(Failure { remedy: Remedy::Reconnect, .. })) => attempt(self.open()?),
+            None | Some(Err(DatabaseFailure { remedy: Remedy::Reconnect, .. })) => {
+                attempt(self.open()?)
+            }
             Some(outcome) => outcome,
         }
     }

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::connection::Connection;
-use super::failure::{Failure, Remedy};
+use super::failure::{DatabaseFailure, Remedy};
 use super::sql::{self, BEGIN_LOAD};
 use super::transaction::{Sweep, Transaction, Wanted};
 use crate::ledger::rules::{Rules, expire};
 use crate::ledger::store::SWEEP_STEP;
-use crate::ledger::store::member::StoredPlan;
-use crate::ledger::store::queue::{Done, Job, Priority, fail};
+use crate::ledger::store::participant::StoredPlan;
+use crate::ledger::store::queue::{Done, Priority, QueuedWrite, fail};
 use crate::occurrence::Occurrence;
 use crate::sync::lock;
 
@@ -39,7 +39,7 @@ impl Shared {
             let written = self.write(jobs);
             let (took, busy) = (began.elapsed(), written.len() + self.queue.len());
             let news = std::mem::take(&mut *lock(&self.news));
-            self.member.report(&news);
+            self.participant.report(&news);
             for (job, done) in written {
                 self.queue.answer(job, done);
             }
@@ -56,7 +56,7 @@ impl Shared {
         }
     }
 
-    fn write(&self, jobs: Vec<Job>) -> Vec<(Job, Done)> {
+    fn write(&self, jobs: Vec<QueuedWrite>) -> Vec<(QueuedWrite, Done)> {
         let mut collisions = 0;
         while !jobs.is_empty() {
             let failure = match self.pool.with(|connection| self.batch(connection, &jobs)) {
@@ -77,9 +77,13 @@ impl Shared {
         Vec::new()
     }
 
-    fn batch(&self, connection: &mut Connection, jobs: &[Job]) -> Result<Vec<Done>, Failure> {
+    fn batch(
+        &self,
+        connection: &mut Connection,
+        jobs: &[QueuedWrite],
+    ) -> Result<Vec<Done>, DatabaseFailure> {
         self.create_if_missing(connection)?;
-        let (mut chores, setup) = (*lock(&self.chores), &self.member.setup);
+        let (mut chores, setup) = (*lock(&self.chores), &self.participant.setup);
         let (mut wanted, local_ms) = (Wanted::default(), (setup.clock)());
         if chores.has_refused || local_ms.abs_diff(chores.swept_ms) >= SWEEP_EVERY_MS {
             (wanted.sweep, chores.swept_ms) = (Sweep::Near, local_ms);
@@ -92,7 +96,7 @@ impl Shared {
         let plan = self.greet(connection, &transaction)?;
         let Transaction { rows, now_ms, .. } = &mut transaction;
         let mut done = Vec::with_capacity(jobs.len());
-        for Job { op, .. } in jobs {
+        for QueuedWrite { op, .. } in jobs {
             let outcome =
                 Rules { plan: &setup.plan, rows, now_ms: *now_ms, is_swept, shows_balances: true }
                     .apply(op);
@@ -110,7 +114,7 @@ impl Shared {
         &self,
         connection: &Connection,
         wanted: &Wanted,
-    ) -> Result<Transaction, Failure> {
+    ) -> Result<Transaction, DatabaseFailure> {
         let mut transaction = Transaction::load(self, connection, BEGIN_LOAD, wanted)?;
         for id in &transaction.overdue {
             expire(&mut transaction.rows, id, transaction.now_ms);
@@ -123,7 +127,7 @@ impl Shared {
         connection: &Connection,
         transaction: Transaction,
         plan: Option<&StoredPlan>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), DatabaseFailure> {
         if !transaction.has_changes() && plan.is_none() {
             return connection.run("ROLLBACK").map(drop);
         }
@@ -138,7 +142,7 @@ impl Shared {
             format!("{}; {} COMMIT", transaction.save(self, &[])?, plan.unwrap_or_default());
         connection.run(&statements).map(drop).map_err(|failure| match failure.remedy {
             // It may have landed. Only those who asked know whether their requests can be repeated.
-            Remedy::Reconnect => Failure { remedy: Remedy::None, ..failure },
+            Remedy::Reconnect => DatabaseFailure { remedy: Remedy::None, ..failure },
             _ => failure,
         })
     }
@@ -148,9 +152,9 @@ impl Shared {
         &self,
         connection: &Connection,
         transaction: &Transaction,
-    ) -> Result<Option<&StoredPlan>, Failure> {
+    ) -> Result<Option<&StoredPlan>, DatabaseFailure> {
         let mut news = lock(&self.news);
-        if self.member.sees_another_store(transaction.identity) {
+        if self.participant.sees_another_store(transaction.identity) {
             let message = format!(
                 "the ledger {} was dropped or replaced, and calls now use the new one",
                 self.address
@@ -159,7 +163,7 @@ impl Shared {
         }
         let stored = || Transaction::stored_plan(self, connection);
         let (notice, plan) =
-            self.member.compare_plans(&self.address, transaction.plan_hash, stored)?;
+            self.participant.compare_plans(&self.address, transaction.plan_hash, stored)?;
         news.extend(notice);
         Ok(plan)
     }

@@ -16,7 +16,7 @@ const MISTAKES: [&str; 5] = [
 ];
 
 #[derive(Debug)]
-pub(super) struct Failure {
+pub(super) struct DatabaseFailure {
     pub(super) error: Error,
     pub(super) remedy: Remedy,
 }
@@ -32,7 +32,7 @@ pub(super) enum Remedy {
     Split,
 }
 
-impl Failure {
+impl DatabaseFailure {
     pub(super) fn timeout(after: Duration) -> Self {
         Self { error: timed_out(after), remedy: Remedy::None }
     }
@@ -43,20 +43,20 @@ impl Failure {
 }
 
 /// A row could not be read or written.
-impl From<Error> for Failure {
+impl From<Error> for DatabaseFailure {
     fn from(error: Error) -> Self {
         Self { error, remedy: Remedy::Split }
     }
 }
 
-impl From<tokio_postgres::Error> for Failure {
+impl From<tokio_postgres::Error> for DatabaseFailure {
     fn from(cause: tokio_postgres::Error) -> Self {
         let Self { error, remedy } = Self::judge(&cause);
         Self { error: error.with_source(cause), remedy }
     }
 }
 
-impl Failure {
+impl DatabaseFailure {
     fn judge(cause: &tokio_postgres::Error) -> Self {
         let Some(said) = cause.as_db_error() else {
             let message = causes(cause);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::connection::Connection;
-use super::failure::Failure;
+use super::failure::DatabaseFailure;
 use super::sql::{self, BEGIN_WRITE, account_key, literal, storable};
 use super::transaction::{Transaction, Wanted};
 use super::{Database, Shared};
@@ -34,7 +34,7 @@ struct Import<'a> {
 }
 
 impl Import<'_> {
-    fn take(&mut self, chunk: Chunk) -> Result<(), Failure> {
+    fn take(&mut self, chunk: Chunk) -> Result<(), DatabaseFailure> {
         let mut wanted = Wanted::default();
         match &chunk {
             Chunk::Memos(memos) => {
@@ -81,7 +81,7 @@ impl Import<'_> {
         self.connection.run(&transaction.save(self.shared, &history)?).map(drop)
     }
 
-    fn take_holds(&self, holds: Vec<Reservation>) -> Result<(), Failure> {
+    fn take_holds(&self, holds: Vec<Reservation>) -> Result<(), DatabaseFailure> {
         let mut transaction =
             Transaction::load(self.shared, self.connection, "", &Wanted::default())?;
         for hold in holds {
@@ -110,7 +110,7 @@ impl Import<'_> {
 }
 
 impl Shared {
-    fn has_taken(&self, connection: &Connection, token: &str) -> Result<bool, Failure> {
+    fn has_taken(&self, connection: &Connection, token: &str) -> Result<bool, DatabaseFailure> {
         let sql = format!(
             "SELECT 1 FROM {}.migrations WHERE token = {}",
             self.address.schema,

@@ -21,11 +21,11 @@ pub(crate) use self::connection::Timeouts;
 
 use self::connection::{Connection, Pool};
 use self::drain::Chores;
-use self::failure::{Failure, Remedy};
-use self::view::Snapshot;
+use self::failure::{DatabaseFailure, Remedy};
+use self::view::ReadTransaction;
 use super::Memory;
 use super::columns::failed;
-use super::member::Member;
+use super::participant::Participant;
 use super::queue::Queue;
 use crate::authority::{Attempt, timed_out};
 use crate::error::{Error, ErrorKind};
@@ -40,7 +40,7 @@ const MOST_READERS: usize = 4;
 /// What a client's threads share.
 struct Shared {
     address: Address,
-    member: Arc<Member>,
+    participant: Arc<Participant>,
     pool: Pool,
     queue: Arc<Queue>,
     readers: Arc<Semaphore>,
@@ -62,28 +62,30 @@ pub(in crate::ledger) fn check(url: &DatabaseUrl) -> Result<(), String> {
 impl Shared {
     /// The time that stands in for the database's.
     fn given_time(&self) -> Option<u64> {
-        let setup = &self.member.setup;
+        let setup = &self.participant.setup;
         setup.is_clock_scripted.then(|| (setup.clock)())
     }
 
-    fn naming(&self, failure: Failure) -> Error {
+    fn naming(&self, failure: DatabaseFailure) -> Error {
         failure.error.with_note(&format!("the ledger is {}", self.address))
     }
 
     /// Runs `work` on one snapshot, or on none if there is no ledger yet.
     fn look<T>(
         &self,
-        work: impl FnOnce(Option<&Snapshot<'_>>) -> Result<T, Error>,
+        work: impl FnOnce(Option<&ReadTransaction<'_>>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut work = Some(work);
         let looked = self.pool.with(|connection: &mut Connection| {
             let snapshot = self
                 .has_schema(connection)?
-                .then(|| Snapshot::begin(self, connection))
+                .then(|| ReadTransaction::begin(self, connection))
                 .transpose()?;
             let seen = work.take().map(|work| work(snapshot.as_ref()));
-            let ended = snapshot.map_or(Ok(()), Snapshot::end);
-            ended.map(|()| seen).map_err(|failure| Failure { remedy: Remedy::None, ..failure })
+            let ended = snapshot.map_or(Ok(()), ReadTransaction::end);
+            ended
+                .map(|()| seen)
+                .map_err(|failure| DatabaseFailure { remedy: Remedy::None, ..failure })
         });
         looked
             .map_err(|failure| self.naming(failure))?
@@ -102,7 +104,7 @@ impl Database {
         Self(Arc::new(Shared {
             pool: Pool::new(address.url.clone(), timeouts),
             address,
-            member: Arc::new(Member::new(setup, opening)),
+            participant: Arc::new(Participant::new(setup, opening)),
             queue: Arc::default(),
             readers: Arc::new(Semaphore::new(MOST_READERS)),
             chores: Mutex::default(),
@@ -119,7 +121,7 @@ impl Database {
         let (shared, writer, timeout) = (&*self.0, Arc::clone(&self.0), attempt.timeout);
         let batches = shared.batches.load(Ordering::SeqCst);
         let mut place =
-            shared.queue.submit(op, Arc::clone(&shared.member), move || writer.drain())?;
+            shared.queue.submit(op, Arc::clone(&shared.participant), move || writer.drain())?;
         if let Ok(outcome) =
             tokio::time::timeout(timeout, place.outcome_if_wanted(&mut attempt)).await
         {
@@ -155,7 +157,7 @@ impl Database {
         work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         self.apart(|shared| {
-            let setup = &*shared.member.setup;
+            let setup = &*shared.participant.setup;
             shared.look(|snapshot| match snapshot {
                 Some(snapshot) => work(&Reader::at(snapshot, setup, snapshot.now_ms)),
                 None => work(&Reader::new(&Memory::keeping(0, (setup.clock)()), setup)),

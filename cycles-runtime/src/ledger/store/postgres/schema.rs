@@ -2,7 +2,7 @@
 
 use super::Shared;
 use super::connection::Connection;
-use super::failure::Failure;
+use super::failure::DatabaseFailure;
 use super::sql::{BEGIN_WRITE, NOW_MS, literal, number};
 use crate::random::random;
 
@@ -19,17 +19,17 @@ enum Content {
     Ours,
 }
 
-pub(super) fn require_known(version: u32) -> Result<(), Failure> {
+pub(super) fn require_known(version: u32) -> Result<(), DatabaseFailure> {
     if version == FORMAT_VERSION {
         return Ok(());
     }
-    Err(Failure::mistake(format!(
+    Err(DatabaseFailure::mistake(format!(
         "the schema has format {version} and this release reads up to format {FORMAT_VERSION}; use a newer release"
     )))
 }
 
 impl Shared {
-    fn examine(&self, connection: &Connection) -> Result<Content, Failure> {
+    fn examine(&self, connection: &Connection) -> Result<Content, DatabaseFailure> {
         let (schema, name) = (&self.address.schema, literal(self.address.schema.as_str()));
         let found = connection.row(&format!(
             "SELECT current_setting('server_version_num'), current_setting('server_encoding'),
@@ -37,21 +37,21 @@ impl Shared {
              FROM pg_namespace n LEFT JOIN pg_class c ON relnamespace = n.oid WHERE nspname = {name}"
         ))?;
         if found.number::<u32>(0)? / 10_000 < OLDEST_SERVER {
-            return Err(Failure::mistake(format!(
+            return Err(DatabaseFailure::mistake(format!(
                 "the ledger needs PostgreSQL {OLDEST_SERVER} or later"
             )));
         }
         if let Some(other) =
             found.text(1).filter(|encoding| !["UTF8", "SQL_ASCII"].contains(encoding))
         {
-            return Err(Failure::mistake(format!(
+            return Err(DatabaseFailure::mistake(format!(
                 "the database's encoding is {other}; use one in UTF8"
             )));
         }
         match [found.number::<u64>(2)?, found.number(3)?, found.number(4)?] {
             [0, ..] => Ok(Content::NoSchema),
             [_, 0, _] => Ok(Content::Empty),
-            [_, _, 0] => Err(Failure::mistake(
+            [_, _, 0] => Err(DatabaseFailure::mistake(
                 "the schema has another program's tables, and is left as it is; set ledger.schema to a new name",
             )),
             _ => {
@@ -62,12 +62,15 @@ impl Shared {
         }
     }
 
-    pub(super) fn has_schema(&self, connection: &mut Connection) -> Result<bool, Failure> {
+    pub(super) fn has_schema(&self, connection: &mut Connection) -> Result<bool, DatabaseFailure> {
         connection.has_schema = connection.has_schema || self.examine(connection)? == Content::Ours;
         Ok(connection.has_schema)
     }
 
-    pub(super) fn create_if_missing(&self, connection: &mut Connection) -> Result<(), Failure> {
+    pub(super) fn create_if_missing(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<(), DatabaseFailure> {
         if !self.has_schema(connection)? {
             connection.run(BEGIN_WRITE)?;
             self.create(connection)?;
@@ -78,7 +81,7 @@ impl Shared {
     }
 
     /// Within a transaction. Replicas that start together take turns, and the first one creates it.
-    pub(super) fn create(&self, connection: &Connection) -> Result<(), Failure> {
+    pub(super) fn create(&self, connection: &Connection) -> Result<(), DatabaseFailure> {
         let schema = &self.address.schema;
         connection.run(&format!(
             "SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext({}))",
@@ -106,7 +109,7 @@ impl Shared {
 
 #[cfg(feature = "cli")]
 impl Shared {
-    pub(super) fn rehearse(&self, connection: &Connection) -> Result<String, Failure> {
+    pub(super) fn rehearse(&self, connection: &Connection) -> Result<String, DatabaseFailure> {
         connection.run(&format!("{BEGIN_WRITE}; SET TRANSACTION READ WRITE"))?;
         self.create(connection)?;
         let lacking = connection.run(&format!(
@@ -118,7 +121,7 @@ impl Shared {
         ))?;
         if !lacking.is_empty() {
             let rights: Vec<&str> = lacking.iter().filter_map(|row| row.text(0)).collect();
-            return Err(Failure::mistake(format!(
+            return Err(DatabaseFailure::mistake(format!(
                 "its user lacks these rights: {}",
                 rights.join(", ")
             )));

@@ -17,7 +17,7 @@ use crate::ledger::DatabaseUrl;
 pub(super) const PARAMETERS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(super) enum TlsMode {
     Disable,
     Prefer,
     Require,
@@ -25,7 +25,7 @@ pub(super) enum Mode {
     VerifyFull,
 }
 
-impl Mode {
+impl TlsMode {
     pub(super) fn of(url: &DatabaseUrl) -> Result<Self, &'static str> {
         let roots = url.parameter("sslrootcert");
         match (url.parameter("sslmode").as_deref(), roots.as_deref()) {
@@ -119,9 +119,9 @@ fn certificates(parameter: &str, path: &str) -> Result<Vec<CertificateDer<'stati
 
 /// Reads the files each time, so that a renewed certificate needs no restart. `None` is no TLS.
 pub(super) fn config(url: &DatabaseUrl) -> Result<Option<ClientConfig>, String> {
-    let mode = Mode::of(url)?;
+    let mode = TlsMode::of(url)?;
     let provider = match (mode, crate::tls::provider()) {
-        (Mode::Disable, _) | (Mode::Prefer, Err(_)) => return Ok(None),
+        (TlsMode::Disable, _) | (TlsMode::Prefer, Err(_)) => return Ok(None),
         (_, provider) => provider?,
     };
     let roots = url.parameter("sslrootcert").filter(|path| path != "system");
@@ -130,7 +130,7 @@ pub(super) fn config(url: &DatabaseUrl) -> Result<Option<ClientConfig>, String> 
         store.add_parsable_certificates(listed.iter().cloned());
         (store, listed)
     });
-    let checks_name = mode == Mode::VerifyFull;
+    let checks_name = mode == TlsMode::VerifyFull;
     let verifier: Arc<dyn ServerCertVerifier> = if checks_name && roots.is_none() {
         let system = rustls_platform_verifier::Verifier::new(Arc::clone(&provider));
         Arc::new(system.map_err(|cause| cause.to_string())?)

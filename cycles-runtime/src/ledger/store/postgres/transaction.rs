@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::Shared;
 use super::connection::{Connection, Row};
-use super::failure::Failure;
+use super::failure::DatabaseFailure;
 use super::schema::require_known;
 use super::sql::{self, account_key, storable};
 use crate::authority::ReservationId;
@@ -157,7 +157,7 @@ impl Transaction {
         connection: &Connection,
         begin: &str,
         wanted: &Wanted,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, DatabaseFailure> {
         let sweep = match wanted.sweep {
             Sweep::None => "none",
             Sweep::Near => "near",

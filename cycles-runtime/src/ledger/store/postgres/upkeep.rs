@@ -2,7 +2,7 @@
 
 use super::Shared;
 use super::connection::Connection;
-use super::failure::Failure;
+use super::failure::DatabaseFailure;
 use super::sql::{self, BEGIN_WRITE, NOW_MS, account_key};
 use super::transaction::{Sweep, Wanted};
 use super::view::account;
@@ -16,7 +16,7 @@ const STEP: u64 = 2_000;
 
 impl Shared {
     /// Gives whether more may be left.
-    pub(super) fn upkeep(&self, connection: &Connection) -> Result<bool, Failure> {
+    pub(super) fn upkeep(&self, connection: &Connection) -> Result<bool, DatabaseFailure> {
         let transaction =
             self.begin(connection, &Wanted { sweep: Sweep::Any, ..Wanted::default() })?;
         let has_more = transaction.overdue.len() == SWEEP_STEP;
@@ -25,7 +25,7 @@ impl Shared {
     }
 
     /// One replica does it at a time. It passes over locked rows, so it waits for nobody.
-    fn prune(&self, connection: &Connection) -> Result<bool, Failure> {
+    fn prune(&self, connection: &Connection) -> Result<bool, DatabaseFailure> {
         let (schema, clock) = (&self.address.schema, sql::number(self.given_time()));
         let header = connection.run(&format!(
             "{BEGIN_WRITE}; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
@@ -42,7 +42,7 @@ impl Shared {
         times.observe(header.number(3)?);
         let before = |age_ms| signed(times.horizon_ms.saturating_sub(age_ms));
         let [horizon, finished, history] =
-            [0, KEEP_FINISHED_MS, self.member.setup.keep_history_ms].map(before);
+            [0, KEEP_FINISHED_MS, self.participant.setup.keep_history_ms].map(before);
         let [seen, forgotten] = [times.seen_ms, times.forgotten_ms].map(signed);
         // The call of an expired hold may still be running, so that goes only by age.
         let most = connection.row(&format!(
@@ -71,7 +71,7 @@ impl Shared {
         &self,
         connection: &Connection,
         horizon_ms: i64,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, DatabaseFailure> {
         let schema = &self.address.schema;
         let due = connection.run(&format!(
             "SELECT path, unit, record FROM {schema}.accounts WHERE droppable_ms < {horizon_ms} LIMIT {SWEEP_STEP} FOR UPDATE SKIP LOCKED"

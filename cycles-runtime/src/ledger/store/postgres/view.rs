@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::Shared;
 use super::connection::{Connection, Row};
-use super::failure::Failure;
+use super::failure::DatabaseFailure;
 use super::sql::{self, NOW_MS, account_key, literal, restored, storable};
 use super::transaction::hold;
 use crate::error::Error;
@@ -25,12 +25,12 @@ use crate::ledger::store::history::column;
 /// A report may have months of charges to add up.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub(super) struct Snapshot<'a> {
+pub(super) struct ReadTransaction<'a> {
     connection: &'a Connection,
     schema: &'a SchemaName,
     pub(super) now_ms: u64,
     /// What made the connection unfit for further use.
-    failure: Cell<Option<Failure>>,
+    failure: Cell<Option<DatabaseFailure>>,
 }
 
 /// Reads `path, unit, record`.
@@ -44,8 +44,11 @@ fn within(Window { start_ms, end_ms }: Window) -> String {
     format!("at_ms >= {} AND at_ms < {}", signed(start_ms), signed(end_ms))
 }
 
-impl<'a> Snapshot<'a> {
-    pub(super) fn begin(shared: &'a Shared, connection: &'a Connection) -> Result<Self, Failure> {
+impl<'a> ReadTransaction<'a> {
+    pub(super) fn begin(
+        shared: &'a Shared,
+        connection: &'a Connection,
+    ) -> Result<Self, DatabaseFailure> {
         let schema = &shared.address.schema;
         let begun = connection.row(&format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '1min';
@@ -56,11 +59,11 @@ impl<'a> Snapshot<'a> {
         Ok(Self { connection, schema, now_ms: begun.number(0)?, failure: Cell::new(None) })
     }
 
-    pub(super) fn end(self) -> Result<(), Failure> {
+    pub(super) fn end(self) -> Result<(), DatabaseFailure> {
         self.failure.take().map_or_else(|| self.connection.run("COMMIT").map(drop), Err)
     }
 
-    fn noting<T>(&self, outcome: Result<T, Failure>) -> Result<T, Error> {
+    fn noting<T>(&self, outcome: Result<T, DatabaseFailure>) -> Result<T, Error> {
         outcome.map_err(|failure| {
             let error = failure.error.clone();
             self.failure.set(Some(failure));
@@ -95,7 +98,7 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-impl View for Snapshot<'_> {
+impl View for ReadTransaction<'_> {
     fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error> {
         let sql = format!(
             "SELECT seq, record FROM {}.holds WHERE id = {}",

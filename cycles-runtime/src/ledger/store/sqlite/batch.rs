@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use foldhash::{HashMap, HashSet};
 
-use super::open::Writer;
+use super::open::WriteConnection;
 use super::tables::{Header, Tables};
 use super::{File, format1, prune};
 use crate::error::Error;
@@ -13,8 +13,8 @@ use crate::ledger::Setup;
 use crate::ledger::rows::{AccountId, Changes, Reservation, ReserveKey, Rows};
 use crate::ledger::rules::{Op, Outcome, Rules, Stop, expire};
 use crate::ledger::store::SWEEP_STEP;
-use crate::ledger::store::member::{Member, StoredPlan};
-use crate::ledger::store::queue::{Done, Job};
+use crate::ledger::store::participant::{Participant, StoredPlan};
+use crate::ledger::store::queue::{Done, QueuedWrite};
 use crate::occurrence::Occurrence;
 
 pub(super) struct Batch<'a> {
@@ -25,8 +25,12 @@ pub(super) struct Batch<'a> {
 }
 
 /// Ends the transaction that `writer` has begun, unless it fails.
-pub(super) fn write(file: &File, writer: &mut Writer, jobs: &[Job]) -> Result<Vec<Done>, Error> {
-    let Some(setup) = jobs.first().map(|job| &job.member.setup) else { return Ok(Vec::new()) };
+pub(super) fn write(
+    file: &File,
+    writer: &mut WriteConnection,
+    jobs: &[QueuedWrite],
+) -> Result<Vec<Done>, Error> {
+    let Some(setup) = jobs.first().map(|job| &job.participant.setup) else { return Ok(Vec::new()) };
     let (tables, now_ms) = (Tables(&writer.db), (setup.clock)());
     tables.require_unmoved()?;
     let found = tables.header()?;
@@ -38,9 +42,9 @@ pub(super) fn write(file: &File, writer: &mut Writer, jobs: &[Job]) -> Result<Ve
         format1::absorb(&mut batch, setup)?;
     }
     let mut done = Vec::with_capacity(jobs.len());
-    for Job { op, member, .. } in jobs {
+    for QueuedWrite { op, participant, .. } in jobs {
         let (mut occurrences, outcome) =
-            (batch.greet(file, member)?, batch.apply(&member.setup, op)?);
+            (batch.greet(file, participant)?, batch.apply(&participant.setup, op)?);
         occurrences.append(&mut batch.rows.changes.occurrences);
         done.push(Done { outcome, occurrences });
     }
@@ -59,13 +63,13 @@ pub(super) fn write(file: &File, writer: &mut Writer, jobs: &[Job]) -> Result<Ve
 
 impl Batch<'_> {
     /// What a client has not yet been told of the file.
-    fn greet(&mut self, file: &File, member: &Member) -> Result<Vec<Occurrence>, Error> {
+    fn greet(&mut self, file: &File, participant: &Participant) -> Result<Vec<Occurrence>, Error> {
         let mut occurrences = Vec::new();
-        if member.sees_another_store(file.replacements.load(Ordering::SeqCst)) {
+        if participant.sees_another_store(file.replacements.load(Ordering::SeqCst)) {
             occurrences.push(Occurrence::LedgerReplaced { path: file.path.clone() });
         }
         let (notice, ours) =
-            member.compare_plans(&file.path.display(), self.header.plan_hash, || {
+            participant.compare_plans(&file.path.display(), self.header.plan_hash, || {
                 self.tables.plan()
             })?;
         if let Some(StoredPlan { json, hash }) = ours {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::open::{Writer, is_busy};
+use super::open::{WriteConnection, is_busy};
 use super::{File, batch};
 use crate::ledger::store::columns::failed;
-use crate::ledger::store::queue::{Done, Job, Priority, fail};
+use crate::ledger::store::queue::{Done, Priority, QueuedWrite, fail};
 use crate::sync::lock;
 
 const MOST_IN_A_BATCH: usize = 512;
@@ -16,8 +16,8 @@ const PAUSE: Duration = Duration::from_micros(1_500);
 impl File {
     pub(super) fn drain(&self) {
         let mut turn_began = Instant::now();
-        while let Some((priority, member)) = self.queue.first() {
-            for (job, done) in self.write_next(priority, (member.setup.clock)()) {
+        while let Some((priority, participant)) = self.queue.first() {
+            for (job, done) in self.write_next(priority, (participant.setup.clock)()) {
                 self.queue.answer(job, done);
             }
             if turn_began.elapsed() > LONGEST_TURN {
@@ -28,7 +28,7 @@ impl File {
     }
 
     /// Waits one slice for the lock, and then writes whatever is waiting, from `priority` on.
-    fn write_next(&self, priority: Priority, now_ms: u64) -> Vec<(Job, Done)> {
+    fn write_next(&self, priority: Priority, now_ms: u64) -> Vec<(QueuedWrite, Done)> {
         let (mut slot, take) = (lock(&self.writer), || self.queue.take(priority, MOST_IN_A_BATCH));
         let writer = match self.writer(&mut slot, now_ms) {
             Ok(writer) => writer,
@@ -58,7 +58,7 @@ impl File {
     }
 }
 
-impl Writer {
+impl WriteConnection {
     /// Only a transaction that moves money waits for the disk, and that syncs all before it too.
     fn begin(&mut self, syncs: bool) -> rusqlite::Result<()> {
         if syncs != self.is_syncing {

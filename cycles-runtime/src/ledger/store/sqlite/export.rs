@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rusqlite::Row;
 
-use super::moved::Mark;
+use super::moved::MovedMark;
 use super::open::Check;
 use super::tables::{COUNT_BITS, Tables, balance_row, hold_row, int, json, maybe_int};
 use super::{LedgerFile, format1};
@@ -77,7 +77,7 @@ impl Tables<'_> {
 impl LedgerFile {
     fn change<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T, Error>) -> Result<T, Error> {
         let mut slot = lock(&self.file.writer);
-        let db = &self.file.writer(&mut slot, (self.member.setup.clock)())?.db;
+        let db = &self.file.writer(&mut slot, (self.participant.setup.clock)())?.db;
         super::open::patiently(|| db.execute_batch("PRAGMA synchronous = FULL; BEGIN IMMEDIATE"))
             .map_err(failed)?;
         let done = work(&Tables(db));
@@ -86,17 +86,17 @@ impl LedgerFile {
         ended.map_err(failed).and(done)
     }
 
-    pub(in crate::ledger) fn mark(&self) -> Result<Option<Mark>, Error> {
+    pub(in crate::ledger) fn mark(&self) -> Result<Option<MovedMark>, Error> {
         Tables(&super::open::snapshot(&self.file.path, Check::Header)?).mark()
     }
 
     pub(in crate::ledger) fn has_overdue_holds(&self) -> Result<bool, Error> {
-        let now_ms = (self.member.setup.clock)();
+        let now_ms = (self.participant.setup.clock)();
         self.file.look(Check::Header, |tables| Ok(!tables.holds_overdue(now_ms, 1)?.is_empty()))
     }
 
     /// Marks it as moved, unless it is already. From then on no release writes to it.
-    pub(in crate::ledger) fn seal(&self, target: &str) -> Result<Mark, Error> {
+    pub(in crate::ledger) fn seal(&self, target: &str) -> Result<MovedMark, Error> {
         self.change(|tables| {
             if let Some(mark) = tables.mark()? {
                 return Ok(mark);
@@ -107,7 +107,7 @@ impl LedgerFile {
                 format1::stop_forwarding(tables)?;
                 tables.put_header(&header)?;
             }
-            let mark = Mark { target: target.to_owned(), token: crate::random::unique() };
+            let mark = MovedMark { target: target.to_owned(), token: crate::random::unique() };
             tables.execute("CREATE TABLE moved (target TEXT NOT NULL, token TEXT NOT NULL)", [])?;
             tables
                 .execute("INSERT INTO moved VALUES (?, ?)", [&mark.target, &mark.token])

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind};
 use crate::ledger::Setup;
 use crate::ledger::period::HOUR_MS;
 use crate::ledger::rows::{
-    self, Account, AccountId, KEEP_FINISHED_MS, Remembered, Snapshot, Usage, Verdict,
+    self, Account, AccountId, KEEP_FINISHED_MS, Remembered, Snapshot, StoredDecision, Usage,
 };
 use crate::ledger::rules::{Op, Stop};
 use crate::ledger::store::columns::{failed, signed};
@@ -133,14 +133,14 @@ impl From<Memo> for Remembered {
                 let accounts = snapshots(&answer.balances);
                 Self::DryRun {
                     request,
-                    verdict: Verdict { reason, retry_after_ms, caps, accounts },
+                    verdict: StoredDecision { reason, retry_after_ms, caps, accounts },
                 }
             }
             Memo::Decision(Exchange { request, answer }) => {
                 let DecisionResponse { reason_code: reason, retry_after_ms, caps, .. } = answer;
                 Self::Decision {
                     request,
-                    verdict: Verdict { reason, retry_after_ms, caps, accounts: Vec::new() },
+                    verdict: StoredDecision { reason, retry_after_ms, caps, accounts: Vec::new() },
                 }
             }
             Memo::Event(Exchange { request, answer }) => {

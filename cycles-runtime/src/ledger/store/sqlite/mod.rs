@@ -18,10 +18,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
-use self::open::{Check, Writer};
+use self::open::{Check, WriteConnection};
 use self::tables::Tables;
 use super::columns::failed;
-use super::member::Member;
+use super::participant::Participant;
 use super::queue::Queue;
 use crate::authority::{Attempt, timed_out};
 use crate::error::{Error, ErrorKind};
@@ -39,7 +39,7 @@ struct File {
     /// Absolute, and so never one of SQLite's special names, such as `:memory:`.
     path: PathBuf,
     queue: Arc<Queue>,
-    writer: Mutex<Option<Writer>>,
+    writer: Mutex<Option<WriteConnection>>,
     /// Each reader shares this, and reopening waits for them all.
     readers: RwLock<()>,
     clients: AtomicUsize,
@@ -52,7 +52,7 @@ struct File {
 #[derive(Clone)]
 pub(crate) struct LedgerFile {
     file: Arc<File>,
-    member: Arc<Member>,
+    participant: Arc<Participant>,
 }
 
 impl File {
@@ -77,18 +77,18 @@ impl File {
     /// The connection that writes, to the file that is at the path now. It blocks.
     fn writer<'a>(
         &self,
-        slot: &'a mut Option<Writer>,
+        slot: &'a mut Option<WriteConnection>,
         now_ms: u64,
-    ) -> Result<&'a mut Writer, Error> {
+    ) -> Result<&'a mut WriteConnection, Error> {
         let writer = match slot.take() {
             Some(writer) if writer.is_current() => return Ok(slot.insert(writer)),
             Some(stale) => {
                 let _alone = self.readers.write().unwrap_or_else(PoisonError::into_inner);
                 self.replacements.fetch_add(1, Ordering::SeqCst);
                 stale.abandon();
-                Writer::open(&self.path, now_ms)?
+                WriteConnection::open(&self.path, now_ms)?
             }
-            None => Writer::open(&self.path, now_ms)?,
+            None => WriteConnection::open(&self.path, now_ms)?,
         };
         let has_format_1 = Tables(&writer.db).header()?.format_1_until_ms.is_some();
         self.has_format_1.store(has_format_1, Ordering::SeqCst);
@@ -127,9 +127,9 @@ impl LedgerFile {
             Tables(&file.writer(&mut lock(&file.writer), (setup.clock)())?.db).require_unmoved()?;
         }
         file.clients.fetch_add(1, Ordering::SeqCst);
-        let member = Member::new(setup, opening);
-        member.sees_another_store(file.replacements.load(Ordering::SeqCst));
-        Ok(Self { file, member: Arc::new(member) })
+        let participant = Participant::new(setup, opening);
+        participant.sees_another_store(file.replacements.load(Ordering::SeqCst));
+        Ok(Self { file, participant: Arc::new(participant) })
     }
 
     /// After its last client, the file alone has all that was written. A later write reopens it.
@@ -151,7 +151,7 @@ impl LedgerFile {
         let (is_starting, timeout) = (op.is_starting() && !op.is_shadow(), attempt.timeout);
         let file = Arc::clone(&self.file);
         let mut place =
-            self.file.queue.submit(op, Arc::clone(&self.member), move || file.drain())?;
+            self.file.queue.submit(op, Arc::clone(&self.participant), move || file.drain())?;
         if !is_starting {
             let locked = |_| timed_out(timeout).with_note("the ledger's file is locked");
             return tokio::time::timeout(timeout, place.outcome()).await.map_err(locked)?;
@@ -176,7 +176,7 @@ impl LedgerFile {
         {
             self.write(Op::Upkeep, Attempt::new(Trace::fresh(), Duration::from_secs(5))).await?;
         }
-        let setup = Arc::clone(&self.member.setup);
+        let setup = Arc::clone(&self.participant.setup);
         self.look(move |view| work(&Reader::new(view, &setup))).await
     }
 

@@ -5,7 +5,7 @@ use crate::error::{Error, ErrorKind};
 
 /// The one row of the table `moved`, which only such a file has.
 #[derive(Clone, Debug)]
-pub(in crate::ledger) struct Mark {
+pub(in crate::ledger) struct MovedMark {
     pub(in crate::ledger) target: String,
     /// The database keeps this, so that it takes the file only once.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
@@ -13,7 +13,7 @@ pub(in crate::ledger) struct Mark {
 }
 
 impl Tables<'_> {
-    pub(super) fn mark(&self) -> Result<Option<Mark>, Error> {
+    pub(super) fn mark(&self) -> Result<Option<MovedMark>, Error> {
         if self
             .row("SELECT 1 FROM main.sqlite_schema WHERE name = 'moved'", [], |_| Ok(()))?
             .is_none()
@@ -21,12 +21,12 @@ impl Tables<'_> {
             return Ok(None);
         }
         self.row("SELECT target, token FROM moved", [], |row| {
-            Ok(Mark { target: row.get(0)?, token: row.get(1)? })
+            Ok(MovedMark { target: row.get(0)?, token: row.get(1)? })
         })
     }
 
     pub(super) fn require_unmoved(&self) -> Result<(), Error> {
-        let Some(Mark { target, .. }) = self.mark()? else { return Ok(()) };
+        let Some(MovedMark { target, .. }) = self.mark()? else { return Ok(()) };
         let message = format!(
             "`cycles migrate` has moved the ledger's file to {target}; set CYCLES_LEDGER_URL to use that"
         );

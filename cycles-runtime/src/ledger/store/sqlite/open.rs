@@ -184,9 +184,9 @@ fn create_if_missing(path: &Path) -> io::Result<()> {
 
 /// What tells one file from another of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Identity(#[cfg(unix)] (u64, u64));
+struct FileId(#[cfg(unix)] (u64, u64));
 
-impl Identity {
+impl FileId {
     #[cfg(unix)]
     fn of(path: &Path) -> Option<Self> {
         use std::os::unix::fs::MetadataExt;
@@ -201,20 +201,20 @@ impl Identity {
 }
 
 /// The connection that writes, and the files that it has open.
-pub(super) struct Writer {
+pub(super) struct WriteConnection {
     pub(super) db: Connection,
     /// The database, and then its sidecars.
-    files: [(PathBuf, Option<Identity>); 3],
+    files: [(PathBuf, Option<FileId>); 3],
     pub(super) is_syncing: bool,
     /// There is more to forget than the last transaction had time for.
     pub(super) has_more_to_prune: bool,
 }
 
-impl Writer {
+impl WriteConnection {
     /// Writes nothing until the file is known to be empty or ours.
     pub(super) fn open(path: &Path, now_ms: u64) -> Result<Self, Error> {
         create_if_missing(path).map_err(|cause| unusable(path, cause))?;
-        let (identity, db) = (Identity::of(path), connect(path)?);
+        let (identity, db) = (FileId::of(path), connect(path)?);
         let run = |sql| patiently(|| db.execute_batch(sql)).map_err(|cause| unusable(path, cause));
         let content = examine(&db, path, Check::Header)?;
         run("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
@@ -230,7 +230,7 @@ impl Writer {
         )?;
         keep_sidecars(&db).map_err(|cause| unusable(path, cause))?;
         let [log, index] = sidecars(path).map(|path| {
-            let identity = Identity::of(&path);
+            let identity = FileId::of(&path);
             (path, identity)
         });
         Ok(Self {
@@ -243,13 +243,13 @@ impl Writer {
 
     /// Whether a process that started now would see what this one writes.
     pub(super) fn is_current(&self) -> bool {
-        self.files.iter().all(|(path, identity)| Identity::of(path) == *identity)
+        self.files.iter().all(|(path, identity)| FileId::of(path) == *identity)
     }
 
     /// Leaves files that are no longer all at the path.
     pub(super) fn abandon(self) {
         let [database, log, index] = &self.files;
-        let is_ours = |(path, identity): &(PathBuf, _)| Identity::of(path) == *identity;
+        let is_ours = |(path, identity): &(PathBuf, _)| FileId::of(path) == *identity;
         let _turn = lock_folder(&database.0);
         if is_ours(database) && !is_ours(log) && !log.0.exists() {
             // Its latest charges are only in the log that was deleted.

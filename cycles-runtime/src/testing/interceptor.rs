@@ -24,7 +24,7 @@ use crate::sync::lock;
 
 pub(super) type Rule = Arc<dyn Fn(&Received) -> Option<Fault> + Send + Sync>;
 
-pub(super) struct Stage {
+pub(super) struct Interceptor {
     pub(super) ledger: Ledger,
     pub(super) executor: Executor,
     pub(super) log: watch::Sender<Log>,
@@ -33,7 +33,7 @@ pub(super) struct Stage {
 }
 
 /// One request on its way through.
-pub(super) struct Scene {
+pub(super) struct Intercepted {
     request: Request,
     attempt: Attempt,
     effect: Option<Effect>,
@@ -41,7 +41,7 @@ pub(super) struct Scene {
     place: usize,
 }
 
-pub(super) struct Outcome {
+pub(super) struct Played {
     pub(super) raw: Raw,
     /// The same reply, unless a fault has changed it.
     answer: Option<Answer>,
@@ -64,8 +64,13 @@ impl Raw {
     }
 }
 
-impl Stage {
-    pub(super) fn receive(&self, request: Request, attempt: Attempt, received: Received) -> Scene {
+impl Interceptor {
+    pub(super) fn receive(
+        &self,
+        request: Request,
+        attempt: Attempt,
+        received: Received,
+    ) -> Intercepted {
         let scripted =
             lock(&self.script).get_mut(&received.operation).and_then(VecDeque::pop_front);
         let rule = lock(&self.rule).clone();
@@ -75,12 +80,12 @@ impl Stage {
             place = log.requests.len();
             log.requests.push(received);
         });
-        Scene { request, attempt, effect, place }
+        Intercepted { request, attempt, effect, place }
     }
 
     /// Gives `None` for a broken connection.
-    pub(super) async fn play(&self, scene: Scene) -> Option<Outcome> {
-        let Scene { request, attempt, effect, place } = scene;
+    pub(super) async fn play(&self, intercepted: Intercepted) -> Option<Played> {
+        let Intercepted { request, attempt, effect, place } = intercepted;
         let outcome = self.act(&request, attempt, effect.as_ref()).await?;
         let reply = serde_json::from_slice(&outcome.raw.body).unwrap_or_default();
         self.log.send_modify(|log| log.requests[place].reply = Some((outcome.raw.status, reply)));
@@ -97,9 +102,9 @@ impl Stage {
         request: &Request,
         attempt: Attempt,
         effect: Option<&Effect>,
-    ) -> Option<Outcome> {
+    ) -> Option<Played> {
         let trace = attempt.trace;
-        let changed = |raw| Some(Outcome { raw, answer: None });
+        let changed = |raw| Some(Played { raw, answer: None });
         match effect {
             Some(Effect::LoseRequest) => return None,
             Some(Effect::Reply(raw)) => return changed(raw.clone()),
@@ -125,7 +130,7 @@ impl Stage {
             edit(&mut body);
             return changed(Raw::json((status, body)));
         }
-        Some(Outcome { raw: Raw::json((status, body)), answer: Some(answer) })
+        Some(Played { raw: Raw::json((status, body)), answer: Some(answer) })
     }
 }
 
@@ -154,8 +159,8 @@ fn denial(request: &Request, kind: ErrorKind, trace: Trace) -> (u16, Value) {
     }
 }
 
-/// The stage as a client in this process reaches it.
-pub(super) struct Direct(pub(super) Arc<Stage>);
+/// The interceptor as a client in this process reaches it.
+pub(super) struct Direct(pub(super) Arc<Interceptor>);
 
 impl Authority for Direct {
     fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer> {
@@ -164,23 +169,23 @@ impl Authority for Direct {
             let received =
                 Received::new(&request, encoded.target, &encoded.body.unwrap_or_default());
             let timeout = attempt.timeout;
-            let scene = self.0.receive(request.clone(), attempt, received);
+            let intercepted = self.0.receive(request.clone(), attempt, received);
             let waits = matches!(
-                scene.effect,
+                intercepted.effect,
                 Some(Effect::Delay(_) | Effect::HoldRequest(_) | Effect::HoldReply(_))
             );
             let outcome = if waits {
                 // Like a server, the ledger still acts after the client has stopped waiting.
-                let (stage, executor) = (Arc::clone(&self.0), &self.0.executor);
-                let played = executor.spawn(async move { stage.play(scene).await });
+                let (interceptor, executor) = (Arc::clone(&self.0), &self.0.executor);
+                let played = executor.spawn(async move { interceptor.play(intercepted).await });
                 let timed = async move { tokio::time::timeout(timeout, played).await };
                 executor.spawn(timed).await?.map_err(|_| timed_out(timeout))??
             } else {
-                self.0.play(scene).await
+                self.0.play(intercepted).await
             };
             let lost =
                 || Error::new(ErrorKind::Unreachable, "the test's script broke the connection");
-            let Outcome { raw, answer } = outcome.ok_or_else(lost)?;
+            let Played { raw, answer } = outcome.ok_or_else(lost)?;
             answer.unwrap_or_else(|| {
                 wire::decode(&request, wire::reply_info(raw.status, &raw.header_map()), &raw.body)
             })

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::protocol::{Balance, Caps, Decision, ReservationCreateResponse};
 
-pub(super) enum Granted {
+pub(super) enum KeptAnswer {
     /// The embedded ledger keeps the answer anyway.
     Shared(Arc<ReservationCreateResponse>),
     /// A fraction of a server's answer, since thousands of calls may be waiting on a model.
@@ -17,7 +17,7 @@ pub(super) enum Granted {
     },
 }
 
-pub(super) struct View<'a> {
+pub(super) struct AnswerView<'a> {
     pub(super) id: Option<&'a str>,
     pub(super) decision: Decision,
     pub(super) caps: Option<&'a Caps>,
@@ -25,7 +25,7 @@ pub(super) struct View<'a> {
     pub(super) balances: &'a [Balance],
 }
 
-impl Granted {
+impl KeptAnswer {
     /// Only a shadow call, or one in an outage, goes ahead with no answer.
     pub(super) fn new(answer: Option<Arc<ReservationCreateResponse>>) -> Self {
         match answer.map(Arc::try_unwrap) {
@@ -47,16 +47,16 @@ impl Granted {
         }
     }
 
-    pub(super) fn view(&self) -> View<'_> {
+    pub(super) fn view(&self) -> AnswerView<'_> {
         match self {
-            Self::Shared(answer) => View {
+            Self::Shared(answer) => AnswerView {
                 id: answer.reservation_id.as_deref(),
                 decision: answer.decision,
                 caps: answer.caps.as_ref(),
                 scopes: &answer.affected_scopes,
                 balances: &answer.balances,
             },
-            Self::Own { id, decision, caps, scopes, balances } => View {
+            Self::Own { id, decision, caps, scopes, balances } => AnswerView {
                 id: id.as_deref(),
                 decision: *decision,
                 caps: caps.as_deref(),

@@ -11,7 +11,7 @@ use crate::sync::lock;
 
 const MOST_DIFFERENCES_NAMED: usize = 5;
 
-pub(super) struct Member {
+pub(super) struct Participant {
     pub(super) setup: Arc<Setup>,
     /// An inspector's plan does not count.
     plan: Option<StoredPlan>,
@@ -42,7 +42,7 @@ fn differences(theirs: &BTreeMap<String, String>, ours: &BTreeMap<String, String
         .collect()
 }
 
-impl Member {
+impl Participant {
     pub(super) fn new(setup: Arc<Setup>, opening: Opening) -> Self {
         let plan = (opening != Opening::ToInspect).then(|| {
             let json = serde_json::to_string(&setup.plan.terms()).unwrap_or_default();
