@@ -16,3 +16,11 @@ fn https_needs_rustls() {
     let error = builder.journal_enabled(false).build().unwrap_err();
     assert!(error.to_string().contains("`rustls` feature"), "{error}");
 }
+
+#[cfg(all(feature = "rustls-no-provider", not(feature = "rustls")))]
+#[test]
+fn https_with_no_provider_says_how_to_install_one() {
+    let built =
+        cycles_runtime::Client::builder().base_url("https://127.0.0.1").api_key("key").build();
+    assert!(built.unwrap_err().to_string().contains("install_default()"));
+}

@@ -28,7 +28,8 @@ impl Caller {
             (Client::builder().tenant("bench"), journal.unwrap_or(Path::new("unused")));
         Arc::new(match name {
             "ours" | "ours-on-reqwest" => {
-                let ours = if name == "ours" { ours } else { ours.http_client(reqwest::Client::new()) };
+                let ours =
+                    if name == "ours" { ours } else { ours.http_client(reqwest::Client::new()) };
                 let ours = ours.base_url(url).api_key("key").journal_enabled(journal.is_some());
                 Self::Ours(ours.journal_dir(dir).build().unwrap())
             }

@@ -21,7 +21,8 @@ use rounds::{Bench, row};
 
 fn throughput(bench: &Bench) {
     for callers in [1, 64, 1024] {
-        let trials = ["ours", "peer", "ours-on-reqwest"].map(|sdk| format!("rate {sdk} journal {callers}"));
+        let trials =
+            ["ours", "peer", "ours-on-reqwest"].map(|sdk| format!("rate {sdk} journal {callers}"));
         let [ours, peer, on_reqwest] = bench.rounds(trials);
         row(&format!("calls/s, journals on, {callers} callers, over the peer"), &ours, &peer);
         row("  with reqwest in place of hyper's client", &on_reqwest, &peer);
