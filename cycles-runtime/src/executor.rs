@@ -38,7 +38,7 @@ enum Clock {
 }
 
 impl Executor {
-    /// Also gives the task that runs its requests, which ends after its last clone is gone.
+    /// Also gives the task that runs requests, which ends once every clone of the executor is dropped.
     fn on(handle: Handle, clock: Clock) -> (Self, JoinHandle<()>) {
         let (requests, mut asked) = mpsc::unbounded_channel::<BoxFuture<'static, ()>>();
         let each =

@@ -44,7 +44,7 @@ impl Capture {
         quote!(let #variable = { #(#statements)* #excuse #tuple };)
     }
 
-    /// Brings it back into sight.
+    /// Brings what the statements declared back into scope, after the body.
     pub(super) fn restore(&self) -> TokenStream {
         let items = self.statements.iter().filter(|statement| matches!(statement, Stmt::Item(_)));
         let items = items.map(twice_declared);

@@ -13,7 +13,7 @@ use crate::function::{Argument, Function, arguments_of};
 use crate::options::{Actual, Callback, Options, Stream};
 use crate::tokens::{bindings, has_word, uses};
 
-/// Any other may be a macro that has yet to read the signature.
+/// Any other attribute may be a macro that has yet to read the signature.
 const INERT_ATTRIBUTES: [&str; 11] = [
     "allow",
     "cfg",

@@ -6,7 +6,7 @@ use crate::executor::{Executor, Started};
 pub(crate) struct Capabilities {
     /// Its answer is usually ready at once, on any thread.
     pub(crate) answers_in_place: bool,
-    /// Its rules run in this process: its refusals say all that is known.
+    /// It is the embedded ledger, so its refusals need no further explanation.
     pub(crate) is_local: bool,
     /// When it is slow it is locked, not down, so a call waits for it as long as it takes.
     pub(crate) is_worth_waiting_for: bool,

@@ -6,7 +6,7 @@ use crate::protocol::{Subject, Unit};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Group {
     pub(crate) unit: Unit,
-    /// With none, it could be any.
+    /// `None` if the scope is unknown, or if budgets span scopes.
     widest_scope: Option<Box<str>>,
 }
 
@@ -19,7 +19,7 @@ impl Group {
         Self { unit, widest_scope: None }
     }
 
-    /// The groups whose spend a call in this one must reckon with.
+    /// The groups whose unsettled spend can affect a call in this one.
     pub(crate) fn and_any(&self) -> [Self; 2] {
         [self.clone(), Self::any(self.unit)]
     }

@@ -63,7 +63,7 @@ struct Admission {
 }
 
 impl Admission {
-    /// Also gives what the caller keeps for as long as it waits.
+    /// Also gives a receiver for the caller to keep. Dropping it abandons a reserve that is not yet sent.
     fn begin(spec: Spec, host: Arc<dyn Host>, around: Context) -> Begun {
         let Draft { mut request, terms, settle, shadow, leniency, role, problem, .. } = *spec.0;
         let engine = host.engine();

@@ -1,4 +1,4 @@
-//! What code finds around itself: its client, run, trace and call.
+//! The ambient context, kept in a thread-local: the current client, run, trace and call.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -80,7 +80,7 @@ impl Context {
         self.run.as_ref().or(host.engine().lifelong_run.as_ref())
     }
 
-    /// This context added to `around`. It escapes no run.
+    /// This context on top of `around`. The runs of both apply, so no ceiling is escaped.
     pub(crate) fn over(self, around: Self) -> Self {
         Self {
             host: self.host.or(around.host),

@@ -128,7 +128,7 @@ impl Open {
                 .then(|| capabilities.start(executor, join_all(sent).map(drop)));
         }
 
-        // Until the commit has landed, the others keep the room that it needs.
+        // The growth holds are released only after the commit, since they keep the room that it needs.
         let (mut first, (on_end, mut ended)) = (self, oneshot::channel());
         first.delivery.on_end = Some(on_end);
         let (settle, later) = (first.settle, executor.clone());

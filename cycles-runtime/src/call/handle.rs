@@ -222,7 +222,7 @@ impl Call {
         with(&mut lock(&self.0.notes))
     }
 
-    /// What its body finds around itself.
+    /// The context that the call's body runs in.
     pub(crate) fn context(&self) -> Context {
         let State { host, trace, run, .. } = &*self.0;
         let trace = Some(*trace).filter(|trace| trace.is_supplied());

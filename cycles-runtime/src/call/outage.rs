@@ -75,7 +75,7 @@ impl Allowance {
         }
     }
 
-    /// Keeps the authority's last word on a caller, so that an outage does not undo a denial.
+    /// Remembers a caller's latest denial, or forgets it on `None`, so that an outage does not undo one.
     pub(super) fn remember(
         &self,
         request: &ReservationCreateRequest,

@@ -36,7 +36,7 @@ impl Metering {
     }
 }
 
-/// Gives a stream's item with a refusal in place of its error, if it has one that can hold that.
+/// Replaces the error in a stream's item with the meter's refusal, if there is one and the type allows.
 pub type Mend<T> = fn(T, &dyn Fn() -> Option<Error>) -> T;
 
 #[doc(hidden)]

@@ -116,7 +116,7 @@ impl Measure {
         }
     }
 
-    /// What `amount` is on this meter, if that can be told from the amount.
+    /// How much `amount` counts in this measure, if it is in the measure's unit.
     fn reads(self, amount: Amount) -> Option<u64> {
         match (self, amount.unit) {
             (Self::Tokens, Unit::Tokens) | (Self::Cost, Unit::UsdMicrocents) => Some(amount.amount),
@@ -148,7 +148,7 @@ impl Gauge {
         self.limit.saturating_sub(self.used).saturating_sub(self.held)
     }
 
-    /// A call whose size on this meter is not known beforehand passes until the limit is reached.
+    /// A call whose size in this measure is not known beforehand passes until the limit is reached.
     fn admit(self, asked: Option<u64>) -> Result<(), Error> {
         let Self { measure, limit, used, held } = self;
         let total = |asked| u128::from(used) + u128::from(held) + u128::from(asked);

@@ -46,7 +46,7 @@ pub(super) enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Leniency {
     None,
-    /// It will ask again for less, so this is no denial to report.
+    /// The caller will ask again for less, so this is no denial to report.
     Tentative,
     /// It costs nothing, so it runs anyway.
     Free,

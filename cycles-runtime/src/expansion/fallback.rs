@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use super::shape::Witness;
 
-/// What the function gave, where an `R` is wanted. Its `resolve` breaks with a value to return, or
-/// continues with a future to await.
+/// What the `fallback` function gave, where an `R` is wanted. Its `resolve` breaks with a value to
+/// return, or continues with a future to await.
 ///
 /// Method resolution tries the inherent one, then the one that takes `self`, then the last.
 #[derive(Debug)]

@@ -34,7 +34,7 @@ macro_rules! markers {
     )*};
 }
 markers! {
-    /// Stands for a type that inference works out.
+    /// A zero-sized value that carries an inferred type, so generated code can use a type it cannot name.
     Witness<R>;
     Fallible<T, E>;
     Plain<R>;
@@ -177,8 +177,9 @@ pub fn refuse<R: CarriesRefusal>(error: Error) -> R {
     R::refused(error)
 }
 
-/// Says whether a `V` waits for the settlement. One that is not `Send` must not, or the function's
-/// future would stop being `Send`; not even its type may appear in what is awaited.
+/// Says whether a `V` is kept across the await of the settlement (`Across`) or returned at once
+/// (`HandOff`). One that is not `Send` must not be kept, or the function's future would stop being
+/// `Send`; not even its type may appear in what is awaited.
 pub trait Carrier<V> {
     type Held;
 

@@ -11,7 +11,7 @@ use super::disk::{self, Durability};
 use super::log::{self, Entry, Log};
 use super::record::Name;
 
-/// A record that outlives its first attempt gets a sync of its own, and leaves the log.
+/// A record that is unsettled this long has its own file synced, and no longer needs the log.
 const LINGERING: Duration = Duration::from_secs(1);
 const MOST_SYNCS_AT_ONCE: usize = 32;
 /// An unused log is closed, so that quiet tenants hold no descriptor.
@@ -103,7 +103,7 @@ impl Folder {
         appended.inspect_err(|_| drop(self.close(dir)))
     }
 
-    /// Starts a new log with what the old one still answers for, and then `frames`.
+    /// Starts a new log with the records that only the old one makes durable, and then `frames`.
     fn rotate(&mut self, dir: &Path, frames: &[u8]) -> io::Result<()> {
         let mut carried = Vec::new();
         for (name, (json, _)) in &self.logged {

@@ -32,7 +32,7 @@ use self::writer::Command;
 use crate::authority::http::ApiKey;
 use crate::occurrence::Occurrence;
 
-/// Whose records a folder holds. A tenant's outlive its API keys.
+/// Whose records a folder holds. It is the tenant if known, so that records survive a change of API key.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Owner(String);
 
@@ -58,7 +58,7 @@ struct Place {
 }
 
 impl Place {
-    /// Slow on purpose the first time, so never call it on an executor; see [`Journal::locate`].
+    /// The first call runs PBKDF2, so never make it on an executor; see [`Journal::locate`].
     fn dir(&self) -> &Arc<Path> {
         self.dir.get_or_init(|| {
             let salt = format!("runcycles-commit-journal\n{}", self.base_url);
@@ -99,7 +99,8 @@ impl Journal {
 
     /// Works out the folder's name, away from the thread that writes every tenant's records.
     ///
-    /// Journals take turns at that. Once `wanted` resolves, this one skips those that no call needs.
+    /// The hash is slow, so journals queue for it. Once `wanted` resolves, this one also joins a
+    /// priority queue, which has only the journals that calls are waiting for.
     pub(crate) async fn locate(&self, wanted: impl Future<Output = ()>) {
         static UNHURRIED: Semaphore = Semaphore::const_new(1);
         static HURRIED: Semaphore = Semaphore::const_new(2);

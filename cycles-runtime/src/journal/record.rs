@@ -139,7 +139,7 @@ impl Record {
         }
     }
 
-    /// The reservation that the spend belongs to. That of late spend has a record of another name.
+    /// The reservation that the spend belongs to. It differs from `id` for spend after its call ended.
     pub(crate) fn reservation_id(&self) -> String {
         let recovered = || match &self.bodies {
             Bodies::Given { commit: None, event } => {

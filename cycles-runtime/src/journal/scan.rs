@@ -119,7 +119,7 @@ fn is_stale(path: &Path) -> bool {
 #[derive(Debug)]
 pub(crate) enum Listed {
     Pending(Record),
-    /// Set aside already, or so by the next scan.
+    /// Already set aside, or corrupt, so that the next scan will set it aside.
     SetAside(#[cfg_attr(not(feature = "cli"), expect(dead_code))] PathBuf),
 }
 

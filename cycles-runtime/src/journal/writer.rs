@@ -95,7 +95,7 @@ impl WriterThread {
                 Command::Put(place, put) => self.batch(&place).puts.push(put),
                 Command::Remove(place, name) => {
                     let batch = self.batch(&place);
-                    // Its spend landed before its turn came.
+                    // A record that is settled before its batch is written need not be written.
                     batch.puts.retain(|put| put.name != name);
                     batch.removals.push(name);
                 }

@@ -72,9 +72,9 @@ type Key = (Instant, u64);
 struct Table {
     waiting: BTreeMap<Key, Arc<Leased>>,
     beating: HashMap<Key, AbortHandle>,
-    /// The leases whose holds may be gone while their calls run.
+    /// The leases whose holds may have expired while their calls still run.
     lapsed: HashMap<Group, HashMap<Key, Lapsed>>,
-    /// When the timer will next look by itself.
+    /// When the timer task next wakes, unless it is notified sooner.
     alarm: Option<Instant>,
     count: u64,
 }
@@ -161,8 +161,8 @@ impl Lease {
         lock(&self.kept.state).expiry
     }
 
-    /// Gives the call's latest lease, which is no longer replaced. From here on, finding its
-    /// reservation finished is no news.
+    /// Gives the call's latest lease, and stops it from being replaced. From here on, a heartbeat
+    /// that finds the reservation finalized is not reported.
     pub(crate) fn into_settling(self) -> Self {
         let successor = {
             let mut state = lock(&self.kept.state);

@@ -15,7 +15,7 @@ use crate::sync::lock;
 use crate::time::after;
 
 const MOST_AT_ONCE: usize = 32;
-/// How much later than reckoned here a hold may end.
+/// How much later than its local `Expiry` a hold may really end.
 const LEEWAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -111,7 +111,7 @@ impl Leases {
             Err(error) if error.is_outage() || error.kind() == ErrorKind::Overloaded => {
                 return Err(error);
             }
-            // What stood in its way may be its own old hold.
+            // The call's old hold may still be taking the room, so the lease stays listed for another try.
             Err(_) if may_still_hold => return Ok(()),
             answer => answer.ok().filter(|reply| reply.decision.is_allowed()),
         };

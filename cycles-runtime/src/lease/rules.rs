@@ -1,6 +1,7 @@
 //! When to extend a hold: the protocol's heartbeat algorithm, with no I/O and no clock.
 //!
-//! Times are milliseconds since the reserve reply arrived.
+//! Times are milliseconds since the reserve reply arrived. A *beat* is one extend request. The *lead*
+//! is how far the hold's expiry is ahead of now, and a *grant* is how far one beat moved the expiry.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,9 +64,9 @@ pub(super) struct Heartbeat {
 
 #[derive(Clone, Copy, Debug)]
 enum Lead {
-    /// The server says what is left: the primary algorithm.
+    /// The server sends `remaining_ttl_ms`: the primary algorithm. `floor` is that less the round trip.
     Told { remaining: u64, floor: u64, no_delay: bool },
-    /// It does not: the fallback. `grant` is the last extension's measured length.
+    /// The server does not send it: the fallback. `grant` is the last extension's measured length.
     Measured { grant: u64, cadence: u64, clamped: bool },
 }
 
@@ -141,8 +142,8 @@ impl Heartbeat {
 
     fn measured(&mut self, grant: u64, elapsed: u64, now: u64) -> u64 {
         let full = grant >= self.ttl - self.ttl / 10;
-        // A clamp on the lead makes each grant echo the time since the last. A clamp on the grant
-        // gives the same one whatever the spacing, which may happen to match it.
+        // A server that caps the lead grants about the time since the last beat. One that caps the
+        // grant gives the same each time, which may equal that time by chance.
         let echoes = grant.abs_diff(elapsed) <= elapsed / 4;
         let steady = matches!(self.lead, Lead::Measured { grant: last, clamped: false, .. } if last == grant);
         let clamped = grant == 0 || (!full && echoes && !steady);

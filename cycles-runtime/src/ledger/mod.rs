@@ -52,11 +52,11 @@ use crate::telemetry;
 /// Unix time in milliseconds.
 pub(crate) type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
-/// What one client brings to a ledger. Others on the same store may have another.
+/// One client's settings for a ledger. Other clients of the same store may have different ones.
 pub(crate) struct Setup {
     pub(crate) plan: Plan,
     pub(crate) clock: WallClock,
-    /// It is a test kit's, and stands in for a database's too.
+    /// The clock is the test kit's, and is used in place of the database's clock too.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(crate) is_clock_scripted: bool,
     pub(crate) keep_history_ms: u64,
@@ -268,7 +268,7 @@ impl Ledger {
         Ok(response)
     }
 
-    /// Reports the budgets that `op` is the first to pass by.
+    /// Reports each budget that is meant for a call like that of `op` and does not cover it, once.
     fn announce(&self, mut op: Op) -> Op {
         self.notify(op.take_notices());
         op

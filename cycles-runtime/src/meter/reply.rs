@@ -137,7 +137,7 @@ impl Sink for Said {
     }
 }
 
-/// Nearly every event of a stream is, and finding that out is quicker than reading it.
+/// Whether an event has no usage and no finish reason. Most have neither, and this is quicker than parsing.
 fn is_only_output(api: ModelApi, event: &[u8]) -> bool {
     let lacks = |key: &Finder<'_>| {
         key.find_iter(event).all(|at| event[at + key.needle().len()..].starts_with(b":null"))

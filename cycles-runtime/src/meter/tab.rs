@@ -1,4 +1,4 @@
-//! One model request, from when it is admitted until it is charged. Dropping it charges it.
+//! A *tab* is the open charge of one model request, from admission until it is paid. Dropping it pays it.
 
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
@@ -20,7 +20,8 @@ use crate::protocol::{Metrics, Unit};
 /// Where a request's cost goes.
 pub(super) enum Payee {
     Own(Hold),
-    /// To the call around it, which has an estimate. A request whose cost is not known counts so much.
+    /// To the enclosing call, which has an estimate. The number is the least to record if the exact
+    /// cost is not known.
     Recorded(Call, u64),
 }
 

@@ -20,7 +20,7 @@ use crate::random::random;
 use crate::sync::lock;
 use crate::time::{after, now_ms};
 
-/// Well within the time for which a program that is ending waits.
+/// Unanswered spend is journaled after this long, which is well within the wait in `exit`.
 const LATE: Duration = Duration::from_millis(250);
 
 pub(super) type Written = Receiver<io::Result<()>>;
@@ -37,8 +37,8 @@ impl Job {
         self.record()?.actual()
     }
 
-    /// For a job that is stuck. New calls reckon with its spend once the hold has lapsed, so a hold that
-    /// was kept alive would count it twice, and for good.
+    /// For a job that will not land soon. Its spend counts as uncovered once its hold lapses. Kept
+    /// alive, the hold would take up the budget indefinitely.
     fn stop_heartbeat(&mut self) {
         self.delivery.lease = None;
     }
@@ -91,7 +91,8 @@ impl Settler {
         }
     }
 
-    /// A refusal changes nothing, so it is left for an ordinary attempt to get again and act on.
+    /// Tries to settle the job with no waiting. A refusal changes nothing at the authority, so it is
+    /// ignored here: the ordinary attempt that follows gets it again and acts on it.
     pub(super) fn lands_at_once(&self, job: &Job) -> bool {
         let answer =
             job.request().ok().and_then(|it| job.delivery.route.authority.answer_at_once(&it));
@@ -192,7 +193,7 @@ impl Settler {
         match rules::judge(&error, record.mode) {
             Verdict::Retry => self.retry(job, error),
             Verdict::Keep => {
-                // It has just had an answer, so the next one is no reason to send it at once.
+                // The authority is known to be up, so its next answer must not wake this job at once.
                 (job.needs_key, job.wakes) = (true, job.wakes.max(1));
                 self.retain(job, error);
             }
@@ -268,7 +269,7 @@ impl Settler {
         self.enqueue(job, Stage::Retrying, delay);
     }
 
-    /// Ends the job's round.
+    /// Ends the job's round of retries. Spend rests until the next round, and a release is given up.
     pub(super) fn retain(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
         let (reservation_id, subject, action) = job.about();
         if job.record().is_none() {

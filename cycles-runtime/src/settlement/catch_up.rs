@@ -1,4 +1,4 @@
-//! Gets old spend to the authority before a new call can take its room.
+//! Catching up: sends earlier spend first, so that a new call cannot reserve money already spent.
 
 use std::collections::hash_map::Entry;
 use std::pin::pin;
@@ -38,7 +38,7 @@ impl Spend {
 }
 
 impl Job {
-    /// The expiry of its hold, if that is large enough for it.
+    /// When the job's hold expires, if that hold *covers* the spend: it is at least as large.
     pub(super) fn cover(&self) -> Option<Expiry> {
         let lease = self.delivery.lease.as_ref()?;
         (self.actual()?.amount <= lease.held().request.estimate.amount).then(|| lease.expiry())
@@ -46,7 +46,8 @@ impl Job {
 }
 
 impl Settler {
-    /// Makes new calls reckon with the job's spend, from when `hold` ends.
+    /// Enters the job's spend in `Uncovered`. It counts against new calls once `hold` ends, or at
+    /// once if there is none.
     pub(super) fn note_spend(&self, job: &mut Job, hold: Option<Expiry>) {
         let Some(record) = job.record() else { return };
         if let Some(spend) = Spend::of(record, &*job.delivery.route.authority) {
@@ -96,7 +97,8 @@ impl Settler {
         self.is_delayed(group, u64::MAX) || self.leases.has_lapsed(group)
     }
 
-    /// Waits until what is known now has landed or is stuck, and running calls have holds again.
+    /// Waits until the group's uncovered spend, as known now, has landed or is stuck, and lapsed
+    /// holds of running calls are replaced.
     pub(crate) async fn make_way(
         self: Arc<Self>,
         route: Route,
@@ -112,7 +114,7 @@ impl Settler {
         let (mark, answers) = (lock(&self.uncovered).mark(), lock(&self.health).answers);
         let caught_up = async {
             loop {
-                // One that is under way may have begun before some of that was known.
+                // A catch-up that is already under way may not include all the spend up to `mark`.
                 let mut ended = self.join_catch_up(&group, &asking);
                 ended.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).transpose()?;
                 if !self.is_delayed(&group, mark) {

@@ -1,4 +1,4 @@
-//! Keeps a program that ends normally from outrunning its own spend.
+//! Delays a program's normal exit until its spend is journaled or sent.
 //!
 //! A destructor cannot wait on an executor, so it only hands its spend to other threads. Each
 //! runtime that has done so gets one idle task. The runtime drops that task as it shuts down,
@@ -18,7 +18,7 @@ use crate::journal::Writer;
 use crate::sync::lock;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
-/// After a wait runs out, so many dropped calls that follow do not each wait as long.
+/// After a wait times out, none is made for this long, so that later dropped calls do not each block.
 const NO_WAIT_FOR: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_micros(200);
 
@@ -35,6 +35,7 @@ struct Shared {
     gave_up: Mutex<Option<Instant>>,
 }
 
+/// Owned by a runtime's idle task. Unless cancelled, dropping it blocks for the pending spend.
 struct ExitWait(Option<(Arc<Shared>, Id)>);
 
 impl Exit {
@@ -48,7 +49,7 @@ impl Exit {
     pub(super) fn guard(&self) {
         let runtime = match Handle::try_current() {
             Ok(runtime) => runtime,
-            // It is about to wait for its own spend.
+            // This thread is about to block on the settlement anyway.
             Err(_) if this_thread() == Thread::Waiting => return,
             Err(_) => return self.shared.wait(),
         };

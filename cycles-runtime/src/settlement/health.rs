@@ -25,14 +25,14 @@ pub(crate) struct FailedReserve {
 pub(crate) struct Outage {
     /// Counts this client's outages.
     pub(super) number: u64,
-    /// The number of the outage whose `outage_limit` it draws on. An authority that answered only
-    /// a probe, and took no spend, has not been back for long enough to earn a new one.
+    /// The number of the outage whose `outage_limit` this one draws on. Outages share a limit if the
+    /// authority, between them, answered only a probe and did not take the pending spend.
     pub(crate) limit_of: u64,
     pub(crate) since: Instant,
     pub(crate) error: Error,
-    /// Calls do not ask, and only the probe does.
+    /// Calls fail fast, as with an open circuit breaker, and only the probe sends a reserve.
     skips_calls: bool,
-    /// Some other request was answered, and calls were let ask on the strength of that.
+    /// `skips_calls` was already lifted once in this outage, because another request was answered.
     had_a_sign: bool,
 }
 
@@ -96,7 +96,7 @@ impl Health {
         self.reserves_answered > failure.began_after
     }
 
-    /// The error for a call that is not to ask.
+    /// The error for a call to fail fast with, while calls skip the authority.
     pub(super) fn refusal(&self) -> Option<Error> {
         let outage = self.outage.as_ref().filter(|outage| outage.skips_calls)?;
         Some(outage.error.clone().with_note("calls do not ask until a probe is answered"))

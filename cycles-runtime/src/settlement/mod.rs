@@ -1,4 +1,8 @@
 //! Gets every commit and release to its authority, whatever becomes of the caller.
+//!
+//! Each is a *job*. A job is retried with backoff up to the policy's limit, which makes one *round*.
+//! After a failed round a release is given up, and spend *rests*: it waits longer, and then starts
+//! another round. Spend that is still owed is kept in `uncovered`, so that new calls allow for it.
 
 mod attempt;
 mod catch_up;
@@ -98,13 +102,13 @@ struct Job {
     kept: Kept,
     /// The journal was given its record, whether or not it could write it.
     was_journaled: bool,
-    /// In this round.
+    /// Failed attempts in this round.
     failures: u32,
     /// The server asked not to be tried before this.
     floor: Option<Instant>,
     /// The server has turned its API key down.
     needs_key: bool,
-    /// New calls reckon with it.
+    /// Its spend has been entered in `Uncovered`.
     is_noted: bool,
     /// How many rounds it has failed.
     rounds: u32,
@@ -161,10 +165,10 @@ pub(crate) struct Settler {
     wake: Notify,
     health: Mutex<Health>,
     uncovered: Mutex<Uncovered>,
-    /// Some of that has landed or got stuck.
+    /// Signalled when uncovered spend lands, fails or is dropped.
     progress: Notify,
     catch_ups: Mutex<HashMap<Group, CatchUp>>,
-    /// How many of those are under way.
+    /// How many catch-ups are under way. While any is, retries are not paced.
     hurrying: AtomicUsize,
     outboxes: Mutex<HashMap<Owner, Watched>>,
     pages: Semaphore,
@@ -298,7 +302,7 @@ impl Settler {
         })
     }
 
-    /// Attempts the job, and then each other form that it takes.
+    /// Attempts the job until it ends or is queued. A commit may become an event or a smaller commit.
     async fn pursue(self: Arc<Self>, mut job: Box<Job>) {
         while let Some(next) = self.attempt(job).await {
             job = next;

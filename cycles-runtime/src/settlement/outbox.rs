@@ -15,7 +15,7 @@ use crate::authority::{Authority, ReservationId};
 use crate::journal::{Journal, Listed};
 use crate::sync::lock;
 
-/// Long enough that a tenant who comes back seldom pays for its folder's name again.
+/// Long enough that the slow hash that names a returning tenant's folder is seldom repeated.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +26,7 @@ enum Readiness {
     Read,
 }
 
-/// One owner's journal, and the way to its authority.
+/// An owner's journal, with the authority that its records are sent to. The owner is usually a tenant.
 pub(crate) struct Outbox {
     pub(super) journal: Journal,
     /// With the API key that was last given or last worked. It serves replay, and retries whose
@@ -37,7 +37,7 @@ pub(crate) struct Outbox {
     wanted: Notify,
     pub(super) scanning: AtomicBool,
     pub(super) was_empty: AtomicBool,
-    /// The records that new calls reckon with, and that no job holds.
+    /// Journaled records that are in `Uncovered` and have no job. A scan takes them up.
     pub(super) left_behind: Mutex<HashSet<ReservationId>>,
 }
 

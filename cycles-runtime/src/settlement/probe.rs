@@ -15,7 +15,7 @@ use crate::protocol::{Action, Amount, ReservationCreateRequest};
 use crate::sync::lock;
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
-/// A failure that takes longer than this is one to spare callers.
+/// If a reserve takes longer than this to fail, calls fail fast during the outage.
 const SLOW: Duration = Duration::from_millis(250);
 
 /// A call's reserve, and where it goes.
@@ -130,7 +130,7 @@ impl Settler {
         });
     }
 
-    /// Asks for nothing as a dry run, which needs no more rights than the call has.
+    /// Checks that the authority answers, by a dry run for zero. That needs no more rights than the call.
     pub(super) async fn probe(self: Arc<Self>, asking: Asking) -> Result<(), Error> {
         let ReservationCreateRequest { subject, estimate, .. } = &*asking.request;
         let (action, nothing) = (Action::new("cycles", "probe"), Amount::new(estimate.unit, 0));

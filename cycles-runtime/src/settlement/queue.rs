@@ -17,7 +17,7 @@ use crate::time::{after, notified_by};
 const MOST_AT_ONCE: usize = 16;
 /// While live calls are being made, retries start no closer together than this.
 const PACE: Duration = Duration::from_millis(2);
-/// How long after a live call that lasts.
+/// How long that pacing lasts after a live call starts.
 const BUSY_FOR: Duration = Duration::from_millis(50);
 
 // A journaled job that finds the queue this long is left to a later scan, which itself waits
@@ -33,9 +33,9 @@ type Key = (Instant, u64);
 
 pub(super) struct Queue {
     waiting: BTreeMap<Key, (Box<Job>, Stage)>,
-    /// The jobs that an answer would wake, and since when each rests.
+    /// The jobs between rounds, and since when. An answer from the authority makes them due sooner.
     resting: BTreeMap<Key, Instant>,
-    /// A job that is due then goes before all others.
+    /// When the queue was made. As a due time, it puts a job before all others.
     began: Instant,
     count: u64,
     running: usize,
@@ -132,7 +132,7 @@ impl Settler {
         self.keep_scheduling();
     }
 
-    /// Ends the rest of every job, less promptly each time for one that goes on failing.
+    /// Makes resting jobs due early. Each time that a job is woken, its minimum rest grows.
     pub(super) fn wake_resting(self: &Arc<Self>) {
         let mut queue = lock(&self.queue);
         if queue.resting.is_empty() {
@@ -227,11 +227,12 @@ impl Settler {
         !queue.scheduling
     }
 
-    /// Gives when the next job could start. With every turn taken, a finishing job wakes us.
+    /// Starts the jobs that are due, and gives when the next could start. At the concurrency limit it
+    /// gives `None`, since a job that finishes wakes the scheduler.
     fn start_due(self: &Arc<Self>, pacer: &mut Pacer, now: Instant) -> Option<Instant> {
         loop {
             let mut queue = lock(&self.queue);
-            // Live calls have nothing to gain from going first when it is these that they wait for.
+            // No pacing during a catch-up, since live calls are waiting for these very jobs.
             let (most, earliest) = match self.hurrying.load(Ordering::SeqCst) {
                 0 => (MOST_AT_ONCE, pacer.next_start),
                 _ => (MOST_AT_ONCE.max(self.max_requests / 2), now),

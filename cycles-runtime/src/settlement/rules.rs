@@ -15,7 +15,7 @@ pub(super) enum Verdict {
     Retry,
     /// The same, but no sooner than this.
     Throttled(Duration),
-    /// What stands in its way may be mended, or is a freeze that will end. Try again much later.
+    /// The cause may pass, as a rejected API key or a frozen budget may. Try again next round.
     Keep,
     /// The hold is gone and the commit never landed. Charge it as an event.
     Expired,
@@ -62,12 +62,13 @@ pub(super) fn is_too_old_to_repeat(record: &Record, now_ms: u64) -> bool {
         && now_ms.saturating_sub(record.recorded_at_ms) > EVENT_MEMORY_MS
 }
 
-/// The rate-limit floor to store. Both times are rounded down, so it adds a millisecond.
+/// The time before which a throttled record must not be sent. `now_ms` and `wait` are both rounded
+/// down, so it adds a millisecond.
 pub(super) fn floor_after(wait: Duration, now_ms: u64) -> u64 {
     now_ms + millis(wait) + 1
 }
 
-/// What is left of a record's stored rate-limit floor.
+/// How long until a throttled record may be sent again.
 pub(super) fn floor_left(record: &Record, now_ms: u64) -> Duration {
     let left = record.not_before_ms.map_or(0, |floor| floor.saturating_sub(now_ms));
     Duration::from_millis(left).min(LONGEST_FLOOR)

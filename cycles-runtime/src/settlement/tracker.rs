@@ -31,7 +31,7 @@ pub(crate) enum Kept {
     InJournal,
 }
 
-/// Work is numbered in the order that it starts. Old work is all below this.
+/// Live calls are numbered from here as they start. Work from `Tracker::old` is numbered below.
 const FIRST_LIVE: u64 = 1 << 62;
 
 /// Divides the work begun so far from later work, which a flush does not wait for.

@@ -1,7 +1,8 @@
-//! Known spend that has not landed, and that no hold may cover any more. No I/O and no clock.
+//! Spend that has not landed. It is *uncovered* once no hold sets its amount aside. No I/O and no clock.
 //!
-//! The authority would give that money to new calls. So they wait for it to land, and where it
-//! cannot, it is taken off what the authority says is left.
+//! The authority would give that money to new calls, so they wait for it to land. If it is *stuck*,
+//! refused for now or failing again and again, they do not wait, and it is taken off what the
+//! authority says is left.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,9 +15,9 @@ use crate::lease::Expiry;
 use crate::protocol::{Balance, Unit};
 use crate::telemetry;
 
-/// So many failures, each after the authority had answered something else, are the record's own.
+/// A record is stuck after this many failures between which the authority answered other requests.
 const STRIKES: u8 = 5;
-/// After that, spend that is stuck no longer counts, so that it cannot refuse calls for good.
+/// Stuck spend counts against new calls only this long, so that it cannot refuse them for good.
 const STUCK_COUNTS_FOR: Duration = Duration::from_secs(3_600);
 
 /// What a record spent, and where.
@@ -31,7 +32,7 @@ pub(super) struct Spend {
 /// Why an attempt failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Setback {
-    /// The authority may be down. It had given so many answers by then.
+    /// The authority may be down. `answers` is how many requests it had answered by then.
     Outage { answers: u64 },
     /// It answered, and will not take this record for now.
     TurnedAway,
@@ -133,7 +134,7 @@ impl Uncovered {
         }
     }
 
-    /// Notes a record, or its hold's new expiry. A hold that was once in doubt stays so.
+    /// Adds a record, or updates its hold's expiry. A record that is uncovered never becomes covered again.
     pub(super) fn note(&mut self, id: &ReservationId, spend: &Spend, hold: Option<Expiry>) {
         if self.entries.contains_key(id) {
             return self.update(id, |entry| entry.hold = entry.hold.and(hold));

@@ -1,4 +1,5 @@
-//! Shares out a server's connections: settlements first, and nothing that would finish too late.
+//! Limits the requests in flight to a server. A *turn* is a permit to send one, as from a semaphore.
+//! Settlements go first, and a request that would finish too late gets none.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

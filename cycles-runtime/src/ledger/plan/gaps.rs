@@ -1,4 +1,5 @@
-//! Names, once, each budget that a call passes by, with the line that would cover that call.
+//! Reports each *gap* once: a budget that seems meant for a call and does not cover it. The notice
+//! says what to change.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,7 +10,7 @@ use crate::protocol::{Level, Unit};
 
 #[derive(Debug, Default)]
 pub(super) struct Gaps {
-    /// For each budget, whether it was named for a key, and for its unit.
+    /// For each budget, whether a gap was reported over a key or level, and whether one was over its unit.
     named: Vec<[AtomicBool; 2]>,
     /// Each dimension that chooses among budgets with a `per`, and the first of those.
     choosing: Vec<(Key, BudgetIndex)>,
@@ -80,7 +81,7 @@ fn sets_a_level_between(budget: &Planned, call: CallKeys<'_>) -> Option<String> 
 }
 
 impl Plan {
-    /// The accounts of a call, and what there is to say of the budgets that it passes by.
+    /// The accounts of a call, with a notice for each gap that it is the first to show.
     pub(in crate::ledger) fn cover(&self, call: CallKeys<'_>, unit: Unit) -> Cover {
         let mut notices = Vec::new();
         let cover = self.gather(call, unit, |index, budget| {
@@ -96,7 +97,7 @@ impl Plan {
                 }
             }));
         });
-        // A user with no plan is on no plan's budget.
+        // A call that lacks the dimension which picks a `per` budget, such as a pricing tier, is on none.
         if cover.accounts.iter().all(|(_, index)| self.budget(*index).per.is_empty()) {
             for (key, index) in
                 self.gaps.choosing.iter().filter(|(key, _)| call.value(key).is_none())
@@ -114,7 +115,7 @@ impl Plan {
         Cover { notices, ..cover }
     }
 
-    /// What there is to say of a call in `unit` that reports tokens.
+    /// Notices of the token budgets that miss a call's tokens, because the call is in `unit`.
     pub(in crate::ledger) fn uncounted_tokens(
         &self,
         call: CallKeys<'_>,

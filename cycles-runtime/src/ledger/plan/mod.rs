@@ -1,4 +1,4 @@
-//! The budgets of one process, and which of them cover a call.
+//! The *plan*: one client's checked budgets, indexed to find those that cover (apply to) a call.
 
 mod gaps;
 mod index;
@@ -66,7 +66,7 @@ pub(super) struct Cover {
     pub(super) accounts: Vec<(AccountId, BudgetIndex)>,
     /// With no account, a budget that would have covered it in another unit.
     pub(super) in_other_unit: Option<BudgetIndex>,
-    /// What to say of budgets that it is the first to pass by.
+    /// Notices of budgets that are meant for such a call and do not cover it. Each is given only once.
     pub(super) notices: Vec<String>,
 }
 
@@ -117,7 +117,7 @@ impl Plan {
         self.find(path, unit).map(|index| self.budget(index))
     }
 
-    /// The accounts of a call. It says nothing of the budgets that the call passes by.
+    /// The accounts of a call, without the notices that `cover` adds.
     pub(super) fn accounts(&self, call: CallKeys<'_>, unit: Unit) -> Cover {
         self.gather(call, unit, |_, _| ())
     }
@@ -174,7 +174,7 @@ impl Plan {
         })
     }
 
-    /// Each thing that processes on one ledger should agree on, and this plan's word on it.
+    /// The settings that processes on one ledger should agree on, each with its value in this plan.
     #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     pub(super) fn terms(&self) -> BTreeMap<String, String> {
         let named = |it: &Planned| (format!("the budget {it} in {}", it.limit.unit), it.terms());

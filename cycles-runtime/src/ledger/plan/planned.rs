@@ -14,7 +14,8 @@ use crate::ledger::{Budget, canonical_scope, percentage};
 use crate::protocol::{Level, Unit, limits};
 use crate::text::excerpt;
 
-/// Starts the segment that says whose an account is, in the path of one that is not a scope.
+/// Starts the *owner segment* of an account's path, which names its budget. Only a budget with a
+/// `name`, `per` or `when` has one.
 pub(super) const OWNER: &str = "budget:";
 const NAME_CHARS: usize = 64;
 
@@ -24,7 +25,7 @@ pub(crate) struct Planned {
     pub(crate) zone: TimeZone,
     /// The values that a call must have one of, for the levels of its scope and then its `when`.
     pub(super) conditions: BTreeMap<Key, BTreeSet<String>>,
-    /// The keys that tell its accounts apart: the wildcards of its scope, and then its `per`.
+    /// Its *open* keys, for whose values it has separate accounts: its scope's wildcards, then its `per`.
     pub(crate) open: Vec<Key>,
     /// The paths of its accounts, with a `*` for each open key.
     pub(crate) pattern: String,
@@ -34,7 +35,7 @@ pub(crate) struct Planned {
     pub(super) narrowest: Level,
 }
 
-/// Two budgets with the same of this cannot both be in a plan.
+/// What must be unique to each budget in a plan.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Identity {
     Unnamed(String, Unit),

@@ -66,7 +66,7 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    /// From when it is the same as an account that was never used, if that will ever be so.
+    /// From when the account equals one that was never used, and so can be dropped, if it ever will.
     pub(crate) fn empty_from_ms(&self) -> Option<u64> {
         let ends = (1..limits::AMOUNT).contains(&self.keep_until_ms);
         let is_bare =

@@ -76,6 +76,7 @@ pub(super) enum Remembered {
     Credit { amount: u64 },
 }
 
+/// An idempotency record: what a repeat of a request that made no reservation is answered from.
 #[derive(Clone, Debug)]
 pub(super) struct Memo {
     pub(super) keep_until_ms: u64,
@@ -95,8 +96,8 @@ impl Memo {
 pub(super) struct Times {
     /// A recent reading of the clock.
     pub(super) seen_ms: u64,
-    /// A time that two readings have both reached. Only this decides what is forgotten, so one
-    /// call with a clock far ahead erases nothing.
+    /// The *horizon*: the earlier of the last two readings. Rows are aged by this and not by the
+    /// clock, so one call with a clock far ahead erases nothing.
     pub(super) horizon_ms: u64,
     /// No reservation that was made after this has been forgotten.
     pub(super) forgotten_ms: u64,

@@ -26,7 +26,7 @@ pub(super) struct Rules<'a> {
     pub(super) plan: &'a Plan,
     pub(super) rows: &'a mut Rows,
     pub(super) now_ms: u64,
-    /// False while holds that have expired still take room, since a sweep goes in small steps.
+    /// False while expired holds still take room. The *sweep*, which gives them back, goes in small steps.
     pub(super) is_swept: bool,
     /// Whether the answer to a commit has balances, which no guarded call reads.
     pub(super) shows_balances: bool,

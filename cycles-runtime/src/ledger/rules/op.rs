@@ -101,7 +101,7 @@ impl Op {
         })
     }
 
-    /// Where a repeat of it is remembered. A dry run and a reservation share their keys.
+    /// The key of its `Memo`. Dry runs and reservations share one space of idempotency keys.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(in crate::ledger) fn memo_key(&self) -> Option<String> {
         match self {
@@ -119,7 +119,7 @@ impl Op {
         }
     }
 
-    /// Takes what there is to say of the budgets that it passes by.
+    /// Takes the notices of budgets that are meant for its call and do not cover it.
     pub(in crate::ledger) fn take_notices(&mut self) -> Vec<String> {
         match self {
             Self::Decide(_, cover)

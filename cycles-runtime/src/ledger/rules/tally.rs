@@ -12,7 +12,7 @@ use crate::protocol::{Amount, Balance, OveragePolicy, limits};
 /// No period is as long, so a clock that is this far behind an account was not merely set back.
 const FAR_MS: u64 = 40 * DAY_MS;
 
-/// An account as it stands now.
+/// A working copy of an account, brought up to the current time and budget. Rules change it and save it.
 #[derive(Clone, Debug)]
 pub(crate) struct Tally<'a> {
     pub(crate) id: AccountId,
@@ -38,7 +38,7 @@ impl<'a> Tally<'a> {
     /// Applies any change of budget, and any ends of period, since the account was written.
     pub(super) fn bring_up_to(&mut self, now_ms: u64) {
         let Some(budget) = self.budget else {
-            // Whoever has the budget counts afresh once this window has ended.
+            // A process that has the budget recounts the spend once the stored window has ended.
             self.account.touched_ms = self.account.touched_ms.max(now_ms);
             return;
         };

@@ -13,7 +13,7 @@ const MOST_DIFFERENCES_NAMED: usize = 5;
 
 pub(super) struct Participant {
     pub(super) setup: Arc<Setup>,
-    /// An inspector's plan does not count.
+    /// `None` for a client that only inspects the store, whose budgets are neither compared nor stored.
     plan: Option<StoredPlan>,
     told: Mutex<Told>,
 }

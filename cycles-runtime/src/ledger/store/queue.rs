@@ -13,7 +13,7 @@ use crate::ledger::rules::{Op, Outcome, Stop};
 use crate::occurrence::Occurrence;
 use crate::sync::lock;
 
-/// Of requests that start work. Those that end some are never refused.
+/// The most queued requests that start work. Those that end work are never refused.
 const MOST_WAITING: usize = 25_000;
 
 /// Earlier ones go first.

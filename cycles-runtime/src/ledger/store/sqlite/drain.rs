@@ -45,7 +45,8 @@ impl File {
             *slot = None;
         }
         match written {
-            // What went into a file that nobody can see is written again. Keys make that safe.
+            // The file was deleted or replaced, so the batch is written again. Idempotency keys make
+            // that safe.
             Ok(_) if slot.as_ref().is_some_and(|writer| !writer.is_current()) => {
                 for job in jobs {
                     self.queue.put_back(job);
