@@ -1,6 +1,7 @@
 //! The options once they are known to be valid.
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote_spanned};
 use syn::{Expr, LitStr, PatIdent, Path, ReturnType, Stmt, Type};
 
 use crate::tokens::{peel, unbraced};
@@ -22,6 +23,14 @@ pub(crate) struct Options {
     pub(crate) metered: Option<Ident>,
     /// The first dollar literal, which the unit must agree with.
     pub(crate) dollars: Option<Expr>,
+}
+
+impl Options {
+    /// The runtime crate. A path's first token is where errors about its call begin.
+    pub(crate) fn runtime(&self, at: Span) -> TokenStream {
+        let given = self.runtime.as_ref().map(ToTokens::to_token_stream);
+        given.unwrap_or_else(|| quote_spanned!(at=> ::cycles_runtime))
+    }
 }
 
 pub(crate) enum Unit {

@@ -27,6 +27,10 @@ pub(crate) fn mark_as_background() {
     THREAD.set(Thread::Background);
 }
 
+pub(crate) fn cannot_wait() -> Error {
+    Error::invalid("an observer or a subscriber cannot make a blocking call; use another thread")
+}
+
 /// Parks the thread until `future` is done. A background thread would wait for itself, so there
 /// it fails unless the future is done at once.
 pub(crate) fn wait<T>(future: impl Future<Output = T>) -> Result<T, Error> {
@@ -39,8 +43,7 @@ pub(crate) fn wait<T>(future: impl Future<Output = T>) -> Result<T, Error> {
     // Inside a task, tokio would make it yield to a scheduler that this very call is blocking.
     let future = tokio::task::unconstrained(future);
     if this_thread() == Thread::Background {
-        let message = "an observer or a subscriber cannot make a blocking call; use another thread";
-        return future.now_or_never().ok_or_else(|| Error::invalid(message));
+        return future.now_or_never().ok_or_else(cannot_wait);
     }
     let _restore = Restore(THREAD.replace(Thread::Waiting));
     Ok(pollster::block_on(future))

@@ -72,16 +72,14 @@ impl Executor {
         SHARED.clone()
     }
 
-    /// Where to start work that may be waited for. A test's own runtime cannot run it while a plain
-    /// function is blocking that runtime's thread.
+    /// Whether this is a test's own runtime, whose thread a plain function may be blocking.
+    pub(crate) fn is_blocked(&self) -> bool {
+        !matches!(self.clock, Clock::System) && blocking::this_thread() != blocking::Thread::User
+    }
+
+    /// Where to start work that may be waited for.
     fn unblocked(&self) -> &Self {
-        match self.clock {
-            #[cfg(feature = "testing")]
-            Clock::Runtime if blocking::this_thread() != blocking::Thread::User => {
-                SHARED.as_ref().unwrap_or(self)
-            }
-            _ => self,
-        }
+        if self.is_blocked() { SHARED.as_ref().unwrap_or(self) } else { self }
     }
 
     /// The caller's own runtime if there is one, so that background work follows its clock.

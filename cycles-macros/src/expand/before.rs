@@ -98,7 +98,7 @@ impl Expander<'_> {
     }
 
     fn unit(&self) -> TokenStream {
-        let runtime = self.runtime(Span::mixed_site());
+        let runtime = self.options.runtime(Span::mixed_site());
         let variant = match &self.options.unit {
             None => "UsdMicrocents",
             Some(Unit::Named(variant)) => variant,
@@ -171,7 +171,7 @@ impl Expander<'_> {
             Step::Metadata(key, value) => call("metadata", quote!(#key,), value),
             Step::Time(time, constant) => self.time(*time, constant),
             Step::Choice { method, of, variant } => {
-                let runtime = self.runtime(here);
+                let runtime = self.options.runtime(here);
                 let [method, of, variant] =
                     [&method.to_string(), *of, *variant].map(|name| Ident::new(name, here));
                 quote!(#spec.#method(#runtime::#of::#variant);)

@@ -41,7 +41,7 @@ impl Expander<'_> {
         let actual = actual.map(|quantity| quote!(#hold.actual(|| #quantity);));
         let metrics = self.options.metrics.as_ref().map(|callback| {
             let at = ends(&callback.function).0;
-            let (runtime, private) = (self.runtime(at), self.private(at));
+            let (runtime, private) = (self.options.runtime(at), self.private(at));
             let function = &callback.function;
             let read = callback.around(
                 quote_spanned!(at=> #private::apply::<_, #runtime::Metrics>(#value, #function)),

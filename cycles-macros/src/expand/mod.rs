@@ -55,14 +55,8 @@ pub(crate) fn function(Lowered { function, options, passing }: &Lowered) -> Toke
 }
 
 impl Expander<'_> {
-    /// The runtime crate. A path's first token is where errors about its call begin.
-    fn runtime(&self, at: Span) -> TokenStream {
-        let given = self.options.runtime.as_ref().map(ToTokens::to_token_stream);
-        given.unwrap_or_else(|| quote_spanned!(at=> ::cycles_runtime))
-    }
-
     fn private(&self, at: Span) -> TokenStream {
-        let runtime = self.runtime(at);
+        let runtime = self.options.runtime(at);
         quote_spanned!(at=> #runtime::__private)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A whole value is borrowed. An arm is cloned instead, so that it keeps the type of the others.
 
-use proc_macro2::Ident;
+use proc_macro2::{Ident, TokenStream};
 use quote::quote_spanned;
 use syn::visit::Visit;
 use syn::{Block, Expr, PatIdent, Stmt};
@@ -12,6 +12,7 @@ use crate::tokens::{ends, peel, unbraced};
 
 struct Arms<'a> {
     function: &'a Function,
+    runtime: &'a TokenStream,
     /// Names that may mean something other than the argument.
     shadowed: Vec<Ident>,
 }
@@ -43,8 +44,10 @@ impl Arms<'_> {
 
     fn in_arm(&self, arm: &mut Expr) {
         if self.is_in_argument(arm) {
-            *arm =
-                Expr::Verbatim(quote_spanned!(ends(&*arm).0=> ::core::clone::Clone::clone(&#arm)));
+            let runtime = &self.runtime;
+            *arm = Expr::Verbatim(
+                quote_spanned!(ends(&*arm).0=> #runtime::__private::Arm(&#arm).value()),
+            );
         } else {
             self.in_value(arm);
         }
@@ -69,8 +72,8 @@ impl Arms<'_> {
     }
 }
 
-pub(super) fn clone_arguments(value: &mut Expr, function: &Function) {
-    let mut arms = Arms { function, shadowed: Vec::new() };
+pub(super) fn clone_arguments(value: &mut Expr, function: &Function, runtime: &TokenStream) {
+    let mut arms = Arms { function, runtime, shadowed: Vec::new() };
     // A closure's braces around a lone argument are taken off later, and it is borrowed.
     if !arms.is_in_argument(&unbraced(value)) {
         arms.visit_expr(value);

@@ -1,14 +1,14 @@
 //! Turns closures into code that can be written in place.
 
-use proc_macro2::Ident;
+use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::visit_mut::VisitMut;
-use syn::{Expr, ExprClosure, ExprReturn, Pat, ReturnType, Stmt, Type};
+use syn::{Expr, ExprClosure, ExprReturn, FnArg, Pat, ReturnType, Stmt, Type};
 
 use super::arms;
 use crate::function::Function;
 use crate::options::{Callback, Typed, Value, View};
-use crate::tokens::{bind, ends, has_question_mark, has_word, peel, unbraced};
+use crate::tokens::{bind, ends, has_question_mark, has_word, peel, unbraced, uses};
 
 /// A closure's body is written out in place, where `return` would leave the whole function.
 struct ReturnsToBreaks(bool);
@@ -28,22 +28,28 @@ impl VisitMut for ReturnsToBreaks {
     fn visit_item_mut(&mut self, _: &mut syn::Item) {}
 }
 
-/// A `return` that ends the closure would become a `break` that leaves nothing out.
-fn drop_last_return(body: &mut Expr) {
-    match body {
-        Expr::Return(ExprReturn { expr: Some(value), .. }) => *body = (**value).clone(),
-        Expr::Block(block) => {
-            if let Some(Stmt::Expr(
-                last @ Expr::Return(ExprReturn { expr: Some(_), .. }),
-                semicolon,
-            )) = block.block.stmts.last_mut()
-            {
-                *semicolon = None;
-                drop_last_return(last);
-            }
-        }
-        _ => {}
+/// A closure that only returns would become a `break` that draws lints.
+fn without_lone_return(body: &Expr) -> Expr {
+    let statements = if let Expr::Block(block) = body { &block.block.stmts[..] } else { &[] };
+    let only = if let [Stmt::Expr(only, _)] = statements { only } else { body };
+    if let Expr::Return(ExprReturn { expr: Some(value), .. }) = only {
+        (**value).clone()
+    } else {
+        body.clone()
     }
+}
+
+/// Where a statement may start, `match a { .. } * b` would be read as two.
+fn standalone(body: Expr) -> Expr {
+    let is_operation =
+        matches!(body, Expr::Binary(_) | Expr::Cast(_) | Expr::Index(_) | Expr::Range(_));
+    let starts_with_block =
+        body.to_token_stream().into_iter().next().is_some_and(|first| match first {
+            TokenTree::Ident(word) => ["if", "loop", "match", "unsafe"].iter().any(|it| word == it),
+            TokenTree::Group(group) => group.delimiter() == Delimiter::Brace,
+            _ => false,
+        });
+    if is_operation && starts_with_block { Expr::Verbatim(quote!((#body))) } else { body }
 }
 
 /// A closure's body, as an expression with the closure's value.
@@ -58,10 +64,10 @@ pub(super) fn inlined(closure: &ExprClosure) -> Expr {
             quote!((|| -> #output #body)())
         });
     }
-    let (mut body, mut returns) = ((*closure.body).clone(), ReturnsToBreaks(false));
-    drop_last_return(&mut body);
-    let mut body = unbraced(&body);
+    let (mut body, mut returns) =
+        (unbraced(&without_lone_return(&closure.body)), ReturnsToBreaks(false));
     returns.visit_expr_mut(&mut body);
+    let body = standalone(body);
     let body = match (peel(&body), returns.0) {
         (Expr::Async(_), _) => quote!(#body.await),
         (_, true) => quote!('__cycles_value: { #body }),
@@ -85,14 +91,17 @@ fn is_primitive(declared: &Type) -> bool {
     PRIMITIVES.contains(&&*declared.to_token_stream().to_string())
 }
 
-fn choose_view(Typed { name, declared, view }: &mut Typed, body: &mut Expr) {
+fn choose_view(Typed { name, declared, view }: &mut Typed, body: &mut Expr, function: &Function) {
     let is_whole_body = matches!(peel(body), Expr::Path(only) if only.path.is_ident(name));
-    // The argument may be a reference to what was declared.
-    let is_dereferenced = body.to_token_stream().to_string().contains(&format!("* {name}"));
+    // A copy could not be changed, nor used as the reference to this type that the argument may be.
+    let written = declared.to_token_stream().to_string();
+    let may_differ = function.signature.inputs.iter().any(|input| {
+        matches!(input, FnArg::Typed(it) if uses(&it.pat, name) && has_word(it, |word| word == "mut" || word == written))
+    });
     *view = match &*declared {
         _ if has_word(&*declared, |word| word == "dyn") => View::Unchanged,
         Type::Reference(to) if to.mutability.is_none() => View::Reference,
-        _ if is_primitive(declared) && !is_dereferenced => View::Copy,
+        _ if is_primitive(declared) && !may_differ => View::Copy,
         _ if is_whole_body => {
             *declared = Type::Verbatim(quote!(&#declared));
             *body = Expr::Verbatim(quote_spanned!(ends(&*body).0=> *#body));
@@ -102,16 +111,16 @@ fn choose_view(Typed { name, declared, view }: &mut Typed, body: &mut Expr) {
     };
 }
 
-pub(super) fn inline_value(value: &mut Value, function: &Function) {
+pub(super) fn inline_value(value: &mut Value, function: &Function, runtime: &TokenStream) {
     if let Expr::Closure(closure) = peel(&value.expr) {
         let mut closure = closure.clone();
-        arms::clone_arguments(&mut closure.body, function);
+        arms::clone_arguments(&mut closure.body, function, runtime);
         value.expr = inlined(&closure);
         for typed in &mut value.typed {
-            choose_view(typed, &mut value.expr);
+            choose_view(typed, &mut value.expr, function);
         }
     } else {
-        arms::clone_arguments(&mut value.expr, function);
+        arms::clone_arguments(&mut value.expr, function, runtime);
     }
 }
 
@@ -121,7 +130,7 @@ pub(super) fn untype_parameter(callback: &mut Callback) {
         && let Some(typed @ Pat::Type(_)) = closure.inputs.first_mut()
     {
         let given = Ident::new("__cycles_given", ends(&*typed).0);
-        let (bound, body) = (bind(typed, &given), unbraced(&closure.body));
+        let (bound, body) = (bind(typed, &given), standalone(unbraced(&closure.body)));
         *closure.body = Expr::Verbatim(quote!({ #bound #body }));
         *typed = Pat::Verbatim(given.into_token_stream());
     }

@@ -4,6 +4,7 @@ mod arguments;
 mod arms;
 mod closure;
 
+use proc_macro2::Span;
 use syn::Expr;
 
 pub(crate) use arguments::{Passing, Rebinding};
@@ -21,12 +22,13 @@ pub(crate) struct Lowered {
 pub(crate) fn lower(mut function: Function, mut options: Options) -> Lowered {
     // It reads the closures as they were written.
     let passing = arguments::passing(&mut function, &options);
+    let runtime = options.runtime(Span::mixed_site());
     for value in options.steps.iter_mut().filter_map(Step::value_mut) {
-        closure::inline_value(value, &function);
+        closure::inline_value(value, &function, &runtime);
     }
     match &mut options.actual {
         Some(Actual::Closure(callback)) => closure::untype_parameter(callback),
-        Some(Actual::Expression(expr)) => arms::clone_arguments(expr, &function),
+        Some(Actual::Expression(expr)) => arms::clone_arguments(expr, &function, &runtime),
         Some(Actual::Path(_)) | None => {}
     }
     options.metrics.as_mut().map(closure::untype_parameter);

@@ -16,7 +16,6 @@ use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::lease::Lease;
 use crate::protocol::Amount;
-use crate::settlement::Settle;
 
 /// The reason given for releasing a growth.
 const UNUSED: &str = "unused";
@@ -131,7 +130,7 @@ impl Open {
         // The growth holds are released only after the commit, since they keep the room that it needs.
         let (mut first, (on_end, mut ended)) = (self, oneshot::channel());
         first.delivery.on_end = Some(on_end);
-        let (settle, later) = (first.settle, executor.clone());
+        let later = executor.clone();
         let attempted = first.send(call, closing)?;
         let release = async move {
             let released = parts
@@ -141,7 +140,7 @@ impl Open {
         };
         Some(capabilities.start(executor, async move {
             drop(attempted.await);
-            if settle == Settle::Await && ended.try_recv() == Err(TryRecvError::Closed) {
+            if ended.try_recv() == Err(TryRecvError::Closed) {
                 release.await;
             } else {
                 later.spawn(ended.then(|_| release));

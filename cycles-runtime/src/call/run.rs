@@ -247,8 +247,8 @@ impl Run {
         runs.sort_by_key(|&run| std::ptr::from_ref(run));
         let mut locked: Vec<_> = runs.into_iter().map(|run| (run, lock(&run.usage))).collect();
         for (run, usage) in &locked {
-            let meters = Measure::ALL.into_iter().filter(|measure| measure.bounds(role));
-            let mut gauges = meters.filter_map(|measure| run.gauge(measure, usage));
+            let measures = Measure::ALL.into_iter().filter(|measure| measure.bounds(role));
+            let mut gauges = measures.filter_map(|measure| run.gauge(measure, usage));
             gauges.try_for_each(|gauge| gauge.admit(gauge.measure.asked_by(estimate, role)))?;
         }
         for (_, usage) in &mut locked {

@@ -1,11 +1,14 @@
 //! The steps of a plain function, which waits by blocking its thread.
 
 use super::shape::{Shape, Witness};
-use crate::blocking::wait;
+use crate::blocking::{Thread, cannot_wait, this_thread, wait};
 use crate::call::{End, Hold, Payer, Spec};
 use crate::error::Error;
 
-pub fn begin_blocking(spec: Spec) -> Result<Hold, Error> {
+pub fn begin_blocking(mut spec: Spec) -> Result<Hold, Error> {
+    if this_thread() == Thread::Background {
+        spec.0.problem = Some(cannot_wait());
+    }
     wait(super::begin(spec)).flatten()
 }
 

@@ -1,6 +1,7 @@
 //! What the code that `#[cycles]` writes refers to. None of it is public API.
 
 mod amount;
+mod arm;
 mod blocking;
 mod fallback;
 mod metered;
@@ -10,6 +11,7 @@ mod stream;
 use std::time::Duration;
 
 pub use amount::{Dollars, NotDollars, Reading, apply, is_dollars, read_path};
+pub use arm::Arm;
 pub use blocking::{begin_blocking, finish_blocking, run_blocking, run_metered};
 pub use fallback::Fallback;
 pub use metered::require_meter;
@@ -19,6 +21,7 @@ pub use stream::{no_totals, totals};
 /// Imported by a glob, which the compiler does not call unused if one trait of it is used.
 pub mod prelude {
     pub use super::amount::{AnyAmount as _, MoneyAmount as _, WideAmount as _};
+    pub use super::arm::Cloned as _;
     pub use super::fallback::{Awaited as _, Coerced as _};
     pub use super::metered::AnyValue as _;
     pub use super::shape::{AnyType as _, Shape as _};

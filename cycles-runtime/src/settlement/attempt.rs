@@ -40,7 +40,7 @@ impl Job {
     /// For a job that will not land soon. Its spend counts as uncovered once its hold lapses. Kept
     /// alive, the hold would take up the budget indefinitely.
     fn stop_heartbeat(&mut self) {
-        self.delivery.lease = None;
+        (self.delivery.lease, self.delivery.on_end) = (None, None);
     }
 
     fn may_need_journal(&self) -> bool {

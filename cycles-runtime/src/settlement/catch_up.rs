@@ -122,7 +122,7 @@ impl Settler {
                 }
             }
         };
-        if route.authority.capabilities().is_worth_waiting_for {
+        if route.authority.capabilities().is_worth_waiting_for && !self.executor.is_blocked() {
             return caught_up.await;
         }
         timeout(self.timeout, caught_up).await.unwrap_or_else(|_| {

@@ -71,7 +71,7 @@ pub(crate) struct Delivery {
     pub(crate) tracked: Tracked,
     /// Kept while a commit is retried.
     pub(crate) lease: Option<Lease>,
-    /// Closes when the settlement has landed or is given up.
+    /// Closes when the settlement has landed or is given up, or its heartbeat is stopped.
     pub(crate) on_end: Option<oneshot::Sender<()>>,
 }
 

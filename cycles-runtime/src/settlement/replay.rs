@@ -46,7 +46,7 @@ impl Settler {
         outbox.journal.scan(from).await.ok()
     }
 
-    async fn page_through(self: Arc<Self>, outbox: Arc<Outbox>, _ticket: Tracked) {
+    async fn page_through(self: Arc<Self>, outbox: Arc<Outbox>, _tracked: Tracked) {
         outbox.read().await;
         let wanted = || !self.is_closed() || self.is_flushing();
         let mut unseen = std::mem::take(&mut *lock(&outbox.left_behind));

@@ -89,16 +89,24 @@ fn it_does_not_deadlock_on_a_runtimes_only_thread() {
 
 #[test]
 fn in_an_observer_it_is_refused_instead_of_waiting_for_itself() {
+    #[cycles(estimate = 1, shadow)]
+    fn in_shadow() -> Result<(), Error> {
+        Ok(())
+    }
     let (served, shared) = (Served::new(100), Arc::new(OnceLock::<Client>::new()));
     let ((sender, refusal), own) = (mpsc::channel(), Arc::downgrade(&shared));
     let builder = served.server.client_builder().observer(move |seen| {
         if let cycles_runtime::Occurrence::Committed { .. } = seen {
             let shared = own.upgrade().unwrap();
-            sender.send(shared.get().unwrap().scope_blocking(|| spend(1))).unwrap();
+            let client = shared.get().unwrap();
+            assert!(client.scope_blocking(in_shadow).is_ok());
+            sender.send(client.scope_blocking(|| spend(1))).unwrap();
         }
     });
     shared.get_or_init(|| builder.build().unwrap()).scope_blocking(|| spend(7)).unwrap();
-    assert!(refusal.recv().unwrap().unwrap_err().to_string().contains("another thread"));
+    assert!(
+        refusal.recv_timeout(PATIENCE).unwrap().unwrap_err().to_string().contains("another thread")
+    );
 }
 
 #[test]
@@ -117,4 +125,16 @@ fn a_context_carries_the_run_and_the_call_into_other_threads() {
     let kit = TestKit::unlimited();
     assert_eq!(kit.client().run_blocking(RunLimits::new().max_steps(4), batch).unwrap(), 3);
     assert_eq!(kit.charges(), [2, 2, 2, 15]);
+}
+
+#[tokio::test]
+async fn it_does_not_wait_for_good_for_a_retry_that_a_tests_runtime_cannot_make() {
+    let dir = tempfile::tempdir().unwrap();
+    let builder = cycles_tests::builder_with(&[tokens(100)]).read_timeout(ms(300));
+    let kit = TestKit::from_builder(builder.ledger_path(dir.path().join("ledger.db"))).unwrap();
+    kit.script(Commit, Fault::lose_request());
+    kit.scope_blocking(|| spend(20)).unwrap();
+    assert!(!kit.scope_blocking(|| spend(1)).unwrap_err().is_ceiling());
+    assert!(kit.client().flush(PATIENCE).await.is_settled());
+    assert_eq!(kit.charges(), [20]);
 }

@@ -3,8 +3,8 @@
 use cycles_runtime::testing::Operation::{Commit, Release, Reserve};
 use cycles_runtime::testing::{Fault, Gate, TestKit};
 use cycles_runtime::{
-    Amount, Error, ErrorKind, Mode, OnOutage, OveragePolicy, RunLimits, current, cycles, run_left,
-    usd,
+    Amount, Error, ErrorKind, Mode, OnOutage, OveragePolicy, RunLimits, Settle, current, cycles,
+    run_left, usd,
 };
 use cycles_tests::{
     Inspect, Served, builder_with, in_every_store, on_both_authorities, secs, spend, tokens,
@@ -159,4 +159,27 @@ async fn in_an_outage_it_grows_up_to_the_outage_limit_and_all_is_charged_later()
     kit.intercept(|_| None);
     assert!(kit.client().flush(secs(600)).await.is_settled());
     assert_eq!(kit.spent_and_held().await, (30, 0));
+}
+
+#[tokio::test]
+async fn a_call_that_settles_in_the_background_leaves_no_growth_in_the_way() {
+    let kit = TestKit::new([tokens(70)]);
+    let guard = kit.client().reserve(Amount::tokens(10)).settle(Settle::Background).await.unwrap();
+    guard.call().grow(50).await.unwrap();
+    guard.commit(60).await;
+    kit.scope(spend(10, 10)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_is_stuck_does_not_keep_its_growth_for_good() {
+    let kit = TestKit::new([tokens(100)]);
+    let guard = kit.client().reserve(Amount::tokens(10)).await.unwrap();
+    guard.call().grow(50).await.unwrap();
+    kit.intercept(|it| (it.operation == Commit).then(Fault::lose_request));
+    guard.commit(60).await;
+    tokio::time::sleep(secs(1_000)).await;
+    assert_eq!(kit.spent_and_held().await, (0, 0));
+    kit.intercept(|_| None);
+    kit.client().flush(secs(600)).await;
+    assert_eq!(kit.spent_and_held().await, (60, 0));
 }

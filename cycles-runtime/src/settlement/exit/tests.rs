@@ -14,7 +14,7 @@ fn gave_up(shared: &Shared) -> Option<Instant> {
 #[test]
 fn a_wait_that_runs_out_is_not_repeated_until_later() {
     let Exit { shared, .. } = Exit::new(Tracker::default(), None);
-    let _ticket = shared.tracker.live(UNSENT);
+    let _tracked = shared.tracker.live(UNSENT);
     let long_ago = Instant::now().checked_sub(NO_WAIT_FOR);
     *lock(&shared.gave_up) = long_ago;
     shared.wait();
@@ -45,7 +45,7 @@ fn it_waits_for_the_journals_thread_only_while_that_is_busy() {
 #[tokio::test]
 async fn a_client_that_ends_before_its_runtime_does_not_block_it() {
     let exit = Exit::new(Tracker::default(), None);
-    let (shared, _ticket) = (Arc::clone(&exit.shared), exit.shared.tracker.live(UNSENT));
+    let (shared, _tracked) = (Arc::clone(&exit.shared), exit.shared.tracker.live(UNSENT));
     exit.guard();
     drop(exit);
     while Arc::strong_count(&shared) > 1 {

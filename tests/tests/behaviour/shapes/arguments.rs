@@ -284,3 +284,26 @@ async fn the_arms_of_an_if_or_a_match_may_be_arguments_and_their_fields() {
     assert_eq!(charging(&[5], ask(&ada(0), String::new())).await.unwrap(), "ada ada ");
     assert_eq!(charging(&[2], ask(&ada(2), "red".into())).await.unwrap(), "red red red");
 }
+
+#[tokio::test]
+async fn closures_and_arms_keep_their_meaning_when_written_in_place() {
+    #[cycles(
+        estimate = |n: u64| { n = n.min(9); n },
+        agent = if n > 99 { "anonymous" } else { name },
+        metadata = { "length": |shared| { let other = std::sync::Arc::clone(&shared); return other.lock().unwrap().len(); } },
+        actual = |reply: &u64| match reply { 0 => 1, _ => 2 } * reply,
+    )]
+    async fn ask(
+        mut n: u64,
+        name: &mut String,
+        shared: std::sync::Arc<std::sync::Mutex<String>>,
+    ) -> Result<u64, Error> {
+        name.push_str(&shared.lock().unwrap());
+        drop(shared);
+        Ok(n)
+    }
+    assert_eq!(
+        charging(&[18], ask(50, &mut "ada".into(), std::sync::Arc::default())).await.unwrap(),
+        9
+    );
+}

@@ -30,10 +30,12 @@ fn throughput(bench: &Bench) {
 }
 
 fn unjournaled(bench: &Bench) {
-    let [ours, peer, floor] =
-        bench.rounds(["ours", "peer", "floor"].map(|sdk| format!("rate {sdk} none 64")));
+    let contenders = ["ours", "peer", "floor", "ours-on-reqwest"];
+    let [ours, peer, floor, on_reqwest] =
+        bench.rounds(contenders.map(|sdk| format!("rate {sdk} none 64")));
     row("calls/s, journals off, 64 callers, over the peer", &ours, &peer);
     row("  over the floor", &ours, &floor);
+    row("  with reqwest in place of hyper's client, over the peer", &on_reqwest, &peer);
 }
 
 fn embedded(bench: &Bench) {
