@@ -1,4 +1,6 @@
-//! Wildcards, periods, bounds and conservation, in both stores.
+//! Wildcards, bounds and conservation, in every store.
+
+mod periods;
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -20,7 +22,7 @@ const DAY: Duration = secs(86_400);
 const POLICIES: [OveragePolicy; 3] =
     [OveragePolicy::Reject, OveragePolicy::AllowIfAvailable, OveragePolicy::AllowWithOverdraft];
 
-async fn in_both_stores(budgets: &[Budget], test: impl AsyncFn(&TestKit)) {
+async fn with_budgets(budgets: &[Budget], test: impl AsyncFn(&TestKit)) {
     in_every_store(builder_with(budgets), test).await;
 }
 
@@ -40,7 +42,7 @@ async fn each_value_of_a_wildcard_has_its_own_budget_and_the_most_exact_one_wins
         ("tenant:test/agent:*", 3),
         ("tenant:test/agent:vip", 4),
     ];
-    in_both_stores(
+    with_budgets(
         &scopes.map(|(scope, limit)| Budget::new(scope, Amount::tokens(limit))),
         async |kit| {
             for (tenant, agent, limit) in [
@@ -65,82 +67,9 @@ async fn each_value_of_a_wildcard_has_its_own_budget_and_the_most_exact_one_wins
     .await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_period_ends_when_the_denial_says() {
-    for (period, resets) in [
-        (Period::Hour, "2028-02-28T11:00:00Z"),
-        (Period::Day, "2028-02-29T00:00:00Z"),
-        (Period::Week, "2028-03-06T00:00:00Z"),
-        (Period::Month, "2028-03-01T00:00:00Z"),
-    ] {
-        in_both_stores(&[tokens(10).period(period)], async |kit| {
-            kit.scope(spend(10, 10)).await.unwrap();
-            let error = refusal(kit, 1).await;
-            assert!(error.to_string().ends_with(&format!("it resets at {resets}")), "{error}");
-            kit.advance(error.retry_after().unwrap().saturating_sub(ms(1)));
-            refusal(kit, 1).await;
-            kit.advance(ms(1));
-            kit.scope(spend(10, 10)).await.unwrap();
-            refusal(kit, 1).await;
-        })
-        .await;
-    }
-}
-
-#[tokio::test]
-async fn a_hold_that_crosses_a_periods_end_is_charged_to_the_new_one() {
-    in_both_stores(&[tokens(10).period(Period::Day)], async |kit| {
-        kit.scope(spend(4, 4)).await.unwrap();
-        let guard = kit.client().reserve(Amount::tokens(6)).ttl(DAY).await.unwrap();
-        kit.advance(DAY * 3 / 4);
-        assert_eq!(kit.spent_and_held().await, (0, 6));
-        guard.commit(5).await;
-        assert_eq!(kit.spent_and_held().await, (5, 0));
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn debt_is_repaid_from_later_periods_and_the_over_limit_block_lifts() {
-    under_the_servers_rules(
-        &[tokens(10).period(Period::Day).overdraft_limit(Amount::tokens(50))],
-        async |kit| {
-            let remaining = async || kit.balance("tenant:test").await.remaining.amount;
-            kit.scope(spend(10, 11)).await.unwrap();
-            assert_eq!(refusal(kit, 0).await.kind(), ErrorKind::OverdraftLimitExceeded);
-            kit.advance(DAY);
-            let overdrawing = kit
-                .client()
-                .reserve(Amount::tokens(10))
-                .overage_policy(OveragePolicy::AllowWithOverdraft);
-            overdrawing.await.unwrap().commit(44).await;
-            assert_eq!(remaining().await, -34);
-            kit.advance(DAY);
-            assert_eq!(remaining().await, -24);
-            kit.advance(DAY * 3);
-            assert_eq!((remaining().await, kit.balance("tenant:test").await.debt), (6, None));
-        },
-    )
-    .await;
-}
-
-#[tokio::test]
-async fn a_clock_that_steps_back_never_refills_a_budget() {
-    in_both_stores(&[tokens(10).period(Period::Day)], async |kit| {
-        kit.scope(spend(6, 6)).await.unwrap();
-        kit.set_time(UNIX_EPOCH + secs(1_835_346_600) - DAY * 2);
-        kit.scope(spend(4, 4)).await.unwrap();
-        kit.advance(DAY * 2);
-        refusal(kit, 1).await;
-        kit.advance(DAY);
-        kit.scope(spend(10, 10)).await.unwrap();
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn caps_come_only_from_the_budget_of_the_narrowest_scope() {
-    in_both_stores(&[tokens(10).caps(Caps::new().max_tokens(5))], async |kit| {
+    with_budgets(&[tokens(10).caps(Caps::new().max_tokens(5))], async |kit| {
         let call = || kit.client().reserve(Amount::tokens(1));
         assert!(call().await.unwrap().call().caps().is_some());
         assert!(call().agent("ada").await.unwrap().call().caps().is_none());
@@ -151,7 +80,7 @@ async fn caps_come_only_from_the_budget_of_the_narrowest_scope() {
 #[tokio::test(start_paused = true)]
 async fn a_dry_run_shows_balances_and_if_denied_when_to_ask_again_but_no_hold_or_caps() {
     let budget = tokens(10).period(Period::Hour).caps(Caps::new().max_tokens(5));
-    in_both_stores(&[budget], async |kit| {
+    with_budgets(&[budget], async |kit| {
         kit.scope(spend(1, 1)).await.unwrap();
         for (estimate, allowed) in [(9, true), (10, false)] {
             let mut request = reserve_request(estimate);
@@ -169,7 +98,7 @@ async fn a_dry_run_shows_balances_and_if_denied_when_to_ask_again_but_no_hold_or
 
 #[tokio::test(start_paused = true)]
 async fn a_hold_says_what_is_left_of_it_and_can_be_extended_up_to_its_last_millisecond() {
-    in_both_stores(&[tokens(10)], async |kit| {
+    with_budgets(&[tokens(10)], async |kit| {
         let api = kit.client().api();
         let held = api.create_reservation(&reserve_request(1)).await.unwrap().body;
         let id = held.reservation_id.unwrap();
@@ -186,7 +115,7 @@ async fn a_hold_says_what_is_left_of_it_and_can_be_extended_up_to_its_last_milli
 
 #[tokio::test(start_paused = true)]
 async fn sweeping_an_overdue_hold_spares_one_in_its_last_millisecond() {
-    in_both_stores(&[tokens(10)], async |kit| {
+    with_budgets(&[tokens(10)], async |kit| {
         let api = kit.client().api();
         api.create_reservation(&reserve_request(1)).await.unwrap();
         kit.advance(ms(1));
@@ -194,25 +123,6 @@ async fn sweeping_an_overdue_hold_spares_one_in_its_last_millisecond() {
         kit.advance(secs(65));
         api.commit_reservation(&id.unwrap(), &CommitRequest::new(Amount::tokens(2))).await.unwrap();
         assert_eq!(kit.spent_and_held().await, (2, 0));
-    })
-    .await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_monthly_budget_repays_debt_once_a_month_through_the_turn_of_a_year() {
-    let each = Budget::new("tenant:test/agent:*", Amount::tokens(10)).period(Period::Month);
-    in_both_stores(&[each.overdraft_limit(Amount::tokens(200))], async |kit| {
-        let asked = kit.client().reserve(Amount::tokens(1)).agent("ada");
-        asked.overage_policy(OveragePolicy::AllowWithOverdraft).await.unwrap().commit(210).await;
-        for months in 0..14 {
-            let balance = kit.balance("tenant:test/agent:ada").await;
-            assert_eq!(
-                (&*balance.scope, balance.debt, balance.overdraft_limit),
-                ("agent:ada", Some(Amount::tokens(200 - months * 10)), Some(Amount::tokens(200)))
-            );
-            let refused = kit.client().reserve(Amount::tokens(1)).agent("ada").await.unwrap_err();
-            kit.set_time(UNIX_EPOCH + ms(refused.details()["resets_at_ms"].as_u64().unwrap()));
-        }
     })
     .await;
 }
@@ -249,7 +159,7 @@ async fn a_refusal_names_the_debt_the_block_or_the_overdraft_that_caused_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_list_holds_at_its_edges_and_gives_committed_metadata_only_if_asked() {
-    in_both_stores(&[tokens(10)], async |kit| {
+    with_budgets(&[tokens(10)], async |kit| {
         let (api, mut query) = (kit.client().api(), ReservationQuery::default());
         let id = api.create_reservation(&reserve_request(1)).await.unwrap().body.reservation_id;
         kit.advance(secs(65));
@@ -275,7 +185,7 @@ async fn a_list_holds_at_its_edges_and_gives_committed_metadata_only_if_asked() 
 
 #[tokio::test(start_paused = true)]
 async fn keys_and_finished_reservations_are_forgotten_with_age() {
-    in_both_stores(&[tokens(100)], async |kit| {
+    with_budgets(&[tokens(100)], async |kit| {
         let (api, request, mut dry) = (kit.client().api(), reserve_request(1), reserve_request(1));
         let event = EventCreateRequest::new(
             request.subject.clone(),
@@ -356,7 +266,7 @@ async fn random_operations_conserve_every_budget() {
     for seed in 0..12 {
         let each = Budget::new("tenant:test/agent:*", Amount::tokens(300))
             .overdraft_limit(Amount::tokens(seed * 20));
-        in_both_stores(
+        with_budgets(
             &[tokens(700).overdraft_limit(Amount::tokens(seed % 3 * 150)), each],
             async |kit| {
                 let (api, mut rng) = (kit.client().api(), StdRng::seed_from_u64(seed));
