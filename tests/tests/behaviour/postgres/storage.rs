@@ -17,11 +17,11 @@ fn kit(schema: &Schema, budget: Budget) -> TestKit {
 #[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
 async fn any_text_is_an_account_of_its_own_and_comes_back_as_it_was() {
     let schema = Schema::required();
-    let keys = ["dimensions.a", "dimensions.b", "dimensions.c\0"];
+    let keys = ["dimensions.a", "dimensions.b", "dimensions.c\0", "dimensions.d"];
     let kit = kit(&schema, Budget::new("tenant:test", Amount::tokens(10)).name("each").per(keys));
-    // Text that does not compress, and differs only at its end.
+    // Text that does not compress, and differs only at its end. Four of it overflow an index row.
     let long: String =
-        (0..255).filter_map(|at: u32| char::from_u32(0x2_0000 + at * at * 7919 % 40_000)).collect();
+        (0..254).filter_map(|at: u32| char::from_u32(0x4E00 + at * at * 7919 % 20_011)).collect();
     let values = [
         "'); DROP TABLE holds; --",
         "\\'\"$$",
@@ -33,15 +33,17 @@ async fn any_text_is_an_account_of_its_own_and_comes_back_as_it_was() {
         &format!("{long}b"),
     ];
     for value in values {
-        let subject = ["a", "b", "c\0"]
+        let subject = ["a", "b", "c\0", "d"]
             .into_iter()
             .fold(Subject::new(), |it, name| it.dimension(name, value));
         let client = kit.client().with_subject(subject);
         client.scope(spend(10, 7)).await.unwrap();
         assert!(client.scope(spend(4, 4)).await.unwrap_err().is_ceiling());
-        let account = kit.client().budget("each").of(value).of(value).of(value);
-        account.credit(Amount::tokens(1), value).await.unwrap();
-        assert_eq!(account.credit(Amount::tokens(1), value).await.unwrap().left.amount, 4);
+        let account = kit.client().budget("each").of(value).of(value).of(value).of(value);
+        // A key of control characters alone is blank.
+        let key = format!("k{value}");
+        account.credit(Amount::tokens(1), &key).await.unwrap();
+        assert_eq!(account.credit(Amount::tokens(1), &key).await.unwrap().left.amount, 4);
     }
     let report = kit.client().spend().by(keys[2]).await.unwrap();
     let mut shown: Vec<&str> =
