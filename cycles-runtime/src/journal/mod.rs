@@ -1,6 +1,7 @@
 //! Unsettled spend on disk, in the format that the other Cycles SDKs read and write too.
 
 mod disk;
+mod fingerprint;
 mod folder;
 mod log;
 mod record;
@@ -15,7 +16,6 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use futures_util::future::select;
-use sha2::Sha256;
 use tokio::sync::Semaphore;
 use tokio::sync::oneshot::{self, Receiver};
 
@@ -26,6 +26,7 @@ pub(crate) use scan::{Listed, Page};
 pub(crate) use spend::Reason;
 pub(crate) use writer::Writer;
 
+use self::fingerprint::fingerprint;
 use self::folder::{Folder, Put};
 use self::record::Name;
 use self::writer::Command;
@@ -60,12 +61,7 @@ struct Place {
 impl Place {
     /// The first call runs PBKDF2, so never make it on an executor; see [`Journal::locate`].
     fn dir(&self) -> &Arc<Path> {
-        self.dir.get_or_init(|| {
-            let salt = format!("runcycles-commit-journal\n{}", self.base_url);
-            let password = self.owner.0.as_bytes();
-            let key = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(password, salt.as_bytes(), 30_000);
-            self.base.join(const_hex::encode(&key[..8])).into()
-        })
+        self.dir.get_or_init(|| self.base.join(fingerprint(&self.owner.0, &self.base_url)).into())
     }
 }
 

@@ -1,0 +1,31 @@
+//! The name of an owner's folder, which every Cycles SDK derives in the same way.
+
+use std::num::NonZeroU32;
+
+const ROUNDS: NonZeroU32 = NonZeroU32::new(30_000).unwrap();
+
+/// It is slow on purpose, since `owner` may hold an API key.
+pub(super) fn fingerprint(owner: &str, base_url: &str) -> String {
+    let (salt, mut key) = (format!("runcycles-commit-journal\n{base_url}"), [0; 8]);
+    derive(owner.as_bytes(), salt.as_bytes(), &mut key);
+    const_hex::encode(key)
+}
+
+/// A client's first call waits for this, and in a debug build aws-lc is many times faster.
+#[cfg(feature = "rustls")]
+fn derive(password: &[u8], salt: &[u8], key: &mut [u8]) {
+    aws_lc_rs::pbkdf2::derive(aws_lc_rs::pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, salt, password, key);
+}
+
+#[cfg(not(feature = "rustls"))]
+fn derive(password: &[u8], salt: &[u8], key: &mut [u8]) {
+    pbkdf2::pbkdf2_hmac::<sha2::Sha256>(password, salt, ROUNDS.get(), key);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn it_is_what_pythons_hashlib_gives() {
+        assert_eq!(super::fingerprint("tenant\nacme", "http://localhost:7878"), "4eb53c28893cdf51");
+    }
+}
