@@ -1,10 +1,12 @@
 //! The meter, in front of a provider that lives in the test. No request leaves the process.
 
 mod functions;
+mod hard_limit;
 mod limits;
 mod prices;
 mod recorded;
 mod replies;
+mod traffic;
 
 use std::io;
 use std::sync::{Arc, Mutex};
