@@ -83,11 +83,9 @@ impl Endpoint {
     pub(super) fn at(path: &str, is_a_provider: impl FnOnce() -> bool) -> Self {
         let path = percent_decode_str(path.trim_end_matches('/')).decode_utf8_lossy();
         let ending = |known: &[&'static str]| known.iter().copied().find(|end| path.ends_with(end));
-        if path.contains("/publishers/anthropic/")
-            && path.ends_with("awPredict")
-            && !path.contains("count-tokens")
-        {
-            return Self::Model(ModelApi::Anthropic);
+        if path.contains("/publishers/anthropic/") && path.ends_with("awPredict") {
+            let is_free = path.contains("count-tokens");
+            return if is_free { Self::Other } else { Self::Model(ModelApi::Anthropic) };
         }
         match ENDINGS.iter().find(|(end, _)| path.ends_with(end)) {
             Some((_, Self::Perhaps(ModelApi::Converse))) if path.contains("/model/") => {
