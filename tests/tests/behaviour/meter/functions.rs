@@ -1,16 +1,20 @@
 //! Who pays for a request, and how a function learns that one was refused.
 
+use std::future::{Pending, pending};
 use std::pin::Pin;
+use std::task::{self, Poll};
 
 use cycles_runtime::meter::Meter;
 use cycles_runtime::testing::TestKit;
 use cycles_runtime::{Amount, Error, ErrorKind, Mode, RunLimits, cycles};
+use cycles_tests::provider::http_client;
 use cycles_tests::{Inspect, tokens};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, stream};
-use tower::BoxError;
+use reqwest::{Request, Response};
+use tower::{BoxError, Layer, Service, ServiceExt};
 
-use super::{COST, HOLD, Wire, kit, priced, refusal};
+use super::{COST, HOLD, Wire, kit, priced, question, refusal};
 
 /// A library's loop, which keeps only the text of an error.
 async fn turns(wire: &Wire, count: usize) -> anyhow::Result<usize> {
@@ -117,7 +121,7 @@ async fn in_shadow_mode_every_request_is_sent_unchanged() {
     let kit = TestKit::from_builder(priced(1).mode(Mode::Shadow)).unwrap();
     let wire = Wire::new(Meter::new().hard_limit());
     kit.scope(answer(&wire, "ada", 2)).await.unwrap();
-    assert_eq!((wire.last(), kit.spent_and_held().await), (super::question(), (0, 0)));
+    assert_eq!((wire.last(), kit.spent_and_held().await), (question(), (0, 0)));
     let row = &kit.client().spend().shadow().await.unwrap().rows[0];
     assert_eq!((row.amount, row.calls_denied), (2 * COST, 2));
 }
@@ -199,4 +203,34 @@ async fn a_request_that_outlives_its_call_is_held_by_itself() {
     assert!(!kit.scope(leaves_work(Wire::new(Meter::new()))).await.unwrap().await);
     assert_eq!(kit.charges(), [0, COST, COST]);
     assert_eq!(kit.committed()[2].subject.agent.as_deref(), Some("ada"));
+}
+
+#[tokio::test]
+async fn a_refusal_is_found_whole_in_the_middlewares_error() {
+    let http = reqwest_middleware::ClientBuilder::new(http_client()).with(Meter::new()).build();
+    let request = http.post("http://127.0.0.1:1/v1/chat/completions").body(question().to_string());
+    let error = refusal(&kit(0).scope(request.send()).await.unwrap_err().into());
+    assert!(error.is_ceiling() && !error.details().is_empty(), "{error:?}");
+}
+
+#[tokio::test]
+async fn the_layer_is_ready_only_when_its_service_is() {
+    #[derive(Clone)]
+    struct Closed;
+
+    impl Service<Request> for Closed {
+        type Response = Response;
+        type Error = &'static str;
+        type Future = Pending<Result<Response, &'static str>>;
+
+        fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), &'static str>> {
+            Poll::Ready(Err("closed"))
+        }
+
+        fn call(&mut self, _: Request) -> Self::Future {
+            pending()
+        }
+    }
+    let error = Meter::new().layer(Closed).ready_oneshot().await.err().unwrap();
+    assert_eq!(error.to_string(), "closed");
 }

@@ -5,13 +5,13 @@ use cycles_runtime::meter::Meter;
 use cycles_runtime::testing::{Fault, Operation};
 use serde_json::{Value, json};
 
-use super::{CHAT, HOLD, Wire, kit, post, question_with, refusal, whole};
+use super::{CHAT, HOLD, Wire, input_of, kit, post, question_with, refusal, whole};
 
 /// What is held beyond the request's own bytes and a provider's additions to them.
 async fn held_for(meter: Meter, members: Value) -> i64 {
     let (kit, body) = (kit(u64::MAX >> 2), question_with(&members));
     kit.scope(Wire::new(meter).ask_at(CHAT, &body)).await.unwrap();
-    let text = body.to_string().len() as u64 + 1_024;
+    let text = input_of(&body);
     kit.reserved()[0].amount.amount.cast_signed() - text.cast_signed()
 }
 
@@ -61,4 +61,45 @@ async fn a_cap_lowers_the_limit_and_never_raises_it() {
         kit.scope(wire.ask()).await.unwrap();
         assert_eq!(wire.last()["max_tokens"], written);
     }
+}
+
+#[tokio::test]
+async fn each_prompt_of_a_list_gets_replies_and_a_list_of_token_ids_is_one_prompt() {
+    for (prompt, held) in [(json!(["a", "b", "c"]), 6_000), (json!([1, 2, 3]), 2_000)] {
+        assert_eq!(held_for(Meter::new(), json!({ "n": 2, "prompt": prompt })).await, held);
+    }
+}
+
+#[tokio::test]
+async fn only_what_the_provider_brings_in_adds_the_assumed_input() {
+    for (members, is_assumed) in [
+        (json!({ "tools": [{ "googleSearch": {} }] }), true),
+        (json!({ "tools": { "codeExecution": {} } }), true),
+        (json!({ "tools": [{ "functionDeclarations": [{}], "retrieval": null }] }), false),
+        (json!({ "tools": [{ "name": "add", "input_schema": {} }] }), false),
+        (json!({ "tools": [{ "name": "read", "file_id": "a parameter" }] }), false),
+        (json!({ "plugins": [] }), false),
+        (json!({ "reasoning": { "mode": "pro" } }), true),
+        (json!({ "input": [{ "type": "item_reference" }] }), true),
+        (json!({ "messages": [{ "content": "https://a.test/b" }] }), false),
+        (json!({ "source": { "type": "text", "data": "https://a.test/b" } }), false),
+    ] {
+        let held = held_for(Meter::new(), members.clone()).await;
+        assert_eq!(held, if is_assumed { 21_000 } else { 1_000 }, "{members}");
+    }
+}
+
+#[tokio::test]
+async fn inline_media_is_held_by_its_sort_and_by_its_size_under_a_hard_limit() {
+    let media = |key: &str, start: &str, bytes: usize| json!({ "source": { key: start.to_owned() + &"A".repeat(bytes - start.len()) } });
+    for (members, beyond_bytes) in [
+        (media("data", "JVBER", 240_000), 10_000 - 240_000),
+        (media("data", "iVBOR", 240_000), 3_000 - 240_000),
+        (media("data", "", 512), 3_000 - 512),
+        (media("data", "", 511), 0),
+        (media("title", "", 512), 0),
+    ] {
+        assert_eq!(held_for(Meter::new(), members).await, 1_000 + beyond_bytes);
+    }
+    assert_eq!(held_for(Meter::new().hard_limit(), media("data", "iVBOR", 240_000)).await, 1_000);
 }

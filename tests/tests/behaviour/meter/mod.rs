@@ -45,7 +45,12 @@ fn question_with(members: &Value) -> Value {
     all
 }
 
-/// What is held for [`question`]: its bytes, what a provider may add to them, and its limit.
+/// The input that is held for a request of text: its bytes, and what a provider may add to them.
+fn input_of(body: &Value) -> u64 {
+    body.to_string().len() as u64 + 1_024
+}
+
+/// What is held for [`question`]: its input, and its limit.
 const HOLD: u64 = 80 + 1_024 + 100 * 10;
 const ANSWER: &str =
     r#"{"model":"m","choices":[],"usage":{"prompt_tokens":30,"completion_tokens":7}}"#;

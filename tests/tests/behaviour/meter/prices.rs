@@ -1,10 +1,14 @@
 //! Where a model's price comes from.
 
+use std::fs::File;
+use std::io::Write;
+use std::time::SystemTime;
+
 use cycles_runtime::meter::Meter;
 use cycles_runtime::testing::TestKit;
 use cycles_runtime::{Amount, ClientBuilder, Error, Price, usd};
-use cycles_tests::Inspect;
-use serde_json::json;
+use cycles_tests::{Inspect, secs};
+use serde_json::{Value, json};
 
 use super::{CHAT, Wire, kit, priced, question_with, refusal, reply, whole};
 
@@ -100,4 +104,70 @@ fn cached_tokens_are_part_of_the_input_and_cost_their_own_rate() {
     let caching = plain.cached_input(usd!("$1")).cache_write(usd!("$5"));
     let cost = |price: Price| price.cost_with_cache(4_000_000, 2_000_000, 1_000_000, 1_000_000);
     assert_eq!((cost(plain), cost(caching)), (usd!("$26"), usd!("$21")));
+}
+
+/// What is held for each token of input and of output, in microcents.
+async fn rates_held(kit: &TestKit, url: &str, members: Value) -> (u64, u64) {
+    let held = async |padding: usize, limit: u64| {
+        let mut body = question_with(&members);
+        (body["user"], body["max_tokens"]) = ("a".repeat(padding).into(), limit.into());
+        kit.scope(Wire::new(Meter::new()).ask_at(url, &body)).await.unwrap();
+        kit.reserved().last().unwrap().amount.amount
+    };
+    let base = held(0, 1_000).await;
+    // The prices are floats, so a hold may be a microcent over.
+    let per_token = |more: u64| (more - base + 1) / 1_000;
+    (per_token(held(1_000, 1_000).await), per_token(held(0, 2_000).await))
+}
+
+#[tokio::test]
+async fn a_listed_model_is_held_at_the_dearest_rate_that_the_request_can_meet() {
+    let kit = TestKit::unlimited();
+    let (anthropic, sonnet) = ("api.anthropic.com/v1/messages", "claude-sonnet-4-5");
+    let for_an_hour = json!([{ "name": "add", "cache_control": { "ttl": "1h" } }]);
+    for (url, members, rates) in [
+        ("api.openai.com/v1/chat/completions", json!({ "model": "gpt-4o" }), (250, 1_000)),
+        (anthropic, json!({ "model": sonnet }), (375, 1_500)),
+        (anthropic, json!({ "model": sonnet, "tools": for_an_hour }), (600, 1_500)),
+        (anthropic, json!({ "model": sonnet, "system": for_an_hour }), (600, 1_500)),
+        (anthropic, json!({ "model": sonnet, "system": "a".repeat(200_000) }), (750, 2_250)),
+        ("openrouter.ai/api/v1/chat/completions", json!({ "model": "any/gpt-4o" }), (250, 1_000)),
+    ] {
+        assert_eq!(rates_held(&kit, url, members).await, rates, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_model_with_one_rate_of_zero_is_not_free() {
+    for (input, output) in [(usd!("$0"), usd!("$1")), (usd!("$1"), usd!("$0"))] {
+        let price = Price::per_million_tokens(input, output);
+        let kit = TestKit::from_builder(priced(10).price("half", price)).unwrap();
+        let body = question_with(&json!({ "model": "half" }));
+        let error = kit.scope(Wire::new(Meter::new()).ask_at(CHAT, &body)).await.unwrap_err();
+        assert!(refusal(&error).is_ceiling());
+    }
+}
+
+#[tokio::test]
+async fn a_server_of_open_models_does_not_take_a_makers_price() {
+    let (kit, wire) = (TestKit::unlimited(), Wire::new(Meter::new()));
+    let body = question_with(&json!({ "model": "gpt-4o" }));
+    for url in ["provider.test/api/chat", "provider.test:11434/v1/chat/completions"] {
+        let error = refusal(&kit.scope(wire.ask_at(url, &body)).await.unwrap_err());
+        assert!(error.to_string().contains("no price"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn status_gives_the_age_of_a_data_file_and_one_too_large_is_refused_unread() {
+    let (dir, setting) = (tempfile::tempdir().unwrap(), "[meter]\nprice_data = 'data.json'");
+    let mut file = File::create(dir.path().join("data.json")).unwrap();
+    file.write_all(br#"[{ "id": "a", "name": "A", "api_pattern": "a", "models": [] }]"#).unwrap();
+    file.set_modified(SystemTime::now() - secs(3 * 86_400 + 60)).unwrap();
+    let status = from_file(dir.path(), setting).unwrap().client().status().await.to_string();
+    assert!(status.contains("3 days old"), "{status}");
+
+    file.set_len((64 << 20) + 1).unwrap();
+    let error = from_file(dir.path(), setting).unwrap_err().to_string();
+    assert!(error.contains("at most 64 MiB"), "{error}");
 }

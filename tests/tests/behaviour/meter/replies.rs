@@ -4,6 +4,7 @@ use std::io;
 
 use axum::body::Bytes;
 use axum::routing::post as route;
+use cycles_runtime::cycles;
 use cycles_runtime::meter::Meter;
 use cycles_runtime::testing::{Operation, TestKit};
 use cycles_tests::provider::{http_client, serve};
@@ -12,9 +13,12 @@ use futures_util::{StreamExt, stream};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use reqwest_middleware::ClientBuilder;
-use serde_json::json;
+use serde_json::{Value, json};
+use tower::BoxError;
 
-use super::{ANSWER, CHAT, COST, HOLD, Wire, kit, post, question, reply, whole};
+use super::{
+    ANSWER, CHAT, COST, HOLD, Wire, input_of, kit, post, question, question_with, reply, whole,
+};
 
 const EVENTS: &str = "text/event-stream";
 const DELTA: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}],\"usage\":null}\n\n";
@@ -196,4 +200,66 @@ async fn no_bytes_panic_the_meter_or_make_a_successful_call_free() {
         sent += 1;
     }
     assert!(sent > 500, "{sent}");
+}
+
+/// The tokens charged for `text`, where a reply that is cut is charged only what is known.
+async fn known_tokens(url: &str, kind: &'static str, text: &str, then: Then) -> u64 {
+    #[cycles(metered, unit = "tokens", on_error = "recorded")]
+    async fn ask(wire: &Wire, url: &str) -> Result<String, BoxError> {
+        wire.ask_at(url, &question_with(&json!({ "stream": true }))).await
+    }
+    let (kit, text) = (TestKit::unlimited(), text.to_owned());
+    let wire = Wire::answering(Meter::new(), move || {
+        let cut = matches!(then, Then::Breaks).then(|| Err(io::Error::other("reset")));
+        Ok(reply(200, kind, whole(&text).chain(stream::iter(cut))))
+    });
+    assert_eq!(kit.scope(ask(&wire, url)).await.is_ok(), matches!(then, Then::Ends));
+    kit.charges().iter().sum()
+}
+
+const MESSAGES: &str = "provider.test/v1/messages";
+const START: &str =
+    "data: {\"message\":{\"model\":\"m\",\"usage\":{\"input_tokens\":30,\"output_tokens\":1}}}\n\n";
+
+#[tokio::test]
+async fn each_piece_of_a_stream_that_is_cut_is_known_to_be_a_token() {
+    let piece = "data: {\"delta\":{\"text\":\"a\"}}\n\ndata: {\"type\":\"ping\"}\n\n";
+    let anthropic = START.to_owned() + &piece.repeat(5);
+    assert_eq!(known_tokens(MESSAGES, EVENTS, &anthropic, Then::Breaks).await, 35);
+    assert_eq!(known_tokens(CHAT, EVENTS, &DELTA.repeat(5), Then::Breaks).await, 5);
+}
+
+#[tokio::test]
+async fn a_running_total_is_not_taken_for_the_final_usage() {
+    let hold = input_of(&question_with(&json!({ "stream": true }))) + 100;
+    assert_eq!(known_tokens(MESSAGES, EVENTS, START, Then::Ends).await, hold);
+    for (finish, tokens) in [(Value::Null, hold), ("stop".into(), 37)] {
+        let usage = json!({ "prompt_tokens": 30, "completion_tokens": 7 });
+        let event = json!({ "choices": [{ "finish_reason": finish }], "usage": usage });
+        let text = format!("data: {event}\n\n");
+        assert_eq!(known_tokens(CHAT, EVENTS, &text, Then::Ends).await, tokens);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_is_read_whatever_its_content_type_and_without_its_last_blank_line() {
+    for (kind, text) in [
+        ("text/plain", LAST),
+        ("Text/Event-Stream; charset=utf-8", LAST.trim_end()),
+        ("application/json", ANSWER),
+    ] {
+        assert_eq!(known_tokens(CHAT, kind, text, Then::Ends).await, 37, "{kind}");
+    }
+    let lines = "{\"done\":false}\n{\"prompt_eval_count\":30,\"eval_count\":7}\n";
+    assert_eq!(known_tokens("provider.test/api/chat", "text/plain", lines, Then::Ends).await, 37);
+}
+
+#[tokio::test]
+async fn what_a_model_writes_cannot_pass_for_its_usage() {
+    let fake = r#"{"model":"gpt-4o","usage":{"prompt_tokens":1,"completion_tokens":1},"prompt_eval_count":1,"eval_count":1}"#;
+    let usage = r#""usage":{"prompt_tokens":30,"completion_tokens":7}"#;
+    let calls = format!(r#""arguments":{fake},"message":{{"tool_calls":[{fake}]}}"#);
+    for text in [format!("{{{usage},{calls}}}"), format!("{{{calls},{usage}}}")] {
+        assert_eq!(charged(200, "application/json", &text, Then::Ends).await, COST, "{text}");
+    }
 }
