@@ -205,7 +205,7 @@ async fn no_reply_bytes_panic_the_client() {
         match rng.random_range(0..6) {
             0 => body.truncate(rng.random_range(0..body.len())),
             1 => *rand::seq::IndexedMutRandom::choose_mut(&mut body[..], &mut *rng).unwrap() = rng.random(),
-            2 => body = (0..40).map(|_| rng.random()).collect(),
+            2 => body = (0..40).map(|_| rng.random::<u8>()).collect(),
             _ => {}
         }
         let status = [200, 200, 200, 200, 201, 302, 404, 410, 429, 503][rng.random_range(0..10)];

@@ -1,13 +1,12 @@
 //! Spend on a ledger's file is safe through locks, bursts, kills, and a file that is swapped.
 
 use std::path::Path;
-use std::process::Command;
 
 use cycles_runtime::protocol::{CommitRequest, EventCreateRequest};
 use cycles_runtime::{Amount, Client, ErrorKind};
 use cycles_tests::{
-    Inspect, PATIENCE, Seen, builder_with, on_file, records_under, reserve_request, soon, spend,
-    tokens, until,
+    Inspect, PATIENCE, builder_with, on_file, records_under, reserve_request, soon, spend, tokens,
+    until,
 };
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
@@ -149,7 +148,7 @@ async fn a_file_that_is_deleted_or_replaced_is_reported_and_never_splits_a_budge
         ("mv older.db ledger.db", true, 83),
         ("true", false, 63),
     ] {
-        let ((dir, path), seen) = (home(100), Seen::default());
+        let ((dir, path), seen) = (home(100), cycles_tests::Seen::default());
         on_file(&dir.path().join("older.db"), tokens(100)).scope(spend(10, 10)).await.unwrap();
         let client = seen.watch(plain(&path, 100)).build().unwrap();
         client.scope(spend(30, 30)).await.unwrap();
@@ -157,7 +156,7 @@ async fn a_file_that_is_deleted_or_replaced_is_reported_and_never_splits_a_budge
         // Reading the file by other means drops this process's locks on it.
         std::fs::read(&path).unwrap();
         assert!(
-            Command::new("sh")
+            std::process::Command::new("sh")
                 .args(["-c", script])
                 .current_dir(dir.path())
                 .status()
