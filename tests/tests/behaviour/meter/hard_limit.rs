@@ -40,6 +40,7 @@ async fn a_hard_limit_is_lowered_to_what_is_left_until_too_little_is() {
         limits.push(wire.last()["max_tokens"].as_u64().unwrap());
     }
     assert_eq!((limits, small.spent_and_held().await), (vec![50, 40, 30, 20], (4 * COST, 0)));
+    assert_eq!(small.reserved().len(), 4, "asking what is left holds nothing");
     assert_eq!(small.reported().iter().filter(|name| *name == "Denied").count(), 1);
 
     let (large, run) = (kit(100_000), RunLimits::new().max_cost(Usd::from_microcents(HOLD - 200)));

@@ -1,5 +1,6 @@
 //! The meter, in front of a provider that lives in the test. No request leaves the process.
 
+mod bills;
 mod functions;
 mod hard_limit;
 mod limits;
