@@ -1,11 +1,16 @@
 //! The command on a ledger in PostgreSQL.
 
-use cycles_runtime::{Amount, Client, ErrorKind};
+use std::time::{Duration, SystemTime};
+
+use cycles_runtime::protocol::{Action, CommitRequest, ReservationCreateRequest};
+use cycles_runtime::testing::{Seed, TestKit};
+use cycles_runtime::{Amount, Client, ClientBuilder, ErrorKind, Subject, Unit};
 
 use super::Home;
 
 const FILE: &str = "tenant = 'acme'\nledger.path = 'ledger.db'\n\
-    [[budget]]\nname = 'each'\nscope = 'tenant:acme'\nper = 'agent'\nlimit = '100 tokens'\nperiod = 'month'\n";
+    [[budget]]\nname = 'each'\nscope = 'tenant:acme'\nper = 'agent'\nlimit = '100 tokens'\nperiod = 'month'\n\
+    [[budget]]\nscope = 'tenant:acme/app:owing'\nlimit = '100 tokens'\n";
 
 /// A home whose commands use a new schema.
 struct Moving {
@@ -24,14 +29,23 @@ impl Moving {
         Self { home, url, schema }
     }
 
+    fn builder(&self) -> ClientBuilder {
+        self.home.builder().ledger_url(&self.url).ledger_schema(&self.schema).journal_enabled(false)
+    }
+
     fn on_database(&self) -> Client {
-        self.home
-            .builder()
-            .ledger_url(&self.url)
-            .ledger_schema(&self.schema)
-            .journal_enabled(false)
-            .build()
-            .unwrap()
+        self.builder().build().unwrap()
+    }
+
+    /// A kit on the file, and one on the database.
+    fn kits(&self) -> [TestKit; 2] {
+        let on_file = self.home.builder().ledger_path(self.home.dir.path().join("ledger.db"));
+        [on_file, self.builder()].map(|it| TestKit::from_builder(it).unwrap())
+    }
+
+    fn migrate(&self) {
+        let (code, said) = self.home.run("migrate");
+        assert_eq!(code, 0, "{said}");
     }
 
     async fn sql(&self, statements: &str) -> u64 {
@@ -162,7 +176,7 @@ async fn migrate_settles_the_files_journal_in_the_database_and_a_failed_copy_lea
     let file = rusqlite::Connection::open(moving.home.dir.path().join("ledger.db")).unwrap();
     let expire = "UPDATE holds SET deadline_ms = 1, record = json_set(record, '$.expires_ms', 1) WHERE status = 0";
     assert_eq!(file.execute(expire, []).unwrap(), 1);
-    assert_eq!(moving.home.run("migrate").0, 0);
+    moving.migrate();
     late.commit(9).await;
     assert_eq!(old.shutdown(std::time::Duration::ZERO).await.pending, 1);
 
@@ -172,5 +186,67 @@ async fn migrate_settles_the_files_journal_in_the_database_and_a_failed_copy_lea
         moving.on_database().budget("each").of("ada").standing().await.unwrap().spent.amount,
         39
     );
+    moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn migrate_adds_up_everything_that_an_account_has_in_both_ledgers() {
+    let moving = Moving::new("merge");
+    let [old, new] = moving.kits();
+    let account = |kit: &TestKit, agent| kit.client().budget("each").of(agent);
+    for (kit, debt, is_over_limit) in [(&old, 5, true), (&new, 2, false)] {
+        let mut seed = Seed::default();
+        (seed.spent, seed.debt, seed.is_over_limit) = (100, debt, is_over_limit);
+        kit.seed("tenant:acme/app:owing", Unit::Tokens, seed).await.unwrap();
+        spend(kit.client(), "ada", 1).await;
+        let shadow = kit.client().reserve(Amount::tokens(4)).agent("ada").shadow();
+        shadow.await.unwrap().commit(4).await;
+    }
+    account(&old, "ada").set_limit(Amount::tokens(20)).await.unwrap();
+    account(&old, "ada").credit(Amount::tokens(50), "invoice").await.unwrap();
+    spend(old.client(), "ada", 29).await;
+    moving.migrate();
+
+    let ada = account(&new, "ada").standing().await.unwrap();
+    assert_eq!([ada.limit, ada.spent, ada.credit].map(|it| it.amount), [20, 31, 40]);
+    assert_eq!(ada.left.amount, 20 + 50 - 31);
+    assert!(new.client().status().await.to_string().contains("shadow_spent: 8 tokens"));
+    let owing =
+        new.balances().await.unwrap().into_iter().find(|it| it.scope == "app:owing").unwrap();
+    assert_eq!((owing.debt, owing.is_over_limit), (Some(Amount::tokens(7)), true));
+    moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn migrate_takes_the_holds_along_so_that_a_repeated_commit_charges_nothing() {
+    let moving = Moving::new("holds");
+    let [old, new] = moving.kits();
+    let request = |estimate| {
+        let (subject, action) = (Subject::new().tenant("acme").agent("ada"), Action::new("a", "b"));
+        ReservationCreateRequest::new(subject, action, Amount::tokens(estimate))
+    };
+    let (api, reserve, commit) =
+        (old.client().api(), request(7), CommitRequest::new(Amount::tokens(7)));
+    // A key is free again after a day, so it has two holds.
+    let mut ids = Vec::new();
+    for hours_ago in [26, 1] {
+        old.set_time(SystemTime::now() - Duration::from_hours(hours_ago));
+        let id = api.create_reservation(&reserve).await.unwrap().body.reservation_id.unwrap();
+        api.commit_reservation(&id, &commit).await.unwrap();
+        ids.push(id);
+    }
+    // More have expired than one write gives back.
+    let abandon = async |_| api.create_reservation(&request(0)).await;
+    futures_util::future::try_join_all((0..600).map(abandon)).await.unwrap();
+    moving.migrate();
+
+    let api = new.client().api();
+    for id in &ids {
+        assert_eq!(api.commit_reservation(id, &commit).await.unwrap().charged, commit.actual);
+    }
+    assert_eq!(api.create_reservation(&reserve).await.unwrap().body.reservation_id, ids.pop());
+    assert_eq!(new.client().spend().await.unwrap().rows[0].amount, 14);
     moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
 }

@@ -96,6 +96,24 @@ fn the_use_of_a_ledger_in_memory_is_not_shown_as_none() {
 }
 
 #[test]
+fn check_finds_damage_in_a_file_that_is_too_large_to_check_at_every_start() {
+    let home = Home::new(LEDGER);
+    let path = home.dir.path().join("ledger.db");
+    drop(home.builder().build().unwrap());
+    let padding =
+        "CREATE TABLE padding AS SELECT zeroblob(33 << 20); PRAGMA wal_checkpoint(TRUNCATE)";
+    rusqlite::Connection::open(&path).unwrap().execute_batch(padding).unwrap();
+    assert_eq!(home.run("check").0, 0);
+
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes[16 << 20..17 << 20].fill(0);
+    std::fs::write(&path, bytes).unwrap();
+    let (code, said) = home.run("check");
+    assert!(code == 1 && said.contains("it is corrupt"), "{said}");
+    drop(home.builder().build().unwrap());
+}
+
+#[test]
 fn check_exits_with_1_on_any_problem() {
     let (code, printed) = Home::new("\"te\\u001b[2Jnat\" = 1\nmode = 3")
         .with(&[("CYCLES_RETRY_ENABLED", "maybe")])

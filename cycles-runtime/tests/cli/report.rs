@@ -138,7 +138,7 @@ async fn users_text_stays_text_in_a_terminal_and_a_spreadsheet() {
 
 #[test]
 fn changes_lists_credits_limits_and_resets() {
-    let home = Home::new(PLANS);
+    let (home, began) = (Home::new(PLANS), jiff::Timestamp::now().as_millisecond());
     for change in [
         "credit free ada $5 --key in-1",
         "limit free ada $20",
@@ -147,6 +147,9 @@ fn changes_lists_credits_limits_and_resets() {
     ] {
         assert_eq!(home.run(change).0, 0);
     }
+    let time: jiff::Timestamp =
+        home.json("changes --json")[0]["time"].as_str().unwrap().parse().unwrap();
+    assert!((began..=jiff::Timestamp::now().as_millisecond()).contains(&time.as_millisecond()));
     let page = home.run("changes --since 1h").1;
     let said: Vec<&str> =
         page.lines().map(|line| line.split_once("ada (free): ").unwrap().1).collect();
