@@ -222,9 +222,8 @@ async fn replicas_with_other_budgets_name_the_difference_and_count_all_spend() {
     for _ in 0..2 {
         other.scope(spend(10, 7)).await.unwrap();
     }
-    assert_eq!(
-        notices.lock().unwrap().iter().filter(|text| text.contains("other budgets")).count(),
-        1
-    );
+    let mut said = notices.lock().unwrap().clone();
+    said.retain(|text| text.contains("other budgets"));
+    assert!(said.len() == 1 && said[0].contains("limit 100 tokens"), "{said:?}");
     assert_eq!(spent_and_held(&other).await, (21, 0));
 }

@@ -1,5 +1,6 @@
 //! What is particular to the ledger in PostgreSQL. `in_every_store` runs the rules on it too.
 
+mod contention;
 mod faults;
 mod fleet;
 mod setup;

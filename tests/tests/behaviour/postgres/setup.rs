@@ -40,6 +40,7 @@ fn a_url_that_cannot_work_is_refused_without_being_quoted() {
         ("postgres://db/app?password=hunter2&x", "%26"),
         ("postgres://ada:hunter2@db/app?sslmode=maybe", "verify-full"),
         ("postgres://ada:hunter2@db/app?sslmode=verify-ca", "sslrootcert"),
+        ("postgres://ada:hunter2@db/app?sslmode=require&sslrootcert=system", "verify-full"),
         ("postgres://ada:hunter2@db/app?pool=3", "pool"),
         ("postgres://ada:hunter2/app", "port"),
         ("postgres:///app", "no host"),
@@ -182,6 +183,7 @@ async fn each_sslmode_checks_what_it_does_in_libpq() {
         ("localhost", "sslmode=verify-full&sslrootcert=DIR/own", None),
         ("localhost", "sslmode=verify-full", Some("certificate")),
         ("localhost", "sslmode=verify-full&sslrootcert=DIR/none", Some("cannot read")),
+        ("localhost", "sslmode=verify-full&sslrootcert=DIR/key", Some("no certificate")),
         ("localhost", "user=holder", Some("valid client certificate")),
         ("localhost", "user=holder&sslcert=DIR/own&sslkey=DIR/key", None),
     ] {
