@@ -160,6 +160,18 @@ async fn a_budget_that_is_passed_by_is_named_once_with_the_line_that_would_cover
 }
 
 #[tokio::test]
+async fn a_budget_for_other_calls_is_not_named_for_lacking_their_plan() {
+    let in_dollars = Budget::new("tenant:test", usd!("$1"))
+        .per("dimensions.user")
+        .when("dimensions.plan", "pro");
+    for other in [plan("free", 1).when("workflow", "other"), in_dollars] {
+        let kit = TestKit::new([tokens(10), other]);
+        kit.scope(ask(Some("ada"), None, None, 5)).await.unwrap();
+        assert_eq!(said(&kit, "does not cover"), [""; 0]);
+    }
+}
+
+#[tokio::test]
 async fn a_call_that_only_a_budget_in_another_unit_would_cover_is_told_so() {
     let kit = TestKit::new([Budget::new("tenant:test", usd!("$1")).name("org")]);
     let error = kit.scope(spend(1, 1)).await.unwrap_err();
@@ -187,6 +199,7 @@ async fn ids_that_differ_never_share_a_budget_and_status_shows_the_original() {
             .contains("  tenant:test/agent:ada@example.com\n    [....................] 0%"),
         "{status}"
     );
+    assert!(kit.client().status_of("agent:*").await.to_string().contains("agent:ada@example.com"));
     let raw = kit.client().reserve(Amount::tokens(1)).agent("ada@example.com").await.unwrap_err();
     assert!(raw.to_string().contains("cycles_runtime::id"), "{raw}");
 }

@@ -1,7 +1,7 @@
 //! A call that holds more as it goes.
 
 use cycles_runtime::testing::Operation::{Commit, Release, Reserve};
-use cycles_runtime::testing::{Fault, Gate, TestKit};
+use cycles_runtime::testing::{Fault, Gate, Received, TestKit};
 use cycles_runtime::{
     Amount, Error, ErrorKind, Mode, OnOutage, OveragePolicy, RunLimits, Settle, current, cycles,
     run_left, usd,
@@ -56,9 +56,26 @@ async fn on_a_server_each_reservation_is_committed_for_its_part() {
         let mut charges = served.kit.charges();
         charges.sort_unstable();
         assert_eq!((charges, served.kit.spent_and_held().await), (parts, (spent.unwrap_or(60), 0)));
+        let is_marked = |it: &Received| it.body["metadata"]["actual_source"] == "estimate";
+        assert!(served.kit.sent(Commit).iter().all(|it| is_marked(it) == spent.is_none()));
         let holds = served.kit.reserved();
         assert_eq!(holds[2].metadata["grows"], holds[0].id);
     }
+}
+
+#[tokio::test]
+async fn under_a_servers_rules_the_ledger_too_charges_a_grown_call_in_full() {
+    let kit = cycles_tests::like_a_server(&[tokens(60)]);
+    kit.scope(grown(Some(60))).await.unwrap();
+    assert_eq!(kit.spent_and_held().await, (60, 0));
+}
+
+#[tokio::test]
+async fn a_growth_is_in_the_trace_of_its_call() {
+    let served = Served::new(100);
+    let guard = served.client().reserve(Amount::tokens(10)).await.unwrap();
+    guard.call().grow(20).await.unwrap();
+    assert_eq!(served.kit.sent(Reserve)[1].headers["x-cycles-trace-id"], guard.call().trace_id());
 }
 
 #[tokio::test]

@@ -52,6 +52,7 @@ async fn a_report_groups_filters_and_ranges_by_any_keys() {
             assert_eq!(rows(all().filter(key, "Ada\n\"").by("model")).await, ["large 300", "small 1"]);
         }
         assert_eq!(rows(all().by(["model", "action_name"]).filter("model", "small").filter("model", "x")).await, ["unknown small 21"]);
+        assert_eq!(rows(all().by("agent").filter("agent", "bob").filter("model", "small")).await, ["bob 20"]);
         assert_eq!(rows(all().since(monday() + HOUR * 5).until(monday() + HOUR * 15)).await, ["320"]);
         assert_eq!(rows(all().by("day")).await, ["2028-02-28 321", "2028-02-29 50"]);
         assert_eq!(rows(all().by("day").timezone("Asia/Tokyo")).await, ["2028-02-28 1", "2028-02-29 370"]);

@@ -1,6 +1,8 @@
 //! Wildcards, bounds and conservation, in every store.
 
+mod clock;
 mod periods;
+mod retention;
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -181,84 +183,6 @@ async fn a_list_holds_at_its_edges_and_gives_committed_metadata_only_if_asked() 
         }
     })
     .await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn keys_and_finished_reservations_are_forgotten_with_age() {
-    with_budgets(&[tokens(100)], async |kit| {
-        let (api, request, mut dry) = (kit.client().api(), reserve_request(1), reserve_request(1));
-        let event = EventCreateRequest::new(
-            request.subject.clone(),
-            request.action.clone(),
-            Amount::tokens(1),
-        );
-        let ids = async || {
-            let reservation =
-                api.create_reservation(&request).await.unwrap().body.reservation_id.unwrap();
-            (reservation, api.create_event(&event).await.unwrap().body.event_id)
-        };
-        let first = ids().await;
-        api.release_reservation(&first.0, &ReleaseRequest::new("done")).await.unwrap();
-        dry.dry_run = true;
-        api.create_reservation(&dry).await.unwrap();
-        dry.dry_run = false;
-
-        kit.advance(DAY);
-        assert_eq!(ids().await, first);
-        assert_eq!(
-            api.create_reservation(&dry).await.unwrap_err().kind(),
-            ErrorKind::IdempotencyMismatch
-        );
-        kit.advance(ms(1));
-        assert!(ids().await.0 != first.0 && api.create_reservation(&dry).await.is_ok());
-        kit.advance((DAY * 6).saturating_sub(ms(1)));
-        assert_eq!(ids().await.1, first.1);
-        kit.advance(ms(1));
-        assert_ne!(ids().await.1, first.1);
-
-        kit.advance((DAY * 23).saturating_sub(ms(1)));
-        let latest = ids().await;
-        assert!(api.get_reservation(&first.0).await.is_ok());
-        kit.advance(ms(1));
-        assert_eq!((ids().await, ids().await), (latest.clone(), latest));
-        assert_eq!(api.get_reservation(&first.0).await.unwrap_err().kind(), ErrorKind::NotFound);
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn memory_keeps_a_bounded_past_and_every_active_hold() {
-    let client = Client::builder().tenant("test").budget(tokens(1_000_000)).build().unwrap();
-    let (api, mut ids, mut events) = (client.api(), Vec::new(), Vec::new());
-    let active = client.reserve(Amount::tokens(1)).await.unwrap();
-    let forgotten = async |events: &[(String, EventCreateRequest)]| {
-        let mut count = 0;
-        for (id, event) in events.iter().rev() {
-            count += usize::from(api.create_event(event).await.unwrap().event_id != *id);
-        }
-        count
-    };
-    for done in 0..10_001 {
-        if done == 10_000 {
-            assert_eq!(forgotten(&events).await, 0);
-        }
-        let guard = client.reserve(Amount::tokens(1)).await.unwrap();
-        ids.push(guard.call().id().unwrap().to_owned());
-        let event = EventCreateRequest::new(
-            guard.call().subject().clone(),
-            guard.call().action().clone(),
-            Amount::tokens(0),
-        );
-        guard.commit(1).await;
-        events.push((api.create_event(&event).await.unwrap().body.event_id, event));
-    }
-    let forgotten = forgotten(&events).await;
-    assert!((1..100).contains(&forgotten), "{forgotten}");
-    assert!(
-        api.get_reservation(&ids[10_000 - 256]).await.is_err()
-            && api.get_reservation(&ids[10_001 - 256]).await.is_ok()
-    );
-    assert!(api.get_reservation(active.call().id().unwrap()).await.is_ok());
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use cycles_runtime::protocol::{CommitRequest, EventCreateRequest};
 use cycles_runtime::testing::TestKit;
-use cycles_runtime::{Amount, Budget, ErrorKind, Period};
+use cycles_runtime::{Amount, Budget, ErrorKind, Metrics, Period};
 use cycles_tests::{Inspect, builder_with, on_file as open, reserve_request, secs, spend, tokens};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -179,33 +179,61 @@ fn put_reservation(old: &Connection, record: &Value) -> rusqlite::Result<usize> 
     old.execute(sql, (record["id"].as_str(), record.to_string()))
 }
 
+/// The fixture's reservation with this key, in another state.
+fn ended(old: &Connection, key: &str, state: Value) -> Value {
+    let sql = "SELECT record FROM reservations WHERE key = 'reserve:test:' || ?";
+    let mut record: Value =
+        old.query_row(sql, [key], |row| row.get::<_, String>(0)).unwrap().parse().unwrap();
+    record["state"] = state;
+    record
+}
+
+fn committed(amount: u64) -> Value {
+    let (mut request, charged) =
+        (CommitRequest::new(Amount::tokens(amount)), Amount::tokens(amount));
+    request.metrics = Some(Metrics::new().model_version("old"));
+    json!({ "committed": { "at_ms": 0, "by": { "request": request, "answer": { "status": "COMMITTED", "charged": charged } } } })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_commit_of_format_1_is_charged_once_and_waits_for_a_process_with_its_budget() {
+    for (policy, charged) in [("REJECT", 500), ("ALLOW_IF_AVAILABLE", 100)] {
+        let (_dir, path) = home(0);
+        std::fs::write(&path, IN_USE).unwrap();
+        let (old, stranger) = (
+            Connection::open(&path).unwrap(),
+            open(&path, Budget::new("app:other", Amount::tokens(1))),
+        );
+        let mut late = ended(&old, "third", committed(500));
+        late["created"]["request"]["overage_policy"] = policy.into();
+        for _ in 0..2 {
+            put_reservation(&old, &late).unwrap();
+        }
+        stranger.set_time(UNIX_EPOCH + WRITTEN + secs(70));
+        stranger.scope(spend(1, 1)).await.unwrap_err();
+
+        let kit = open_in_use(&path);
+        kit.advance(secs(70));
+        let rows = kit.client().spend().filter("model", "old").await.unwrap().rows;
+        assert_eq!((rows[0].calls, rows[0].amount, rows[0].charged), (1, 500, charged));
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_process_of_format_1_has_its_running_calls_counted_and_its_new_ones_refused() {
     let (_dir, path) = home(0);
     std::fs::write(&path, IN_USE).unwrap();
     let old = Connection::open(&path).unwrap();
-    let ended = |key: &str, state: Value| {
-        let sql = "SELECT record FROM reservations WHERE key = 'reserve:test:' || ?";
-        let mut record: Value =
-            old.query_row(sql, [key], |row| row.get::<_, String>(0)).unwrap().parse().unwrap();
-        record["state"] = state;
-        record
-    };
-    let committed = |amount| {
-        let (request, charged) =
-            (CommitRequest::new(Amount::tokens(amount)), Amount::tokens(amount));
-        json!({ "committed": { "at_ms": 0, "by": { "request": request, "answer": { "status": "COMMITTED", "charged": charged } } } })
-    };
     let kit = open_in_use(&path);
 
-    put_reservation(&old, &ended("first", committed(7))).unwrap();
+    put_reservation(&old, &ended(&old, "first", committed(7))).unwrap();
     let by = json!({ "request": { "idempotency_key": "k" }, "answer": { "status": "RELEASED", "released": Amount::tokens(30) } });
-    put_reservation(&old, &ended("second", json!({ "released": { "at_ms": 0, "by": by } })))
+    put_reservation(&old, &ended(&old, "second", json!({ "released": { "at_ms": 0, "by": by } })))
         .unwrap();
     assert_eq!(kit.spent_and_held().await, (237, 40));
 
     kit.advance(secs(70));
-    put_reservation(&old, &ended("third", committed(11))).unwrap();
+    put_reservation(&old, &ended(&old, "third", committed(11))).unwrap();
     let asked = reserve_request(3);
     let event = EventCreateRequest::new(asked.subject, asked.action, asked.estimate);
     let memo = json!({ "event": { "request": event, "answer": { "status": "APPLIED", "event_id": "e" } } });

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cycles_runtime::protocol::{BalanceQuery, ReservationQuery, SortBy, SortDirection};
+use cycles_runtime::protocol::{
+    BalanceQuery, DecisionRequest, ReservationQuery, SortBy, SortDirection,
+};
 use cycles_runtime::testing::TestKit;
-use cycles_runtime::{Amount, Budget, Error, OveragePolicy, Period, Subject};
+use cycles_runtime::{Amount, Budget, Error, ErrorKind, OveragePolicy, Period, Subject};
 use cycles_tests::{
     Inspect, builder_with, in_every_store, monday, ms, on_file, reserve_request, secs, spend,
     tokens,
 };
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use rusqlite::Connection;
 
 use crate::ledger_file::home;
@@ -127,20 +129,49 @@ async fn processes_with_different_budgets_neither_wipe_nor_refill_and_name_the_d
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn one_call_with_the_clock_a_year_ahead_does_not_stop_resets() {
-    in_every_store(builder_with(&[tokens(10).period(Period::Day)]), async |kit| {
-        kit.scope(spend(4, 4)).await.unwrap();
-        kit.set_time(monday() + DAY * 365);
-        kit.scope(spend(3, 3)).await.unwrap();
-        kit.set_time(monday());
-        kit.scope(spend(3, 3)).await.unwrap();
-        for _ in 0..3 {
-            let wait = kit.scope(spend(1, 1)).await.unwrap_err().retry_after().unwrap();
-            assert!(wait <= DAY);
-            kit.advance(wait);
-            kit.scope(spend(10, 10)).await.unwrap();
+#[tokio::test]
+async fn a_notice_names_five_budgets_that_differ_and_counts_the_rest() {
+    for (others, ending) in [(5, "there. All"), (7, "there; and 2 more. All")] {
+        let (_dir, path) = home(0);
+        let mut budgets = vec![tokens(10)];
+        budgets.extend((0..others).map(|n| tokens(10).name(format!("other{n}"))));
+        let theirs = builder_with(&budgets).ledger_path(&path).build().unwrap();
+        theirs.scope(spend(1, 1)).await.unwrap();
+        let ours = on_file(&path, tokens(10));
+        ours.scope(spend(1, 1)).await.unwrap();
+        let notice = ours.news()[0].to_string();
+        assert!(
+            notice.matches("is missing here").count() == 5 && notice.contains(ending),
+            "{notice}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_decision_that_is_asked_again_keeps_its_first_answer() {
+    in_every_store(builder_with(&[tokens(10)]), async |kit| {
+        let (api, asked) = (kit.client().api(), reserve_request(10));
+        let mut question = DecisionRequest::new(asked.subject, asked.action, asked.estimate);
+        for _ in 0..2 {
+            assert!(api.decide(&question).await.unwrap().decision.is_allowed());
+            kit.scope(spend(1, 1)).await.unwrap();
         }
+        question.estimate.amount = 9;
+        assert_eq!(api.decide(&question).await.unwrap_err().kind(), ErrorKind::IdempotencyMismatch);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn pages_of_balances_have_each_budget_once_whether_or_not_it_was_used() {
+    let agents = ["a", "b", "c", "d", "e"].map(|name| format!("tenant:test/agent:{name}"));
+    let budgets = agents.each_ref().map(|scope| Budget::new(scope, Amount::tokens(1)));
+    in_every_store(builder_with(&budgets), async |kit| {
+        spend_as(kit, "d", 1, 1).await.unwrap();
+        let mut query = BalanceQuery::from(Subject::new().tenant("test"));
+        query.limit = Some(2);
+        let rows = kit.client().api().balances(query).map_ok(|row| row.scope_path);
+        assert_eq!(rows.take(9).try_collect::<Vec<_>>().await.unwrap(), agents);
     })
     .await;
 }
@@ -213,7 +244,12 @@ async fn a_call_fits_however_many_expired_holds_have_to_be_swept_first() {
         let hold = async |_| drop(api.create_reservation(&reserve_request(1)).await.unwrap());
         futures_util::future::join_all((0..600).map(hold)).await;
         kit.advance(secs(66));
-        kit.scope(spend(600, 600)).await.unwrap();
+        kit.scope(spend(600, 0)).await.unwrap();
+
+        futures_util::future::join_all((0..600).map(hold)).await;
+        kit.advance(secs(66));
+        let shadow = kit.client().reserve(Amount::tokens(600)).shadow().await.unwrap();
+        assert!(shadow.call().decision().is_allowed());
     })
     .await;
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use cycles_runtime::protocol::{CommitRequest, EventCreateRequest};
-use cycles_runtime::{Amount, Client, ErrorKind};
+use cycles_runtime::protocol::CommitRequest;
+use cycles_runtime::{Amount, ErrorKind};
 use cycles_tests::{
     Inspect, PATIENCE, builder_with, on_file, records_under, reserve_request, soon, spend, tokens,
     until,
@@ -13,6 +13,7 @@ use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rusqlite::Connection;
+use serde_json::{Value, from_value, json};
 
 use crate::ledger_file::home;
 use crate::process::{Running, finish, worker};
@@ -193,36 +194,28 @@ async fn a_repeat_with_floats_in_its_metadata_is_known_again() {
 async fn a_request_that_could_not_be_read_back_is_refused_alone() {
     let (_dir, path) = home(0);
     let client = plain(&path, 100).build().unwrap();
-    let (api, mut deep) = (client.api(), reserve_request(1));
-    deep.metadata.insert(
-        "deep".into(),
-        (0..125).fold(1.into(), |inner: serde_json::Value, _| vec![inner].into()),
-    );
-    let (refused, other) = tokio::join!(api.create_reservation(&deep), client.scope(spend(1, 1)));
-    assert_eq!((refused.unwrap_err().kind(), other.unwrap()), (ErrorKind::InvalidRequest, 1));
-}
+    let in_array: fn(Value) -> Value = |inner| json!([inner]);
+    for wrap in [in_array, |inner| json!({ "in": inner })] {
+        let nested = |levels| (0..levels).fold(json!(1), |inner, _| wrap(inner));
+        let (api, mut asked) = (client.api(), reserve_request(1));
+        asked.metadata.insert("deep".into(), nested(120));
+        let id = api.create_reservation(&asked).await.unwrap().body.reservation_id.unwrap();
 
-#[tokio::test]
-async fn dry_runs_never_push_out_the_key_of_an_event() {
-    let (_dir, path) = home(0);
-    let in_memory: Client = builder_with(&[tokens(100)]).build().unwrap();
-    for (client, dry_runs) in [(in_memory, 10_100), (plain(&path, 100).build().unwrap(), 5)] {
-        let (api, asked) = (client.api(), reserve_request(1));
-        let event = EventCreateRequest::new(asked.subject, asked.action, asked.estimate);
-        let first = api.create_event(&event).await.unwrap().body.event_id;
-        // As if the file had all the dry runs that it keeps.
-        Connection::open(&path)
-            .unwrap()
-            .execute("UPDATE ledger SET questions = 100000", [])
-            .unwrap();
-        for _ in 0..dry_runs {
-            client.reserve(Amount::tokens(1)).shadow().await.unwrap().release().await;
+        asked.metadata.insert("deep".into(), nested(121));
+        let mut body = json!(asked);
+        (body["actual"], body["extend_by_ms"]) = (json!(asked.estimate), json!(1_000));
+        let (refused, other) =
+            tokio::join!(api.create_reservation(&asked), client.scope(spend(1, 1)));
+        assert_eq!(other.unwrap(), 1);
+        for error in [
+            refused.unwrap_err(),
+            api.decide(&from_value(body.clone()).unwrap()).await.unwrap_err(),
+            api.create_event(&from_value(body.clone()).unwrap()).await.unwrap_err(),
+            api.extend_reservation(&id, &from_value(body.clone()).unwrap()).await.unwrap_err(),
+            api.commit_reservation(&id, &from_value(body).unwrap()).await.unwrap_err(),
+        ] {
+            assert!(error.to_string().contains("120 levels"), "{error}");
         }
-        assert_eq!(api.create_event(&event).await.unwrap().event_id, first);
+        api.commit_reservation(&id, &CommitRequest::new(asked.estimate)).await.unwrap();
     }
-    let kept: u32 = Connection::open(&path)
-        .unwrap()
-        .query_row("SELECT count(*) FROM answers", [], |row| row.get(0))
-        .unwrap();
-    assert_eq!(kept, 1);
 }

@@ -107,3 +107,17 @@ async fn a_shadow_body_runs_whatever_is_wrong() {
     std::fs::write(dir.path().join("cycles.toml"), "not = a key").unwrap();
     assert_eq!(finish(&mut worker("shadow", dir.path())), "ran\n");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_call_gives_its_estimate_back_though_others_have_spent_since() {
+    in_every_store(builder_with(&[tokens(100)]).mode(Mode::Shadow), async |kit| {
+        let reserve = async |amount| kit.client().reserve(Amount::tokens(amount)).await.unwrap();
+        let long = reserve(60).await;
+        kit.advance(secs(3_600));
+        reserve(10).await.commit(10).await;
+        long.commit(5).await;
+        assert!(!reserve(86).await.call().decision().is_allowed());
+        assert!(reserve(85).await.call().decision().is_allowed());
+    })
+    .await;
+}

@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use cycles_runtime::{Amount, Budget, ErrorKind, OveragePolicy, Period};
-use cycles_tests::{Inspect, ms, secs, spend, tokens};
+use cycles_tests::{Inspect, ms, spend, tokens};
 
 use super::{DAY, refusal, under_the_servers_rules, with_budgets};
 
@@ -63,20 +63,6 @@ async fn debt_is_repaid_from_later_periods_and_the_over_limit_block_lifts() {
             assert_eq!((remaining().await, kit.balance("tenant:test").await.debt), (6, None));
         },
     )
-    .await;
-}
-
-#[tokio::test]
-async fn a_clock_that_steps_back_never_refills_a_budget() {
-    with_budgets(&[tokens(10).period(Period::Day)], async |kit| {
-        kit.scope(spend(6, 6)).await.unwrap();
-        kit.set_time(UNIX_EPOCH + secs(1_835_346_600) - DAY * 2);
-        kit.scope(spend(4, 4)).await.unwrap();
-        kit.advance(DAY * 2);
-        refusal(kit, 1).await;
-        kit.advance(DAY);
-        kit.scope(spend(10, 10)).await.unwrap();
-    })
     .await;
 }
 
