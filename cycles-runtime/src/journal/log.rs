@@ -115,9 +115,12 @@ impl Log {
         if wait == Durability::PowerLoss { self.file.sync_data() } else { Ok(()) }
     }
 
-    /// Removes the file before the lock goes, so that nobody recovers from it.
+    /// Takes the file's name away before the lock goes, so that nobody recovers from it.
     pub(super) fn delete(self) -> io::Result<()> {
-        disk::remove(&self.path)
+        // On Windows, a deleted file can keep its name for as long as anyone has it open.
+        let doomed = self.path.with_extension(disk::TEMPORARY);
+        disk::unless_missing(fs::rename(&self.path, &doomed))?;
+        disk::remove(&doomed)
     }
 }
 
