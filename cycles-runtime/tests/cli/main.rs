@@ -34,7 +34,8 @@ impl Home {
     /// Gives the exit status and all that it printed.
     fn run(&self, arguments: &str) -> (i32, String) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cycles"));
-        command.env_clear().env("HOME", self.dir.path()).envs(self.variables.clone());
+        command.env_clear().env("HOME", self.dir.path()).env("USERPROFILE", self.dir.path());
+        command.envs(self.variables.clone());
         let output =
             command.current_dir(self.dir.path()).args(arguments.split(' ')).output().unwrap();
         let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

@@ -203,7 +203,7 @@ async fn filters_stay_text_in_the_query() {
         "/v1/reservations?idempotency_key=a%26status%3DACTIVE+%23%C3%A9&from=1970-01-01T00%3A00%3A01.5Z\
          &include=metadata%2Ccommitted_metadata"
     );
-    query.from = Some(UNIX_EPOCH + Duration::from_secs(1 << 50));
+    query.from = Some(UNIX_EPOCH + Duration::from_secs(1 << 39));
     assert!(served.client().api().list_reservations(&query).await.is_err());
     (query.from, query.limit) = (None, Some(201));
     assert!(served.client().api().list_reservations(&query).await.is_err());

@@ -140,6 +140,7 @@ async fn other_servers_records_and_fresh_temporary_files_are_left_alone() {
     journal.write("newer.v2.wal", "");
     let stale = fs::File::options().write(true).open(journal.folder.join("stale.tmp")).unwrap();
     stale.set_modified(SystemTime::now() - secs(3_700)).unwrap();
+    drop(stale);
     assert!(journal.flush().await.is_settled());
     assert_eq!(
         (journal.served.records(), journal.served.kit.operations()),
@@ -273,8 +274,13 @@ async fn a_disk_that_cannot_be_written_is_reported_and_does_not_stop_the_commit(
     assert_eq!(client.scope(spend(10, 7)).await.unwrap(), 7);
     assert!(served.kit.reported().contains(&"JournalFailure".to_owned()));
     served.kit.wait_until_reported("Committed").await;
-    assert!(client.flush(ms(100)).await.journal_error.is_some());
-    assert!(client.status().await.to_string().contains("Pending records: not known"));
+    // To Windows, a folder inside a file is only missing, and so has no records.
+    let is_unreadable = cfg!(unix);
+    assert_eq!(client.flush(ms(100)).await.journal_error.is_some(), is_unreadable);
+    assert_eq!(
+        client.status().await.to_string().contains("Pending records: not known"),
+        is_unreadable
+    );
 }
 
 /// The journal's thread is stuck in its first scan, opening a named pipe that has no writer.

@@ -11,7 +11,7 @@ use crate::process::{Running, finish, pointed_at, served_worker};
 fn peer(variable: &str, served: &Served) -> Command {
     let mut command =
         Command::new(std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set")));
-    command.env_clear().env("HOME", served.dir.path());
+    command.env_clear().env("HOME", served.dir.path()).env("USERPROFILE", served.dir.path());
     pointed_at(served, command)
 }
 

@@ -9,7 +9,7 @@ use cycles_tests::Served;
 /// It sees none of this process's variables, and `home` is its home and its folder.
 pub(crate) fn worker(job: &str, home: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_worker"));
-    command.arg(job).env_clear().env("HOME", home).current_dir(home);
+    command.arg(job).env_clear().env("HOME", home).env("USERPROFILE", home).current_dir(home);
     command
 }
 
