@@ -4,7 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use cycles_runtime::testing::TestKit;
 use cycles_runtime::{
-    Amount, Budget, Caps, Error, ErrorKind, Metrics, Occurrence, Period, Subject, cycles, id, usd,
+    Amount, Budget, Caps, Error, ErrorKind, Metrics, Occurrence, OveragePolicy, Period, Subject,
+    cycles, id, usd,
 };
 use cycles_tests::{Inspect, Served, builder_with, in_every_store, on_file, secs, spend, tokens};
 
@@ -314,6 +315,21 @@ async fn a_limit_of_zero_with_credit_is_a_wallet_whose_top_up_pays_for_an_oversh
 }
 
 #[tokio::test]
+async fn a_top_up_pays_off_debt_first() {
+    let budget = tokens(10).overdraft_limit(Amount::tokens(50));
+    in_every_store(builder_with(&[budget]), async |kit| {
+        let asked = kit.client().reserve(Amount::tokens(1));
+        asked.overage_policy(OveragePolicy::AllowWithOverdraft).await.unwrap().commit(40).await;
+        for (key, debt, left) in [("a", Some(Amount::tokens(10)), -10), ("b", None, 10)] {
+            kit.client().budget("tenant:test").credit(Amount::tokens(20), key).await.unwrap();
+            let balance = kit.balance("tenant:test").await;
+            assert_eq!((balance.debt, balance.remaining.amount), (debt, left));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_change_is_seen_by_another_process_at_its_next_call_and_is_in_the_history() {
     let (_dir, path) = home(0);
     let [ours, theirs] = [(); 2].map(|()| on_file(&path, plan("free", 10)));
@@ -333,11 +349,13 @@ async fn a_change_is_seen_by_another_process_at_its_next_call_and_is_in_the_hist
 #[tokio::test]
 async fn an_account_that_cannot_be_found_or_changed_says_why() {
     let each = Budget::new("tenant:*", Amount::tokens(3)).name("each").per("agent");
-    let served = Served::of(TestKit::new([plan("free", 10), tokens(1).name("org"), each]));
+    let any_app = Budget::new("tenant:test/app:*", Amount::tokens(1));
+    let served = Served::of(TestKit::new([plan("free", 10), tokens(1).name("org"), each, any_app]));
     let client = served.kit.client();
     for (account, why) in [
         (client.budget("fre").of("ada"), "there is no budget \"fre\"; the nearest is \"free\""),
         (client.budget("free"), "has an account for each dimensions.user"),
+        (client.budget("tenant:test/app:*"), "has an account for each app"),
         (client.budget("org").of("ada"), "has one account"),
         (served.client().budget("free").of("ada"), "use that server's admin API"),
     ] {

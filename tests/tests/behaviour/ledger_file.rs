@@ -250,6 +250,8 @@ async fn settled_reservations_are_pruned_by_count_and_expired_ones_are_kept() {
         api.get_reservation(&held[255].id).await.is_err()
             && api.get_reservation(&held[256].id).await.is_ok()
     );
+    let file = Connection::open(&path).unwrap();
+    assert_eq!(file.query_row("SELECT holds_ahead FROM ledger", [], |row| row.get(0)), Ok(100_002));
     // It was charged, so its repeat must not be told that it expired and be charged as an event.
     let repeat =
         api.commit_reservation(&held[255].id, &CommitRequest::new(Amount::tokens(0))).await;

@@ -163,6 +163,20 @@ async fn a_decision_that_is_asked_again_keeps_its_first_answer() {
 }
 
 #[tokio::test]
+async fn a_page_of_a_filtered_list_is_full_however_many_other_rows_lie_between() {
+    in_every_store(builder_with(&[tokens(100)]), async |kit| {
+        for call in 0..12 {
+            spend_as(kit, call % 4, 1, 1).await.unwrap();
+        }
+        let mut query = ReservationQuery::default();
+        (query.agent, query.limit) = (Some("0".into()), Some(2));
+        let page = kit.client().api().list_reservations(&query).await.unwrap();
+        assert_eq!((page.reservations.len(), page.has_more), (2, Some(true)));
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn pages_of_balances_have_each_budget_once_whether_or_not_it_was_used() {
     let agents = ["a", "b", "c", "d", "e"].map(|name| format!("tenant:test/agent:{name}"));
     let budgets = agents.each_ref().map(|scope| Budget::new(scope, Amount::tokens(1)));

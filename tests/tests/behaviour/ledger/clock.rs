@@ -2,9 +2,10 @@
 
 use cycles_runtime::testing::TestKit;
 use cycles_runtime::{Amount, Period};
-use cycles_tests::{Inspect, monday, spend, tokens};
+use cycles_tests::{Inspect, monday, on_file, spend, tokens};
 
 use super::{DAY, refusal, with_budgets};
+use crate::ledger_file::home;
 
 async fn spend_on(kit: &TestKit, day: u32, amount: u64) {
     kit.set_time(monday() + DAY * day);
@@ -79,4 +80,14 @@ async fn credit_and_shadow_spend_dated_far_ahead_move_back_with_the_rest() {
         assert!(!shadow_call(kit, 9).await && shadow_call(kit, 8).await);
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn moving_spend_back_loses_none_of_what_came_before() {
+    let (_dir, path) = home(0);
+    let daily = on_file(&path, tokens(10).period(Period::Day));
+    for (day, amount) in [(0, 1), (1, 2), (365, 3), (2, 4)] {
+        spend_on(&daily, day, amount).await;
+    }
+    assert_eq!(on_file(&path, tokens(100)).spent_and_held().await, (10, 0));
 }

@@ -132,8 +132,20 @@ async fn a_listed_model_is_held_at_the_dearest_rate_that_the_request_can_meet() 
         (anthropic, json!({ "model": sonnet, "system": for_an_hour }), (600, 1_500)),
         (anthropic, json!({ "model": sonnet, "system": "a".repeat(200_000) }), (750, 2_250)),
         ("openrouter.ai/api/v1/chat/completions", json!({ "model": "any/gpt-4o" }), (250, 1_000)),
+        // This one has a fee for each request, which is no part of its rates.
+        ("api.perplexity.ai/chat/completions", json!({ "model": "sonar" }), (100, 100)),
     ] {
         assert_eq!(rates_held(&kit, url, members).await, rates, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_hold_follows_a_price_that_changes_while_the_program_runs() {
+    let (kit, url) = (TestKit::unlimited(), "api.openai.com/v1/chat/completions");
+    // These days are the 9th and the 11th of June 2025.
+    for (day, rates) in [(20_248, (1_000, 4_000)), (20_250, (200, 800))] {
+        kit.set_time(SystemTime::UNIX_EPOCH + secs(day * 86_400));
+        assert_eq!(rates_held(&kit, url, json!({ "model": "o3" })).await, rates);
     }
 }
 

@@ -1,12 +1,12 @@
 //! A database that is up, and is slow or makes transactions collide.
 
 use cycles_runtime::ErrorKind;
-use cycles_runtime::testing::TestKit;
+use cycles_runtime::testing::{Operation, TestKit};
 use cycles_tests::database::Schema;
-use cycles_tests::{PATIENCE, ms, reserve_request, spend};
+use cycles_tests::{Inspect, PATIENCE, ms, reserve_request, spend};
 use futures_util::future::join_all;
 
-use super::builder;
+use super::{builder, spent_and_held};
 
 /// A kit on a ledger that runs the PL/pgSQL in `body` before it stores each new hold.
 async fn with_trigger(schema: &Schema, setup: &str, body: &str) -> TestKit {
@@ -35,6 +35,15 @@ async fn a_transaction_that_deadlocks_is_repeated_but_not_for_ever() {
     }
 }
 
+/// A kit whose new holds wait until `gate.open_to` has reached their `seq`, which starts at 2.
+async fn behind_a_gate(schema: &Schema) -> TestKit {
+    let setup = "CREATE SEQUENCE reached; CREATE TABLE gate AS SELECT 1 AS open_to";
+    let body = "PERFORM setval('reached', NEW.seq);
+                WHILE NEW.seq > (SELECT open_to FROM gate) AND clock_timestamp() < now() + '1 min'
+                LOOP PERFORM pg_sleep(0.002); END LOOP";
+    with_trigger(schema, setup, body).await
+}
+
 /// Waits until a transaction is held up at the hold with this `seq`. It needs no timer.
 async fn until_stuck_at(schema: &Schema, seq: u32) {
     let began = std::time::Instant::now();
@@ -50,11 +59,7 @@ async fn a_request_that_times_out_is_an_outage_only_if_nothing_was_written_meanw
     /// The most requests in one transaction.
     const BATCH: usize = 128;
     let schema = Schema::required();
-    let setup = "CREATE SEQUENCE reached; CREATE TABLE gate AS SELECT 1 AS open_to";
-    let body = "PERFORM setval('reached', NEW.seq);
-                WHILE NEW.seq > (SELECT open_to FROM gate) AND clock_timestamp() < now() + '1 min'
-                LOOP PERFORM pg_sleep(0.002); END LOOP";
-    let kit = with_trigger(&schema, setup, body).await;
+    let kit = behind_a_gate(&schema).await;
     let reserve = || {
         let api = kit.client().api();
         tokio::spawn(async move { api.create_reservation(&reserve_request(1)).await.err() })
@@ -75,4 +80,20 @@ async fn a_request_that_times_out_is_an_outage_only_if_nothing_was_written_meanw
     assert_eq!(waiting.pop().unwrap().await.unwrap().unwrap().kind(), ErrorKind::Overloaded);
     schema.sql("UPDATE gate SET open_to = 1000");
     assert!(join_all(waiting).await.into_iter().all(|failure| failure.unwrap().is_none()));
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_hold_whose_caller_leaves_while_it_is_being_written_is_given_back() {
+    let schema = Schema::required();
+    let kit = behind_a_gate(&schema).await;
+    let caller = tokio::spawn(kit.scope(spend(10, 10)));
+    until_stuck_at(&schema, 2).await;
+    caller.abort();
+    caller.await.unwrap_err();
+    tokio::task::yield_now().await;
+    schema.sql("UPDATE gate SET open_to = 2");
+    kit.wait_for(Operation::Release, 1).await;
+    assert!(kit.client().flush(PATIENCE).await.is_settled());
+    assert_eq!(spent_and_held(kit.client()).await, (1, 0));
 }
