@@ -36,9 +36,6 @@ pub(crate) trait Authority: Send + Sync {
     fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer>;
 
     /// Answers a guarded call's own request, if that takes no waiting.
-    ///
-    /// The request is checked already, and its key is new. A commit's answer has no balances,
-    /// which no guarded call reads.
     fn answer_at_once(&self, _: &Request) -> Option<Result<Response, Error>> {
         None
     }

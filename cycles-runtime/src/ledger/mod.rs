@@ -182,7 +182,7 @@ impl Ledger {
     )]
     async fn write(&self, op: Op, attempt: Attempt) -> Result<Outcome, Error> {
         match &self.store {
-            Store::Memory(memory) => memory.write(&self.setup, &op, true),
+            Store::Memory(memory) => memory.write(&self.setup, &op),
             #[cfg(feature = "sqlite")]
             Store::File(file) => file.write(op, attempt).await,
             #[cfg(feature = "postgres")]
@@ -288,21 +288,10 @@ impl Authority for Ledger {
     }
 
     fn answer_at_once(&self, request: &Request) -> Option<Result<Response, Error>> {
-        let (memory, plan) = (self.memory()?, &self.setup.plan);
-        let timer = telemetry::Timer::start(request.operation());
-        let op = match request {
-            Request::Reserve(body) if !body.dry_run => Ok(Op::Hold(
-                Arc::clone(body),
-                plan.cover(
-                    CallKeys { subject: &body.subject, action: &body.action },
-                    body.estimate.unit,
-                ),
-            )),
-            _ => Op::of(request, plan),
-        };
-        Some(timer.stop(op.and_then(|op| {
-            self.publish(memory.write(&self.setup, &self.announce(op), telemetry::IS_ON)?)
-        })))
+        let (memory, timer) = (self.memory()?, telemetry::Timer::start(request.operation()));
+        let op = Op::of(request, self.plan());
+        let outcome = op.and_then(|op| memory.write(&self.setup, &self.announce(op)));
+        Some(timer.stop(outcome.and_then(|outcome| self.publish(outcome))))
     }
 
     fn capabilities(&self) -> Capabilities {

@@ -217,7 +217,7 @@ impl<'a> Rules<'a> {
         Ok(answer(verdict, &cover.path, request.estimate))
     }
 
-    pub(super) fn hold(
+    fn hold(
         &mut self,
         request: &Arc<ReservationCreateRequest>,
         cover: &Cover,

@@ -79,14 +79,14 @@ impl<'a> Rules<'a> {
         expire(self.rows, id, self.now_ms);
         let reservation = self.find(id)?;
         let (reserve, actual) = (Arc::clone(&reservation.request), request.actual);
-        let (estimate, shows_balances) = (reserve.estimate, self.shows_balances);
+        let estimate = reserve.estimate;
         let covered = actual.amount.min(estimate.amount);
         let answer = |charged: u64, accounts: &[Snapshot]| CommitResponse {
             status: CommitStatus::Committed,
             charged: Amount::new(actual.unit, charged),
             released: (covered < estimate.amount)
                 .then_some(Amount::new(actual.unit, estimate.amount - covered)),
-            balances: if shows_balances { balances(accounts, actual.unit) } else { Vec::new() },
+            balances: balances(accounts, actual.unit),
             cycles_evidence: None,
         };
         if let State::Committed { request: first, charged, accounts, .. } = &reservation.state

@@ -28,8 +28,6 @@ pub(super) struct Rules<'a> {
     pub(super) now_ms: u64,
     /// False while expired holds still take room. The *sweep*, which gives them back, goes in small steps.
     pub(super) is_swept: bool,
-    /// Whether the answer to a commit has balances, which no guarded call reads.
-    pub(super) shows_balances: bool,
 }
 
 /// What stops an operation. It has then changed no sum.
@@ -79,7 +77,6 @@ impl<'a> Rules<'a> {
         Ok(Outcome::Answered(match op {
             Op::Decide(request, cover) => Response::Decide(self.decide(request, cover)?.into()),
             Op::Reserve(request, cover) => Response::Reserve(self.reserve(request, cover)?.into()),
-            Op::Hold(request, cover) => Response::Reserve(self.hold(request, cover)?.into()),
             Op::Event(request, cover) => Response::Event(self.event(request, cover)?.into()),
             Op::Commit(id, request) => Response::Commit(self.commit(id, request)?.into()),
             Op::Release(id, request) => Response::Release(self.release(id, request)?.into()),

@@ -16,8 +16,6 @@ use crate::protocol::{
 pub(in crate::ledger) enum Op {
     Decide(Arc<DecisionRequest>, Cover),
     Reserve(Arc<ReservationCreateRequest>, Cover),
-    /// A reserve that is no dry run, and whose key is known to be new.
-    Hold(Arc<ReservationCreateRequest>, Cover),
     Event(Arc<EventCreateRequest>, Cover),
     Commit(ReservationId, Arc<CommitRequest>),
     Release(ReservationId, Arc<ReleaseRequest>),
@@ -122,10 +120,9 @@ impl Op {
     /// Takes the notices of budgets that are meant for its call and do not cover it.
     pub(in crate::ledger) fn take_notices(&mut self) -> Vec<String> {
         match self {
-            Self::Decide(_, cover)
-            | Self::Reserve(_, cover)
-            | Self::Hold(_, cover)
-            | Self::Event(_, cover) => std::mem::take(&mut cover.notices),
+            Self::Decide(_, cover) | Self::Reserve(_, cover) | Self::Event(_, cover) => {
+                std::mem::take(&mut cover.notices)
+            }
             _ => Vec::new(),
         }
     }
@@ -151,7 +148,6 @@ impl Op {
         match self {
             Self::Decide(_, cover)
             | Self::Reserve(_, cover)
-            | Self::Hold(_, cover)
             | Self::EndShadow(_, cover)
             | Self::Event(_, cover) => cover.accounts.iter().map(|(id, _)| id).collect(),
             Self::Adjust(id, _) => vec![id],
@@ -163,7 +159,7 @@ impl Op {
     pub(in crate::ledger) fn labels(&self) -> [Option<&crate::protocol::Metadata>; 2] {
         let (metadata, metrics) = match self {
             Self::Decide(it, _) => (&it.metadata, None),
-            Self::Reserve(it, _) | Self::Hold(it, _) => (&it.metadata, None),
+            Self::Reserve(it, _) => (&it.metadata, None),
             Self::Event(it, _) => (&it.metadata, it.metrics.as_ref()),
             Self::Commit(_, it) => (&it.metadata, it.metrics.as_ref()),
             Self::Extend(_, it) => (&it.metadata, None),
@@ -174,7 +170,7 @@ impl Op {
 
     /// Whether it begins work, and so waits behind those that end some.
     pub(in crate::ledger) fn is_starting(&self) -> bool {
-        matches!(self, Self::Decide(..) | Self::Reserve(..) | Self::Hold(..))
+        matches!(self, Self::Decide(..) | Self::Reserve(..))
     }
 
     /// Whether its caller would go on without an answer.

@@ -60,12 +60,7 @@ impl Memory {
         Self(Mutex::new(tables))
     }
 
-    pub(in crate::ledger) fn write(
-        &self,
-        setup: &Setup,
-        op: &Op,
-        shows_balances: bool,
-    ) -> Result<Outcome, Error> {
+    pub(in crate::ledger) fn write(&self, setup: &Setup, op: &Op) -> Result<Outcome, Error> {
         loop {
             let mut tables = lock(&self.0);
             let now_ms = (setup.clock)();
@@ -76,8 +71,7 @@ impl Memory {
             }
             tables.prune();
             let rows = &mut tables.rows;
-            let outcome =
-                Rules { plan: &setup.plan, rows, now_ms, is_swept, shows_balances }.apply(op);
+            let outcome = Rules { plan: &setup.plan, rows, now_ms, is_swept }.apply(op);
             tables.index_changes();
             let occurrences = std::mem::take(&mut tables.rows.changes.occurrences);
             drop(tables);

@@ -97,9 +97,7 @@ impl Shared {
         let Transaction { rows, now_ms, .. } = &mut transaction;
         let mut done = Vec::with_capacity(jobs.len());
         for QueuedWrite { op, .. } in jobs {
-            let outcome =
-                Rules { plan: &setup.plan, rows, now_ms: *now_ms, is_swept, shows_balances: true }
-                    .apply(op);
+            let outcome = Rules { plan: &setup.plan, rows, now_ms: *now_ms, is_swept }.apply(op);
             done.push(Done { outcome, occurrences: std::mem::take(&mut rows.changes.occurrences) });
         }
         chores.has_refused = done.iter().any(|done| done.outcome.is_err());

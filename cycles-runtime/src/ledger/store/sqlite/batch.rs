@@ -133,7 +133,7 @@ impl Batch<'_> {
     pub(super) fn apply(&mut self, setup: &Setup, op: &Op) -> Result<Result<Outcome, Stop>, Error> {
         self.load(op)?;
         let (plan, rows, now_ms) = (&setup.plan, &mut self.rows, (setup.clock)());
-        Ok(Rules { plan, rows, now_ms, is_swept: self.is_swept, shows_balances: true }.apply(op))
+        Ok(Rules { plan, rows, now_ms, is_swept: self.is_swept }.apply(op))
     }
 
     /// Writes each changed row once.
