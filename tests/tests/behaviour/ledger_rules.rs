@@ -258,12 +258,13 @@ async fn a_call_fits_however_many_expired_holds_have_to_be_swept_first() {
         let hold = async |_| drop(api.create_reservation(&reserve_request(1)).await.unwrap());
         futures_util::future::join_all((0..600).map(hold)).await;
         kit.advance(secs(66));
-        kit.scope(spend(600, 0)).await.unwrap();
+        let shadow = kit.client().reserve(Amount::tokens(600)).shadow().await.unwrap();
+        assert!(shadow.call().decision().is_allowed());
+        shadow.release().await;
 
         futures_util::future::join_all((0..600).map(hold)).await;
         kit.advance(secs(66));
-        let shadow = kit.client().reserve(Amount::tokens(600)).shadow().await.unwrap();
-        assert!(shadow.call().decision().is_allowed());
+        kit.scope(spend(600, 600)).await.unwrap();
     })
     .await;
 }

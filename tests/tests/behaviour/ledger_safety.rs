@@ -214,6 +214,7 @@ async fn a_request_that_could_not_be_read_back_is_refused_alone() {
             api.extend_reservation(&id, &from_value(body.clone()).unwrap()).await.unwrap_err(),
             api.commit_reservation(&id, &from_value(body).unwrap()).await.unwrap_err(),
         ] {
+            assert_eq!(error.kind(), ErrorKind::InvalidRequest);
             assert!(error.to_string().contains("120 levels"), "{error}");
         }
         api.commit_reservation(&id, &CommitRequest::new(asked.estimate)).await.unwrap();
