@@ -31,12 +31,8 @@ fn numbers(path: &Path, sql: &str) -> (u32, u32) {
 #[tokio::test(start_paused = true)]
 async fn keys_and_finished_reservations_are_forgotten_with_age() {
     with_budgets(&[tokens(100)], async |kit| {
-        let (api, request, mut dry) = (kit.client().api(), reserve_request(1), reserve_request(1));
-        let event = EventCreateRequest::new(
-            request.subject.clone(),
-            request.action.clone(),
-            Amount::tokens(1),
-        );
+        let (api, request) = (kit.client().api(), reserve_request(1));
+        let (event, mut dry) = (event(), dry_run());
         let ids = async || {
             let reservation =
                 api.create_reservation(&request).await.unwrap().body.reservation_id.unwrap();
@@ -44,7 +40,6 @@ async fn keys_and_finished_reservations_are_forgotten_with_age() {
         };
         let first = ids().await;
         api.release_reservation(&first.0, &ReleaseRequest::new("done")).await.unwrap();
-        dry.dry_run = true;
         api.create_reservation(&dry).await.unwrap();
         dry.dry_run = false;
 
