@@ -80,6 +80,7 @@ mod executor;
 mod money;
 mod number;
 mod occurrence;
+mod price_entry;
 #[cfg_attr(not(feature = "metrics"), path = "telemetry/off.rs")]
 mod telemetry;
 
@@ -93,6 +94,8 @@ mod text;
 mod time;
 #[cfg(any(feature = "rustls-no-provider", feature = "postgres"))]
 mod tls;
+#[cfg(feature = "meter")]
+mod wildcard;
 
 #[doc = include_str!("attribute.md")]
 pub use cycles_macros::cycles;

@@ -68,6 +68,8 @@ pub(crate) enum Topic {
     Redirect,
     RequestField,
     Cap,
+    MissingRate,
+    OldPrices,
 }
 
 /// Whether a client's limits refuse calls.

@@ -186,10 +186,7 @@ pub(crate) fn around(
     purpose: Purpose,
 ) -> Result<Client, Error> {
     #[cfg(feature = "meter")]
-    let pricing = crate::pricing::Pricing::new(
-        config.prices.iter().map(|(model, (price, _))| (model.clone(), *price)).collect(),
-        config.settings.price_data.value.as_deref(),
-    )?;
+    let pricing = super::prices::load(&config, config.settings.price_data.value.as_deref())?;
     let defaults = config.settings.subject();
     let settings = &config.settings;
     let writer = match &backend {

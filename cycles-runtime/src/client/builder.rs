@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::ledger::{Budget, Opening, Overage};
 use crate::money::Price;
 use crate::occurrence::{Occurrence, Reporter};
+use crate::price_entry::{PriceEntry, Selector};
 use crate::protocol::{Amount, Level, level_setters};
 
 /// Configures a [`Client`].
@@ -149,13 +150,21 @@ impl ClientBuilder {
     }
 
     /// `[[price]]`: gives the meter the price of a model, in place of any that it has. Letter case
-    /// does not count.
+    /// does not count. A name with `*` for any text is for the models that no list has.
     pub fn price(mut self, model: impl AsRef<str>, price: Price) -> Self {
-        self.config.add_price(model.as_ref(), price, &Source::Builder);
+        self.config.add_price(Selector::of_model(model.as_ref()), price.into(), &Source::Builder);
         self
     }
 
-    /// `meter.price_data`: a newer data file of the genai-prices project, in place of the bundled one.
+    /// `[[price]]` with `like`: gives a model, such as a deployment of your own, all of another's rates.
+    pub fn price_like(mut self, model: impl AsRef<str>, like: impl AsRef<str>) -> Self {
+        let entry = PriceEntry { like: Some(like.as_ref().to_lowercase()), rates: Vec::new() };
+        self.config.add_price(Selector::of_model(model.as_ref()), entry, &Source::Builder);
+        self
+    }
+
+    /// `meter.price_data`: a file of prices that is asked before the bundled ones, and read again
+    /// when it changes. `cycles prices update` writes it.
     pub fn meter_price_data(mut self, path: impl Into<PathBuf>) -> Self {
         self.config.settings.price_data.set(Some(path.into()));
         self

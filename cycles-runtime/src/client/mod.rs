@@ -7,6 +7,8 @@ mod blocking;
 mod builder;
 mod default;
 mod gauges;
+#[cfg(feature = "meter")]
+pub(crate) mod prices;
 pub(crate) mod report;
 
 use std::fmt;
@@ -85,11 +87,17 @@ impl Client {
 
     /// Reports the start-up notices.
     pub(crate) fn announce(&self) {
-        let Core { engine, config, .. } = &*self.0.core;
         crate::telemetry::describe();
-        for message in config.notices() {
-            engine.settler.reporter.report(&Occurrence::Notice { message });
+        for message in self.startup_notices() {
+            self.0.core.engine.settler.reporter.report(&Occurrence::Notice { message });
         }
+    }
+
+    pub(crate) fn startup_notices(&self) -> Vec<String> {
+        let notices = self.0.core.config.notices();
+        #[cfg(feature = "meter")]
+        let notices = [notices, self.0.core.pricing.latest().notices()].concat();
+        notices
     }
 
     pub(crate) fn into_host(self) -> Arc<dyn Host> {

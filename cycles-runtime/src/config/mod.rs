@@ -17,7 +17,7 @@ pub(crate) use settings::{AnySetting, Settings, Source, Storage};
 
 use crate::error::{Error, ErrorKind};
 use crate::ledger::{Budget, Identity, Planned, definition};
-use crate::money::Price;
+use crate::price_entry::{PriceEntry, Selector};
 use crate::text::excerpt;
 
 const DEFAULT_FILE: &str = "cycles.toml";
@@ -28,8 +28,7 @@ const LONGEST_PROBLEM: usize = 1_000;
 pub(crate) struct Config {
     pub(crate) settings: Settings,
     pub(crate) budgets: BTreeMap<Identity, (Planned, Source)>,
-    /// By the model's name, in lower case.
-    pub(crate) prices: BTreeMap<String, (Price, Source)>,
+    pub(crate) prices: BTreeMap<Selector, (PriceEntry, Source)>,
     pub(crate) http_client: Option<reqwest::Client>,
     /// It is a test kit's, whose ledger fails when it is told to.
     pub(crate) is_scripted: bool,
@@ -103,8 +102,9 @@ impl Config {
         }
     }
 
-    pub(crate) fn add_price(&mut self, model: &str, price: Price, source: &Source) {
-        match self.prices.insert(model.to_lowercase(), (price, source.clone())) {
+    pub(crate) fn add_price(&mut self, selector: Selector, entry: PriceEntry, source: &Source) {
+        let model = selector.to_string();
+        match self.prices.insert(selector, (entry, source.clone())) {
             None => {}
             Some((_, first)) if *source != Source::Builder => {
                 self.problem(

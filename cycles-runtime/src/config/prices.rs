@@ -2,22 +2,18 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::reader::{FileReader, Item, in_order, scalar};
+use super::reader::{FileReader, Item as TomlItem, in_order, scalar};
 use crate::error::Error;
-use crate::money::{Price, Usd};
+use crate::money::Usd;
+use crate::number;
+use crate::price_entry::{Item, MILLION, PriceEntry, Selector, ServiceTier};
 
-/// The first two rates are required.
-const RATES: [&str; 4] = [
-    "input_per_million",
-    "output_per_million",
-    "cached_input_per_million",
-    "cache_write_per_million",
-];
+const KEYS_BESIDE_RATES: [&str; 5] = ["model", "like", "host", "tier", "above_input_tokens"];
 
-pub(super) fn read(reader: &mut FileReader<'_>, item: &Item<'_>) {
+pub(super) fn read(reader: &mut FileReader<'_>, item: &TomlItem<'_>) {
     match item.get_ref() {
         DeValue::Array(entries) => entries.iter().for_each(|entry| read(reader, entry)),
-        DeValue::Table(table) => price(reader, table, item.span().start),
+        DeValue::Table(table) => read_entry(reader, table, item.span().start),
         _ => {
             let problem = "write [[price]] on a line of its own, then `model` and its prices";
             reader.config.problem(reader.source(item.span().start), "price", problem);
@@ -25,43 +21,82 @@ pub(super) fn read(reader: &mut FileReader<'_>, item: &Item<'_>) {
     }
 }
 
-fn price(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
-    let (mut model, mut rates) = (None, [None::<Usd>; 4]);
-    for (name, item) in in_order(table) {
-        let (at, key) = (name.span().start, format!("price.{}", name.get_ref()));
-        let read = match RATES.iter().position(|rate| rate == name.get_ref()) {
-            Some(place) => scalar(item)
-                .and_then(|text| text.parse().map_err(|error: Error| error.to_string()))
-                .map(|rate| rates[place] = Some(rate)),
-            None if name.get_ref() == "model" => scalar(item).map(|text| model = Some(text)),
-            None => {
-                let own: Vec<String> =
-                    RATES.iter().chain(&["model"]).map(|key| format!("price.{key}")).collect();
-                reader.unknown(
-                    at,
-                    &key,
-                    &own.iter().map(String::as_str).chain(reader.keys()).collect::<Vec<_>>(),
-                );
-                Ok(())
-            }
-        };
-        if let Err(problem) = read {
+fn all_keys() -> impl Iterator<Item = &'static str> {
+    Item::KEYS.into_iter().map(|(_, key)| key).chain(KEYS_BESIDE_RATES)
+}
+
+fn read_entry(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
+    let mut selector = Selector::default();
+    let mut entry = PriceEntry::default();
+    let mut is_whole = true;
+    for (name, value) in in_order(table) {
+        let (at, name) = (name.span().start, &**name.get_ref());
+        let key = format!("price.{name}");
+        if !all_keys().any(|known| known == name) {
+            let own: Vec<String> = all_keys().map(|key| format!("price.{key}")).collect();
+            let known: Vec<&str> = own.iter().map(String::as_str).chain(reader.keys()).collect();
+            reader.unknown(at, &key, &known);
+        } else if let Err(problem) =
+            scalar(value).and_then(|text| read_key(&mut selector, &mut entry, name, &text))
+        {
             reader.config.problem(reader.source(at), &key, problem);
+            is_whole = false;
         }
     }
     let source = reader.source(at);
-    for required in
-        ["model", RATES[0], RATES[1]].into_iter().filter(|key| !table.contains_key(*key))
-    {
+    for required in required_keys(table).into_iter().filter(|key| !table.contains_key(*key)) {
         reader.config.problem(&source, "price", format!("it needs `{required}`"));
+        is_whole = false;
     }
-    if let (Some(model), [Some(input), Some(output), cached, written]) = (model, rates) {
-        let price =
-            cached.into_iter().fold(Price::per_million_tokens(input, output), Price::cached_input);
-        reader.config.add_price(
-            &model,
-            written.into_iter().fold(price, Price::cache_write),
-            &source,
-        );
+    if entry.like.is_some() && !selector.is_ordinary() {
+        let problem = "`like` gives every tier and length of context; write it in an entry without `tier` and `above_input_tokens`";
+        reader.config.problem(&source, "price", problem);
+    } else if is_whole {
+        reader.config.add_price(selector, entry, &source);
     }
+}
+
+/// An entry prices tokens, unless it takes that from another model or prices only other things.
+fn required_keys(table: &DeTable<'_>) -> Vec<&'static str> {
+    let mut given = Item::KEYS.iter().filter(|(_, key)| table.contains_key(*key)).peekable();
+    let prices_only_other_things =
+        given.peek().is_some() && given.all(|(item, _)| !item.is_token());
+    if table.contains_key("like") || prices_only_other_things {
+        vec!["model"]
+    } else {
+        vec!["model", Item::Input.key(), Item::Output.key()]
+    }
+}
+
+fn read_key(
+    selector: &mut Selector,
+    entry: &mut PriceEntry,
+    key: &str,
+    text: &str,
+) -> Result<(), String> {
+    if let Some((item, _)) = Item::KEYS.into_iter().find(|(_, known)| *known == key) {
+        let price: Usd = text.parse().map_err(|error: Error| error.to_string())?;
+        let rate = price.microcents().checked_mul(MILLION / item.quantity_in_key());
+        entry.rates.push((item, rate.ok_or("it is over the limit of $184,467")?));
+        return Ok(());
+    }
+    match key {
+        "model" => selector.model = text.to_lowercase(),
+        "like" if text.is_empty() => return Err("write a model's name".to_owned()),
+        "like" => entry.like = Some(text.to_lowercase()),
+        "host" => selector.host = Some(host_in(text)?),
+        "tier" => selector.tier = ServiceTier::parse(text)?.listed_as(),
+        _ => selector.above_input_tokens = number::count(text)?,
+    }
+    Ok(())
+}
+
+/// People paste a client's whole base URL.
+fn host_in(text: &str) -> Result<String, String> {
+    let without_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let host = without_scheme.split(['/', '?', '#']).next().unwrap_or_default();
+    if host.is_empty() || host.contains(|c: char| c == '@' || c.is_whitespace()) {
+        return Err("write a host's name, as in \"gateway.internal\" or \"localhost:8000\"".into());
+    }
+    Ok(host.trim_end_matches('.').to_lowercase())
 }

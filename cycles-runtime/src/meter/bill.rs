@@ -1,100 +1,92 @@
 //! Turns what a reply said into tokens and dollars.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
-use super::api::WireFormat;
-use super::reply::{ReplyState, Report};
-use super::target::Target;
+use super::asked::AskedModel;
+use super::models::Family;
+use super::reply::{DrawnImages, OtherUsage, ReplyState, Report, UsedBy};
+use super::request::ImageTool;
 use crate::call::{CACHE_READ_TOKENS, CACHE_WRITE_TOKENS};
-use crate::client::Client;
-use crate::client::assemble::Backend;
 use crate::money::Usd;
-use crate::pricing::{Item, Model, Pricing, RateCard, Seller, Usage};
+use crate::pricing::{Gap, GapKind, Item, RateCard, Service, Usage};
 use crate::protocol::{Metrics, Unit};
 
-/// The model that a request names, and all else that its price depends on.
-pub(super) struct AskedModel {
-    pub(super) name: String,
-    pub(super) tier: Option<String>,
-    /// What OpenTelemetry calls its provider.
-    pub(super) provider: &'static str,
-    seller: Seller,
-    at: SystemTime,
+/// Adds up the parts of one reply at the listed prices, and notes the rates that those lack.
+struct Tally<'a> {
+    asked: &'a AskedModel,
+    service: Service,
+    gaps: Vec<Gap>,
 }
 
-impl AskedModel {
-    pub(super) fn new(
-        name: String,
-        format: &dyn WireFormat,
-        target: &Target<'_>,
-        client: &Client,
-    ) -> Self {
-        let at = match &client.0.core.backend {
-            Backend::Ledger(embedded) => {
-                SystemTime::UNIX_EPOCH + Duration::from_millis(embedded.ledger.now_ms())
-            }
-            _ => SystemTime::now(),
+impl<'a> Tally<'a> {
+    fn new(asked: &'a AskedModel, report: &Report) -> Self {
+        let service = Service {
+            tier: report.tier.unwrap_or(asked.service.tier),
+            is_regional: asked.service.is_regional || report.is_regional,
+            ..asked.service
         };
-        Self {
-            name,
-            tier: None,
-            provider: target.host.provider.unwrap_or(format.provider()),
-            seller: target.seller(&client.0.core.pricing, format.seller_at_unknown_host()),
-            at,
+        Self { asked, service, gaps: Vec::new() }
+    }
+
+    /// That of the model that ran, unless the one asked for has a surer price.
+    fn main_card<'n>(&self, ran: Option<&'n str>) -> Option<(&'n str, Arc<RateCard>)>
+    where
+        'a: 'n,
+    {
+        let with_card = |name: &'n str| Some((name, self.asked.card_of(name, self.service)?));
+        let asked = with_card(&self.asked.name);
+        match (ran.filter(|&name| name != self.asked.name).and_then(with_card), asked) {
+            (Some(ran), Some(asked)) if asked.1.origin > ran.1.origin => Some(asked),
+            (ran, asked) => ran.or(asked),
         }
     }
 
-    /// The card of any model at the same host and time.
-    pub(super) fn card_of(
-        &self,
-        pricing: &Pricing,
-        name: &str,
-        tier: Option<&str>,
-    ) -> Option<Arc<RateCard>> {
-        pricing.card(&Model { name, seller: &self.seller, tier }, self.at)
+    fn cost_by(&mut self, name: &str, card: &RateCard, usage: &Usage) -> Option<Usd> {
+        self.gaps.extend(card.gaps.iter().cloned());
+        let cost = card.cost(usage)?;
+        let lacking = usage.items().filter(|&item| card.lacks(item));
+        self.gaps.extend(lacking.map(|item| self.asked.gap(GapKind::Rate(item), name)));
+        Some(cost)
     }
 
-    /// Whether `other`, another name for the same model, is the one to hold for. A user's own price
-    /// counts first, and then the higher rate for output.
-    pub(super) fn yields_to(&self, pricing: &Pricing, other: &str) -> bool {
-        let rank = |name| {
-            let card = self.card_of(pricing, name, None)?;
-            Some((card.is_users_own, card.rates_for(0).highest([Item::Output])))
-        };
-        self.name != other && rank(&self.name) < rank(other)
+    fn main_cost(&mut self, ran: Option<&str>, usage: &Usage) -> Option<Usd> {
+        let (name, card) = self.main_card(ran)?;
+        self.cost_by(name, &card, usage)
     }
 
-    /// By the model that ran if that has a price, unless the user priced only the one asked for.
-    fn cost(
-        &self,
-        pricing: &Pricing,
-        ran: Option<&str>,
-        tier: Option<&str>,
-        usage: &Usage,
-    ) -> Option<Usd> {
-        let asked = self.card_of(pricing, &self.name, tier);
-        let ran = ran
-            .filter(|&name| name != self.name)
-            .and_then(|name| self.card_of(pricing, name, tier));
-        let card = match (ran, asked) {
-            (Some(ran), Some(asked)) if asked.is_users_own && !ran.is_users_own => asked,
-            (ran, asked) => ran.or(asked)?,
-        };
-        Some(card.cost(usage))
-    }
-
-    fn listed_cost(&self, pricing: &Pricing, report: &Report) -> Option<Usd> {
-        let tier = report.tier.as_deref().filter(|&tier| tier != "auto").or(self.tier.as_deref());
-        let tier = tier.filter(|tier| !tier.is_empty());
-        let mut total = self.cost(pricing, report.model.as_deref(), tier, &report.usage)?;
-        for other in &report.other_usage {
+    fn other_cost(&mut self, used_by: &UsedBy, usage: &Usage) -> Option<Usd> {
+        let asked = self.asked;
+        match used_by {
+            UsedBy::AskedModel => self.main_cost(None, usage),
             // The user's price for the model asked for says nothing of another that the reply names.
-            let own_card = other.model.as_ref().and_then(|name| self.card_of(pricing, name, tier));
-            let cost = own_card.map(|card| card.cost(&other.usage));
-            total += cost.or_else(|| self.cost(pricing, None, tier, &other.usage))?;
+            UsedBy::Model(name) => {
+                if let Some(card) = asked.card_of(name, self.service) {
+                    return self.cost_by(name, &card, usage);
+                }
+                self.gaps.push(asked.gap(GapKind::Model(Item::Input), name));
+                self.main_cost(None, usage)
+            }
+            UsedBy::ImageTool(name) => {
+                let card = asked.card_of(name, asked.service_of_tools());
+                let cost = card.and_then(|card| self.cost_by(name, &card, usage));
+                if cost.is_none() {
+                    self.gaps.push(asked.gap(GapKind::Model(Item::Input), name));
+                }
+                Some(cost.unwrap_or_default())
+            }
         }
-        Some(total)
+    }
+
+    fn total(&mut self, report: &Report) -> Option<Usd> {
+        let mut total = self.main_cost(report.model.as_deref(), &report.usage);
+        for other in &report.other_usage {
+            if let Some(cost) = self.other_cost(&other.used_by, &other.usage) {
+                total = Some(total.unwrap_or_default() + cost);
+            }
+        }
+        let uncounted = report.uncounted_fee.map(GapKind::ToolFee);
+        self.gaps.extend(uncounted.map(|kind| self.asked.gap(kind, &self.asked.name)));
+        total
     }
 }
 
@@ -102,47 +94,95 @@ impl AskedModel {
 pub(super) struct Bill {
     pub(super) state: ReplyState,
     pub(super) metrics: Metrics,
-    dollars: Option<Usd>,
+    /// In the call's unit. `None` if the reply counted nothing, or if its model has no price.
+    pub(super) amount: Option<u64>,
+    /// Some of the counts are the meter's own.
+    has_guessed_counts: bool,
+    /// The rates that it needed, and that no source gives.
+    pub(super) gaps: Vec<Gap>,
+}
+
+/// Moves what an image tool drew to the other usage. A reply may name neither its model nor its tokens.
+fn add_drawn_images(report: &mut Report, asked_for: Option<&str>) {
+    let Some(DrawnImages { model, images, usage }) = report.drawn.take() else { return };
+    let model = model.as_deref().or(asked_for).unwrap_or(ImageTool::DEFAULT_MODEL);
+    report.has_guessed_counts |= usage.is_none();
+    let mut usage = usage.unwrap_or_else(|| {
+        let family = Family::of(model);
+        Usage::of(images.iter().map(|image| (Item::OutputImage, image.likely_tokens(&family))))
+    });
+    usage.add(Item::GeneratedImage, images.len() as u64);
+    report.other_usage.push(OtherUsage { used_by: UsedBy::ImageTool(model.to_owned()), usage });
+}
+
+fn metrics_of(report: &Report, model: Option<&AskedModel>) -> Metrics {
+    let mut total = report.usage;
+    for other in &report.other_usage {
+        total.add_all(&other.usage);
+    }
+    let mut metrics = Metrics::new();
+    if total.tokens() > 0 {
+        metrics = metrics.tokens_input(total.input_tokens()).tokens_output(total.output_tokens());
+    }
+    for (key, tokens) in [
+        (CACHE_READ_TOKENS, total.cache_read_tokens()),
+        (CACHE_WRITE_TOKENS, total.cache_write_tokens()),
+    ] {
+        if tokens > 0 {
+            metrics = metrics.custom(key, tokens);
+        }
+    }
+    metrics.model_version = report.model.clone().or_else(|| Some(model?.name.clone()));
+    metrics
 }
 
 impl Bill {
     /// A route with a price of its own has no `model`.
-    pub(super) fn new(mut report: Report, model: Option<&AskedModel>, pricing: &Pricing) -> Self {
+    pub(super) fn new(mut report: Report, model: Option<&AskedModel>, unit: Unit) -> Self {
         if report.state == ReplyState::Unfinished {
             let uncounted = report.output_pieces.saturating_sub(report.usage.output_tokens());
             report.usage.add(Item::Output, uncounted);
         }
-        let mut total = report.usage;
-        for other in &report.other_usage {
-            total.add_all(&other.usage);
-        }
-        let has_tokens = total.tokens() > 0;
-        let listed = || model.filter(|_| has_tokens)?.listed_cost(pricing, &report);
-        let dollars = report.cost.or_else(listed);
-
-        let mut metrics = Metrics::new();
-        if has_tokens {
-            metrics =
-                metrics.tokens_input(total.input_tokens()).tokens_output(total.output_tokens());
-        }
-        for (key, tokens) in [
-            (CACHE_READ_TOKENS, total.cache_read_tokens()),
-            (CACHE_WRITE_TOKENS, total.cache_write_tokens()),
-        ] {
-            if tokens > 0 {
-                metrics = metrics.custom(key, tokens);
+        add_drawn_images(&mut report, model.and_then(|model| model.image_model.as_deref()));
+        let forecast = model.and_then(|model| model.forecast.as_deref());
+        let Some(forecast) = forecast.filter(|_| report.state != ReplyState::Failed) else {
+            return Self::of(&report, model, unit);
+        };
+        report.usage.add_all(&forecast.known);
+        let counted = Self::of(&report, model, unit);
+        match forecast.likely {
+            Some(likely) if counted.amount.is_none() && report.state == ReplyState::Finished => {
+                report.usage = likely;
+                report.has_guessed_counts = true;
+                Self::of(&report, model, unit)
             }
+            _ => counted,
         }
-        metrics.model_version = report.model.or_else(|| Some(model?.name.clone()));
-        Self { state: report.state, metrics, dollars }
     }
 
-    /// `None` if the reply counted nothing, or if its model has no price.
-    pub(super) fn amount(&self, unit: Unit) -> Option<u64> {
-        let amount = match unit {
-            Unit::Tokens => Usd::from_microcents(self.metrics.tokens()?),
-            _ => self.dollars?,
+    fn of(report: &Report, model: Option<&AskedModel>, unit: Unit) -> Self {
+        let metrics = metrics_of(report, model);
+        let mut gaps = Vec::new();
+        let mut has_guessed_counts = report.has_guessed_counts;
+        let amount = match (unit, report.cost, model) {
+            (Unit::Tokens, ..) => metrics.tokens().map(Usd::from_microcents),
+            (_, None, Some(model)) => {
+                let mut tally = Tally::new(model, report);
+                let total = tally.total(report);
+                gaps = tally.gaps;
+                total
+            }
+            (_, reported, _) => {
+                has_guessed_counts = false;
+                reported
+            }
         };
-        Some(amount.microcents())
+        let amount = amount.map(Usd::microcents);
+        Self { state: report.state, metrics, amount, has_guessed_counts, gaps }
+    }
+
+    /// Whether its amount may differ from what the provider bills, even for a whole reply.
+    pub(super) fn is_estimate(&self) -> bool {
+        self.has_guessed_counts || self.gaps.iter().any(Gap::makes_an_estimate)
     }
 }

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{self, Poll, ready};
 
 use http_body_util::BodyExt;
+use hyper::HeaderMap;
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 use hyper::header::CONTENT_LENGTH;
 use hyper::http::response::Parts;
@@ -25,30 +26,59 @@ pub(super) fn check_request_size(bytes: u64) -> Result<(), Error> {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "the request's body is over the meter's limit of {} MiB; send large media as an upload or by URL",
+        "the request's body is over the meter's limit of {} MiB; put large media in the provider's file storage, or give its URL",
         MAX_REQUEST_BYTES >> 20
     )))
 }
 
-/// Replaces a body that is a stream with its bytes.
-pub(super) async fn gather(request: &mut Request) -> Result<(), Error> {
-    let Some(mut stream) = request.body_mut().take_if(|body| body.as_bytes().is_none()) else {
-        return Ok(());
-    };
+/// Reads a body to its end, unless it is over the limit.
+async fn for_each_chunk(
+    mut body: reqwest::Body,
+    headers: &HeaderMap,
+    mut keep: impl FnMut(Bytes),
+) -> Result<(), Error> {
     let declared =
-        request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    check_request_size(declared.unwrap_or(0).max(stream.size_hint().lower()))?;
-    let mut bytes = Vec::new();
-    while let Some(frame) = stream.frame().await {
+        headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    check_request_size(declared.unwrap_or(0).max(body.size_hint().lower()))?;
+    let mut length = 0;
+    while let Some(frame) = body.frame().await {
         let frame =
             frame.map_err(|cause| Error::invalid(format!("its body cannot be read: {cause}")))?;
-        let Some(data) = frame.data_ref() else { continue };
-        check_request_size(bytes.len() as u64 + data.len() as u64)?;
-        bytes.extend_from_slice(data);
+        let Ok(chunk) = frame.into_data() else { continue };
+        length += chunk.len() as u64;
+        check_request_size(length)?;
+        keep(chunk);
     }
+    Ok(())
+}
+
+/// Replaces a body that is a stream with its bytes.
+pub(super) async fn gather(request: &mut Request) -> Result<(), Error> {
+    let Some(stream) = request.body_mut().take_if(|body| body.as_bytes().is_none()) else {
+        return Ok(());
+    };
+    let mut bytes = Vec::new();
+    for_each_chunk(stream, request.headers(), |chunk| bytes.extend_from_slice(&chunk)).await?;
     bytes.shrink_to_fit();
     *request.body_mut() = Some(bytes.into());
     Ok(())
+}
+
+/// Gives the chunks of the body, which the request then sends again. None of them is copied.
+pub(super) async fn share_chunks(request: &mut Request) -> Result<Vec<Bytes>, Error> {
+    let body = request.body_mut().take().unwrap_or_default();
+    let mut chunks = Vec::new();
+    for_each_chunk(body, request.headers(), |chunk| chunks.push(chunk)).await?;
+    *request.body_mut() = Some(match &chunks[..] {
+        // Such a body can be sent again, after a redirect or by a retry.
+        [only] => only.clone().into(),
+        _ => reqwest::Body::wrap(Peeked {
+            size_hint: SizeHint::with_exact(chunks.iter().map(|chunk| chunk.len() as u64).sum()),
+            frames: chunks.iter().cloned().map(Frame::data).map(Ok).collect(),
+            rest: None,
+        }),
+    });
+    Ok(chunks)
 }
 
 /// Takes a body that is in memory, with no copy unless something else shares it.

@@ -1,7 +1,8 @@
 //! The charge of one request, from its admission until it is settled. Dropping it settles it.
 
 use super::api::Certainty;
-use super::bill::{AskedModel, Bill};
+use super::asked::AskedModel;
+use super::bill::Bill;
 use super::reply::{ReplyReader, ReplyState, Report};
 use crate::call::context::Context;
 use crate::call::{Call, Claim, End, Hold, Settling, Spec, charge_without_hold};
@@ -99,8 +100,9 @@ impl PendingCharge {
     /// For a failure that is billed for its input, although its reply does not count that.
     pub(super) fn charge_input(&mut self, likely_tokens: u64) -> Option<Settling> {
         let payee = self.payee.take()?;
-        let bill = self.bill(Report { usage: Usage::new(likely_tokens, 0), ..Report::failed() });
-        let cost = Cost::Estimated(bill.amount(payee.held().unit).unwrap_or(0));
+        let bill =
+            self.bill(Report { usage: Usage::new(likely_tokens, 0), ..Report::failed() }, &payee);
+        let cost = Cost::Estimated(bill.amount.unwrap_or(0));
         self.settle(payee, bill, cost, End::Error)
     }
 
@@ -108,17 +110,25 @@ impl PendingCharge {
     pub(super) fn close(&mut self, end: End) -> Option<Settling> {
         let payee = self.payee.take()?;
         let report = self.reader.take().map(|mut reader| reader.take_report());
-        let bill = self.bill(report.unwrap_or_default());
-        let (cost, end) = match (bill.state, bill.amount(payee.held().unit)) {
-            (ReplyState::Failed, amount) => (Cost::Exact(amount.unwrap_or(0)), End::Error),
-            (ReplyState::Finished, Some(amount)) => (Cost::Exact(amount), End::Success),
+        let bill = self.bill(report.unwrap_or_default(), &payee);
+        let whole = if bill.is_estimate() { Cost::Estimated } else { Cost::Exact };
+        let (cost, end) = match (bill.state, bill.amount) {
+            (ReplyState::Failed, None) => (Cost::Exact(0), End::Error),
+            (ReplyState::Failed, Some(amount)) => (whole(amount), End::Error),
+            (ReplyState::Finished, Some(amount)) => (whole(amount), End::Success),
             (_, known) => (Cost::AtLeast(known), end),
         };
         self.settle(payee, bill, cost, end)
     }
 
-    fn bill(&self, report: Report) -> Bill {
-        Bill::new(report, self.model.as_ref(), &self.client.0.core.pricing)
+    fn bill(&self, report: Report, payee: &Payee) -> Bill {
+        let bill = Bill::new(report, self.model.as_ref(), payee.held().unit);
+        if let Some(model) = &self.model {
+            for gap in &bill.gaps {
+                self.client.warn_of_gap(gap, &model.prices);
+            }
+        }
+        bill
     }
 
     fn settle(&self, mut payee: Payee, bill: Bill, cost: Cost, end: End) -> Option<Settling> {

@@ -25,14 +25,18 @@
 mod adapters;
 mod admit;
 mod api;
+mod asked;
 mod bill;
 mod body;
 mod charge;
+mod form;
 mod hosts;
 mod json;
+mod model_price;
 mod models;
 mod prepare;
 mod quote;
+mod read;
 mod redirect;
 mod refusal;
 mod reply;
@@ -41,12 +45,14 @@ mod route;
 mod send;
 mod target;
 mod traffic;
-mod wildcard;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use adapters::MeterService;
+pub use model_price::ModelPrice;
+#[cfg(feature = "cli")]
+pub(crate) use model_price::find_card;
 pub use refusal::refusal;
 /// The version that the meter is written for, which in turn re-exports its `reqwest`.
 pub use reqwest_middleware;

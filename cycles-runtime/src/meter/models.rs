@@ -1,6 +1,6 @@
 //! Quirks that go with a family of models, on whatever host it is served.
 
-use super::wildcard::matches_any;
+use crate::wildcard::matches_any;
 
 /// A model's name, in lower case and without the `maker/` that a router puts first.
 pub(super) struct Family(String);
@@ -21,6 +21,20 @@ impl Family {
             "sonar", "sonar-*", "compound", "compound-mini", "compound-beta*", "*:online",
             "gpt-*-search-preview*", "gpt-*-search-api*", "o3-deep-research*", "o4-mini-deep-research*",
         ])
+    }
+
+    /// Whether each request has the fee of one search, which its reply does not count.
+    pub(super) fn has_a_search_fee_for_each_request(&self) -> bool {
+        self.is(&["gpt-*-search-preview*", "gpt-*-search-api*"])
+    }
+
+    /// Whether it is one of the image models whose tokens OpenAI publishes.
+    pub(super) fn is_gpt_image(&self) -> bool {
+        self.is(&["gpt-image-1*", "gpt-image-2*", "chatgpt-image-*"])
+    }
+
+    pub(super) fn draws_any_size(&self) -> bool {
+        self.is(&["gpt-image-2*"])
     }
 
     /// Whether the output limit leaves out reasoning, which is billed all the same.
@@ -66,6 +80,9 @@ impl Family {
         if self.is(&["gpt-4o-mini*", "ft:gpt-4o-mini*"]) {
             // At most eight tiles.
             Some(2_833 + 8 * 5_667)
+        } else if self.is_gpt_image() {
+            // OpenAI's guide to vision gives 6,240 for high fidelity, beside a few tiles of 129.
+            Some(10_000)
         } else if self.is(&["*claude-*", "gpt-4o*", "gpt-4.1*"]) {
             // Claude takes the most of these: 4,784, and a few for the block.
             Some(5_000)
@@ -74,8 +91,8 @@ impl Family {
         }
     }
 
-    /// Whether a prompt that searches has one fee, however many searches it makes.
-    pub(super) fn has_one_search_fee_a_prompt(&self) -> bool {
-        self.is(&["gemini-1*", "gemini-2*"])
+    /// How many fees a prompt has that makes so many searches. Some models have one for them all.
+    pub(super) fn search_fees_for(&self, searches: u64) -> u64 {
+        if self.is(&["gemini-1*", "gemini-2*"]) { searches.min(1) } else { searches }
     }
 }

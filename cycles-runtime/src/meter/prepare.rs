@@ -1,24 +1,27 @@
-//! Reads a request, has it admitted, and edits it to keep to what was held.
+//! Has a request admitted, and edits it to keep to what was held.
 
-use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::header::{AUTHORIZATION, CONTENT_LENGTH};
 use reqwest::Request;
 
 use super::Meter;
 use super::admit::{Admission, Admitted, Label};
-use super::api::{Certainty, ModelRequest, WireFormat};
-use super::bill::AskedModel;
-use super::body::{check_request_size, gather, take_bytes};
+use super::api::{Certainty, WireFormat};
+use super::asked::AskedModel;
+use super::body::take_bytes;
 use super::charge::PendingCharge;
 use super::hosts::BilledError;
-use super::json::{Json, set_field};
+use super::json::set_field;
 use super::quote::{Quote, cannot_be_bounded};
+use super::read::read_bound;
 use super::reply::ReplyReader;
-use super::request::{Bound, Tier, Unbounded};
+use super::request::{Bound, Unbounded};
 use super::route::RoutePrice;
 use super::target::Target;
+use super::traffic::Traffic;
 use crate::call::context::Context;
-use crate::call::{Engine, Topic};
+use crate::call::{Call, Engine, Topic};
 use crate::error::Error;
+use crate::protocol::Unit;
 
 /// A request that may be sent.
 pub(super) struct Prepared {
@@ -46,6 +49,11 @@ pub(super) async fn priced_request(
     })
 }
 
+/// The call with an `estimate` that the request is made in.
+fn running_call(around: &Context) -> Option<&Call> {
+    around.call.as_ref().filter(|call| !call.has_ended())
+}
+
 /// Lets a request that the meter cannot read pass with a warning, unless a hard limit forbids it.
 pub(super) fn unmetered_request(
     meter: &Meter,
@@ -54,7 +62,7 @@ pub(super) fn unmetered_request(
 ) -> Result<(), Error> {
     let admission = Admission::new(meter, around)?;
     let route = target.route_name();
-    if let Some(call) = around.call.as_ref().filter(|call| !call.has_ended()) {
+    if let Some(call) = running_call(around) {
         call.note_unmetered_request();
     } else if meter.is_hard && !admission.is_in_shadow() {
         return Err(cannot_be_bounded(format_args!(
@@ -70,7 +78,7 @@ pub(super) fn unmetered_request(
     Ok(())
 }
 
-/// Gives `None` if the body shows that it is no model request after all.
+/// Gives `None` for a request that passes with no hold after all.
 pub(super) async fn model_request(
     meter: &Meter,
     around: &Context,
@@ -79,6 +87,9 @@ pub(super) async fn model_request(
     request: &mut Request,
 ) -> Result<Option<Prepared>, Error> {
     let Some(mut bound) = read_bound(target, format, certainty, request).await? else {
+        if matches!(Traffic::of_unread(target, around), Traffic::Unmetered) {
+            unmetered_request(meter, around, target)?;
+        }
         return Ok(None);
     };
     let admission = Admission::new(meter, around)?;
@@ -86,27 +97,45 @@ pub(super) async fn model_request(
     warn_of_new_fields(&core.engine, target, &bound);
 
     let mut model = AskedModel::new(bound.model.clone(), format, target, &admission.client);
-    if let Some(deployment) = target.model().filter(|name| model.yields_to(&core.pricing, name)) {
-        (model.name, bound.model) = (deployment.clone(), deployment);
+    if let Some(deployment) = target.model().filter(|name| model.yields_to(name)) {
+        bound.model = deployment;
     }
-    if let Tier::Asked(tier) = &bound.tier {
-        model.tier = Some(tier.clone());
+    if let Some(images) = bound.images {
+        bound.forecast_images(images, &model.family_of(&bound.model));
+    }
+    model.read(&bound);
+    if admission.unit == Unit::UsdMicrocents && model.may_be_newer_than_old_lists() {
+        admission.client.warn_of_old_prices(&model.name, &model.prices);
     }
     // Changing the body of a signed request would break its signature.
-    let is_signed =
+    bound.is_signed =
         request.headers().get(AUTHORIZATION).is_some_and(|it| it.as_bytes().starts_with(b"AWS4-"));
-    let quote = Quote::new(meter, &bound, admission.unit, &|name, tier| {
-        model.card_of(&core.pricing, name, tier)
-    })
-    .map(|quote| quote.with_other_fees(bound.has_other_fees(target.host)))
-    .and_then(|quote| if meter.is_hard { bounded(quote, &bound, is_signed) } else { Ok(quote) });
+    let quote = Quote::new(meter, &bound, admission.unit, &model, target);
+    // At a host that is not known, a common path may be the user's own service, and free.
+    let may_be_free = certainty == Certainty::Possible && !meter.is_hard;
+    let call = running_call(around);
+    if let Err(problem) = &quote
+        && bound.may_pass_uncounted
+        && (call.is_some() || may_be_free)
+    {
+        if let Some(call) = call {
+            call.note_unmetered_request();
+        }
+        let route = target.route_name();
+        core.engine.notice_once(Topic::Route, &format!("{route} {}", bound.model), || {
+            let payer =
+                if call.is_some() { "is left to its function's `estimate`" } else { "passes" };
+            format!("a request to {route} {payer}, and is not counted: {problem}")
+        });
+        return Ok(None);
+    }
     let label = Label { kind: bound.operation.action_kind(), name: &bound.model };
     let admitted =
         admission.admit(label, quote).await.map_err(|error| explain(error, meter, &bound))?;
 
     let call = admitted.payee.call().filter(|call| !call.request().is_shadow);
     let cap = call.and_then(|call| call.caps()?.max_tokens);
-    let can_edit = !is_signed && bound.unbounded != Some(Unbounded::NotJson);
+    let can_edit = !bound.is_signed && bound.unbounded != Some(Unbounded::NotJson);
     if let Some(cap) = cap {
         warn_if_cap_cannot_hold(&core.engine, &bound, cap, can_edit);
     }
@@ -120,55 +149,6 @@ pub(super) async fn model_request(
         billed_errors: target.host.billed_errors,
         likely_input_tokens: bound.likely_input_tokens(),
     }))
-}
-
-fn bytes_of(request: &Request) -> &[u8] {
-    request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default()
-}
-
-async fn read_bound(
-    target: &Target<'_>,
-    format: &dyn WireFormat,
-    certainty: Certainty,
-    request: &mut Request,
-) -> Result<Option<Bound>, Error> {
-    let is_certain = certainty == Certainty::Certain;
-    let content_type = request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    let is_likely = is_certain
-        || (target.path.contains("/v1/") && content_type.is_none_or(|kind| kind.contains("json")));
-    // An upload to some other service is not waited for.
-    if is_likely {
-        gather(request).await?;
-    }
-    let bytes = bytes_of(request);
-    let body_bytes = bytes.len() as u64;
-    if is_certain {
-        check_request_size(body_bytes)?;
-    }
-    let body = Json::object(bytes);
-    if !is_certain && !body.map_or(is_likely, |body| body.get("model").is_string()) {
-        return Ok(None);
-    }
-    check_request_size(body_bytes)?;
-    let headers = request.headers();
-    let mut bound =
-        format.bound(ModelRequest { target, headers, body: body.unwrap_or_default(), body_bytes });
-    bound.add_model_quirks();
-    if body.is_none() {
-        bound.unbounded = Some(Unbounded::NotJson);
-    }
-    Ok(Some(bound))
-}
-
-/// The quote, if it holds whatever the provider does.
-fn bounded(quote: Quote, bound: &Bound, is_signed: bool) -> Result<Quote, Error> {
-    match bound.unbounded {
-        _ if quote.is_free() => Ok(quote),
-        Some(cause) => Err(cannot_be_bounded(cause)),
-        None if !is_signed => Ok(quote),
-        None if bound.output.enforced().is_some() => Ok(quote.without_lowering()),
-        None => Err(cannot_be_bounded("a signature and no output limit")),
-    }
 }
 
 fn explain(refusal: Error, meter: &Meter, bound: &Bound) -> Error {

@@ -11,7 +11,7 @@ use reqwest::{Response, Url};
 use super::Meter;
 use super::admit::{Admission, Label};
 use super::api::Certainty;
-use super::bill::AskedModel;
+use super::asked::AskedModel;
 use super::body::follow;
 use super::charge::PendingCharge;
 use super::request::Operation;

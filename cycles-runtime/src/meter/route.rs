@@ -9,8 +9,8 @@ use reqwest::header::HeaderMap;
 use super::api::WireFormat;
 use super::reply::{ReplyReader, ReplyState, Report};
 use super::target::Target;
-use super::wildcard::matches;
 use crate::money::Usd;
+use crate::wildcard::matches;
 
 /// How much of a reply is kept for the closure of [`Route::cost_from_reply`].
 const MAX_REPLY_BYTES: usize = 16 << 20;

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
-use super::hosts::{self, Host, Prices};
-use crate::pricing::{Pricing, Seller};
+use super::hosts::{self, Host, Regions};
+use crate::pricing::{MakersPrice, PriceBook, Seller};
 use crate::text::excerpt;
 
 pub(super) struct Target<'a> {
@@ -62,18 +62,46 @@ impl<'a> Target<'a> {
         crate::text::printable(&excerpt(&format!("{}{path}", self.host_name()), 200))
     }
 
-    pub(super) fn has_prices_in(&self, pricing: &Pricing) -> bool {
-        pricing.provider_at(self.host_name(), self.url.path()).is_some()
+    pub(super) fn has_prices_in(&self, book: &PriceBook) -> bool {
+        book.provider_at(self.host_name(), self.url.path()).is_some()
     }
 
-    /// Whose prices apply. `otherwise` is for a host that neither the table nor the data knows.
-    pub(super) fn seller(&self, pricing: &Pricing, otherwise: Seller) -> Seller {
-        match (pricing.provider_at(self.host_name(), self.url.path()), self.host.prices) {
-            (id, Prices::Resold(usual)) => Seller::Reseller(id.unwrap_or_else(|| usual.into())),
-            (Some(id), _) => Seller::Known(id),
-            (None, Prices::Of(id)) => Seller::Known(id.into()),
-            (None, Prices::SelfHosted) => Seller::SelfHosted,
-            (None, Prices::ByUrl) => otherwise,
+    /// Whether it ties a request to one region, at a provider that may charge more for that.
+    pub(super) fn has_regional_prices(&self) -> bool {
+        let Regions::SurchargedExcept(global_names) = self.host.prices.regions else {
+            return false;
+        };
+        match self.path.split_once("/locations/") {
+            Some((_, location)) => !location.starts_with("global/"),
+            None => !global_names.contains(&self.host_name()),
+        }
+    }
+
+    fn region_with_own_prices(&self) -> Option<String> {
+        if self.host.prices.regions != Regions::PricedApart {
+            return None;
+        }
+        let mut labels = self.host_name().split('.').skip_while(|it| !it.starts_with("bedrock-"));
+        labels.nth(1).map(str::to_owned)
+    }
+
+    /// Whose prices apply. The names of open models say nothing of what a server charges for them.
+    pub(super) fn seller(&self, book: &PriceBook, serves_open_models: bool) -> Seller {
+        let prices = &self.host.prices;
+        let by_url = book.provider_at(self.host_name(), self.url.path());
+        let genai_id = by_url.or_else(|| prices.genai_id.map(Into::into));
+        let makers_price = prices.makers_price.unwrap_or(match self.host.provider {
+            _ if genai_id.is_some() || serves_open_models => MakersPrice::Irrelevant,
+            Some(_) => MakersPrice::Estimate,
+            None => MakersPrice::Assumed,
+        });
+        Seller {
+            host: self.host_name().to_owned(),
+            port: self.url.port_or_known_default(),
+            genai_id,
+            litellm_ids: prices.litellm_ids,
+            region: self.region_with_own_prices(),
+            makers_price,
         }
     }
 }

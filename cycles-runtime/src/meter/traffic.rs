@@ -39,6 +39,11 @@ pub(super) enum Traffic<'a> {
     Other,
 }
 
+/// Other traffic must not need a client, so this is asked last.
+fn has_prices(target: &Target<'_>, around: &Context) -> bool {
+    Client::of(around).is_ok_and(|client| target.has_prices_in(&client.prices().book))
+}
+
 impl<'a> Traffic<'a> {
     pub(super) fn of(
         verb: Verb,
@@ -57,21 +62,27 @@ impl<'a> Traffic<'a> {
                 Metering::Format(_) => {}
             }
         }
-        // Other traffic must not need a client, so this is asked last.
-        let has_prices =
-            || Client::of(around).is_ok_and(|client| target.has_prices_in(&client.0.core.pricing));
         let format = if verb == Verb::Post { api::format_at(&target.path) } else { None };
         match format {
-            Some((format, Certainty::Possible))
-                if target.host.is_provider_api(&target.path, has_prices) =>
+            Some((format, Certainty::Possible | Certainty::OnlyAtAProvider))
+                if target.host.is_provider_api(&target.path, || has_prices(target, around)) =>
             {
                 Self::Model(format, Certainty::Certain)
             }
-            Some((format, certainty)) => Self::Model(format, certainty),
-            None if verb != Verb::Other && target.host.may_bill(&target.path, has_prices) => {
-                Self::Unmetered
+            Some((format, certainty)) if certainty != Certainty::OnlyAtAProvider => {
+                Self::Model(format, certainty)
             }
-            None => Self::Other,
+            _ if verb == Verb::Other => Self::Other,
+            _ => Self::of_unread(target, around),
+        }
+    }
+
+    /// For a POST or an upgrade that is in no format that the meter reads.
+    pub(super) fn of_unread(target: &Target<'_>, around: &Context) -> Self {
+        if target.host.may_bill(&target.path, || has_prices(target, around)) {
+            Self::Unmetered
+        } else {
+            Self::Other
         }
     }
 }

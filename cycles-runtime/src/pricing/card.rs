@@ -1,76 +1,59 @@
-//! A model's rates, and the arithmetic over them.
+//! All the rates of one model, at one host and tier.
 
-use super::usage::{Item, Usage};
-use crate::money::{Price, Usd};
+use std::sync::Arc;
 
-/// Rates are for this many of an item, so that they are whole numbers of microcents.
-pub(crate) const MILLION: u128 = 1_000_000;
+use super::gap::Gap;
+use super::{Item, Rates, Usage};
+use crate::money::Usd;
 
-/// Rounds a sum of counts times rates up to a whole amount that the protocol can carry.
-pub(crate) fn whole_amount(millionths: u128) -> u64 {
-    Usd::from_microcents(millionths.div_ceil(MILLION).try_into().unwrap_or(u64::MAX)).microcents()
+/// Where a card's rates come from, from the least sure to the surest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Origin {
+    /// A `[[price]]` entry for any model that matches a pattern.
+    WildcardEntry,
+    /// The same, at one host.
+    HostsWildcardEntry,
+    /// A list, which has the model only at its maker.
+    MakersPrice,
+    #[default]
+    List,
+    /// A `[[price]]` entry that names the model.
+    Entry,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ModelLimits {
+    /// The most input that the model takes.
+    pub(crate) context_window: Option<u64>,
+    pub(crate) output_tokens: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Rates {
-    /// In microcents.
-    pub(super) per_million: [u64; Item::COUNT],
-    pub(super) per_request: u64,
-}
-
-impl Rates {
-    /// For a call that is counted in tokens: each token costs one.
-    pub(crate) fn of_tokens() -> Self {
-        let one_each = Usd::from_microcents(1_000_000);
-        Price::per_million_tokens(one_each, one_each).into()
-    }
-
-    pub(crate) fn per_request(&self) -> u64 {
-        self.per_request
-    }
-
-    /// The highest rate among `items`.
-    pub(crate) fn highest(&self, items: impl IntoIterator<Item = Item>) -> u128 {
-        items.into_iter().map(|item| self.per_million[item as usize]).max().unwrap_or(0).into()
-    }
-
-    fn cost(&self, usage: &Usage) -> Usd {
-        let products = self.per_million.iter().zip(usage.0);
-        let millionths = products
-            .fold(u128::from(self.per_request) * MILLION, |sum, (&rate, count)| {
-                sum.saturating_add(u128::from(rate) * u128::from(count))
-            });
-        Usd::from_microcents(whole_amount(millionths))
-    }
-}
-
-impl From<Price> for Rates {
-    fn from(price: Price) -> Self {
-        let mut rates = Self::default();
-        for (items, rate) in [
-            (&Item::UNCACHED_INPUT[..], price.input_per_million()),
-            (&Item::CACHE_READS, price.cached_input_per_million()),
-            (&Item::CACHE_WRITES, price.cache_write_per_million()),
-            (&Item::OUTPUT, price.output_per_million()),
-        ] {
-            for &item in items {
-                rates.per_million[item as usize] = rate.microcents();
-            }
-        }
-        rates
-    }
-}
-
-/// All the rates of one model, at one host and tier.
-#[derive(Debug)]
 pub(crate) struct RateCard {
     pub(super) base: Rates,
     /// Rates for a whole request that has at least so many input tokens, in rising order.
     pub(super) long_context: Vec<(u64, Rates)>,
-    /// The most input that the model takes, where the price data says.
-    pub(crate) context_window: Option<u64>,
-    /// It comes from a `[[price]]` entry.
-    pub(crate) is_users_own: bool,
+    pub(crate) limits: ModelLimits,
+    pub(crate) origin: Origin,
+    /// The model whose rates an entry took for it.
+    pub(crate) like: Option<String>,
+    /// The entries and the list that it was made from, for people to read.
+    pub(super) sources: Vec<CardSource>,
+    /// Why its rates may not be the host's own.
+    pub(crate) gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
+pub(super) enum CardSource {
+    /// The place where it was written.
+    Entry(Arc<str>),
+    List {
+        is_bundled: bool,
+        format: &'static str,
+        /// The model's name there.
+        listed_as: String,
+    },
 }
 
 impl RateCard {
@@ -79,7 +62,25 @@ impl RateCard {
         reached.map_or(&self.base, |(_, rates)| rates)
     }
 
-    pub(crate) fn cost(&self, usage: &Usage) -> Usd {
+    /// `None` unless `usage` is measured in something that the card prices.
+    pub(crate) fn cost(&self, usage: &Usage) -> Option<Usd> {
         self.rates_for(usage.input_tokens()).cost(usage)
+    }
+
+    /// Whether `item` is likely to cost more than the card says, since no source gave its rate.
+    pub(crate) fn lacks(&self, item: Item) -> bool {
+        let is_expected = match item {
+            Item::WebSearch | Item::FileSearch | Item::SentImage => true,
+            // A model that charges more for a write charges more again for one that lasts.
+            Item::LongCacheWrite => self.base.get(Item::CacheWrite) > self.base.get(Item::Input),
+            _ => false,
+        };
+        is_expected && self.base.stated(item).is_none()
+    }
+
+    /// The rates of each length of context.
+    pub(super) fn each_range(&mut self) -> impl Iterator<Item = &mut Rates> {
+        let longer = self.long_context.iter_mut().map(|(_, rates)| rates);
+        std::iter::once(&mut self.base).chain(longer)
     }
 }

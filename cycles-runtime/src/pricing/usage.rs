@@ -2,38 +2,16 @@
 
 use std::ops::Index;
 
-/// Something that a provider bills for. No token is counted under two of these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Item {
-    Input,
-    InputAudio,
-    InputImage,
-    InputVideo,
-    CacheRead,
-    CacheReadAudio,
-    CacheReadImage,
-    CacheReadVideo,
-    CacheWrite,
-    /// A write to a cache that lasts an hour or more.
-    LongCacheWrite,
-    Output,
-    Reasoning,
-    Citation,
-    OutputAudio,
-    OutputImage,
-    OutputVideo,
-    WebSearch,
-    FileSearch,
-}
+use super::Item;
 
 impl Item {
-    pub(super) const COUNT: usize = Self::FileSearch as usize + 1;
     pub(crate) const UNCACHED_INPUT: [Self; 4] =
         [Self::Input, Self::InputAudio, Self::InputImage, Self::InputVideo];
     pub(super) const CACHE_READS: [Self; 4] =
         [Self::CacheRead, Self::CacheReadAudio, Self::CacheReadImage, Self::CacheReadVideo];
-    pub(super) const CACHE_WRITES: [Self; 2] = [Self::CacheWrite, Self::LongCacheWrite];
-    pub(super) const OUTPUT: [Self; 6] = [
+    const CACHE_WRITES: [Self; 2] = [Self::CacheWrite, Self::LongCacheWrite];
+    pub(super) const SEARCHES: [Self; 2] = [Self::WebSearch, Self::FileSearch];
+    const OUTPUT: [Self; 6] = [
         Self::Output,
         Self::Reasoning,
         Self::Citation,
@@ -44,13 +22,19 @@ impl Item {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Usage(pub(super) [u64; Item::COUNT]);
+pub(crate) struct Usage([u64; Item::COUNT]);
 
 impl Usage {
     pub(crate) fn new(input_tokens: u64, output_tokens: u64) -> Self {
         let mut usage = Self::default();
         usage.add(Item::Input, input_tokens);
         usage.add(Item::Output, output_tokens);
+        usage
+    }
+
+    pub(crate) fn of(counts: impl IntoIterator<Item = (Item, u64)>) -> Self {
+        let mut usage = Self::default();
+        counts.into_iter().for_each(|(item, count)| usage.add(item, count));
         usage
     }
 
@@ -69,6 +53,11 @@ impl Usage {
         let count = count.min(self[whole]);
         self.0[whole as usize] -= count;
         self.add(part, count);
+    }
+
+    /// Those that it has any of.
+    pub(crate) fn items(&self) -> impl Iterator<Item = Item> {
+        Item::all().filter(|&item| self[item] > 0)
     }
 
     fn sum(&self, items: &[Item]) -> u64 {

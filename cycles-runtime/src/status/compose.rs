@@ -59,7 +59,7 @@ impl Client {
             },
             set_aside_records: counted(report.set_aside),
             #[cfg(feature = "meter")]
-            prices: Some(self.0.core.pricing.describe(std::time::SystemTime::now())),
+            prices: Some(self.prices().book.describe(std::time::SystemTime::now())),
             #[cfg(not(feature = "meter"))]
             prices: None,
             notices: config.notices(),

@@ -6,12 +6,13 @@ use super::{Certainty, ModelRequest, WireFormat, reported_cost};
 use crate::meter::Route;
 use crate::meter::json::{Count, FieldPath, Json};
 use crate::meter::reply::{
-    Field, Framing, OtherUsage, ReplyParser, ReplyReader, ReplyState, Report, json_reader, name_in,
+    Field, Framing, OtherUsage, ReplyParser, ReplyReader, ReplyState, Report, UsedBy, json_reader,
+    name_in,
 };
-use crate::meter::request::{Bound, MediaKind, Operation, Unbounded};
+use crate::meter::request::{Bound, MediaKind, Operation, Region, Unbounded};
 use crate::meter::target::Target;
-use crate::meter::wildcard::matches_any;
 use crate::pricing::{Item, Usage};
+use crate::wildcard::matches_any;
 
 pub(super) const FORMAT: &dyn WireFormat = &Messages;
 
@@ -27,7 +28,7 @@ const MAX_TOKENS: FieldPath = &["max_tokens"];
 const BOUNDED_FIELDS: &[&str] = &[
     "stream", "temperature", "top_p", "top_k", "tool_choice", "metadata", "stop_sequences", "billing_policy",
     "diagnostics", "fallback_credit_token", "inference_geo", "output_config", "output_format",
-    "server_timeout_minutes", "service_tier", "speed",
+    "server_timeout_minutes", "service_tier",
 
     "anthropic_version", "anthropic_beta", "provider", "session_id", "trace", "user",
 ];
@@ -85,6 +86,9 @@ fn read_field(bound: &mut Bound, name: &str, value: Json<'_>) {
                 .read_thinking_budget(&["thinking", "budget_tokens"], value.get("budget_tokens"));
         }
         "cache_control" => bound.read_cache_options(value),
+        "speed" => bound.read_tier(&value.text()),
+        "inference_geo" if is_one_region(value) => bound.region = Region::One,
+        "inference_geo" if value.is_set() => bound.region = Region::Any,
         "fallbacks" if value.is_array() => bound.read_each(value, read_fallback),
         "fallbacks" | "models" => bound.mark_if_set(value, Unbounded::ChoiceOfModels),
         "thread" if value.get("type").text() == "create" => {}
@@ -95,6 +99,10 @@ fn read_field(bound: &mut Bound, name: &str, value: Json<'_>) {
         "mcp_servers" | "plugins" => bound.mark_if_set(value, Unbounded::ServerTool),
         _ => bound.expect_among(BOUNDED_FIELDS, name),
     }
+}
+
+fn is_one_region(inference_geo: Json<'_>) -> bool {
+    !matches!(&*inference_geo.text(), "" | "global" | "not_available")
 }
 
 fn read_fallback(bound: &mut Bound, fallback: Json<'_>) {
@@ -233,7 +241,8 @@ impl Iteration {
     }
 
     fn billed_apart(&self) -> OtherUsage {
-        OtherUsage { model: self.model.clone(), usage: self.usage }
+        let used_by = self.model.clone().map_or(UsedBy::AskedModel, UsedBy::Model);
+        OtherUsage { used_by, usage: self.usage }
     }
 }
 
@@ -269,7 +278,9 @@ impl Reply {
         let Some(counts) = usage.parse() else { return };
         self.counts.update(counts);
         self.report.cost = reported_cost::in_usage(usage).or(self.report.cost);
-        let iterations = usage.get("iterations");
+        let [iterations, speed, region] = usage.pick(["iterations", "speed", "inference_geo"]);
+        self.report.read_tier(speed);
+        self.report.is_regional |= is_one_region(region);
         if iterations.is_set() {
             self.iterations.clear();
             iterations.for_each_item(|entry| self.iterations.push(Iteration::read(entry)));

@@ -17,7 +17,7 @@ use crate::meter::reply::{
 };
 use crate::meter::request::{Bound, MediaKind, Operation, Tier, Unbounded};
 use crate::meter::target::Target;
-use crate::pricing::{Item, Usage};
+use crate::pricing::{Item, ServiceTier, Usage};
 
 pub(super) const FORMAT: &dyn WireFormat = &Chat;
 
@@ -65,15 +65,13 @@ impl WireFormat for Chat {
         let mut bound = Bound::new(Operation::Completion, request.body_bytes);
         bound.output_media = vec![Item::OutputImage];
         if request.target.host.has(Quirk::MayDefaultToPriority) {
-            bound.tier = Tier::Possibly("priority");
+            bound.tier = Tier::Possibly(ServiceTier::Priority);
         }
         let mut related = RelatedFields::default();
         request
             .body
             .for_each_field(|name, value| read_field(&mut bound, &mut related, name, value));
-        if bound.model.is_empty() {
-            bound.model = request.target.model().unwrap_or_default();
-        }
+        bound.name_model_if_unnamed(request.target.model());
         bound.replies = bound.replies.saturating_mul(count_prompts(related.prompt));
         let family = Family::of(&bound.model);
         read_limit(&mut bound, &related, request.target, &family);
@@ -149,7 +147,7 @@ fn read_field<'a>(bound: &mut Bound, related: &mut RelatedFields<'a>, name: &str
 }
 
 /// Reads a message, or one part of its content.
-fn read_part(bound: &mut Bound, part: Json<'_>) {
+pub(super) fn read_part(bound: &mut Bound, part: Json<'_>) {
     part.for_each_field(|name, value| {
         let url = || if value.is_object() { value.get("url") } else { value };
         match name {

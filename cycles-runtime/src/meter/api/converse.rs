@@ -1,11 +1,13 @@
-//! Amazon Bedrock's Converse API.
+//! Amazon Bedrock's Converse API, whole or as a stream.
 
 use serde::Deserialize;
 
 use super::{Certainty, ModelRequest, WireFormat, anthropic, responses};
 use crate::meter::Route;
 use crate::meter::json::{Count, FieldPath, Json};
-use crate::meter::reply::{Field, Framing, ReplyParser, ReplyReader, Report, json_reader, name_in};
+use crate::meter::reply::{
+    Field, Framing, ReplyParser, ReplyReader, Report, event_stream_reader, json_reader, name_in,
+};
 use crate::meter::request::{Bound, MediaKind, Operation, Unbounded};
 use crate::meter::target::Target;
 use crate::pricing::{Item, Usage};
@@ -18,6 +20,7 @@ impl Route {
     pub const BEDROCK_CONVERSE: Self = Self::in_format(FORMAT);
 }
 
+const STREAM_PATH: &str = "/converse-stream";
 const MAX_TOKENS: FieldPath = &["inferenceConfig", "maxTokens"];
 
 #[rustfmt::skip]
@@ -35,12 +38,16 @@ impl WireFormat for Converse {
     }
 
     fn recognizes(&self, path: &str) -> Option<Certainty> {
+        if path.ends_with(STREAM_PATH) {
+            return Some(Certainty::Certain);
+        }
         let before = path.strip_suffix("/converse")?;
         Some(if before.contains("/model/") { Certainty::Certain } else { Certainty::Possible })
     }
 
     fn bound(&self, request: ModelRequest<'_>) -> Bound {
         let mut bound = Bound::new(Operation::Completion, request.body_bytes);
+        bound.may_pass_uncounted = request.target.path.ends_with(STREAM_PATH);
         bound.output.add_at(MAX_TOKENS);
         request.body.for_each_field(|name, value| read_field(&mut bound, name, value));
         if let Some(model) = request.target.model() {
@@ -57,8 +64,9 @@ impl WireFormat for Converse {
         bound
     }
 
-    fn reply_reader(&self, _: &Target<'_>) -> Box<dyn ReplyReader> {
-        json_reader(Reply::default())
+    fn reply_reader(&self, target: &Target<'_>) -> Box<dyn ReplyReader> {
+        let reader = json_reader(Reply::default());
+        if target.path.ends_with(STREAM_PATH) { event_stream_reader(reader) } else { reader }
     }
 }
 
@@ -95,7 +103,7 @@ fn read_models_own_fields(bound: &mut Bound, fields: Json<'_>) {
 }
 
 /// Reads a message, one block of its content, or a tool.
-fn read_block(bound: &mut Bound, block: Json<'_>) {
+pub(super) fn read_block(bound: &mut Bound, block: Json<'_>) {
     block.for_each_field(|name, value| match name {
         "content" | "toolResult" | "guardContent" => bound.read_each(value, read_block),
         "image" => read_source(bound, MediaKind::Image, value),
@@ -161,6 +169,7 @@ impl ReplyParser for Reply {
         Field::value("usage", |reply, usage| {
             reply.report.usage = usage.parse::<Counts<'_>>().unwrap_or_default().usage();
         }),
+        Field::object_then("delta", &[], |reply| reply.report.output_pieces += 1),
         Field::value("serviceTier", |reply, tier| reply.report.read_tier(tier.get("type"))),
         Field::value("error", |reply, error| reply.report.read_error(error)),
         Field::object("trace", &[Field::value("promptRouter", Self::read_router)]),

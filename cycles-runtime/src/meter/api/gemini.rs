@@ -11,7 +11,7 @@ use crate::meter::models::Family;
 use crate::meter::reply::{Field, Framing, ReplyParser, ReplyReader, Report, json_reader};
 use crate::meter::request::{Bound, MediaKind, Operation, Unbounded};
 use crate::meter::target::Target;
-use crate::pricing::{Item, Usage};
+use crate::pricing::{Item, ServiceTier, Usage};
 
 pub(super) const FORMAT: &dyn WireFormat = &Gemini;
 
@@ -26,6 +26,7 @@ const IN_CAMEL_CASE: [FieldPath; 2] =
     [&["generationConfig", "maxOutputTokens"], &["generationConfig", "max_output_tokens"]];
 const IN_SNAKE_CASE: [FieldPath; 2] =
     [&["generation_config", "max_output_tokens"], &["generation_config", "maxOutputTokens"]];
+pub(super) const MAPS_TOOL: &str = "grounding with Google Maps";
 /// How a request to Vertex asks for a tier.
 const TIER_HEADER: &str = "x-vertex-ai-llm-shared-request-type";
 
@@ -136,7 +137,7 @@ pub(super) fn read_tool(bound: &mut Bound, tool: Json<'_>) {
     });
 }
 
-/// The price data's name for a tier such as `ON_DEMAND_FLEX`. The standard one has none.
+/// The common name of a tier such as `ON_DEMAND_FLEX`. The standard one has none.
 fn tier_name(tier: &str) -> &'static str {
     let tier = tier.to_ascii_lowercase();
     ["priority", "flex"].into_iter().find(|name| tier.ends_with(name)).unwrap_or_default()
@@ -223,7 +224,8 @@ impl Reply {
         let tier =
             if counts.traffic_type.is_null() { counts.service_tier } else { counts.traffic_type };
         if tier.is_string() {
-            self.report.tier = Some(tier_name(&tier.text()).to_owned());
+            self.report.tier =
+                Some(ServiceTier::named(tier_name(&tier.text())).unwrap_or_default());
         }
         let usage = counts.usage();
         if usage.tokens() > 0 {
@@ -252,7 +254,15 @@ impl ReplyParser for Reply {
                 }),
                 Field::object(
                     "groundingMetadata",
-                    &[Field::value("webSearchQueries", Self::read_searches)],
+                    &[
+                        Field::value("webSearchQueries", Self::read_searches),
+                        Field::object(
+                            "groundingChunks",
+                            &[Field::value("maps", |reply, _| {
+                                reply.report.uncounted_fee = Some(MAPS_TOOL);
+                            })],
+                        ),
+                    ],
                 ),
             ],
         ),
@@ -275,10 +285,8 @@ impl ReplyParser for Reply {
     fn take_report(&mut self) -> Report {
         let mut report = std::mem::take(&mut self.report);
         let model = report.model.as_deref().or(self.model_in_path.as_deref()).unwrap_or_default();
-        let has_one_fee = Family::of(model).has_one_search_fee_a_prompt();
-        report
-            .usage
-            .add(Item::WebSearch, if has_one_fee { self.searches.min(1) } else { self.searches });
+        let fees = Family::of(model).search_fees_for(self.searches);
+        report.usage.add(Item::WebSearch, fees);
         report
     }
 }

@@ -6,7 +6,7 @@ use crate::meter::json::{FieldPath, Json};
 use crate::meter::reply::{Field, Framing, ReplyParser, ReplyReader, Report, json_reader};
 use crate::meter::request::{Bound, MediaKind, Operation};
 use crate::meter::target::Target;
-use crate::pricing::{Seller, Usage};
+use crate::pricing::Usage;
 
 pub(super) const FORMAT: &dyn WireFormat = &Ollama;
 
@@ -39,8 +39,8 @@ impl WireFormat for Ollama {
         "ollama"
     }
 
-    fn seller_at_unknown_host(&self) -> Seller {
-        Seller::SelfHosted
+    fn serves_open_models(&self) -> bool {
+        true
     }
 
     fn recognizes(&self, path: &str) -> Option<Certainty> {

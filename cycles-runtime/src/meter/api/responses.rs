@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Certainty, ModelRequest, WireFormat, reported_cost};
+use super::{Certainty, ModelRequest, WireFormat, image_tool, reported_cost};
 use crate::meter::Route;
 use crate::meter::hosts::Quirk;
 use crate::meter::json::{Count, FieldPath, Json};
@@ -11,7 +11,7 @@ use crate::meter::reply::{
 };
 use crate::meter::request::{Bound, MediaKind, Operation, Tier, Unbounded};
 use crate::meter::target::Target;
-use crate::pricing::{Item, Usage};
+use crate::pricing::{Item, ServiceTier, Usage};
 
 pub(super) const FORMAT: &dyn WireFormat = &Responses;
 
@@ -53,7 +53,7 @@ impl WireFormat for Responses {
         let mut bound = Bound::new(Operation::Completion, request.body_bytes);
         bound.output_media = vec![Item::OutputImage];
         if request.target.host.has(Quirk::MayDefaultToPriority) {
-            bound.tier = Tier::Possibly("priority");
+            bound.tier = Tier::Possibly(ServiceTier::Priority);
         }
         request.body.for_each_field(|name, value| read_field(&mut bound, name, value));
         if let Some(deployment) = request.target.model() {
@@ -151,7 +151,12 @@ fn read_tool(bound: &mut Bound, tool: Json<'_>) {
         _ if execution.text() == "client" || environment.get("type").text() == "local" => {
             bound.add_client_tool();
         }
-        _ => bound.mark(Unbounded::ServerTool),
+        kind => {
+            if kind == "image_generation" {
+                bound.image_tool = Some(image_tool::in_request(tool));
+            }
+            bound.mark(Unbounded::ServerTool);
+        }
     }
 }
 
@@ -232,27 +237,27 @@ struct Reply {
     /// The fee of the output item being read, unless it turns out to be free.
     item_fee: Option<Item>,
     is_item_free: bool,
+    images: image_tool::Drawn,
 }
 
 impl Reply {
-    const RESPONSE: [Field<Self>; 7] = Self::response_fields();
+    const RESPONSE: [Field<Self>; 8] = Self::response_fields();
 
     /// A response is the whole reply, or a field of an event.
-    const fn response_fields() -> [Field<Self>; 7] {
+    const fn response_fields() -> [Field<Self>; 8] {
         const ITEM: &[Field<Reply>] = &[
-            Field::value("type", |reply, kind| {
-                reply.item_fee = match &*kind.text() {
-                    "web_search_call" => Some(Item::WebSearch),
-                    "file_search_call" => Some(Item::FileSearch),
-                    _ => None,
-                };
-            }),
+            Field::value("type", Reply::read_item_type),
+            Field::value("quality", |reply, quality| reply.images.read_quality(quality)),
+            Field::value("size", |reply, size| reply.images.read_size(size)),
+            Field::value("status", |reply, status| reply.images.read_status(status)),
             // Opening a page, or finding text in one, has no fee.
             Field::object(
                 "action",
                 &[Field::value("type", |reply, kind| reply.is_item_free = kind.text() != "search")],
             ),
         ];
+        const TOOL: &[Field<Reply>] =
+            &[Field::value("model", |reply, name| reply.images.read_model(name))];
         [
             Field::value("model", |reply, name| reply.report.read_model(name)),
             Field::value("service_tier", |reply, name| reply.report.read_tier(name)),
@@ -264,7 +269,9 @@ impl Reply {
             }),
             Field::value("tool_usage", |reply, tools| {
                 reply.searches.billed_web = tools.get("web_search").get("num_requests").count();
+                reply.images.read_usage(tools.get("image_gen"));
             }),
+            Field::object("tools", TOOL),
             Field::object_then("output", ITEM, Self::end_item),
         ]
     }
@@ -275,7 +282,21 @@ impl Reply {
         }
     }
 
+    fn read_item_type(&mut self, kind: Json<'_>) {
+        match &*kind.text() {
+            "web_search_call" => self.item_fee = Some(Item::WebSearch),
+            "file_search_call" => self.item_fee = Some(Item::FileSearch),
+            "image_generation_call" => self.item_fee = Some(Item::GeneratedImage),
+            // It is billed by the session, which many responses can share.
+            "code_interpreter_call" => {
+                self.report.uncounted_fee = Some("a code interpreter's container");
+            }
+            _ => {}
+        }
+    }
+
     fn end_item(&mut self) {
+        self.images.end_item(self.item_fee == Some(Item::GeneratedImage));
         match (self.item_fee.take(), std::mem::take(&mut self.is_item_free)) {
             (Some(Item::WebSearch), false) => self.searches.web += 1,
             (Some(Item::FileSearch), _) => self.searches.file += 1,
@@ -286,7 +307,8 @@ impl Reply {
 
 impl ReplyParser for Reply {
     const FIELDS: &'static [Field<Self>] = &{
-        let [model, tier, error, status, usage, tool_usage, output] = Self::response_fields();
+        let [model, tier, error, status, usage, tool_usage, tools, output] =
+            Self::response_fields();
         [
             Field::value("type", |reply: &mut Self, kind| {
                 reply.fail_if(matches!(
@@ -302,16 +324,19 @@ impl ReplyParser for Reply {
             status,
             usage,
             tool_usage,
+            tools,
             output,
         ]
     };
 
     fn end_document(&mut self, _: Framing) {
         let searches = std::mem::take(&mut self.searches);
+        let images = std::mem::take(&mut self.images);
         let Some(mut usage) = self.usage.take().filter(|usage| usage.tokens() > 0) else { return };
         usage.add(Item::WebSearch, searches.billed_web.unwrap_or(searches.web));
         usage.add(Item::FileSearch, searches.file);
         self.report.usage = usage;
+        self.report.drawn = images.into_report();
         self.report.finish();
     }
 

@@ -1,18 +1,23 @@
 //! Reads what a reply says of its usage, as its bytes pass.
 
+mod billed_whole;
 mod decode;
+mod event_stream;
 mod frames;
 mod skim;
 
 use hyper::HeaderMap;
 
+pub(super) use billed_whole::billed_whole_reader;
 pub(super) use decode::decoding;
+pub(super) use event_stream::event_stream_reader;
 pub(super) use frames::json_reader;
 pub(super) use skim::{Field, Framing, ReplyParser};
 
 use super::json::Json;
+use super::request::ImageRequest;
 use crate::money::Usd;
-use crate::pricing::Usage;
+use crate::pricing::{ServiceTier, Usage};
 
 /// How far a reply's usage can be relied on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,9 +33,25 @@ pub(super) enum ReplyState {
 /// Usage that is billed beside that of the answer, such as an advisor's.
 #[derive(Debug)]
 pub(super) struct OtherUsage {
-    /// `None` for the model that was asked for.
-    pub(super) model: Option<String>,
+    pub(super) used_by: UsedBy,
     pub(super) usage: Usage,
+}
+
+#[derive(Debug)]
+pub(super) enum UsedBy {
+    AskedModel,
+    Model(String),
+    /// The model of the image tool, which is served at no tier.
+    ImageTool(String),
+}
+
+/// What an image tool drew.
+#[derive(Debug)]
+pub(super) struct DrawnImages {
+    pub(super) model: Option<String>,
+    pub(super) images: Vec<ImageRequest>,
+    /// The provider's own count of their tokens.
+    pub(super) usage: Option<Usage>,
 }
 
 /// What a reply has said so far.
@@ -39,10 +60,17 @@ pub(super) struct Report {
     pub(super) state: ReplyState,
     pub(super) usage: Usage,
     pub(super) other_usage: Vec<OtherUsage>,
+    pub(super) drawn: Option<DrawnImages>,
     /// The provider's own figure, for all of it.
     pub(super) cost: Option<Usd>,
     pub(super) model: Option<String>,
-    pub(super) tier: Option<String>,
+    pub(super) tier: Option<ServiceTier>,
+    /// It was served in one region, as the request or its account asked.
+    pub(super) is_regional: bool,
+    /// Some of its usage is worked out by the meter, and is not the provider's count.
+    pub(super) has_guessed_counts: bool,
+    /// A tool that it used, whose fee it does not give the means to work out.
+    pub(super) uncounted_fee: Option<&'static str>,
     pub(super) error_code: Option<String>,
     /// How many pieces of output have come. Each is about a token, or more.
     pub(super) output_pieces: u64,
@@ -68,8 +96,10 @@ impl Report {
 
     /// The last name counts, since a stream begins with the tier that was asked for.
     pub(super) fn read_tier(&mut self, name: Json<'_>) {
-        if self.tier.as_deref() != Some(&name.text()) {
-            self.tier = name_in(name).or(self.tier.take());
+        match &*name.text() {
+            "" => {}
+            "auto" => self.tier = None,
+            name => self.tier = Some(ServiceTier::named(name).unwrap_or_default()),
         }
     }
 

@@ -1,7 +1,7 @@
 //! How many tokens the media inside a request can take.
 
 use crate::meter::models::Family;
-use crate::meter::wildcard::matches_any;
+use crate::wildcard::matches_any;
 
 const LIKELY_IMAGE_TOKENS: u64 = 3_000;
 /// Of base64, for documents, audio and video. Images take far fewer tokens than this gives.
@@ -55,7 +55,7 @@ impl MediaKind {
 pub(in crate::meter) struct InlineMedia {
     pub(super) bytes: u64,
     pub(in crate::meter) likely_tokens: u64,
-    images: u64,
+    pub(super) images: u64,
     /// The most that the images take in a model whose limit is not known.
     max_image_tokens: u64,
     max_audio_tokens: u64,
@@ -72,10 +72,7 @@ impl InlineMedia {
         };
         self.bytes += bytes;
         if kind == MediaKind::Image {
-            self.images += 1;
-            self.likely_tokens += LIKELY_IMAGE_TOKENS;
-            self.max_image_tokens += bytes.max(MAX_SMALL_IMAGE_TOKENS);
-            return;
+            return self.add_image(bytes);
         }
         self.likely_tokens += LIKELY_IMAGE_TOKENS.max(bytes / LIKELY_BYTES_A_TOKEN);
         if kind == MediaKind::Audio {
@@ -83,6 +80,18 @@ impl InlineMedia {
         } else {
             self.may_fill_context = true;
         }
+    }
+
+    /// Counts an image's tokens. An upload's bytes are no part of the request's text.
+    pub(in crate::meter) fn add_image(&mut self, bytes: u64) {
+        self.images += 1;
+        self.likely_tokens += LIKELY_IMAGE_TOKENS;
+        self.max_image_tokens += bytes.max(MAX_SMALL_IMAGE_TOKENS);
+    }
+
+    /// Says that so many bytes of the body are not text, and are counted in another way.
+    pub(in crate::meter) fn leave_out(&mut self, bytes: u64) {
+        self.bytes += bytes;
     }
 
     pub(in crate::meter) fn max_tokens(&self, model: &str, context_window: Option<u64>) -> u64 {

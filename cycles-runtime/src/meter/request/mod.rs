@@ -1,17 +1,25 @@
 //! What a model request can use at most, as its wire format reads that from its body.
 
+mod audio;
+mod forecast;
+mod image;
 mod limit;
 mod media;
+mod operation;
 
 use std::fmt;
 
+pub(super) use audio::AudioLength;
+pub(super) use forecast::{Forecast, ImagesToDraw};
+pub(super) use image::{ImageRequest, ImageTool};
 pub(super) use limit::OutputLimit;
 pub(super) use media::{InlineMedia, MediaKind};
+pub(super) use operation::Operation;
 
 use super::hosts::Host;
 use super::json::{FieldPath, Json};
 use super::models::Family;
-use crate::pricing::Item;
+use crate::pricing::{Item, ServiceTier};
 use crate::text::excerpt;
 
 /// What a provider adds to a prompt, for its format and for tools.
@@ -60,21 +68,6 @@ impl fmt::Display for Unbounded {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Operation {
-    Completion,
-    Embedding,
-}
-
-impl Operation {
-    pub(super) fn action_kind(self) -> &'static str {
-        match self {
-            Self::Completion => "llm.completion",
-            Self::Embedding => "llm.embedding",
-        }
-    }
-}
-
 /// Another model that is tried, and billed, if the one before it declines.
 #[derive(Debug)]
 pub(super) struct Fallback {
@@ -84,22 +77,35 @@ pub(super) struct Fallback {
 }
 
 /// The tier that a request is served at, where that costs more than the standard one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) enum Tier {
     /// Also for a cheaper tier, which may not be granted. The reply says which was.
     #[default]
     Standard,
-    Asked(String),
+    Asked(ServiceTier),
     /// The request does not say, and the account's default may be this one.
-    Possibly(&'static str),
+    Possibly(ServiceTier),
+}
+
+/// Where a request's body asks to be served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Region {
+    Unsaid,
+    Any,
+    One,
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact")]
 pub(super) struct Bound {
     pub(super) operation: Operation,
     pub(super) model: String,
     pub(super) fallbacks: Vec<Fallback>,
     pub(super) tier: Tier,
+    pub(super) region: Region,
+    pub(super) images: Option<ImagesToDraw>,
+    pub(super) image_tool: Option<ImageTool>,
+    pub(super) forecast: Option<Box<Forecast>>,
     body_bytes: u64,
     /// What the provider adds to the body's own text.
     added_tokens: u64,
@@ -114,6 +120,11 @@ pub(super) struct Bound {
     /// How many replies it asks for.
     pub(super) replies: u64,
     pub(super) unbounded: Option<Unbounded>,
+    /// Its body has a signature, and so cannot be changed.
+    pub(super) is_signed: bool,
+    /// With no price or no bound, it is still sent inside a function that has an `estimate`, or to
+    /// what may be the user's own service.
+    pub(super) may_pass_uncounted: bool,
     has_choice_of_models: bool,
     has_server_tool: bool,
     /// A field to set to `true`, without which the reply has no usage.
@@ -127,13 +138,17 @@ impl Bound {
     pub(super) fn new(operation: Operation, body_bytes: u64) -> Self {
         let (added_tokens, output) = match operation {
             Operation::Completion => (OVERHEAD_TOKENS, OutputLimit::default()),
-            Operation::Embedding => (0, OutputLimit::of_no_output()),
+            _ => (0, OutputLimit::of_no_output()),
         };
         Self {
             operation,
             model: String::new(),
             fallbacks: Vec::new(),
             tier: Tier::Standard,
+            region: Region::Unsaid,
+            images: None,
+            image_tool: None,
+            forecast: None,
             body_bytes,
             added_tokens,
             media: InlineMedia::default(),
@@ -143,6 +158,8 @@ impl Bound {
             reasoning_is_off: false,
             replies: 1,
             unbounded: None,
+            is_signed: false,
+            may_pass_uncounted: !matches!(operation, Operation::Completion | Operation::Embedding),
             has_choice_of_models: false,
             has_server_tool: false,
             usage_option: None,
@@ -171,14 +188,30 @@ impl Bound {
         self.has_choice_of_models || (self.has_server_tool && host.is_listed())
     }
 
+    /// Whether no other model may answer it.
+    pub(super) fn has_one_model(&self) -> bool {
+        self.fallbacks.is_empty() && !self.has_choice_of_models
+    }
+
+    /// Whether the meter can write an output limit into it.
+    pub(super) fn can_be_limited(&self) -> bool {
+        !self.is_signed && self.output.can_be_written()
+    }
+
     pub(super) fn read_model(&mut self, name: Json<'_>) {
         self.model = excerpt(&name.text(), 253);
     }
 
+    pub(super) fn name_model_if_unnamed(&mut self, name: Option<String>) {
+        if self.model.is_empty() {
+            self.model = name.unwrap_or_default();
+        }
+    }
+
     pub(super) fn read_tier(&mut self, tier: &str) {
-        self.tier = match tier {
-            "" | "auto" => return,
-            "priority" | "fast" | "ultrafast" => Tier::Asked(tier.to_owned()),
+        self.tier = match ServiceTier::named(tier) {
+            _ if matches!(tier, "" | "auto") => return,
+            Some(tier) if tier > ServiceTier::Standard => Tier::Asked(tier),
             _ => Tier::Standard,
         };
     }
@@ -242,6 +275,10 @@ impl Bound {
         let family = Family::of(&self.model);
         if family.runs_tools_unasked() {
             self.mark(Unbounded::ServerTool);
+        }
+        if family.has_a_search_fee_for_each_request() {
+            self.forecast_mut().known.add(Item::WebSearch, 1);
+            self.forecast_mut().held.add(Item::WebSearch, 1);
         }
         if family.reasons_past_its_limit() && !self.reasoning_is_off {
             self.mark(Unbounded::Output("a model whose reasoning no limit covers"));

@@ -40,18 +40,38 @@ fn body(shape: &str, bytes: usize) -> Body {
     Body::wrap_stream(stream::iter(halves).map(Ok::<_, Infallible>))
 }
 
+/// A form with one file, as reqwest sends it: the file is a chunk of its own.
+fn upload(bytes: usize) -> Request {
+    let head = "--cut\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a\"\r\n\r\n";
+    let chunks = [Bytes::from(head), vec![1; bytes].into(), "\r\n--cut--\r\n".into()];
+    let url = "https://provider.test/v1/audio/transcriptions".parse().unwrap();
+    let mut request = Request::new(Method::POST, url);
+    *request.body_mut() = Some(Body::wrap_stream(stream::iter(chunks).map(Ok::<_, Infallible>)));
+    request
+        .headers_mut()
+        .insert("content-type", "multipart/form-data; boundary=cut".parse().unwrap());
+    request
+}
+
+fn request(shape: &str, bytes: usize) -> Request {
+    if shape == "upload" {
+        return upload(bytes);
+    }
+    let url = "https://provider.test/v1/chat/completions".parse().unwrap();
+    let mut request = Request::new(Method::POST, url);
+    *request.body_mut() = Some(body(shape, bytes));
+    request
+}
+
 /// Prints the peak of memory, the body's own included, as a percentage of the body.
 pub(crate) async fn report(shape: &str) {
     let kit = TestKit::unlimited();
     let send = async |bytes| {
-        let url = "https://provider.test/v1/chat/completions".parse().unwrap();
-        let mut request = Request::new(Method::POST, url);
-        *request.body_mut() = Some(body(shape, bytes));
         let provider = tower::service_fn(async |_: Request| {
             Ok::<Response, Infallible>(axum::http::Response::new("{}").into())
         });
         let metered = Meter::new().in_tokens().hard_limit().layer(provider);
-        kit.scope(metered.oneshot(request)).await.unwrap();
+        kit.scope(metered.oneshot(request(shape, bytes))).await.unwrap();
     };
     // The first request loads the prices.
     send(100).await;

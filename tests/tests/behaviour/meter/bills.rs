@@ -8,7 +8,7 @@ use cycles_tests::Inspect;
 use futures_util::stream;
 use serde_json::{Value, json};
 
-use super::{ANSWER, CHAT, COST, Wire, input_of, kit, question, question_with, reply};
+use super::{ANSWER, CHAT, COST, Wire, input_of, kit, merged, question, question_with, reply};
 
 /// Has the reply to `asked` come in these pieces.
 async fn exchange(url: &str, asked: &Value, pieces: &[&str]) -> TestKit {
@@ -26,7 +26,7 @@ async fn exchange(url: &str, asked: &Value, pieces: &[&str]) -> TestKit {
 /// A reply of 30 tokens in and 7 out, with these members in its usage too.
 fn answer_with(members: &Value) -> String {
     let mut answer: Value = ANSWER.parse().unwrap();
-    answer["usage"].as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
+    answer["usage"] = merged(answer["usage"].take(), members);
     answer.to_string()
 }
 

@@ -2,19 +2,15 @@
 
 use cycles_runtime::cycles;
 use cycles_runtime::meter::Meter;
-use cycles_runtime::testing::TestKit;
 use cycles_tests::Inspect;
 use serde_json::{Value, json};
 use tower::BoxError;
 
+use super::priced_kit::is_estimate;
 use super::{CHAT, COST, Wire, events, kit, post, question, reply, whole};
 
 const MESSAGES: &str = "provider.test/v1/messages";
 const RESPONSES: &str = "provider.test/v1/responses";
-
-fn is_estimate(kit: &TestKit) -> bool {
-    kit.committed()[0].metadata.contains_key("actual_source")
-}
 
 /// Each URL, the body of a failure that has a successful status, and what it reports as used.
 fn failures() -> Vec<(&'static str, String, u64)> {

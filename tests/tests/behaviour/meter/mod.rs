@@ -9,10 +9,18 @@ mod free_models;
 mod functions;
 mod hard_limit;
 mod limits;
+mod litellm_sample;
+mod media;
+mod missing_rates;
+mod other_formats;
 mod outliving;
+mod price_entries;
+mod price_file;
+mod priced_kit;
 mod prices;
 mod provider_model;
 mod recorded;
+mod recorded_endpoints;
 mod refusals;
 mod replies;
 mod routes;
@@ -54,9 +62,12 @@ fn question() -> Value {
 
 /// [`question`], with these members in place of its own.
 fn question_with(members: &Value) -> Value {
-    let mut all = question();
-    all.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
-    all
+    merged(question(), members)
+}
+
+fn merged(mut object: Value, members: &Value) -> Value {
+    object.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
+    object
 }
 
 /// The input that is held for a request of text: its bytes, and what a provider may add to them.

@@ -6,18 +6,12 @@ use std::time::SystemTime;
 
 use cycles_runtime::meter::Meter;
 use cycles_runtime::testing::TestKit;
-use cycles_runtime::{Amount, ClientBuilder, Error, Price, usd};
+use cycles_runtime::{Amount, Price, usd};
 use cycles_tests::{Inspect, secs};
 use serde_json::{Value, json};
 
+use super::priced_kit::from_file;
 use super::{ANSWER, CHAT, COST, Wire, kit, priced, question_with, refusal, reply, whole};
-
-fn from_file(dir: &std::path::Path, text: &str) -> Result<TestKit, Error> {
-    let path = dir.join("cycles.toml");
-    let budget = "[[budget]]\nscope = 'tenant:test'\nlimit = '$100'";
-    std::fs::write(&path, format!("tenant = 'test'\n{text}\n{budget}")).unwrap();
-    TestKit::from_builder(ClientBuilder::from_file(path)?)
-}
 
 /// The charge for a reply from `answered`, with a million tokens each way, of which half the input is cached.
 async fn charge(kit: &TestKit, url: &str, asked: &str, answered: &str) -> Amount {

@@ -80,6 +80,9 @@ async fn check(line: &Value, rng: &mut StdRng) -> Result<(), String> {
     ensure(tokens_fit, format!("tokens {tokens:?}, not {wanted:?}"))?;
 
     let (listed, reported) = (microcents(&expected["usd"]), microcents(&oracle["reported_usd"]));
+    // The oracle leaves out these models' fee, which OpenAI publishes as $25 for 1,000 requests.
+    let has_fee = line["request"]["model"] == "gpt-4o-search-preview";
+    let listed = listed.map(|listed| listed + if has_fee { 2_500_000 } else { 0 });
     let Some(kit) = priced else { return ensure(listed.is_none(), "no price".into()) };
     let (held_cost, cost) = (kit.reserved()[0].amount.amount, kit.charges()[0]);
     let cost_fits = match (reported.filter(|&it| it > 0), listed) {

@@ -27,6 +27,17 @@ fn a_request_of_any_shape_takes_at_most_three_times_its_size() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn an_upload_is_in_memory_once() {
+    use crate::process::{finish, worker};
+
+    let home = tempfile::tempdir().unwrap();
+    let percent: u32 =
+        finish(worker("request-memory", home.path()).arg("upload")).trim().parse().unwrap();
+    assert!((50..=130).contains(&percent), "{percent}%");
+}
+
 #[tokio::test]
 async fn a_request_over_the_limit_is_refused_without_being_read_to_its_end() {
     let endless = stream::repeat(Bytes::from(vec![b' '; 1 << 20])).map(Ok::<_, io::Error>);

@@ -1,7 +1,7 @@
 //! Patterns for hosts, paths and model names.
 
 /// Whether `text` is `pattern`, where each `*` stands for any text or none.
-pub(super) fn matches(pattern: &str, text: &str) -> bool {
+pub(crate) fn matches(pattern: &str, text: &str) -> bool {
     let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
     // Names that differ mostly do so at their end, and many patterns begin with a star.
     if pattern.last() != text.last() && pattern.last() != Some(&b'*') {
@@ -30,6 +30,6 @@ pub(super) fn matches(pattern: &str, text: &str) -> bool {
     pattern[in_pattern..].iter().all(|&byte| byte == b'*')
 }
 
-pub(super) fn matches_any(patterns: &[&str], text: &str) -> bool {
+pub(crate) fn matches_any(patterns: &[&str], text: &str) -> bool {
     patterns.iter().any(|pattern| matches(pattern, text))
 }

@@ -1,0 +1,122 @@
+//! The most that a request can cost, for each limit on its output.
+
+mod quoting;
+
+use std::fmt::Display;
+
+use self::quoting::Quoting;
+use super::Meter;
+use super::asked::AskedModel;
+use super::request::Bound;
+use super::target::Target;
+use crate::error::Error;
+use crate::money::Usd;
+use crate::pricing::{Item, MILLION, Rates, Usage, whole_amount};
+use crate::protocol::Unit;
+
+/// Amounts are in millionths of the call's unit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Quote {
+    fixed: u128,
+    /// For each token of the output limit.
+    per_output_token: u128,
+    /// The output to hold if there is the money for it.
+    pub(super) wanted_output: u64,
+    /// The lowest limit that a hard limit may write.
+    lowest_output: u64,
+    /// It may be billed for something that has none of these rates.
+    has_other_fees: bool,
+}
+
+pub(super) fn cannot_be_bounded(cause: impl Display) -> Error {
+    Error::invalid(format!(
+        "the meter has a hard limit, and cannot bound the cost of a request with {cause}"
+    ))
+}
+
+impl Quote {
+    pub(super) fn flat(price: Usd) -> Self {
+        Self { fixed: u128::from(price.microcents()) * u128::from(MILLION), ..Self::default() }
+    }
+
+    /// Under a hard limit it holds whatever the provider does, or is an error.
+    pub(super) fn new(
+        meter: &Meter,
+        bound: &Bound,
+        unit: Unit,
+        model: &AskedModel,
+        target: &Target<'_>,
+    ) -> Result<Self, Error> {
+        if !matches!(unit, Unit::Tokens | Unit::UsdMicrocents) {
+            return Err(Error::invalid(format!("the meter counts dollars or tokens, not {unit}")));
+        }
+        let quoting = Quoting { meter, bound, unit, model, target };
+        let mut quote = quoting.for_all_attempts()?;
+        quote.has_other_fees = bound.has_other_fees(target.host);
+        if meter.is_hard && !quote.is_free() { quoting.bounded(quote) } else { Ok(quote) }
+    }
+
+    /// Adds one model's attempt, at the highest rates that the request can meet.
+    fn add_attempt(&mut self, bound: &Bound, rates: &Rates, input: &Input, own_limit: Option<u64>) {
+        self.fixed = self.fixed.saturating_add(rates.millionths(&input.besides_text));
+        if rates.bills_by_unit(&input.besides_text) {
+            return;
+        }
+        let text_rate =
+            rates.highest([Item::Input, Item::CacheRead, Item::CacheWrite, bound.cache_write]);
+        let media_rate = rates.highest(Item::UNCACHED_INPUT).max(text_rate);
+        let output_items =
+            [Item::Output, Item::Reasoning].into_iter().chain(bound.output_media.iter().copied());
+        let output_rate = rates.highest(output_items).saturating_mul(bound.replies.into());
+
+        let times = |rate: u128, count: u64| rate.saturating_mul(count.into());
+        let fixed = [
+            times(text_rate, input.text_tokens),
+            times(media_rate, input.media_tokens),
+            times(output_rate, own_limit.unwrap_or(0)),
+        ];
+        let per_output_token = [
+            times(text_rate, input.earlier_limits),
+            times(output_rate, own_limit.is_none().into()),
+        ];
+        self.fixed = fixed.into_iter().fold(self.fixed, u128::saturating_add);
+        self.per_output_token =
+            per_output_token.into_iter().fold(self.per_output_token, u128::saturating_add);
+    }
+
+    pub(super) fn is_free(&self) -> bool {
+        self.fixed == 0 && self.per_output_token == 0 && !self.has_other_fees
+    }
+
+    pub(super) fn cost(&self, output_limit: u64) -> u64 {
+        whole_amount(
+            self.fixed.saturating_add(self.per_output_token.saturating_mul(output_limit.into())),
+        )
+    }
+
+    /// The output limit that `left` pays for, unless that is too low to be of use.
+    pub(super) fn output_within(&self, left: u64) -> Option<u64> {
+        let room = (u128::from(left) * u128::from(MILLION)).checked_sub(self.fixed)?;
+        let affordable =
+            room.checked_div(self.per_output_token).and_then(|tokens| tokens.try_into().ok());
+        let limit = affordable.unwrap_or(u64::MAX).min(self.wanted_output);
+        (limit >= self.lowest_output).then_some(limit)
+    }
+}
+
+/// The most that one attempt reads.
+struct Input {
+    text_tokens: u64,
+    media_tokens: u64,
+    /// It also reads so many times the request's output limit.
+    earlier_limits: u64,
+    /// What the request's forecast has.
+    besides_text: Usage,
+}
+
+impl Input {
+    fn tokens(&self, output_limit: u64) -> u64 {
+        let earlier_output = self.earlier_limits.saturating_mul(output_limit);
+        self.text_tokens.saturating_add(self.media_tokens).saturating_add(earlier_output)
+    }
+}

@@ -1,0 +1,57 @@
+//! How long an audio file is, from its size and its first bytes.
+
+use memchr::memmem;
+
+/// Opus at its lowest bitrate, 6 kbit/s. No other codec that the APIs take goes under that.
+const FEWEST_BYTES_A_SECOND: u64 = 750;
+/// 32 kbit/s, as voice messages have.
+const USUAL_OPUS_BYTES_A_SECOND: u64 = 4_000;
+/// 128 kbit/s, as MP3 and AAC files mostly have.
+const USUAL_BYTES_A_SECOND: u64 = 16_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::meter) struct AudioLength {
+    pub(in crate::meter) likely_seconds: u64,
+    pub(in crate::meter) max_seconds: u64,
+}
+
+/// A decoder goes by the channels, the sample rate and the bits of a sample, whatever else the
+/// header says. `None` for a file that is compressed.
+fn seconds_of_wav(start: &[u8], bytes: u64) -> Option<u64> {
+    const UNCOMPRESSED: [u64; 5] = [1, 3, 6, 7, 0xFFFE];
+    let header = start.strip_prefix(b"RIFF")?;
+    let format = header.get(memmem::find(header, b"fmt ")? + 8..)?;
+    let number = |at: usize, length: usize| {
+        Some(format.get(at..at + length)?.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+    };
+    let bits_a_sample = number(14, 2)?.min(64);
+    let bytes_a_second = number(2, 2)? * number(4, 4)? * bits_a_sample / 8;
+    let header_bytes = memmem::find(start, b"data").map_or(0, |at| at as u64 + 8);
+    (UNCOMPRESSED.contains(&number(0, 2)?) && bytes_a_second > 0)
+        .then(|| bytes.saturating_sub(header_bytes).div_ceil(bytes_a_second))
+}
+
+/// Its first block has the sample rate, the channels, the bits of a sample and the number of samples.
+fn seconds_of_flac(start: &[u8], bytes: u64) -> Option<u64> {
+    let bits = u64::from_be_bytes(*start.strip_prefix(b"fLaC")?.get(14..)?.first_chunk()?);
+    let (samples_a_second, stated_samples) = (bits >> 44, bits & ((1 << 36) - 1));
+    let bits_a_sample = ((bits >> 41 & 7) + 1) * ((bits >> 36 & 31) + 1);
+    // A decoder does not keep to the stated number, and no file has fewer samples than it would uncompressed.
+    let samples = stated_samples.max(bytes.saturating_mul(8) / bits_a_sample);
+    (samples_a_second > 0 && stated_samples > 0).then(|| samples.div_ceil(samples_a_second))
+}
+
+impl AudioLength {
+    pub(in crate::meter) fn of_file(start: &[u8], bytes: u64) -> Self {
+        if let Some(seconds) = seconds_of_wav(start, bytes) {
+            return Self { likely_seconds: seconds, max_seconds: seconds };
+        }
+        let is_ogg_or_webm = start.starts_with(b"OggS") || start.starts_with(b"\x1a\x45\xdf\xa3");
+        let usual = if is_ogg_or_webm { USUAL_OPUS_BYTES_A_SECOND } else { USUAL_BYTES_A_SECOND };
+        let likely_seconds = seconds_of_flac(start, bytes).unwrap_or(bytes.div_ceil(usual));
+        Self {
+            likely_seconds,
+            max_seconds: bytes.div_ceil(FEWEST_BYTES_A_SECOND).max(likely_seconds),
+        }
+    }
+}

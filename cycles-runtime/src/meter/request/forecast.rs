@@ -1,0 +1,67 @@
+//! What a request uses besides its own text and a reply of text, such as images or seconds of audio.
+
+use super::{Bound, ImageRequest};
+use crate::meter::models::Family;
+use crate::pricing::{Item, Usage};
+
+/// Some image models write a little text as they draw, which is billed.
+const TEXT_TOKENS_AN_IMAGE: u64 = 1_024;
+
+/// It counts both tokens and units, since a model may be billed by either.
+#[derive(Clone, Debug, Default)]
+pub(in crate::meter) struct Forecast {
+    /// What is billed for certain, and which no reply counts.
+    pub(in crate::meter) known: Usage,
+    /// A best guess at all of its usage, for a whole reply that gives none.
+    pub(in crate::meter) likely: Option<Usage>,
+    pub(in crate::meter) held: Usage,
+    /// What a hard limit holds, where that is more.
+    pub(in crate::meter) most: Option<Usage>,
+    /// Why its tokens have no bound, although its units have.
+    pub(in crate::meter) unbounded_tokens: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::meter) struct ImagesToDraw {
+    pub(in crate::meter) each: ImageRequest,
+    pub(in crate::meter) count: u64,
+    /// What each takes besides its own tokens.
+    pub(in crate::meter) more_tokens: u64,
+}
+
+impl Bound {
+    pub(in crate::meter) fn forecast_mut(&mut self) -> &mut Forecast {
+        self.forecast.get_or_insert_default()
+    }
+
+    /// Fills in the forecast of a request for images, from a model of this `family`.
+    pub(in crate::meter) fn forecast_images(&mut self, images: ImagesToDraw, family: &Family) {
+        let ImagesToDraw { each: image, count, more_tokens } = images;
+        let count = count.max(1);
+        let for_all = |image_tokens: u64, text_tokens: u64| {
+            Usage::of([
+                (Item::GeneratedImage, count),
+                (Item::OutputImage, image_tokens.saturating_add(more_tokens).saturating_mul(count)),
+                (Item::Output, text_tokens.saturating_mul(count)),
+            ])
+        };
+        let (likely_tokens, max_tokens) = (image.likely_tokens(family), image.max_tokens(family));
+        let mut likely = for_all(likely_tokens, 0);
+        likely.add(Item::Input, self.likely_input_tokens());
+        *self.forecast_mut() = Forecast {
+            known: Usage::default(),
+            likely: Some(likely),
+            held: for_all(likely_tokens, 0),
+            most: max_tokens.map(|tokens| for_all(tokens, TEXT_TOKENS_AN_IMAGE)),
+            unbounded_tokens: max_tokens
+                .is_none()
+                .then_some("an image whose tokens are not published"),
+        };
+    }
+
+    /// Says that the images which it sends may have a price each. They must have been read.
+    pub(in crate::meter) fn expect_a_fee_for_each_image(&mut self) {
+        let images = self.media.images;
+        self.forecast_mut().held.add(Item::SentImage, images);
+    }
+}

@@ -1,0 +1,63 @@
+//! What a price depends on: the model, who sells it, and how it is served.
+
+use std::sync::Arc;
+
+use super::ServiceTier;
+
+/// A model, as one request or reply names it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Model<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) seller: &'a Seller,
+    pub(crate) service: Service,
+}
+
+/// How a request is served.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Service {
+    pub(crate) tier: ServiceTier,
+    /// It has to run in one region, for which some providers charge more.
+    pub(crate) is_regional: bool,
+    pub(crate) image: Option<ImageOptions>,
+}
+
+/// What the price of a generated image can depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ImageOptions {
+    pub(crate) quality: &'static str,
+    pub(crate) width: u32,
+    pub(crate) height: u32,
+}
+
+/// A host, and what the price lists call it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Seller {
+    /// Empty for the model's maker, whoever that is.
+    pub(crate) host: String,
+    pub(crate) port: Option<u16>,
+    pub(crate) genai_id: Option<Arc<str>>,
+    pub(crate) litellm_ids: &'static [&'static str],
+    /// For a cloud whose prices are listed by region.
+    pub(crate) region: Option<String>,
+    pub(crate) makers_price: MakersPrice,
+}
+
+/// What the price of a model's maker is worth at a host where no list has that model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum MakersPrice {
+    /// The host says that it charges just that.
+    #[default]
+    PassedOn,
+    /// The host is not known. It may be a gateway, so the price is used, with a warning.
+    Assumed,
+    /// The host sets its own prices, so it is only an estimate.
+    Estimate,
+    /// Nothing: the model has no price there.
+    Irrelevant,
+}
+
+impl Seller {
+    pub(super) fn is_makers(&self) -> bool {
+        self.host.is_empty()
+    }
+}
