@@ -5,6 +5,7 @@
 mod account;
 mod journal;
 mod ledger;
+mod prices;
 mod range;
 mod report;
 mod table;
@@ -91,6 +92,8 @@ enum Command {
         #[arg(long)]
         new: bool,
     },
+    /// Show a model's prices, or fetch newer ones
+    Prices(prices::Options),
     /// Check the configuration; exit with 1 on any problem
     Check {
         /// Also connect to the database or the server, and test the login and its rights
@@ -162,7 +165,7 @@ fn say_rows(text: impl std::fmt::Display) {
 pub fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     let builder = ClientBuilder::with_config(Config::load(config));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(no_thread);
     outcome.and_then(|runtime| runtime.block_on(run(command, builder))).unwrap_or_else(|error| {
         writeln!(std::io::stderr(), "cycles: {error}").unwrap_or_default();
@@ -193,6 +196,7 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
         Command::Changes { range, json } => {
             report::changes(&inspect(builder)?, &range, json).await?;
         }
+        Command::Prices(options) => prices::run(&builder.config, options).await?,
         Command::Check { connect } => check(&inspect(builder)?, connect).await?,
         Command::Migrate { from } => return Box::pin(ledger::migrate(builder, from)).await,
         Command::Journal(JournalCommand::List) => journal::list(&inspect(builder)?)?,
@@ -225,7 +229,7 @@ fn terminal_json(facts: &impl serde::Serialize) -> String {
 
 async fn check(client: &Client, connects: bool) -> Result<(), Error> {
     let core = &client.0.core;
-    for notice in core.config.notices() {
+    for notice in client.startup_notices() {
         say_rows(printable(&format!("notice: {notice}")));
     }
     client.0.route.authority.ready()?;

@@ -1,6 +1,7 @@
 //! The built `cycles` binary, run as a process.
 
 mod database;
+mod prices;
 mod report;
 
 use std::path::PathBuf;
