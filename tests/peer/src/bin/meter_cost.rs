@@ -1,7 +1,7 @@
 //! Prints the nanoseconds that the meter adds to a request. It builds against 06194be as it is.
 //!
 //! Its arguments are the stub's URL and the number of callers. A third is a reply to give in the
-//! process, in place of the stub's.
+//! process, in place of the stub's. `PRICE_DATA` names a file of prices.
 
 use std::time::Instant;
 
@@ -52,7 +52,11 @@ async fn main() {
     let url = format!("{}/v1/chat/completions", arguments[1]);
     let callers = arguments[2].parse().unwrap();
     let budget = Budget::new("tenant:bench", usd!("$1,000,000")).per("dimensions.user");
-    let client = Client::builder().tenant("bench").budget(budget).build().unwrap();
+    let mut builder = Client::builder().tenant("bench").budget(budget);
+    if let Some(file) = std::env::var_os("PRICE_DATA") {
+        builder = builder.meter_price_data(file);
+    }
+    let client = builder.build().unwrap();
     cycles_runtime::set_default_client(client.clone());
 
     let inner = reqwest::Client::builder().no_proxy().build().unwrap();

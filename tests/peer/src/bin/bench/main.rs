@@ -11,6 +11,7 @@ mod history;
 mod ledger;
 mod meter;
 mod overload;
+mod prices;
 mod release;
 mod rounds;
 mod stub;
@@ -95,7 +96,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 16] = [
+const SECTIONS: [Section; 17] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -111,6 +112,7 @@ const SECTIONS: [Section; 16] = [
     ("history", history::report),
     ("postgres", database::report),
     ("meter", meter::report),
+    ("prices", prices::report),
     ("build", build_cost::report),
 ];
 

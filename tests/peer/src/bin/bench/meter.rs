@@ -23,18 +23,19 @@ pub static EVENTS: LazyLock<String> =
 
 const RELEASE: &str = "06194be";
 
+pub const PROBE: Probe = Probe {
+    name: "meter-cost",
+    source: include_str!("../meter_cost.rs"),
+    feature: "meter",
+    dependencies: "async-trait = '0.1'
+                   http = '1'
+                   reqwest = { version = '0.13', default-features = false }
+                   reqwest-middleware = '0.5'
+                   serde_json = '1'",
+};
+
 fn beside_the_release(bench: &Bench) {
-    let probe = Probe {
-        name: "meter-cost",
-        source: include_str!("../meter_cost.rs"),
-        feature: "meter",
-        dependencies: "async-trait = '0.1'
-                       http = '1'
-                       reqwest = { version = '0.13', default-features = false }
-                       reqwest-middleware = '0.5'
-                       serde_json = '1'",
-    };
-    let probes = probe.build_beside(bench, RELEASE);
+    let probes = PROBE.build_beside(bench, RELEASE);
     for (case, arguments) in [
         ("answered in the process", &["1", ANSWER][..]),
         ("1 caller", &["1"]),

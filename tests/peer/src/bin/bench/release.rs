@@ -17,18 +17,20 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// Gives today's program, and that of the commit `release`.
-    pub fn build_beside(&self, bench: &Bench, release: &str) -> [PathBuf; 2] {
-        let today = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-        let released = target().with_file_name(release);
-        unpack(&today, release, &released);
-        [("today", &today), (release, &released)].map(|(version, tree)| {
-            let name = format!("{}-{version}", self.name);
-            self.build(&bench.dir.path().join(&name), &name, tree)
-        })
+    pub fn build_today(&self, bench: &Bench) -> PathBuf {
+        self.build(bench, "today", &repository())
     }
 
-    fn build(&self, dir: &Path, name: &str, tree: &Path) -> PathBuf {
+    /// Gives today's program, and that of the commit `release`.
+    pub fn build_beside(&self, bench: &Bench, release: &str) -> [PathBuf; 2] {
+        let released = target().with_file_name(release);
+        unpack(&repository(), release, &released);
+        [self.build_today(bench), self.build(bench, release, &released)]
+    }
+
+    fn build(&self, bench: &Bench, version: &str, tree: &Path) -> PathBuf {
+        let name = format!("{}-{version}", self.name);
+        let dir = &bench.dir.path().join(&name);
         let dependencies = format!(
             "cycles-runtime = {{ path = '{}', default-features = false, features = ['{}'] }}
              tokio = {{ version = '1', features = ['macros', 'rt-multi-thread'] }}
@@ -42,6 +44,10 @@ impl Probe {
         cargo(dir, &format!("build --release --bin {name}"));
         target().join("release").join(name)
     }
+}
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 fn unpack(repository: &Path, commit: &str, into: &Path) {

@@ -127,6 +127,7 @@ pub async fn run(url: &str, shared: &Path, trial: &[&str]) -> f64 {
             ledger::balance((store == "sqlite").then_some(shared), size()).await
         }
         ["budgets", _] => ledger::call_among(size()).await,
+        ["prices", file] => crate::prices::start(file == "with"),
         ["meter", figure, with] => meter::trial(url, figure, with == "on").await,
         ["history", figure] => history::trial(shared, figure).await,
         _ => panic!("no such trial"),
