@@ -11,6 +11,7 @@
 #[doc = include_str!("../../docs/other-sdks.md")]
 #[doc = include_str!("../../docs/performance.md")]
 #[doc = include_str!("../../docs/postgres.md")]
+#[doc = include_str!("../../docs/prices.md")]
 #[doc = include_str!("../../docs/recovery.md")]
 #[doc = include_str!("../../docs/reports.md")]
 #[doc = include_str!("../../docs/server.md")]
