@@ -44,7 +44,7 @@ impl PriceBook {
         for (from, rates) in &card.long_context {
             lines.push(format!("With more than {} input tokens:", from - 1));
             let mut of_tokens = rates.clone();
-            Item::all().filter(|item| !item.is_token()).for_each(|item| of_tokens.set(item, None));
+            of_tokens.clear(|item| !item.is_token());
             lines.extend(rate_lines(&of_tokens));
         }
         if let Some(tokens) = card.limits.output_tokens {

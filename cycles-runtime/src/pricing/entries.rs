@@ -68,7 +68,7 @@ fn write(own: &OwnEntry, rates: &mut Rates, usual: &Rates) {
     let before = rates.clone();
     let is_complete = own.is_complete();
     if is_complete {
-        Item::all().filter(|item| item.is_token()).for_each(|item| rates.set(item, None));
+        rates.clear(Item::is_token);
     }
     for &(item, given) in &own.entry.rates {
         rates.set(item, Some(in_proportion(given, item, &before, usual)));

@@ -9,10 +9,14 @@ pub(crate) fn whole_amount(millionths: u128) -> u64 {
     Usd::from_microcents(whole.try_into().unwrap_or(u64::MAX)).microcents()
 }
 
-/// Microcents for a million, from the dollars for one that a price list gives.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
+pub(super) fn rounded(number: f64) -> u64 {
+    number.round() as u64
+}
+
+/// Microcents for a million, from the dollars for one that a price list gives.
 pub(super) fn rate_from_dollars(dollars: f64) -> u64 {
-    (dollars * 1e14).round() as u64
+    rounded(dollars * 1e14)
 }
 
 #[expect(clippy::cast_precision_loss, reason = "a rate has far fewer digits than a float")]
@@ -94,6 +98,10 @@ impl Rates {
                 self.set(item, None);
             }
         }
+    }
+
+    pub(super) fn clear(&mut self, applies_to: impl Fn(Item) -> bool) {
+        Item::all().filter(|&item| applies_to(item)).for_each(|item| self.set(item, None));
     }
 
     pub(super) fn scale(&mut self, factor: f64, applies_to: impl Fn(Item) -> bool) {

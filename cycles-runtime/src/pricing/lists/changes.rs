@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::litellm::SAMPLE_KEY;
 use super::split;
 use crate::money::Usd;
 use crate::text::{excerpt, printable};
@@ -78,7 +79,7 @@ fn models_in(text: &str) -> BTreeMap<String, Listed> {
                     entry["litellm_provider"].is_string() || entry["alias_of"].is_string()
                 };
                 for (key, entry) in
-                    entries.iter().filter(|(key, entry)| *key != "sample_spec" && is_model(entry))
+                    entries.iter().filter(|(key, entry)| *key != SAMPLE_KEY && is_model(entry))
                 {
                     models.insert(format!("{key} (LiteLLM)"), Listed::from_litellm(entry));
                 }

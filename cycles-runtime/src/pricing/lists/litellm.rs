@@ -20,7 +20,7 @@ const MAKERS: &[&str] = &[
 ];
 
 /// It describes the fields, and is no model.
-const SAMPLE_KEY: &str = "sample_spec";
+pub(super) const SAMPLE_KEY: &str = "sample_spec";
 
 /// The entries, by their keys in lower case.
 pub(crate) struct LiteLlmList(HashMap<String, Box<RawValue>>);

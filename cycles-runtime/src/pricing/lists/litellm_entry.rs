@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use super::Listing;
 use crate::pricing::card::{ModelLimits, RateCard};
 use crate::pricing::model::{ImageOptions, Service};
-use crate::pricing::rates::rate_from_dollars;
+use crate::pricing::rates::{rate_from_dollars, rounded};
 use crate::pricing::{Item, Rates, ServiceTier};
 
 const INPUT: &str = "input_cost_per_token";
@@ -223,7 +223,7 @@ impl Entry {
         // An entry that is priced by the unit may have 0 for the tokens that it does not bill.
         let has_unit_price = Item::UNITS.iter().any(|&unit| rates.stated(unit) > Some(0));
         if has_unit_price && rates.iter().all(|(item, rate)| !item.is_token() || rate == 0) {
-            Item::all().filter(|item| item.is_token()).for_each(|item| rates.set(item, None));
+            rates.clear(Item::is_token);
         }
         rates
     }
@@ -231,7 +231,7 @@ impl Entry {
     /// The rates of each range of context, with the least input that it takes, in rising order.
     fn ranges(&self, service: Service) -> Vec<(u64, Rates)> {
         let stepped = items(self.get("tiered_pricing")).iter().take(MAX_STEPS).filter_map(|step| {
-            let above = rate_from_dollars(amount(&step["range"][0])? / 1e14);
+            let above = rounded(amount(&step["range"][0])?);
             Some((above.saturating_add(1), self.overridden_by(step).rates("", service)))
         });
         let mut ranges: Vec<_> = stepped.collect();
