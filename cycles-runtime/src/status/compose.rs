@@ -62,7 +62,7 @@ impl Client {
             prices: Some(self.prices().book.describe(std::time::SystemTime::now())),
             #[cfg(not(feature = "meter"))]
             prices: None,
-            notices: config.notices(),
+            notices: self.startup_notices(),
             settings: config.settings.all().into_iter().map(|s| self.setting_row(s)).collect(),
         }
     }

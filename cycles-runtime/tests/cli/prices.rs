@@ -164,3 +164,12 @@ fn without_a_configuration_the_command_keeps_prices_for_itself() {
     std::fs::write(configuration, "").unwrap();
     assert_says(&home.run("prices new"), 1, &["no price"]);
 }
+
+#[test]
+fn every_command_that_gives_notices_names_a_price_that_is_not_in_force() {
+    let home = Home::new("[[price]]\nmodel = 'mine'\nlike = 'no-such-model'");
+    for command in ["check", "prices", "status"] {
+        let (_, printed) = home.run(command);
+        assert!(printed.contains("\"no-such-model\", which has no price"), "{command}: {printed}");
+    }
+}
