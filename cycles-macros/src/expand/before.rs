@@ -64,6 +64,12 @@ fn twice_declared(statement: &Stmt) -> TokenStream {
 }
 
 impl Expander<'_> {
+    /// Calls the method of this name on the `Spec`. Errors about it point at `at`.
+    fn set(&self, method: &str, at: Span, arguments: &TokenStream) -> TokenStream {
+        let (private, method, spec) = (self.private(at), Ident::new(method, at), local("spec"));
+        quote_spanned!(at=> #private::Spec::#method(&mut #spec, #arguments);)
+    }
+
     /// Evaluates `value` at compile time, and fails with `rule` unless it passes `check`.
     fn constant(
         &self,
@@ -124,11 +130,11 @@ impl Expander<'_> {
     }
 
     fn time(&self, time: Time, constant: &Constant) -> TokenStream {
-        let (spec, duration) = (local("spec"), quote!(::core::time::Duration));
+        let duration = quote!(::core::time::Duration);
         let (method, check) = match time {
-            Time::Ttl => (quote!(ttl), "is_ttl"),
-            Time::GracePeriod => (quote!(grace_period), "is_grace_period"),
-            Time::Wait => (quote!(wait), "is_wait"),
+            Time::Ttl => ("ttl", "is_ttl"),
+            Time::GracePeriod => ("grace_period", "is_grace_period"),
+            Time::Wait => ("wait", "is_wait"),
         };
         let value = match constant {
             Constant::Millis(ms) => quote!(#duration::from_millis(#ms)),
@@ -147,41 +153,40 @@ impl Expander<'_> {
                 self.constant(&duration, &value, check, time.rule(), expr)
             }
         };
-        quote!(#spec.#method(#value);)
+        self.set(method, Span::mixed_site(), &value)
     }
 
     fn step(&self, step: &Step) -> TokenStream {
         let (spec, here) = (local("spec"), Span::mixed_site());
         let call = |method: &str, key: TokenStream, value: &Value| {
-            let (method, borrowed) = (Ident::new(method, ends(&value.expr).0), borrow(&value.expr));
-            value.around(&quote!(#spec.#method(#key #borrowed);))
+            let borrowed = borrow(&value.expr);
+            value.around(&self.set(method, ends(&value.expr).0, &quote!(#key #borrowed)))
         };
         match step {
             Step::Estimate(value) => {
                 let quantity = self.quantity(&borrow(&value.expr), &value.expr);
-                value.around(&quote!(#spec.estimate(#quantity);))
+                value.around(&self.set("estimate", here, &quantity))
             }
             Step::Capture(capture) => capture.take(),
             Step::Text(option, value) => call(&option.to_string(), TokenStream::new(), value),
             Step::Tag(value) => call("tag", TokenStream::new(), value),
             Step::Tags(value @ Value { expr, .. }) => {
                 let (tag, at) = (Ident::new("tag", ends(expr).0), ends(expr).0);
-                value.around(&quote_spanned!(at=> for #tag in (#expr).iter() { #spec.tag(#tag); }))
+                let add = self.set("tag", at, &tag.to_token_stream());
+                value.around(&quote_spanned!(at=> for #tag in (#expr).iter() { #add }))
             }
             Step::Dimension(key, value) => call("dimension", quote!(#key,), value),
             Step::Metadata(key, value) => call("metadata", quote!(#key,), value),
             Step::Time(time, constant) => self.time(*time, constant),
             Step::Choice { method, of, variant } => {
                 let runtime = self.options.runtime(here);
-                let [method, of, variant] =
-                    [&method.to_string(), *of, *variant].map(|name| Ident::new(name, here));
-                quote!(#spec.#method(#runtime::#of::#variant);)
+                let [of, variant] = [of, variant].map(|name| Ident::new(name, here));
+                self.set(&method.to_string(), here, &quote!(#runtime::#of::#variant))
             }
             Step::DryRun(value @ Value { expr, .. }) => {
-                let asked = peel(expr);
-                value.around(&quote_spanned!(ends(expr).0=> #spec.dry_run(#asked);))
+                value.around(&self.set("dry_run", ends(expr).0, &peel(expr).to_token_stream()))
             }
-            Step::Shadow => quote!(#spec.shadow();),
+            Step::Shadow => self.set("shadow", here, &TokenStream::new()),
             Step::Client(value) => {
                 let at = ends(&value.expr).0;
                 let (private, client) = (self.private(at), borrow(&value.expr));

@@ -51,7 +51,7 @@ impl Expander<'_> {
                 let value = quote_spanned!(here=> {
                     let mut __cycles_slot = ::core::option::Option::None;
                     *#private::put(&mut __cycles_slot, #name) = ();
-                    __cycles_slot.unwrap()
+                    ::core::option::Option::unwrap(__cycles_slot)
                 });
                 quote_spanned!(here=> #(#attributes)* let #mutability #name = #value;)
             }
@@ -80,15 +80,16 @@ impl Expander<'_> {
         };
         let (rebindings, excuses) =
             (self.rebindings(), self.excuse_mut(|name| uses(&self.options.written, name)));
+        let never = self.never(witness);
         quote_spanned! {here=>
             #head {
                 #rebindings
                 if false {
                     #excuses
                     #(#captures)*
-                    return #witness.never();
+                    return #never;
                 }
-                return if true #block else { #witness.never() };
+                return if true #block else { #never };
             }
         }
     }

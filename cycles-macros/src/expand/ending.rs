@@ -26,6 +26,7 @@ impl Expander<'_> {
     }
 
     fn measure(&self) -> TokenStream {
+        let private = self.private(Span::mixed_site());
         let [hold, shape, output, value] = ["hold", "shape", "output", "value"].map(local);
         let actual = self.options.actual.as_ref().map(|given| match given {
             Actual::Expression(expr) => self.quantity(&borrow(expr), expr),
@@ -38,7 +39,7 @@ impl Expander<'_> {
                 self.quantity(&quote!(&#applied), &callback.result)
             }
         });
-        let actual = actual.map(|quantity| quote!(#hold.actual(|| #quantity);));
+        let actual = actual.map(|it| quote!(#private::Hold::actual(&mut #hold, || #it);));
         let metrics = self.options.metrics.as_ref().map(|callback| {
             let at = ends(&callback.function).0;
             let (runtime, private) = (self.options.runtime(at), self.private(at));
@@ -46,12 +47,12 @@ impl Expander<'_> {
             let read = callback.around(
                 quote_spanned!(at=> #private::apply::<_, #runtime::Metrics>(#value, #function)),
             );
-            quote!(#hold.metrics(|| #read);)
+            quote!(#private::Hold::metrics(&#hold, || #read);)
         });
         if actual.is_none() && metrics.is_none() {
             return TokenStream::new();
         }
-        quote!(if let ::core::option::Option::Some(#value) = #shape.peek(&#output) { #actual #metrics })
+        quote!(if let ::core::option::Option::Some(#value) = #private::Shape::peek(#shape, &#output) { #actual #metrics })
     }
 
     /// Returns at once with a result that cannot wait for its settlement.
@@ -59,7 +60,7 @@ impl Expander<'_> {
         let private = self.private(Span::mixed_site());
         let [hold, shape, it] = ["hold", "shape", "it"].map(local);
         quote! {
-            match #private::finish(&mut #hold, #shape, #output, #value_carrier, #shape.error().carrier()) {
+            match #private::finish(&mut #hold, #shape, #output, #value_carrier, #private::Shape::error(#shape).cycles_carrier()) {
                 ::core::ops::ControlFlow::Continue(#it) => #it,
                 ::core::ops::ControlFlow::Break(#it) => return #it,
             }
@@ -69,7 +70,7 @@ impl Expander<'_> {
     fn totals(&self, stream: &Stream, source: &Ident) -> TokenStream {
         let Stream::Totals(callback) = stream else {
             let private = self.private(Span::mixed_site());
-            return quote!(#private::no_totals(#private::Witness::of_item(&#source).shape()));
+            return quote!(#private::no_totals(#private::Witness::of_item(&#source).cycles_shape()));
         };
         let [items, item] = ["items", "item"].map(local);
         let mut function = callback.function.clone();
@@ -83,7 +84,7 @@ impl Expander<'_> {
         let quantity = self.quantity(&applied, &callback.result);
         let totals = callback.around(quote!(#private::totals(#items, move |#item| #quantity)));
         quote!({
-            let #items = #private::Witness::of_item(&#source).shape();
+            let #items = #private::Witness::of_item(&#source).cycles_shape();
             #totals
         })
     }
@@ -94,24 +95,24 @@ impl Expander<'_> {
             ["returns", "gives", "hold", "shape", "output", "source", "totals", "error"].map(local);
         // Behind `impl Stream` the function gives our wrapper, and the body some other stream.
         let opaque = has_word(&self.function.output, |word| word == "impl");
-        let loosen = opaque.then(|| quote!(.with_any_value()));
+        let loosen = opaque.then(|| quote!(#private::Witness::with_any_value));
         let (body, read) = (self.body(&gives), self.totals(stream, &source));
-        let failed = self.finish(&quote!(#shape.fail(#error)), &quote!(#private::HandOff));
+        let failed =
+            self.finish(&quote!(#private::Shape::fail(#shape, #error)), &quote!(#private::HandOff));
         let at = ends(&self.function.output).0;
-        let guarded =
-            |totals| quote_spanned!(at=> return #shape.succeed(#hold.stream(#source, #totals)));
+        let guarded = |totals| quote_spanned!(at=> return #private::Shape::succeed(#shape, #private::Hold::stream(#hold, #source, #totals)));
         // Tells inference the declared type of the items before the closure needs it.
-        let hint = opaque.then(|| guarded(quote!(#totals.never())));
+        let hint = opaque.then(|| guarded(self.never(&totals)));
         let guarded = guarded(totals.to_token_stream());
         quote! {
-            let #gives = #returns #loosen;
-            let #output = #hold.run(#body).await;
-            let #shape = #returns.shape();
-            match #gives.shape().split(#output) {
+            let #gives = #loosen(#returns);
+            let #output = #private::Hold::run(&mut #hold, #body).await;
+            let #shape = #returns.cycles_shape();
+            match #private::Shape::split(#gives.cycles_shape(), #output) {
                 ::core::result::Result::Ok(#source) => {
                     let #totals = #private::Witness::NEW;
                     if false { #hint; }
-                    let #totals = #totals.is(#read);
+                    let #totals = #private::Witness::is(#totals, #read);
                     #guarded;
                 }
                 ::core::result::Result::Err(#error) => #failed,
@@ -129,20 +130,20 @@ impl Expander<'_> {
         if self.function.is_plain() {
             return quote! {
                 let #output = #private::run_blocking(&mut #hold, #returns, #body);
-                let #shape = #returns.shape();
+                let #shape = #returns.cycles_shape();
                 #measure
                 #private::finish_blocking(&mut #hold, #shape, #output)
             };
         }
         let carrier = if self.options.in_background {
-            quote!(#shape.value().carrier())
+            quote!(#private::Shape::value(#shape).cycles_carrier())
         } else {
             quote!(#private::Across)
         };
         let finish = self.finish(&output.to_token_stream(), &carrier);
         quote! {
-            let #output = #hold.run(#body).await;
-            let #shape = #returns.shape();
+            let #output = #private::Hold::run(&mut #hold, #body).await;
+            let #shape = #returns.cycles_shape();
             #measure
             #finish
         }

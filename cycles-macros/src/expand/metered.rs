@@ -14,11 +14,11 @@ impl Expander<'_> {
             (self.private(Span::mixed_site()), ["payer", "mend"].map(local));
         // Tells inference the declared type of the items before their errors are looked at.
         let hint = has_word(&self.function.output, |word| word == "impl")
-            .then(|| give(quote!(#payer.stream(#source, #private::Witness::NEW.never()))));
+            .then(|| give(quote!(#private::Payer::stream(&#payer, #source, #private::Witness::never(#private::Witness::NEW)))));
         quote!({
             if false { #hint; }
-            let #mend = #private::Witness::of_item(&#source).mender();
-            #payer.stream(#source, #mend)
+            let #mend = #private::Witness::of_item(&#source).cycles_mender();
+            #private::Payer::stream(&#payer, #source, #mend)
         })
     }
 
@@ -31,7 +31,7 @@ impl Expander<'_> {
         let run = if self.function.is_plain() {
             quote!(#private::run_metered(&#payer, #gives, #body))
         } else {
-            quote!(#payer.scope(#body).await)
+            quote!(#private::Payer::scope(&#payer, #body).await)
         };
         let is_stream = self.options.stream.is_some();
         if is_stream && matches!(self.function.output, Some(Type::ImplTrait(_))) {
@@ -44,34 +44,37 @@ impl Expander<'_> {
         }
         // Behind `impl Stream` the function gives our wrapper, and the body some other stream.
         let opaque = is_stream && has_word(&self.function.output, |word| word == "impl");
-        let loosen = opaque.then(|| quote!(.with_any_value()));
+        let loosen = opaque.then(|| quote!(#private::Witness::with_any_value));
         let value = if is_stream {
-            self.carried(&source, &|stream| quote!(return #shape.succeed(#stream)))
+            self.carried(
+                &source,
+                &|stream| quote!(return #private::Shape::succeed(#shape, #stream)),
+            )
         } else {
-            quote!(#shape.value().carry(&#payer, #source))
+            quote!(#private::Shape::value(#shape).cycles_carry(&#payer, #source))
         };
         let end = if self.options.fallback.is_some() {
             let refusal = self.refusal();
             quote! {
-                let #error = match #shape.unless_stopped(#output, &#payer) {
+                let #error = match #shape.cycles_unless_stopped(#output, &#payer) {
                     ::core::result::Result::Ok(#output) => return #output,
                     ::core::result::Result::Err(#error) => #error,
                 };
                 #refusal
             }
         } else {
-            quote_spanned!(at=> #shape.with_refusal(#output, &#payer))
+            quote_spanned!(at=> #shape.cycles_with_refusal(#output, &#payer))
         };
         quote! {
-            let #gives = #returns #loosen;
+            let #gives = #loosen(#returns);
             let #output = #run;
-            let #shape = #returns.shape();
-            let #output = match #gives.shape().split(#output) {
+            let #shape = #returns.cycles_shape();
+            let #output = match #private::Shape::split(#gives.cycles_shape(), #output) {
                 ::core::result::Result::Ok(#source) => {
                     let #source = #value;
-                    #shape.succeed(#source)
+                    #private::Shape::succeed(#shape, #source)
                 }
-                ::core::result::Result::Err(#error) => #shape.fail(#error),
+                ::core::result::Result::Err(#error) => #private::Shape::fail(#shape, #error),
             };
             #end
         }
@@ -79,7 +82,8 @@ impl Expander<'_> {
 
     pub(super) fn metered(&self, option: &Ident) -> TokenStream {
         let private = self.private(Span::mixed_site());
-        let [returns, spec, payer] = ["returns", "spec", "payer"].map(local);
+        let [spec, payer] = ["spec", "payer"].map(local);
+        let returns = self.learn_return_type();
         let (before, ending, unused) =
             (self.before(), self.metered_ending(), self.unused_arguments());
         let needs = self.private(option.span());
@@ -87,10 +91,7 @@ impl Expander<'_> {
         quote_spanned! {Span::mixed_site()=>
             use #private::prelude::*;
             #feature
-            let #returns = #private::Witness::NEW;
-            if false {
-                return #returns.never();
-            }
+            #returns
             #unused
             #before
             let #payer = #private::Payer::begin(&mut #spec);

@@ -2,6 +2,9 @@
 //!
 //! The return type is never written out. A zero-sized witness learns it from a `return` that
 //! cannot run, and passes it to the body, so aliases, `impl Trait`, coercions and `?` all work.
+//!
+//! Everything is called by its path, since a user's blanket trait could answer a method call. The
+//! exceptions choose a method by the receiver's type, and their names start with `cycles_`.
 
 mod before;
 mod body;
@@ -60,6 +63,24 @@ impl Expander<'_> {
         quote_spanned!(at=> #runtime::__private)
     }
 
+    /// A value of the type that `witness` stands for, in a branch that cannot run.
+    fn never(&self, witness: &Ident) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        quote!(#private::Witness::never(#witness))
+    }
+
+    /// Declares the witness of the type that `return` takes here.
+    fn learn_return_type(&self) -> TokenStream {
+        let (private, returns) = (self.private(Span::mixed_site()), local("returns"));
+        let never = self.never(&returns);
+        quote_spanned! {Span::mixed_site()=>
+            let #returns = #private::Witness::NEW;
+            if false {
+                return #never;
+            }
+        }
+    }
+
     /// Reads a borrowed value as an amount. Errors point at `written`.
     fn quantity(&self, borrowed: &TokenStream, written: &Expr) -> TokenStream {
         let at = ends(written).0;
@@ -68,7 +89,7 @@ impl Expander<'_> {
             Some(Unit::Named(unit)) if unit != "UsdMicrocents" => quote_spanned!(at=> NotDollars),
             _ => quote_spanned!(at=> Dollars),
         };
-        quote_spanned!(at=> #private::Reading::of(#private::#unit, #borrowed).quantity())
+        quote_spanned!(at=> #private::Reading::of(#private::#unit, #borrowed).cycles_quantity())
     }
 
     fn refusal(&self) -> TokenStream {
@@ -78,9 +99,10 @@ impl Expander<'_> {
                 let parameter = &closure.inputs[0];
                 let error = Ident::new(&error.to_string(), ends(parameter).1);
                 let (bound, value) = (bind(parameter, &error), &closure.body);
+                let never = self.never(&returns);
                 quote!({
                     #bound
-                    return match true { true => #value, false => #returns.never() };
+                    return match true { true => #value, false => #never };
                 })
             }
             Some(path) if self.function.is_plain() => quote!(return #path(#error)),
@@ -88,7 +110,7 @@ impl Expander<'_> {
                 let (private, given) =
                     (self.private(Span::mixed_site()), Ident::new("__cycles_given", ends(path).0));
                 quote!({
-                    let #given = match #private::Fallback::new(#returns, #path(#error)).resolve() {
+                    let #given = match #private::Fallback::new(#returns, #path(#error)).cycles_resolve() {
                         ::core::ops::ControlFlow::Break(#given) => return #given,
                         ::core::ops::ControlFlow::Continue(#given) => #given,
                     };
@@ -107,10 +129,9 @@ impl Expander<'_> {
 
     fn guarded(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
-        let [returns, spec, hold, error, wait] =
-            ["returns", "spec", "hold", "error", "wait"].map(local);
+        let [spec, hold, error, wait] = ["spec", "hold", "error", "wait"].map(local);
         let (before, refusal, ending) = (self.before(), self.refusal(), self.ending());
-        let unused = self.unused_arguments();
+        let (returns, unused) = (self.learn_return_type(), self.unused_arguments());
         let (begin, ending) = if self.function.is_plain() {
             (quote!(#private::begin_blocking(#spec)), ending)
         } else {
@@ -119,10 +140,7 @@ impl Expander<'_> {
         };
         quote_spanned! {Span::mixed_site()=>
             use #private::prelude::*;
-            let #returns = #private::Witness::NEW;
-            if false {
-                return #returns.never();
-            }
+            #returns
             #unused
             #before
             let mut #hold = match #begin {

@@ -46,7 +46,7 @@ impl Arms<'_> {
         if self.is_in_argument(arm) {
             let runtime = &self.runtime;
             *arm = Expr::Verbatim(
-                quote_spanned!(ends(&*arm).0=> #runtime::__private::Arm(&#arm).value()),
+                quote_spanned!(ends(&*arm).0=> #runtime::__private::Arm(&#arm).cycles_value()),
             );
         } else {
             self.in_value(arm);

@@ -77,7 +77,7 @@ pub(super) fn inlined(closure: &ExprClosure) -> Expr {
     Expr::Verbatim(match &closure.output {
         // The `match` keeps a body that only panics from making what follows "unreachable".
         ReturnType::Type(_, output) => quote!(::core::convert::identity::<#output>(
-            match true { true => #body, false => ::core::option::Option::None.unwrap() }
+            match true { true => #body, false => ::core::option::Option::unwrap(::core::option::Option::None) }
         )),
         ReturnType::Default => body,
     })

@@ -28,7 +28,7 @@ pub const fn is_dollars(unit: Unit) -> bool {
     matches!(unit, Unit::UsdMicrocents)
 }
 
-/// Its `quantity` is found by method resolution: the inherent one, then those that take `self`,
+/// Its `cycles_quantity` is found by method resolution: the inherent one, then those that take `self`,
 /// then the one that takes `&self`. The early ones make an untyped integer an `i64`, which would
 /// otherwise become an `i32` and wrap. With only one inherent method, an expression that is
 /// already in error causes no second error.
@@ -43,7 +43,7 @@ impl<'a, T: ?Sized, U> Reading<'a, T, U> {
 
 impl<U> Reading<'_, i64, U> {
     #[must_use]
-    pub fn quantity(self) -> Quantity {
+    pub fn cycles_quantity(self) -> Quantity {
         Quantity::of(self.0)
     }
 }
@@ -53,11 +53,11 @@ impl Wide for Option<i64> {}
 impl<E> Wide for Result<i64, E> {}
 
 pub trait WideAmount {
-    fn quantity(self) -> Quantity;
+    fn cycles_quantity(self) -> Quantity;
 }
 
 impl<T: Wide + AmountValue, U> WideAmount for Reading<'_, T, U> {
-    fn quantity(self) -> Quantity {
+    fn cycles_quantity(self) -> Quantity {
         Quantity::of(self.0)
     }
 }
@@ -68,25 +68,25 @@ impl Money for Option<Usd> {}
 impl<E> Money for Result<Usd, E> {}
 
 pub trait MoneyAmount<U> {
-    fn quantity(self) -> Quantity
+    fn cycles_quantity(self) -> Quantity
     where
         U: TakesDollars;
 }
 
 impl<T: Money + AmountValue, U> MoneyAmount<U> for Reading<'_, T, U> {
-    fn quantity(self) -> Quantity {
+    fn cycles_quantity(self) -> Quantity {
         Quantity::of(self.0)
     }
 }
 
 pub trait AnyAmount<T: ?Sized> {
-    fn quantity(&self) -> Quantity
+    fn cycles_quantity(&self) -> Quantity
     where
         T: AmountValue;
 }
 
 impl<T: ?Sized, U> AnyAmount<T> for Reading<'_, T, U> {
-    fn quantity(&self) -> Quantity
+    fn cycles_quantity(&self) -> Quantity
     where
         T: AmountValue,
     {

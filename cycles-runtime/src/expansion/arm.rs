@@ -1,24 +1,24 @@
 //! Reads an argument that is an arm of an `if` or a `match`, without moving it.
 
-/// Method resolution tries the inherent `value` first.
+/// Method resolution tries the inherent `cycles_value` first.
 #[derive(Debug)]
 pub struct Arm<'a, T>(pub &'a T);
 
 impl<'a, T: ?Sized> Arm<'a, &mut T> {
     #[must_use]
-    pub fn value(self) -> &'a T {
+    pub fn cycles_value(self) -> &'a T {
         self.0
     }
 }
 
 pub trait Cloned<T> {
-    fn value(self) -> T
+    fn cycles_value(self) -> T
     where
         T: Clone;
 }
 
 impl<T> Cloned<T> for Arm<'_, T> {
-    fn value(self) -> T
+    fn cycles_value(self) -> T
     where
         T: Clone,
     {

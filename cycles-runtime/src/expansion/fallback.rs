@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use super::shape::Witness;
 
-/// What the `fallback` function gave, where an `R` is wanted. Its `resolve` breaks with a value to
+/// What the `fallback` function gave, where an `R` is wanted. Its `cycles_resolve` breaks with a value to
 /// return, or continues with a future to await.
 ///
 /// Method resolution tries the inherent one, then the one that takes `self`, then the last.
@@ -24,28 +24,28 @@ impl<T, R> Fallback<T, R> {
 
 #[expect(clippy::mismatching_type_param_order, reason = "both are the same type")]
 impl<R> Fallback<R, R> {
-    pub fn resolve(mut self) -> ControlFlow<R, Pending<R>> {
+    pub fn cycles_resolve(mut self) -> ControlFlow<R, Pending<R>> {
         ControlFlow::Break(self.take())
     }
 }
 
 pub trait Awaited<F, R> {
-    fn resolve(self) -> ControlFlow<R, F>;
+    fn cycles_resolve(self) -> ControlFlow<R, F>;
 }
 
 impl<F: Future<Output = R>, R> Awaited<F, R> for Fallback<F, R> {
-    fn resolve(mut self) -> ControlFlow<R, F> {
+    fn cycles_resolve(mut self) -> ControlFlow<R, F> {
         ControlFlow::Continue(self.take())
     }
 }
 
 /// The value coerces to an `R` where it is returned, or the compiler says why not.
 pub trait Coerced<T, R> {
-    fn resolve(&mut self) -> ControlFlow<T, Pending<R>>;
+    fn cycles_resolve(&mut self) -> ControlFlow<T, Pending<R>>;
 }
 
 impl<T, R> Coerced<T, R> for Fallback<T, R> {
-    fn resolve(&mut self) -> ControlFlow<T, Pending<R>> {
+    fn cycles_resolve(&mut self) -> ControlFlow<T, Pending<R>> {
         ControlFlow::Break(self.take())
     }
 }

@@ -29,11 +29,15 @@ fn or_fall_back<R>(refusal: Option<Error>, whole: R, payer: &Payer) -> Result<R,
 
 // A library may have turned the refusal into an error of its own, or into text.
 impl<T, E> Fallible<T, E> {
-    pub fn unless_stopped(self, whole: Result<T, E>, payer: &Payer) -> Result<Result<T, E>, Error> {
+    pub fn cycles_unless_stopped(
+        self,
+        whole: Result<T, E>,
+        payer: &Payer,
+    ) -> Result<Result<T, E>, Error> {
         or_fall_back(payer.take_refusal().filter(|_| whole.is_err()), whole, payer)
     }
 
-    pub fn with_refusal(self, whole: Result<T, E>, payer: &Payer) -> Result<T, E>
+    pub fn cycles_with_refusal(self, whole: Result<T, E>, payer: &Payer) -> Result<T, E>
     where
         Result<T, E>: CarriesRefusal,
     {
@@ -42,11 +46,11 @@ impl<T, E> Fallible<T, E> {
 }
 
 impl<R> Plain<R> {
-    pub fn unless_stopped(self, whole: R, payer: &Payer) -> Result<R, Error> {
+    pub fn cycles_unless_stopped(self, whole: R, payer: &Payer) -> Result<R, Error> {
         or_fall_back(payer.take_last_refusal(), whole, payer)
     }
 
-    pub fn with_refusal(self, whole: R, _: &Payer) -> R {
+    pub fn cycles_with_refusal(self, whole: R, _: &Payer) -> R {
         whole
     }
 }
@@ -54,7 +58,7 @@ impl<R> Plain<R> {
 // Inherent methods are tried first, and `AnyValue` answers for the types they do not fit.
 impl<T, E: From<Error>> Witness<Result<T, E>> {
     #[must_use]
-    pub fn mender(self) -> Mend<Result<T, E>> {
+    pub fn cycles_mender(self) -> Mend<Result<T, E>> {
         |item, refusal| item.map_err(|error| refusal().map_or(error, Into::into))
     }
 }
@@ -64,17 +68,17 @@ type Boxed<'a, T> = Pin<Box<dyn Stream<Item = T> + Send + 'a>>;
 
 impl<'a, T: 'a> Witness<Boxed<'a, T>> {
     #[must_use]
-    pub fn carry(self, payer: &Payer, stream: Boxed<'a, T>) -> Boxed<'a, T> {
+    pub fn cycles_carry(self, payer: &Payer, stream: Boxed<'a, T>) -> Boxed<'a, T> {
         payer.stream(stream, |item, _| item)
     }
 }
 
 pub trait AnyValue<R>: Sized {
-    fn mender(self) -> Mend<R> {
+    fn cycles_mender(self) -> Mend<R> {
         |item, _| item
     }
 
-    fn carry(self, _: &Payer, value: R) -> R {
+    fn cycles_carry(self, _: &Payer, value: R) -> R {
         value
     }
 }

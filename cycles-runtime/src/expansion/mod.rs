@@ -15,7 +15,7 @@ pub use arm::Arm;
 pub use blocking::{begin_blocking, finish_blocking, run_blocking, run_metered};
 pub use fallback::Fallback;
 pub use metered::require_meter;
-pub use shape::{Across, HandOff, Witness, finish, refuse};
+pub use shape::{Across, HandOff, Shape, Witness, finish, refuse};
 pub use stream::{no_totals, totals};
 
 /// Imported by a glob, which the compiler does not call unused if one trait of it is used.
@@ -24,7 +24,7 @@ pub mod prelude {
     pub use super::arm::Cloned as _;
     pub use super::fallback::{Awaited as _, Coerced as _};
     pub use super::metered::AnyValue as _;
-    pub use super::shape::{AnyType as _, Shape as _};
+    pub use super::shape::AnyType as _;
 }
 
 pub use crate::call::{Hold, Mend, Payer, Spec};

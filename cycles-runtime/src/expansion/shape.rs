@@ -62,7 +62,7 @@ impl<R> Witness<R> {
 // Inherent methods are tried first, and `AnyType` answers for the types they do not fit.
 impl<T, E> Witness<Result<T, E>> {
     #[must_use]
-    pub fn shape(self) -> Fallible<T, E> {
+    pub fn cycles_shape(self) -> Fallible<T, E> {
         Fallible(PhantomData)
     }
 
@@ -74,17 +74,17 @@ impl<T, E> Witness<Result<T, E>> {
 
 impl<R: Send> Witness<R> {
     #[must_use]
-    pub fn carrier(self) -> Across {
+    pub fn cycles_carrier(self) -> Across {
         Across
     }
 }
 
 pub trait AnyType<R>: Sized {
-    fn shape(self) -> Plain<R> {
+    fn cycles_shape(self) -> Plain<R> {
         Plain(PhantomData)
     }
 
-    fn carrier(self) -> HandOff {
+    fn cycles_carrier(self) -> HandOff {
         HandOff
     }
 }

@@ -234,3 +234,28 @@ async fn the_layer_is_ready_only_when_its_service_is() {
     let error = Meter::new().layer(Closed).ready_oneshot().await.err().unwrap();
     assert_eq!(error.to_string(), "closed");
 }
+
+#[tokio::test]
+async fn a_blanket_trait_answers_none_of_the_generated_calls() {
+    mod beside {
+        use super::{BoxError, Error, Stream, Wire, cycles, lazily};
+
+        crate::shapes::blanket_trait!();
+
+        #[cycles(metered, agent = "ada")]
+        pub(super) async fn replies(
+            wire: Wire,
+        ) -> Result<impl Stream<Item = Result<String, BoxError>>, Error> {
+            Ok(lazily(wire))
+        }
+
+        #[cycles(metered, fallback = |_| 0)]
+        pub(super) async fn length(wire: &Wire) -> usize {
+            wire.ask().await.map_or(1, |text| text.len())
+        }
+    }
+    let (kit, wire) = (kit(HOLD), Wire::new(Meter::new()));
+    let replies = kit.scope(beside::replies(wire.clone())).await.unwrap();
+    assert_eq!(replies.take(1).count().await, 1);
+    assert_eq!((kit.scope(beside::length(&wire)).await, kit.charges()), (0, vec![COST]));
+}

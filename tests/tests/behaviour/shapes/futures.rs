@@ -109,6 +109,8 @@ async fn the_body_is_stored_once() {
 
 #[tokio::test]
 async fn streams_opaque_boxed_and_borrowing() {
+    super::blanket_trait!();
+
     #[cycles(estimate = 99, stream = |total| Some(*total * rate))]
     async fn opaque(rate: u32) -> Outcome<impl Stream<Item = Result<u32, Error>>> {
         Ok(stream::iter([Ok(1), Ok(2)]))

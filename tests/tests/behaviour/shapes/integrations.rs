@@ -30,3 +30,18 @@ async fn a_renamed_dependency() {
     }
     charging(&[2], ask()).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_blanket_trait_answers_none_of_the_generated_calls() {
+    crate::shapes::blanket_trait!();
+
+    #[cycles(estimate = n, actual = |n| *n + 1, agent = if n > 1 { user } else { "nobody" },
+        action_tags = ["a"], dimensions = { "user": user }, metadata = { "n": n }, ttl = "5s",
+        wait = "1s", on_error = "estimate", settle = "await", dry_run = false,
+        metrics = |_| cycles_runtime::Metrics::new(), fallback = Err)]
+    async fn ask(user: &str, mut n: u32) -> Result<u32, Error> {
+        n += 1;
+        Ok(n)
+    }
+    assert_eq!(charging(&[4], ask("ada", 2)).await.unwrap(), 3);
+}

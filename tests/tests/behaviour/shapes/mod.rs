@@ -15,6 +15,25 @@ use std::pin::Pin;
 
 use cycles_runtime::testing::TestKit;
 
+/// Gives every type a method of each name that generated code could call.
+macro_rules! blanket_trait {
+    () => {
+        $crate::shapes::blanket_trait!(
+            actual agent carrier carry dimension dry_run error estimate fail is mender metadata
+            metrics never on_error peek quantity resolve run scope settle shape split stream succeed
+            tag ttl unless_stopped value wait with_any_value with_refusal
+        );
+    };
+    ($($name:ident)+) => {
+        #[expect(dead_code, reason = "none of them may be called")]
+        trait Blanket: Sized {
+            $(fn $name(self) {})+
+        }
+        impl<T> Blanket for T {}
+    };
+}
+pub(crate) use blanket_trait;
+
 /// Runs `future`, and checks what its guarded calls were charged.
 async fn charging<T>(expected: &[u64], future: impl Future<Output = T>) -> T {
     let kit = TestKit::unlimited();
