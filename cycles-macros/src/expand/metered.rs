@@ -31,7 +31,7 @@ impl Expander<'_> {
         let run = if self.function.is_plain() {
             quote!(#private::run_metered(&#payer, #gives, #body))
         } else {
-            quote!(#private::Payer::scope(&#payer, #body).await)
+            quote!(#private::Payer::run(&#payer, #body).await)
         };
         let is_stream = self.options.stream.is_some();
         if is_stream && matches!(self.function.output, Some(Type::ImplTrait(_))) {

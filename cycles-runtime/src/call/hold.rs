@@ -10,6 +10,7 @@ use super::meter_notes::PostponedEnd;
 use super::outage::OutageHold;
 use super::outcome::{End, Progress, Terms};
 use super::run::RunHold;
+use super::running::Running;
 use super::shadow::Prediction;
 use super::span::CallSpan;
 use super::spec::Role;
@@ -115,7 +116,7 @@ impl Hold {
     }
 
     pub fn run<F: Future>(&mut self, body: F) -> Running<'_, F> {
-        Running { body: self.scope(body), hold: self }
+        Running::new(self.call.context(), body, Some(self))
     }
 
     /// Runs a user's closure, whose panic must not cost them a result they have paid for.
@@ -198,23 +199,6 @@ impl Drop for Hold {
 impl fmt::Debug for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.call.fmt(f)
-    }
-}
-
-pin_project_lite::pin_project! {
-    pub struct Running<'a, F> {
-        #[pin]
-        body: Scoped<F>,
-        hold: &'a mut Hold,
-    }
-}
-
-impl<F: Future> Future for Running<'_, F> {
-    type Output = F::Output;
-
-    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        this.hold.watch(|| this.body.poll(cx))
     }
 }
 

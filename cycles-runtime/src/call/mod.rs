@@ -20,11 +20,13 @@ mod payer;
 mod refusal;
 mod reserve;
 mod run;
+mod running;
 mod settle;
 mod shadow;
 mod span;
 mod spec;
 mod stream;
+mod unwind_safe;
 mod value;
 
 use std::any::Any;

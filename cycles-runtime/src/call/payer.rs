@@ -9,6 +9,7 @@ use futures_util::Stream;
 
 use super::Spec;
 use super::context::{Context, Scoped};
+use super::running::Running;
 use crate::error::Error;
 use crate::sync::lock;
 
@@ -77,8 +78,8 @@ impl Payer {
         Self(Context { host, metering: Some(Arc::new(metering)), ..around })
     }
 
-    pub fn scope<F>(&self, body: F) -> Scoped<F> {
-        Scoped::within(self.0.clone(), body)
+    pub fn run<F>(&self, body: F) -> Running<'static, F> {
+        Running::new(self.0.clone(), body, None)
     }
 
     pub(crate) fn context(&self) -> &Context {

@@ -8,7 +8,10 @@ mod metered;
 mod shape;
 mod stream;
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
+
+use sync_wrapper::SyncFuture;
 
 pub use amount::{Dollars, NotDollars, Reading, apply, is_dollars, read_path};
 pub use arm::Arm;
@@ -39,7 +42,11 @@ use crate::protocol::{Unit, limits};
 use crate::waiting::MAX_WAIT;
 
 /// One type for every annotated function, so that its code exists once.
-pub async fn begin(mut spec: Spec) -> Result<Hold, Error> {
+pub fn begin(spec: Spec) -> impl Future<Output = Result<Hold, Error>> {
+    AssertUnwindSafe(SyncFuture::new(admit(spec)))
+}
+
+async fn admit(mut spec: Spec) -> Result<Hold, Error> {
     let admission = {
         let around = Context::current();
         let host = if let Some(host) = spec.host().take().or_else(|| around.host.clone()) {

@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::ControlFlow;
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
 
 use futures_util::Stream;
+use sync_wrapper::SyncWrapper;
 
 use crate::call::{End, Hold, Settling};
 use crate::error::Error;
@@ -220,7 +222,8 @@ impl<V> Carrier<V> for HandOff {
 /// Gives the function's result once its settlement has had its first attempt.
 #[derive(Debug)]
 pub struct Finishing<T, E, R> {
-    held: Option<Result<T, E>>,
+    /// Without the attribute a future does not store its result, so this takes no auto trait from it.
+    held: AssertUnwindSafe<SyncWrapper<Option<Result<T, E>>>>,
     join: fn(Result<T, E>) -> R,
     settling: Settling,
 }
@@ -233,7 +236,7 @@ impl<T, E, R> Future for Finishing<T, E, R> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<R> {
         ready!(Pin::new(&mut self.settling).poll(cx));
-        self.held.take().map(self.join).map_or(Poll::Pending, Poll::Ready)
+        self.held.get_mut().take().map(self.join).map_or(Poll::Pending, Poll::Ready)
     }
 }
 
@@ -261,7 +264,10 @@ where
     };
     let join = |held: Result<_, _>| S::join(held.map(V::give_back).map_err(E::give_back));
     match held {
-        Ok(held) => ControlFlow::Continue(Finishing { held: Some(held), join, settling }),
+        Ok(held) => {
+            let held = AssertUnwindSafe(SyncWrapper::new(Some(held)));
+            ControlFlow::Continue(Finishing { held, join, settling })
+        }
         Err(parts) => ControlFlow::Break(S::join(parts)),
     }
 }

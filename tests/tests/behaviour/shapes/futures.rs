@@ -1,6 +1,8 @@
 //! The shapes that only an `async fn` has.
 
+use std::cell::Cell;
 use std::future::Future;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::rc::Rc;
 
@@ -11,7 +13,7 @@ use axum::http::StatusCode;
 use cycles_runtime::testing::TestKit;
 use cycles_runtime::{Error, cycles};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 
 use super::{charging, sendable};
 
@@ -96,15 +98,57 @@ async fn async_trait_methods() {
 }
 
 #[tokio::test]
-async fn the_body_is_stored_once() {
+async fn the_body_is_stored_on_the_heap() {
     #[cycles(estimate = 1)]
     async fn large() -> Result<u8, Error> {
         let buffer = [1; 4_000];
         tokio::task::yield_now().await;
         Ok(std::hint::black_box(&buffer)[9])
     }
-    assert!((4_000..4_400).contains(&size_of_val(&large())), "{}", size_of_val(&large()));
+    assert!(size_of_val(&large()) < 400, "{}", size_of_val(&large()));
     charging(&[1], large()).await.unwrap();
+}
+
+#[tokio::test]
+async fn calls_nest_as_deep_as_without_the_attribute() {
+    macro_rules! nested {
+        ($innermost:ident) => {
+            #[cycles(estimate = 1)]
+            async fn $innermost() -> Outcome<u8> {
+                Ok(1)
+            }
+        };
+        ($outer:ident $inner:ident $($rest:ident)*) => {
+            #[cycles(estimate = 1)]
+            async fn $outer() -> Outcome<u8> {
+                Ok($inner().await? + 1)
+            }
+            nested!($inner $($rest)*);
+        };
+    }
+    nested!(
+        a0 a1 a2 a3 a4 a5 a6 a7 b0 b1 b2 b3 b4 b5 b6 b7 c0 c1 c2 c3 c4 c5 c6 c7 d0 d1 d2 d3 d4 d5 d6 d7
+    );
+    assert_eq!(charging(&[1; 32], a0()).await.unwrap(), 32);
+    assert_eq!(charging(&[1; 16], sendable(c0())).await.unwrap(), 16);
+}
+
+#[tokio::test]
+async fn a_future_keeps_its_auto_traits_whatever_it_gives() {
+    fn unchanged<F: Send + Sync + UnwindSafe + RefUnwindSafe>(future: F) -> F {
+        future
+    }
+    async fn cheaper(_: Error) -> Cell<u8> {
+        Cell::new(std::future::ready(0).await)
+    }
+    #[cycles(estimate = n, actual = |cell| cell.get(), fallback = cheaper)]
+    async fn ask(n: u8) -> Cell<u8> {
+        assert!(n > 0);
+        Cell::new(n)
+    }
+    let kit = TestKit::unlimited();
+    assert_eq!(kit.scope(unchanged(ask(2))).catch_unwind().await.unwrap().get(), 2);
+    assert!(charging(&[], ask(0).catch_unwind()).await.is_err());
 }
 
 #[tokio::test]
