@@ -10,6 +10,7 @@ mod function;
 mod limits;
 mod lower;
 mod options;
+mod return_type;
 mod tokens;
 mod valid;
 

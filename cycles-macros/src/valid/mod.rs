@@ -4,6 +4,7 @@ mod closure;
 mod dollars;
 mod literal;
 mod names;
+mod returned;
 mod together;
 
 use proc_macro2::Ident;
@@ -48,7 +49,7 @@ pub(crate) fn options(entries: &[Entry], function: &Function, errors: &mut Error
         checker.errors.take(outcome);
     }
     together::check(entries, &checker.options, function, checker.errors);
-    if checker.options.metered.is_some() && together::returns_stream(function) {
+    if checker.options.metered.is_some() && returned::returns_stream(function) {
         checker.options.stream.get_or_insert(Stream::Bare);
     }
     checker.options
