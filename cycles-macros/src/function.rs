@@ -9,6 +9,7 @@ use syn::{
 };
 
 use crate::errors::Errors;
+use crate::timing::Timing;
 use crate::tokens::{bindings, keep_precedence, replace_self};
 
 pub(crate) struct Function {
@@ -22,6 +23,7 @@ pub(crate) struct Function {
     pub(crate) output: Option<Type>,
     pub(crate) arguments: Vec<Argument>,
     pub(crate) boxed: Option<Boxed>,
+    pub(crate) timing: Timing,
 }
 
 /// One name that the function's parameters bind, `self` included.
@@ -109,6 +111,7 @@ impl Function {
             },
             arguments: arguments.collect(),
             boxed: None,
+            timing: if signature.asyncness.is_some() { Timing::Async } else { Timing::Blocking },
             signature,
         };
         if body.is_none() {
@@ -126,9 +129,17 @@ impl Function {
         Some(function)
     }
 
-    /// It waits by blocking its thread.
+    /// Its body is a closure, and not a future.
     pub(crate) fn is_plain(&self) -> bool {
-        self.signature.asyncness.is_none() && self.boxed.is_none()
+        !matches!(self.timing, Timing::Async)
+    }
+
+    pub(crate) fn is_blocking(&self) -> bool {
+        matches!(self.timing, Timing::Blocking)
+    }
+
+    pub(crate) fn is_deferred(&self) -> bool {
+        matches!(self.timing, Timing::Deferred { .. })
     }
 
     /// Finds the user's body inside the expansion of `#[async_trait]`.
@@ -167,6 +178,7 @@ impl Function {
         arguments.append(&mut self.arguments);
         self.arguments = arguments;
         self.boxed = Some(Boxed { before, preamble });
+        self.timing = Timing::Async;
         Some(())
     }
 

@@ -1,7 +1,7 @@
 //! The `#[cycles]` attribute. Depend on `cycles-runtime`, which re-exports and documents it.
 //!
-//! `attr` and `function` parse, `valid` checks, `lower` rewrites the user's closures and patterns,
-//! and `expand` writes calls into the runtime.
+//! `attr` and `function` parse, `timing` decides when to reserve, `valid` checks, `lower` rewrites
+//! the user's closures and patterns, and `expand` writes calls into the runtime.
 
 mod attr;
 mod errors;
@@ -11,6 +11,7 @@ mod limits;
 mod lower;
 mod options;
 mod return_type;
+mod timing;
 mod tokens;
 mod valid;
 
@@ -24,8 +25,9 @@ pub fn cycles(options: TokenStream, item: TokenStream) -> TokenStream {
     let (options, item) = (options.into(), proc_macro2::TokenStream::from(item));
     let mut errors = Errors::default();
     let function = Function::parse(item.clone(), &mut errors);
-    let expanded = function.map(|function| {
+    let expanded = function.map(|mut function| {
         let entries = attr::parse(function.map_self(tokens::keep_precedence(options)), &mut errors);
+        timing::defer_if_future(&mut function, &entries);
         (valid::options(&entries, &function, &mut errors), function)
     });
     // After a mistake the item is emitted too, so that its callers and editors keep working.

@@ -17,7 +17,7 @@ pub(crate) struct Options {
     pub(crate) actual: Option<Actual>,
     pub(crate) metrics: Option<Callback>,
     pub(crate) stream: Option<Stream>,
-    pub(crate) fallback: Option<Expr>,
+    pub(crate) fallback: Option<Callback>,
     pub(crate) in_background: bool,
     /// The `metered` option, if it is on.
     pub(crate) metered: Option<Ident>,
@@ -148,7 +148,7 @@ pub(crate) enum Stream {
     Totals(Box<Callback>),
 }
 
-/// A closure or function that is called after the body.
+/// A closure or function that is called after the body, or instead of it.
 pub(crate) struct Callback {
     pub(crate) function: Expr,
     /// Where an error about its result belongs.

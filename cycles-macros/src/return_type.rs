@@ -1,45 +1,106 @@
 //! What the words of a return type say. An alias hides them.
 
-use syn::{GenericArgument, Path, PathArguments, Type, TypeParamBound};
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::punctuated::Punctuated;
+use syn::visit_mut::VisitMut;
+use syn::{GenericArgument, Path, PathArguments, Token, Type, TypeParamBound, parse_quote};
 
-/// The type inside any `Result`, `Pin` and `Box`.
-pub(crate) fn value_of(output: &Type) -> &Type {
-    let inner = match output {
-        Type::Group(inner) => Some(&*inner.elem),
-        Type::Paren(inner) => Some(&*inner.elem),
-        Type::Path(path) => path.path.segments.last().and_then(|last| {
-            let name = last.ident.to_string();
-            let wraps = name.ends_with("Result") || name == "Pin" || name == "Box";
-            let PathArguments::AngleBracketed(arguments) = &last.arguments else { return None };
-            match arguments.args.first()? {
-                GenericArgument::Type(inner) if wraps => Some(inner),
-                _ => None,
-            }
-        }),
-        _ => None,
-    };
-    inner.map_or(output, value_of)
+use crate::tokens::has_word;
+
+/// Looks through parentheses, and the invisible ones that `macro_rules!` adds.
+pub(crate) fn peel_type(written: &Type) -> &Type {
+    match written {
+        Type::Group(inner) => peel_type(&inner.elem),
+        Type::Paren(inner) => peel_type(&inner.elem),
+        _ => written,
+    }
 }
 
 fn last_name(path: &Path) -> String {
     path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default()
 }
 
-fn has_bound(value: &Type, traits: &[&str]) -> bool {
-    let bounds = match value {
-        Type::ImplTrait(opaque) => &opaque.bounds,
-        Type::TraitObject(object) => &object.bounds,
-        _ => return false,
-    };
-    bounds.iter().any(|bound| matches!(bound, TypeParamBound::Trait(it) if traits.contains(&&*last_name(&it.path))))
+/// Empty for a type that is no path.
+pub(crate) fn name(written: &Type) -> String {
+    if let Type::Path(it) = peel_type(written) { last_name(&it.path) } else { String::new() }
 }
 
-pub(crate) fn is_future(output: &Type) -> bool {
-    let is_named =
-        |it: &Type, end| matches!(it, Type::Path(it) if last_name(&it.path).ends_with(end));
-    let value = value_of(output);
-    !is_named(output, "Result")
-        && (is_named(value, "BoxFuture") || has_bound(value, &["Future", "IntoFuture"]))
+fn arguments(path: &Path) -> Vec<&GenericArgument> {
+    match path.segments.last().map(|last| &last.arguments) {
+        Some(PathArguments::AngleBracketed(arguments)) => arguments.args.iter().collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn type_arguments(written: &Type) -> Vec<&Type> {
+    let Type::Path(it) = peel_type(written) else { return Vec::new() };
+    let types = arguments(&it.path).into_iter().filter_map(|argument| match argument {
+        GenericArgument::Type(inner) => Some(inner),
+        _ => None,
+    });
+    types.collect()
+}
+
+/// The `T` of a `Wrapper<T, ..>` whose name `is_wrapper` accepts.
+fn inside(written: &Type, is_wrapper: impl Fn(&str) -> bool) -> Option<&Type> {
+    type_arguments(written).first().copied().filter(|_| is_wrapper(&name(written)))
+}
+
+fn inside_result(written: &Type) -> Option<&Type> {
+    inside(written, |name| name.ends_with("Result"))
+}
+
+/// The `T` of a `Wrapper<T, ..>` that may be `Result` or an alias of it.
+pub(crate) fn inside_possible_result(written: &Type) -> Option<&Type> {
+    inside(written, |name| !["Vec", "Option"].contains(&name))
+}
+
+pub(crate) fn inside_option(written: &Type) -> Option<&Type> {
+    inside(written, |name| name == "Option")
+}
+
+/// The type inside any `Result`, `Pin` and `Box`.
+pub(crate) fn value_of(output: &Type) -> &Type {
+    let inner = inside_result(output).or(inside(output, |name| name == "Pin" || name == "Box"));
+    inner.map_or(peel_type(output), value_of)
+}
+
+pub(crate) fn has_impl(written: impl ToTokens) -> bool {
+    has_word(written, |word| word == "impl")
+}
+
+fn bounds(written: &Type) -> Option<&Punctuated<TypeParamBound, Token![+]>> {
+    match peel_type(written) {
+        Type::ImplTrait(opaque) => Some(&opaque.bounds),
+        Type::TraitObject(object) => Some(&object.bounds),
+        _ => None,
+    }
+}
+
+/// The traits of an `impl` or `dyn` type.
+pub(crate) fn traits(written: &Type) -> impl Iterator<Item = &syn::TraitBound> {
+    bounds(written).into_iter().flatten().filter_map(|bound| match bound {
+        TypeParamBound::Trait(bound) => Some(bound),
+        _ => None,
+    })
+}
+
+/// The `T` of `impl Trait<Name = T>` or `dyn Trait<Name = T>`.
+fn associated_type<'a>(written: &'a Type, name: &str) -> Option<&'a Type> {
+    traits(written).flat_map(|bound| arguments(&bound.path)).find_map(|argument| match argument {
+        GenericArgument::AssocType(it) if it.ident == name => Some(&it.ty),
+        _ => None,
+    })
+}
+
+/// The type of the items of the stream in a result.
+pub(crate) fn item(output: &Type) -> Option<&Type> {
+    associated_type(output, "Item").or_else(|| item(inside_possible_result(output)?))
+}
+
+pub(crate) fn is_one_of(bound: &syn::TraitBound, names: &[&str]) -> bool {
+    names.contains(&&*last_name(&bound.path))
 }
 
 /// Gives `None` where the words do not tell, as with an alias.
@@ -48,9 +109,86 @@ pub(crate) fn is_stream(value: &Type) -> Option<bool> {
     const OTHERS: [&str; 11] =
         ["String", "Vec", "Option", "bool", "u8", "u16", "u32", "u64", "usize", "i32", "i64"];
     match value {
-        Type::Path(path) if last_name(&path.path).ends_with("BoxStream") => Some(true),
-        Type::Path(path) => OTHERS.contains(&&*last_name(&path.path)).then_some(false),
+        Type::Path(_) if name(value).ends_with("BoxStream") => Some(true),
+        Type::Path(_) => OTHERS.contains(&&*name(value)).then_some(false),
         Type::Tuple(_) | Type::Array(_) => Some(false),
-        _ => has_bound(value, &STREAMS).then_some(true),
+        _ => traits(value).any(|bound| is_one_of(bound, &STREAMS)).then_some(true),
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FutureKind {
+    /// `impl Future`, which can stand for a guarded one as well.
+    Opaque,
+    /// A boxed trait object, which can hold a guarded one.
+    Boxed,
+    /// Such as `Self::Future`, which only the compiler can look up.
+    Associated,
+    /// It promises what a guarded one is not, as `impl Future + Clone` does.
+    Unwrappable,
+}
+
+pub(crate) struct FutureType<'a> {
+    pub(crate) kind: FutureKind,
+    pub(crate) output: Option<&'a Type>,
+}
+
+pub(crate) fn future(written: &Type) -> Option<FutureType<'_>> {
+    const FUTURES: [&str; 3] = ["Future", "IntoFuture", "TryFuture"];
+    const KEPT: [&str; 6] = ["Send", "Sync", "Unpin", "Sized", "UnwindSafe", "RefUnwindSafe"];
+    if let Type::Path(it) = peel_type(written) {
+        if name(written).ends_with("BoxFuture") {
+            // A library's alias with more parameters than futures' own has some other output.
+            let output = <[_; 1]>::try_from(type_arguments(written)).ok().map(|[output]| output);
+            return Some(FutureType { kind: FutureKind::Boxed, output });
+        }
+        let is_of_self = it.path.segments.len() == 2 && it.path.segments[0].ident == "Self";
+        if name(written).ends_with("Future") && (is_of_self || it.qself.is_some()) {
+            return Some(FutureType { kind: FutureKind::Associated, output: None });
+        }
+    }
+    let pinned = inside(written, |name| name == "Pin");
+    let boxed = inside(pinned.unwrap_or(written), |name| name == "Box");
+    let inner = peel_type(boxed.unwrap_or(written));
+    traits(inner).find(|it| is_one_of(it, &FUTURES) || is_one_of(it, &["FusedFuture"]))?;
+    let is_unpin = traits(inner).any(|it| is_one_of(it, &["Unpin"]));
+    let kind = match inner {
+        _ if !traits(inner).all(|it| is_one_of(it, &FUTURES) || is_one_of(it, &KEPT)) => {
+            FutureKind::Unwrappable
+        }
+        Type::ImplTrait(_) if pinned.is_some() == boxed.is_some() => FutureKind::Opaque,
+        Type::TraitObject(_) if pinned.is_some() || is_unpin => FutureKind::Boxed,
+        _ => FutureKind::Unwrappable,
+    };
+    Some(FutureType { kind, output: associated_type(inner, "Output") })
+}
+
+/// The first future in a type, looking into tuples, arrays, `Vec`, `Option` and `Result`.
+pub(crate) fn first_future(written: &Type) -> Option<&Type> {
+    match peel_type(written) {
+        _ if future(written).is_some() => Some(written),
+        Type::Tuple(tuple) => tuple.elems.iter().find_map(first_future),
+        Type::Array(array) => first_future(&array.elem),
+        _ => inside(written, |name| ["Vec", "Option"].contains(&name))
+            .or(inside_result(written))
+            // A type of any other name may only mention a future, as a channel's sender does.
+            .or(inside_possible_result(written).filter(|inner| has_impl(inner)))
+            .and_then(first_future),
+    }
+}
+
+/// The type as a `let` can have it, with `_` for each `impl Trait` and for one that is not known.
+pub(crate) fn inferred(written: Option<&Type>) -> TokenStream {
+    struct Inferred;
+    impl VisitMut for Inferred {
+        fn visit_type_mut(&mut self, written: &mut Type) {
+            if let Type::ImplTrait(_) = written {
+                *written = parse_quote!(_);
+            }
+            syn::visit_mut::visit_type_mut(self, written);
+        }
+    }
+    let Some(mut written) = written.cloned() else { return quote!(_) };
+    Inferred.visit_type_mut(&mut written);
+    written.into_token_stream()
 }

@@ -27,6 +27,17 @@ pub(crate) fn unbraced(body: &Expr) -> Expr {
     }
 }
 
+/// The expression that gives its value to `expr`, which may be a block.
+pub(crate) fn last_expression(expr: &Expr) -> &Expr {
+    match peel(expr) {
+        Expr::Block(block) => match block.block.stmts.last() {
+            Some(Stmt::Expr(last, None)) => last_expression(last),
+            _ => expr,
+        },
+        only => only,
+    }
+}
+
 pub(crate) fn literal(expr: &Expr) -> Option<&Lit> {
     if let Expr::Lit(literal) = peel(expr) { Some(&literal.lit) } else { None }
 }

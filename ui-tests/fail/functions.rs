@@ -2,11 +2,6 @@ use cycles_runtime::{Error, cycles};
 use futures_util::stream::{self, BoxStream, Stream};
 
 #[cycles(estimate = 1)]
-fn lazy() -> impl Future<Output = u32> {
-    async { 1 }
-}
-
-#[cycles(estimate = 1)]
 struct NotAFunction;
 
 #[cycles(estimate = 1)]
@@ -71,5 +66,5 @@ const fn case_12() -> u32 {
 }
 
 fn main() {
-    let _ = (lazy(), NotAFunction);
+    let _ = NotAFunction;
 }

@@ -4,8 +4,10 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::Type;
 
+use super::returned::Types;
 use super::{Expander, local};
-use crate::tokens::{ends, has_word};
+use crate::return_type::has_impl;
+use crate::tokens::ends;
 
 impl Expander<'_> {
     /// Evaluates to `source`, a stream, carrying the function's context. `give` returns such a value.
@@ -13,7 +15,7 @@ impl Expander<'_> {
         let (private, [payer, mend]) =
             (self.private(Span::mixed_site()), ["payer", "mend"].map(local));
         // Tells inference the declared type of the items before their errors are looked at.
-        let hint = has_word(&self.function.output, |word| word == "impl")
+        let hint = has_impl(&self.function.output)
             .then(|| give(quote!(#private::Payer::stream(&#payer, #source, #private::Witness::never(#private::Witness::NEW)))));
         quote!({
             if false { #hint; }
@@ -23,12 +25,13 @@ impl Expander<'_> {
     }
 
     /// Runs the body and returns, unless a refusal stopped it and there is a fallback.
-    fn metered_ending(&self) -> TokenStream {
+    pub(super) fn metered(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
-        let [returns, gives, payer, shape, output, source, error] =
-            ["returns", "gives", "payer", "shape", "output", "source", "error"].map(local);
-        let (body, at) = (self.body(&gives), ends(&self.function.output).0);
-        let run = if self.function.is_plain() {
+        let [returns, gives, payer, shape, output, source, error, work, mend] =
+            ["returns", "gives", "payer", "shape", "output", "source", "error", "work", "mend"]
+                .map(local);
+        let (body, at) = (self.future_of_body(&gives), ends(self.output_or_name()).0);
+        let run = if self.function.is_blocking() {
             quote!(#private::run_metered(&#payer, #gives, #body))
         } else {
             quote!(#private::Payer::run(&#payer, #body).await)
@@ -42,16 +45,23 @@ impl Expander<'_> {
                 #carried
             };
         }
+        let Types { gives: mut gives_type, shape: shape_of, work: work_type } = self.types();
         // Behind `impl Stream` the function gives our wrapper, and the body some other stream.
-        let opaque = is_stream && has_word(&self.function.output, |word| word == "impl");
-        let loosen = opaque.then(|| quote!(#private::Witness::with_any_value));
+        if is_stream && has_impl(&self.function.output) {
+            gives_type = quote!(#returns.cycles_with_any_value());
+        }
         let value = if is_stream {
             self.carried(
                 &source,
                 &|stream| quote!(return #private::Shape::succeed(#shape, #stream)),
             )
         } else {
-            quote!(#private::Shape::value(#shape).cycles_carry(&#payer, #source))
+            quote!({
+                let #work = #work_type;
+                let #mend = #work.cycles_output(&#source).cycles_mender();
+                let #source = #work.cycles_pay_for(&#payer, #source, #mend);
+                #private::Witness::of(&#source).cycles_carry(&#payer, #source)
+            })
         };
         let end = if self.options.fallback.is_some() {
             let refusal = self.refusal();
@@ -66,36 +76,25 @@ impl Expander<'_> {
             quote_spanned!(at=> #shape.cycles_with_refusal(#output, &#payer))
         };
         quote! {
-            let #gives = #loosen(#returns);
+            let #gives = #gives_type;
             let #output = #run;
-            let #shape = #returns.cycles_shape();
-            let #output = match #private::Shape::split(#gives.cycles_shape(), #output) {
+            let #shape = #returns.#shape_of();
+            let #output = match #private::Shape::split(#gives.#shape_of(), #output) {
                 ::core::result::Result::Ok(#source) => {
                     let #source = #value;
                     #private::Shape::succeed(#shape, #source)
                 }
                 ::core::result::Result::Err(#error) => #private::Shape::fail(#shape, #error),
             };
+            let #shape = #returns.cycles_shape();
             #end
         }
     }
 
-    pub(super) fn metered(&self, option: &Ident) -> TokenStream {
-        let private = self.private(Span::mixed_site());
+    pub(super) fn begin_payer(&self, option: &Ident) -> TokenStream {
+        let (private, needs) = (self.private(Span::mixed_site()), self.private(option.span()));
         let [spec, payer] = ["spec", "payer"].map(local);
-        let returns = self.learn_return_type();
-        let (before, ending, unused) =
-            (self.before(), self.metered_ending(), self.unused_arguments());
-        let needs = self.private(option.span());
         let feature = quote_spanned!(option.span()=> const _: () = #needs::require_meter(););
-        quote_spanned! {Span::mixed_site()=>
-            use #private::prelude::*;
-            #feature
-            #returns
-            #unused
-            #before
-            let #payer = #private::Payer::begin(&mut #spec);
-            #ending
-        }
+        quote!(#feature let #payer = #private::Payer::begin(&mut #spec);)
     }
 }

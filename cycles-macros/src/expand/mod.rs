@@ -8,17 +8,22 @@
 
 mod before;
 mod body;
+mod deferred;
 mod ending;
+mod fallback;
+mod measure;
 mod metered;
+mod returned;
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{quote, quote_spanned};
 use syn::Expr;
 
 use crate::function::{Boxed, Function};
 use crate::lower::{Lowered, Passing};
 use crate::options::{Options, Unit};
-use crate::tokens::{bind, ends};
+use crate::timing::Timing;
+use crate::tokens::ends;
 
 /// A variable that the user's code can neither see nor shadow.
 fn local(name: &str) -> Ident {
@@ -42,10 +47,7 @@ pub(crate) fn function(Lowered { function, options, passing }: &Lowered) -> Toke
     let Function { attributes, visibility, signature, inner_attributes, braces, boxed, .. } =
         function;
     let expander = Expander { function, options, passing };
-    let guarded = options
-        .metered
-        .as_ref()
-        .map_or_else(|| expander.guarded(), |option| expander.metered(option));
+    let guarded = expander.statements();
     let statements = match boxed {
         None => guarded,
         Some(Boxed { before, preamble }) => {
@@ -92,62 +94,46 @@ impl Expander<'_> {
         quote_spanned!(at=> #private::Reading::of(#private::#unit, #borrowed).cycles_quantity())
     }
 
-    fn refusal(&self) -> TokenStream {
-        let (error, returns) = (local("error"), local("returns"));
-        match &self.options.fallback {
-            Some(Expr::Closure(closure)) => {
-                let parameter = &closure.inputs[0];
-                let error = Ident::new(&error.to_string(), ends(parameter).1);
-                let (bound, value) = (bind(parameter, &error), &closure.body);
-                let never = self.never(&returns);
-                quote!({
-                    #bound
-                    return match true { true => #value, false => #never };
-                })
-            }
-            Some(path) if self.function.is_plain() => quote!(return #path(#error)),
-            Some(path) => {
-                let (private, given) =
-                    (self.private(Span::mixed_site()), Ident::new("__cycles_given", ends(path).0));
-                quote!({
-                    let #given = match #private::Fallback::new(#returns, #path(#error)).cycles_resolve() {
-                        ::core::ops::ControlFlow::Break(#given) => return #given,
-                        ::core::ops::ControlFlow::Continue(#given) => #given,
-                    };
-                    return #given.await;
-                })
-            }
-            None => {
-                let name = self.function.signature.ident.to_token_stream();
-                let (first, last) =
-                    ends(self.function.output.as_ref().map_or(name, ToTokens::to_token_stream));
-                let (private, argument) = (self.private(first), quote_spanned!(last=> (#error)));
-                quote_spanned!(first=> return #private::refuse #argument)
-            }
-        }
-    }
-
+    /// Reserves, and then runs the body or gives the refusal.
     fn guarded(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
         let [spec, hold, error, wait] = ["spec", "hold", "error", "wait"].map(local);
-        let (before, refusal, ending) = (self.before(), self.refusal(), self.ending());
-        let (returns, unused) = (self.learn_return_type(), self.unused_arguments());
-        let (begin, ending) = if self.function.is_plain() {
-            (quote!(#private::begin_blocking(#spec)), ending)
+        let (begin, ending) = if self.function.is_blocking() {
+            (quote!(#private::begin_blocking(#spec)), self.blocking_ending())
         } else {
+            let ending = self.ending();
             // The result lives only in this block, so the future holds no more than what waits.
             (quote!(#private::begin(#spec).await), quote!(let #wait = { #ending }; #wait.await))
         };
+        let refusal = self.refusal();
         quote_spanned! {Span::mixed_site()=>
-            use #private::prelude::*;
-            #returns
-            #unused
-            #before
             let mut #hold = match #begin {
                 ::core::result::Result::Ok(#hold) => #hold,
                 ::core::result::Result::Err(#error) => #refusal,
             };
             #ending
+        }
+    }
+
+    /// All that the function now does.
+    fn statements(&self) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        let (warning, unused, before) =
+            (self.future_warning(), self.unused_arguments(), self.before());
+        let payer = self.options.metered.as_ref().map(|option| self.begin_payer(option));
+        let work = if payer.is_some() { self.metered() } else { self.guarded() };
+        let (returns, work) = match &self.function.timing {
+            Timing::Async | Timing::Blocking => (Some(self.learn_return_type()), work),
+            Timing::Deferred { kind, declared } => (None, self.deferred(*kind, declared, &work)),
+        };
+        quote_spanned! {Span::mixed_site()=>
+            use #private::prelude::*;
+            #returns
+            #warning
+            #unused
+            #before
+            #payer
+            #work
         }
     }
 }

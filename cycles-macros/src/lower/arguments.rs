@@ -45,7 +45,7 @@ pub(crate) enum Rebinding {
 }
 
 impl Callback {
-    fn uses(&self, argument: &Ident) -> bool {
+    pub(crate) fn uses(&self, argument: &Ident) -> bool {
         let Expr::Closure(closure) = &self.function else { return uses(&self.function, argument) };
         let captured = self.capture.iter().flat_map(|capture| capture.names().cloned());
         let mut own =
@@ -54,13 +54,14 @@ impl Callback {
     }
 }
 
-fn is_needed_afterwards(argument: &Ident, options: &Options) -> bool {
-    let late_fallback = options.fallback.as_ref().filter(|_| options.metered.is_some());
+fn is_needed_afterwards(argument: &Ident, function: &Function, options: &Options) -> bool {
+    let is_late = options.metered.is_some() || function.is_deferred();
+    let late_fallback = options.fallback.as_ref().filter(|_| is_late);
     matches!(&options.actual, Some(Actual::Closure(actual)) if actual.uses(argument))
         || matches!(&options.actual, Some(Actual::Expression(actual)) if uses(actual, argument))
         || matches!(&options.stream, Some(Stream::Totals(totals)) if totals.uses(argument))
         || options.metrics.as_ref().is_some_and(|metrics| metrics.uses(argument))
-        || late_fallback.is_some_and(|fallback| uses(fallback, argument))
+        || late_fallback.is_some_and(|fallback| fallback.uses(argument))
 }
 
 fn must_move(PatType { attrs, pat, ty, .. }: &PatType, options: &Options) -> bool {
@@ -87,7 +88,7 @@ impl Passing {
 
 pub(super) fn passing(function: &mut Function, options: &Options) -> Passing {
     let names = function.arguments.iter().map(|argument| argument.name.clone());
-    let lent = names.filter(|name| is_needed_afterwards(name, options)).collect();
+    let lent = names.filter(|name| is_needed_afterwards(name, function, options)).collect();
     let mut passing = Passing { lent, rebindings: Vec::new() };
     if function.boxed.is_some() {
         passing.rebind(function.arguments.clone());

@@ -10,7 +10,7 @@ use syn::Expr;
 pub(crate) use arguments::{Passing, Rebinding};
 
 use crate::function::Function;
-use crate::options::{Actual, Options, Step, Stream};
+use crate::options::{Actual, Callback, Options, Step, Stream};
 
 pub(crate) struct Lowered {
     pub(crate) function: Function,
@@ -35,7 +35,7 @@ pub(crate) fn lower(mut function: Function, mut options: Options) -> Lowered {
     if let Some(Stream::Totals(callback)) = &mut options.stream {
         closure::untype_parameter(callback);
     }
-    if let Some(Expr::Closure(fallback)) = &mut options.fallback {
+    if let Some(Callback { function: Expr::Closure(fallback), .. }) = &mut options.fallback {
         *fallback.body = closure::inlined(fallback);
     }
     Lowered { function, options, passing }

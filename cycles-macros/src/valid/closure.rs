@@ -61,7 +61,7 @@ pub(super) fn value(expr: &Expr, function: &Function, errors: &mut Errors) -> Va
 }
 
 /// Refuses a closure that cannot be called with the one value that `example` shows.
-pub(super) fn takes_one(option: &Ident, closure: &ExprClosure, example: &str) -> syn::Result<()> {
+fn takes_one(option: &Ident, closure: &ExprClosure, example: &str) -> syn::Result<()> {
     if closure.inputs.len() == 1 {
         return Ok(());
     }
@@ -114,11 +114,24 @@ pub(super) fn callback(
     if let Some(asyncness) = closure.asyncness {
         return Some(fail(asyncness, cannot_wait(option)));
     }
-    let capture = (!statements.is_empty()).then(|| capture(option, statements, closure));
-    let callback = Callback {
+    Some(of_one_parameter(option, closure, statements, example))
+}
+
+pub(super) fn of_one_parameter(
+    option: &Ident,
+    closure: &ExprClosure,
+    statements: &[Stmt],
+    example: &str,
+) -> syn::Result<Callback> {
+    takes_one(option, closure, example)?;
+    Ok(Callback {
         function: Expr::Closure(closure.clone()),
         result: (*closure.body).clone(),
-        capture,
-    };
-    Some(takes_one(option, closure, example).map(|()| callback))
+        capture: (!statements.is_empty()).then(|| capture(option, statements, closure)),
+    })
+}
+
+/// A function, by its path.
+pub(super) fn function(path: &Expr) -> Callback {
+    Callback { function: path.clone(), result: path.clone(), capture: None }
 }

@@ -15,7 +15,7 @@ use crate::attr::{Entry, Given, Pair};
 use crate::errors::{Errors, fail};
 use crate::function::Function;
 use crate::limits;
-use crate::options::{Actual, Callback, Options, Step, Stream, Time, Unit, Value};
+use crate::options::{Actual, Options, Step, Stream, Time, Unit, Value};
 use crate::tokens::{has_word, literal, peel, string, uses};
 
 const UNITS: [(&str, &str); 4] = [
@@ -124,7 +124,8 @@ impl Checker<'_> {
             }
             "client" => Some(Step::Client(self.value(expr))),
             "metrics" | "stream" => self.after_body(name, expr)?,
-            "unit" | "fallback" | "crate" | "use_estimate_if_actual_not_provided" => {
+            "fallback" => self.fallback(name, expr)?,
+            "unit" | "crate" | "use_estimate_if_actual_not_provided" => {
                 return self.setting(name, option, expr);
             }
             _ => self.text(name, option, expr)?,
@@ -146,25 +147,6 @@ impl Checker<'_> {
                     return fail(expr, format!("write it in quotes: `unit = \"{word}\"`"));
                 }
                 self.options.unit = Some(Unit::Const(self.constant(option, expr)?.clone()));
-            }
-            ("fallback", Expr::Closure(closure)) => {
-                closure::takes_one(name, closure, "|error| ..")?;
-                self.options.fallback = Some(peel(expr).clone());
-            }
-            ("fallback", Expr::Path(path)) if !path.path.is_ident("None") => {
-                self.options.fallback = Some(expr.clone());
-            }
-            ("fallback", _) if closure::ending_in_closure(expr).is_some() => {
-                return fail(
-                    expr,
-                    "`fallback` runs instead of the body, so it needs no copies; move these statements into the closure",
-                );
-            }
-            ("fallback", _) => {
-                return fail(
-                    expr,
-                    "`fallback` is a closure over the error; write `|_| ` before this",
-                );
             }
             ("crate", Expr::Path(path)) => self.options.runtime = Some(path.path.clone()),
             ("crate", Expr::Lit(syn::ExprLit { lit: Lit::Str(path), .. })) => {
@@ -230,13 +212,36 @@ impl Checker<'_> {
         Ok(step)
     }
 
+    fn fallback(&mut self, name: &Ident, expr: &Expr) -> syn::Result<Option<Step>> {
+        let callback = match (closure::ending_in_closure(expr), peel(expr)) {
+            // In a returned future it runs after the body, which has taken the arguments.
+            (Some((_, [_, ..])), _) if !self.function.is_deferred() => {
+                return fail(
+                    expr,
+                    "`fallback` runs instead of the body, so it needs no copies; move these statements into the closure",
+                );
+            }
+            (Some((closure, statements)), _) => {
+                closure::of_one_parameter(name, closure, statements, "|error| ..")?
+            }
+            (None, Expr::Path(_)) if !is_none(expr) => closure::function(expr),
+            (None, _) => {
+                return fail(
+                    expr,
+                    "`fallback` is a closure over the error; write `|_| ` before this",
+                );
+            }
+        };
+        let step = callback.capture.clone().map(Step::Capture);
+        self.options.fallback = Some(callback);
+        Ok(step)
+    }
+
     fn after_body(&mut self, name: &Ident, expr: &Expr) -> syn::Result<Option<Step>> {
         let example = if name == "stream" { "|item| item.total" } else { "|value| Metrics::new()" };
         let callback = match (closure::callback(name, expr, example).transpose()?, peel(expr)) {
             (Some(callback), _) => callback,
-            (None, Expr::Path(_)) => {
-                Callback { function: expr.clone(), result: expr.clone(), capture: None }
-            }
+            (None, Expr::Path(_)) => closure::function(expr),
             (None, _) => return fail(expr, format!("`{name}` takes a closure, as in `{example}`")),
         };
         let step = callback.capture.clone().map(Step::Capture);

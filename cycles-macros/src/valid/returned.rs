@@ -4,7 +4,7 @@ use syn::Type;
 
 use crate::errors::Errors;
 use crate::function::Function;
-use crate::return_type::{is_future, is_stream, value_of};
+use crate::return_type::{is_stream, value_of};
 
 /// The options that were given, or misspelt.
 #[derive(Clone, Copy)]
@@ -15,13 +15,9 @@ pub(super) struct Wanted {
 
 /// What is wrong with a plain function whose work would be done after it has returned.
 fn too_lazy(function: &Function, has_stream: bool) -> Option<String> {
-    let problem = match &function.output {
-        _ if !function.is_plain() => return None,
-        Some(output) if is_future(output) => "this would be charged before its future runs",
-        _ if has_stream => "only an `async fn` can guard a stream",
-        _ => return None,
-    };
-    Some(format!("{problem}; write `async fn {}`", function.signature.ident))
+    let name = &function.signature.ident;
+    (function.is_blocking() && has_stream)
+        .then(|| format!("only an `async fn` can guard a stream; write `async fn {name}`"))
 }
 
 pub(super) fn returns_stream(function: &Function) -> bool {

@@ -157,7 +157,7 @@ impl<F> Scoped<F> {
         this.inner.as_pin_mut().map(|inner| this.context.swapped_in(|| work(inner)))
     }
 
-    pub(super) fn clear(self: Pin<&mut Self>) {
+    pub(crate) fn clear(self: Pin<&mut Self>) {
         let mut this = self.project();
         this.context.swapped_in(|| this.inner.set(None));
     }

@@ -103,12 +103,12 @@ impl Hold {
         &self.call
     }
 
-    pub(super) fn scope<F>(&self, inner: F) -> Scoped<F> {
+    pub(crate) fn scope<F>(&self, inner: F) -> Scoped<F> {
         Scoped::within(self.call.context(), inner)
     }
 
     /// If `poll` unwinds, the call has panicked; a panic elsewhere only cancels it.
-    pub(super) fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+    pub(crate) fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         self.update(|open| open.if_dropped = End::Panic);
         let polled = poll();
         self.update(|open| open.if_dropped = End::Cancelled);
@@ -149,6 +149,11 @@ impl Hold {
             let amount = self.call.usable(quantity, "`actual`");
             self.update(|open| open.measured = amount);
         }
+    }
+
+    /// Gives the amount that `actual` had read.
+    pub(crate) fn replace_actual(&mut self, amount: Option<u64>) -> Option<u64> {
+        std::mem::replace(&mut self.open.as_mut()?.measured, amount)
     }
 
     pub fn metrics(&self, read: impl FnOnce() -> Metrics) {

@@ -48,6 +48,7 @@ pub(crate) use admit::begin;
 #[cfg(feature = "meter")]
 pub(crate) use metered::{Claim, charge_without_hold};
 pub(crate) use outcome::End;
+pub(crate) use payer::PaidForFuture;
 pub(crate) use run::{Measure, Run};
 #[cfg(feature = "meter")]
 pub(crate) use span::{CACHE_READ_TOKENS, CACHE_WRITE_TOKENS};

@@ -22,7 +22,7 @@ pub(crate) struct Metering {
     /// Each request's call starts as a copy of this.
     pub(crate) spec: Spec,
     /// The latest one that the function has not yet been told of.
-    refusal: Mutex<Option<Refusal>>,
+    refusal: Arc<Mutex<Option<Refusal>>>,
     outer: Option<Arc<Self>>,
 }
 
@@ -62,19 +62,30 @@ impl Metering {
     }
 }
 
-/// Replaces the error in a stream's item with the meter's refusal, if there is one and the type allows.
+/// Replaces the error in a stream's item or a future's output with the meter's refusal, if there is one and the type allows.
 pub type Mend<T> = fn(T, &dyn Fn() -> Option<Error>) -> T;
 
 #[doc(hidden)]
 impl Payer {
     /// Inside another such function, it takes the levels and dimensions that it does not set.
     pub fn begin(spec: &mut Spec) -> Self {
+        Self::with_refusals(spec, Arc::default())
+    }
+
+    /// Begins again where the function's future is first polled, as an `async fn` would.
+    #[must_use]
+    pub fn resume(self, spec: &mut Spec) -> Self {
+        let refusal = self.0.metering.map(|metering| Arc::clone(&metering.refusal));
+        Self::with_refusals(spec, refusal.unwrap_or_default())
+    }
+
+    fn with_refusals(spec: &mut Spec, refusal: Arc<Mutex<Option<Refusal>>>) -> Self {
         let (around, mut spec) = (Context::current(), spec.clone());
         if let Some(outer) = &around.metering {
             spec.0.request.subject.fill_from(&outer.spec.0.request.subject);
         }
         let host = spec.host().take().or(around.host);
-        let metering = Metering { spec, refusal: Mutex::default(), outer: around.metering };
+        let metering = Metering { spec, refusal, outer: around.metering };
         Self(Context { host, metering: Some(Arc::new(metering)), ..around })
     }
 
@@ -112,6 +123,10 @@ impl Payer {
     pub fn stream<S: Stream>(&self, stream: S, mend: Mend<S::Item>) -> Pin<Box<PaidFor<S>>> {
         Box::pin(PaidFor { stream: self.0.clone().carry_into(stream), payer: self.clone(), mend })
     }
+
+    pub(crate) fn future<F: Future>(&self, future: F, mend: Mend<F::Output>) -> PaidForFuture<F> {
+        PaidForFuture { future: self.0.clone().carry_into(future), payer: self.clone(), mend }
+    }
 }
 
 impl fmt::Debug for Payer {
@@ -137,5 +152,24 @@ impl<S: Stream> Stream for PaidFor<S> {
         let this = self.project();
         let item = ready!(this.stream.poll_next(cx));
         Poll::Ready(item.map(|item| (this.mend)(item, &|| this.payer.take_refusal())))
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A future that does the same.
+    pub struct PaidForFuture<F: Future> {
+        #[pin]
+        future: Scoped<F>,
+        payer: Payer,
+        mend: Mend<F::Output>,
+    }
+}
+
+impl<F: Future> Future for PaidForFuture<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        this.future.poll(cx).map(|output| (this.mend)(output, &|| this.payer.take_refusal()))
     }
 }

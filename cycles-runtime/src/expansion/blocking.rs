@@ -1,6 +1,6 @@
 //! The steps of a plain function, which waits by blocking its thread.
 
-use super::shape::{Shape, Witness};
+use super::shape::Witness;
 use crate::blocking::{Thread, cannot_wait, this_thread, wait};
 use crate::call::{End, Hold, Payer, Spec};
 use crate::error::Error;
@@ -13,7 +13,7 @@ pub fn begin_blocking(mut spec: Spec) -> Result<Hold, Error> {
 }
 
 /// Where the thread may not wait, the settlement goes on without it.
-fn end(hold: &mut Hold, end: End) {
+pub(super) fn end_blocking(hold: &mut Hold, end: End) {
     drop(wait(async { hold.end(end).await }));
 }
 
@@ -23,7 +23,7 @@ struct Unwinding<'a>(Option<&'a mut Hold>);
 impl Drop for Unwinding<'_> {
     fn drop(&mut self) {
         if let Some(hold) = &mut self.0 {
-            end(hold, End::Panic);
+            end_blocking(hold, End::Panic);
         }
     }
 }
@@ -35,9 +35,8 @@ pub fn run_blocking<R>(hold: &mut Hold, _: Witness<R>, body: impl FnOnce() -> R)
     output
 }
 
-pub fn finish_blocking<S: Shape>(hold: &mut Hold, shape: S, whole: S::Whole) -> S::Whole {
-    end(hold, if shape.peek(&whole).is_some() { End::Success } else { End::Error });
-    whole
+pub fn fail_blocking(hold: &mut Hold) {
+    end_blocking(hold, End::Error);
 }
 
 pub fn run_metered<R>(payer: &Payer, _: Witness<R>, body: impl FnOnce() -> R) -> R {

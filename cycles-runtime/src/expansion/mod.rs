@@ -3,8 +3,11 @@
 mod amount;
 mod arm;
 mod blocking;
+mod boxing;
 mod fallback;
+mod guarded_future;
 mod metered;
+mod returned;
 mod shape;
 mod stream;
 
@@ -15,9 +18,11 @@ use sync_wrapper::SyncFuture;
 
 pub use amount::{Dollars, NotDollars, Reading, apply, is_dollars, read_path};
 pub use arm::Arm;
-pub use blocking::{begin_blocking, finish_blocking, run_blocking, run_metered};
+pub use blocking::{begin_blocking, fail_blocking, run_blocking, run_metered};
+pub use boxing::{Boxing, Opaque, box_future, output_of_box, take_future};
 pub use fallback::Fallback;
 pub use metered::require_meter;
+pub use returned::{AnyBox, Finished, NewBox, Returned, Unfinished};
 pub use shape::{Across, HandOff, Shape, Witness, finish, refuse};
 pub use stream::{no_totals, totals};
 
@@ -27,6 +32,7 @@ pub mod prelude {
     pub use super::arm::Cloned as _;
     pub use super::fallback::{Awaited as _, Coerced as _};
     pub use super::metered::AnyValue as _;
+    pub use super::returned::{NoFuture as _, OtherFuture as _, SendOutput as _};
     pub use super::shape::AnyType as _;
 }
 
@@ -75,6 +81,14 @@ pub fn consume<T>(_: T) -> &'static mut () {
 pub fn put<T>(slot: &mut Option<T>, argument: T) -> &'static mut () {
     consume(slot.replace(argument))
 }
+
+#[deprecated = "this future runs outside the guard, which can wrap only an `impl Future` or a boxed \
+    one, alone or in a `Result` or `Option`. Put `#[cycles]` on a function that returns just that"]
+pub const fn unguarded_future() {}
+
+#[deprecated = "this future runs outside the guard, which ends with the `async fn`. Await it in the \
+    body, or remove `async`"]
+pub const fn future_of_async_fn() {}
 
 pub const fn parse_usd(text: &str) -> Result<Usd, &'static str> {
     Usd::parse(text)

@@ -1,7 +1,6 @@
 //! Handles a function's return type without naming it, since it may be an alias or `impl Trait`.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::panic::AssertUnwindSafe;
@@ -28,18 +27,22 @@ macro_rules! markers {
             }
         }
 
-        impl<$($parameter),*> fmt::Debug for $name<$($parameter),*> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl<$($parameter),*> std::fmt::Debug for $name<$($parameter),*> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.write_str(stringify!($name))
             }
         }
     )*};
 }
+pub(super) use markers;
+
 markers! {
     /// A zero-sized value that carries an inferred type, so generated code can use a type it cannot name.
     Witness<R>;
     Fallible<T, E>;
     Plain<R>;
+    /// An `Option` of a future, where `None` is no work, as an error is.
+    Optional<T>;
 }
 
 impl<R> Witness<R> {
@@ -53,6 +56,27 @@ impl<R> Witness<R> {
 
     pub fn is(self, value: R) -> R {
         value
+    }
+
+    /// Runs the body of a plain function, which takes its return type from this.
+    pub fn call(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    /// For a type that is known to be no `Result`, though it is not yet inferred.
+    #[must_use]
+    pub fn cycles_plain_shape(self) -> Plain<R> {
+        Plain(PhantomData)
+    }
+
+    #[must_use]
+    pub fn of(_: &R) -> Self {
+        Self::NEW
+    }
+
+    #[must_use]
+    pub fn of_output(_: &impl Future<Output = R>) -> Self {
+        Self::NEW
     }
 
     #[must_use]
@@ -69,8 +93,15 @@ impl<T, E> Witness<Result<T, E>> {
     }
 
     #[must_use]
-    pub fn with_any_value<V>(self) -> Witness<Result<V, E>> {
+    pub fn cycles_with_any_value<V>(self) -> Witness<Result<V, E>> {
         Witness::NEW
+    }
+}
+
+impl<T> Witness<Option<T>> {
+    #[must_use]
+    pub fn cycles_optional_shape(self) -> Optional<T> {
+        Optional(PhantomData)
     }
 }
 
@@ -84,6 +115,10 @@ impl<R: Send> Witness<R> {
 pub trait AnyType<R>: Sized {
     fn cycles_shape(self) -> Plain<R> {
         Plain(PhantomData)
+    }
+
+    fn cycles_with_any_value(self) -> Self {
+        self
     }
 
     fn cycles_carrier(self) -> HandOff {
@@ -136,6 +171,24 @@ impl<T, E> Shape for Fallible<T, E> {
 
     fn peek(self, whole: &Result<T, E>) -> Option<&T> {
         whole.as_ref().ok()
+    }
+}
+
+impl<T> Shape for Optional<T> {
+    type Whole = Option<T>;
+    type Value = T;
+    type Error = ();
+
+    fn split(self, whole: Option<T>) -> Result<T, ()> {
+        whole.ok_or(())
+    }
+
+    fn join(parts: Result<T, ()>) -> Option<T> {
+        parts.ok()
+    }
+
+    fn peek(self, whole: &Option<T>) -> Option<&T> {
+        whole.as_ref()
     }
 }
 
@@ -221,30 +274,38 @@ impl<V> Carrier<V> for HandOff {
 
 /// Gives the function's result once its settlement has had its first attempt.
 #[derive(Debug)]
-pub struct Finishing<T, E, R> {
+pub struct Finishing<Held, R> {
     /// Without the attribute a future does not store its result, so this takes no auto trait from it.
-    held: AssertUnwindSafe<SyncWrapper<Option<Result<T, E>>>>,
-    join: fn(Result<T, E>) -> R,
+    held: AssertUnwindSafe<SyncWrapper<Option<Held>>>,
+    give_back: fn(Held) -> R,
     settling: Settling,
 }
 
-/// What it holds is only ever moved, never pinned.
-impl<T, E, R> Unpin for Finishing<T, E, R> {}
+impl<Held, R> Finishing<Held, R> {
+    pub(super) fn new(held: Held, give_back: fn(Held) -> R, settling: Settling) -> Self {
+        Self { held: AssertUnwindSafe(SyncWrapper::new(Some(held))), give_back, settling }
+    }
+}
 
-impl<T, E, R> Future for Finishing<T, E, R> {
+/// What it holds is only ever moved, never pinned.
+impl<Held, R> Unpin for Finishing<Held, R> {}
+
+impl<Held, R> Future for Finishing<Held, R> {
     type Output = R;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<R> {
         ready!(Pin::new(&mut self.settling).poll(cx));
-        self.held.get_mut().take().map(self.join).map_or(Poll::Pending, Poll::Ready)
+        self.held.get_mut().take().map(self.give_back).map_or(Poll::Pending, Poll::Ready)
     }
 }
 
 type Finish<S, V, E> = ControlFlow<
     <S as Shape>::Whole,
     Finishing<
-        <V as Carrier<<S as Shape>::Value>>::Held,
-        <E as Carrier<<S as Shape>::Error>>::Held,
+        Result<
+            <V as Carrier<<S as Shape>::Value>>::Held,
+            <E as Carrier<<S as Shape>::Error>>::Held,
+        >,
         <S as Shape>::Whole,
     >,
 >;
@@ -264,10 +325,7 @@ where
     };
     let join = |held: Result<_, _>| S::join(held.map(V::give_back).map_err(E::give_back));
     match held {
-        Ok(held) => {
-            let held = AssertUnwindSafe(SyncWrapper::new(Some(held)));
-            ControlFlow::Continue(Finishing { held, join, settling })
-        }
+        Ok(held) => ControlFlow::Continue(Finishing::new(held, join, settling)),
         Err(parts) => ControlFlow::Break(S::join(parts)),
     }
 }

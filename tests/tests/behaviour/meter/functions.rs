@@ -195,6 +195,7 @@ fn a_plain_function_pays_for_the_requests_that_it_blocks_on() {
 
 #[tokio::test]
 async fn a_request_that_outlives_its_call_is_held_by_itself() {
+    #[expect(deprecated, reason = "the future is meant to run after the call")]
     #[cycles(estimate = 1, actual = 0, agent = "ada")]
     async fn leaves_work(wire: Wire) -> Result<impl Future<Output = bool>, Error> {
         Ok(cycles_runtime::inherit(async move { turns(&wire, 9).await.is_ok() }))

@@ -25,6 +25,7 @@ mod recorded_cuts;
 mod recorded_endpoints;
 mod refusals;
 mod replies;
+mod returned_futures;
 mod routes;
 mod sizes;
 mod soft_limit;

@@ -8,6 +8,7 @@ mod integrations;
 mod methods;
 mod plain;
 mod preserved;
+mod returned_futures;
 mod returns;
 
 use std::future::Future;

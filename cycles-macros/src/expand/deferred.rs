@@ -1,0 +1,79 @@
+//! A plain function that returns a future: its body runs at once, and the rest in that future.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::Type;
+
+use super::{Expander, local};
+use crate::return_type::{self, FutureKind, has_impl, inferred};
+use crate::timing::gives_new_box;
+use crate::tokens::ends;
+
+impl Expander<'_> {
+    /// The future whose output `witness` stands for, and that does the body's work.
+    pub(super) fn future_of_body(&self, witness: &Ident) -> TokenStream {
+        if self.function.is_deferred() {
+            let future = local("future");
+            quote!(#future)
+        } else {
+            self.body(witness)
+        }
+    }
+
+    /// `work` is what an `async fn` would do once its options are gathered.
+    pub(super) fn deferred(
+        &self,
+        kind: FutureKind,
+        written: &Type,
+        work: &TokenStream,
+    ) -> TokenStream {
+        let (private, at) = (self.private(Span::mixed_site()), ends(written));
+        let [declared, expected, gives, future, returns, payer, spec] =
+            ["declared", "expected", "gives", "future", "returns", "payer", "spec"].map(local);
+        let output = inferred(return_type::future(written).and_then(|future| future.output));
+        let types = if kind == FutureKind::Opaque {
+            quote! {
+                let #declared = #private::Witness::<#private::Opaque>::NEW;
+                let #expected = #private::Witness::<#output>::NEW;
+                let #gives = #private::Witness::NEW;
+            }
+        } else {
+            let (learn, private) = (self.learn_return_type(), self.private(at.0));
+            let argument = Ident::new(&returns.to_string(), at.1);
+            let of_box = quote_spanned!(at.0=> #private::output_of_box(#argument));
+            // To wrap a trait object its output must outlive it, which a generic one may not.
+            let given = if gives_new_box(&self.function.body) {
+                quote!(#private::Witness::NEW)
+            } else {
+                quote!(#returns)
+            };
+            quote!(#learn let #declared = #returns; let #expected = #of_box; let #gives = #given;)
+        };
+        let body = self.body(&gives);
+        let (run, resume) = if self.options.metered.is_some() {
+            let resume = quote!(let #payer = #private::Payer::resume(#payer, &mut #spec););
+            (quote!(#private::run_metered(&#payer, #gives, #body)), Some(resume))
+        } else {
+            (quote!(#private::Witness::call(#gives, #body)), None)
+        };
+        // It is made inside, since a captured witness would need the output to outlive the future.
+        let witness = if self.options.stream.is_some() && has_impl(&self.function.output) {
+            quote!(#private::Witness::<#output>::NEW)
+        } else {
+            quote!(#private::Witness::of_output(&#future))
+        };
+        let never = self.never(&returns);
+        quote_spanned! {Span::mixed_site()=>
+            #types
+            let #future = #private::take_future(#expected, #run);
+            #private::box_future(#declared, async move {
+                let #returns = #witness;
+                if false {
+                    return #never;
+                }
+                #resume
+                #work
+            })
+        }
+    }
+}

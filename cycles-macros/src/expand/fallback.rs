@@ -1,0 +1,74 @@
+//! What a function returns when it is refused.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::Expr;
+
+use super::{Expander, local};
+use crate::options::Callback;
+use crate::timing::{Timing, gives_result};
+use crate::tokens::{bind, ends};
+
+impl Expander<'_> {
+    /// Returns `value`, or awaits it first if it is a future of what is to be returned.
+    fn return_or_await(&self, value: &TokenStream, written: &Expr) -> TokenStream {
+        let (private, returns) = (self.private(Span::mixed_site()), local("returns"));
+        let given = Ident::new("__cycles_given", ends(written).0);
+        quote!({
+            let #given = match #private::Fallback::new(#returns, #value).cycles_resolve() {
+                ::core::ops::ControlFlow::Break(#given) => return #given,
+                ::core::ops::ControlFlow::Continue(#given) => #given,
+            };
+            return #given.await;
+        })
+    }
+
+    fn fall_back(&self, fallback: &Callback) -> TokenStream {
+        let (error, returns) = (local("error"), local("returns"));
+        match &fallback.function {
+            Expr::Closure(closure) => {
+                let parameter = &closure.inputs[0];
+                let error = Ident::new(&error.to_string(), ends(parameter).1);
+                let (bound, value) = (bind(parameter, &error), &closure.body);
+                // A function that returns a future may give a future here too.
+                let may_be_future = self.function.is_deferred() && !gives_result(&fallback.result);
+                let other = if may_be_future {
+                    let private = self.private(Span::mixed_site());
+                    quote!(#private::Witness::never(#private::Witness::NEW))
+                } else {
+                    self.never(&returns)
+                };
+                // The `match` keeps a closure that only panics from making the rest "unreachable".
+                let value = quote!(match true { true => #value, false => #other });
+                let give = if may_be_future {
+                    self.return_or_await(&value, &fallback.result)
+                } else {
+                    quote!(return #value;)
+                };
+                fallback.around(quote!({ #bound #give }))
+            }
+            path if self.function.is_blocking() => quote!(return #path(#error)),
+            path => self.return_or_await(&quote!(#path(#error)), path),
+        }
+    }
+
+    /// An expression that returns.
+    pub(super) fn refusal(&self) -> TokenStream {
+        if let Some(fallback) = &self.options.fallback {
+            return self.fall_back(fallback);
+        }
+        let (first, last) = ends(self.output_or_name());
+        let (private, error) = (self.private(first), local("error"));
+        let argument = quote_spanned!(last=> (#error));
+        quote_spanned!(first=> return #private::refuse #argument)
+    }
+
+    /// Where an error about the return type belongs.
+    pub(super) fn output_or_name(&self) -> TokenStream {
+        match (&self.function.output, &self.function.timing) {
+            (Some(output), _) => output.to_token_stream(),
+            (None, Timing::Deferred { declared, .. }) => declared.to_token_stream(),
+            (None, _) => self.function.signature.ident.to_token_stream(),
+        }
+    }
+}

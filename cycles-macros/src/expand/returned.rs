@@ -1,0 +1,150 @@
+//! The value that a body gave, which may be a future whose work is still to come.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::Type;
+
+use super::measure::Needs;
+use super::{Expander, local};
+use crate::return_type::{
+    FutureKind, FutureType, first_future, future, has_impl, inferred, inside_option,
+    inside_possible_result,
+};
+use crate::timing::gives_new_box;
+use crate::tokens::ends;
+
+/// The types of a function's result, as expressions.
+pub(super) struct Types {
+    /// The witness of what the body gives.
+    pub(super) gives: TokenStream,
+    /// The method that finds the `Shape` of that, and of what the function returns.
+    pub(super) shape: TokenStream,
+    /// A `Finished` or an `Unfinished`, once `shape` is declared.
+    pub(super) work: TokenStream,
+}
+
+/// Where in its result a function has a future.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Whole,
+    InOption,
+    /// In a type that may be an alias of `Result`. If it is not, the compiler gives the warning.
+    InResult,
+}
+
+impl Expander<'_> {
+    /// The future that the words name, unless they show that it cannot be wrapped.
+    fn wrapped_future(&self) -> Option<(Place, FutureType<'_>)> {
+        // An `async fn` has done its work when it returns, but a `metered` one pays wherever it can.
+        let wraps = self.function.is_blocking() || self.options.metered.is_some();
+        let output = self.function.output.as_ref().filter(|_| wraps)?;
+        let places = [
+            (Place::Whole, Some(output)),
+            (Place::InOption, inside_option(output)),
+            (Place::InResult, inside_possible_result(output)),
+        ];
+        let found = places.into_iter().find_map(|(place, it)| Some((place, future(it?)?)));
+        found.filter(|(_, future)| future.kind != FutureKind::Unwrappable)
+    }
+
+    /// The future that the words show to be left unguarded.
+    fn unguarded_future(&self) -> Option<&Type> {
+        first_future(self.function.output.as_ref()?).filter(|_| self.wrapped_future().is_none())
+    }
+
+    pub(super) fn future_warning(&self) -> Option<TokenStream> {
+        let at = ends(self.unguarded_future()?).0;
+        let private = self.private(at);
+        Some(if self.function.is_plain() || self.options.metered.is_some() {
+            quote_spanned!(at=> #private::unguarded_future();)
+        } else {
+            quote_spanned!(at=> #private::future_of_async_fn();)
+        })
+    }
+
+    pub(super) fn types(&self) -> Types {
+        let (private, [returns, shape]) =
+            (self.private(Span::mixed_site()), ["returns", "shape"].map(local));
+        let at = ends(self.output_or_name()).0;
+        let value = quote!(#private::Shape::value(#shape));
+        let by_type = |made: TokenStream| quote_spanned!(at=> #private::Returned::new(#value, #private::#made).cycles_work());
+        let Some((place, future)) = self.wrapped_future() else {
+            // A type that is still being inferred would be taken for a future.
+            let work = if has_impl(&self.function.output) || self.unguarded_future().is_some() {
+                quote!(#private::Finished::new(#value))
+            } else {
+                by_type(quote!(AnyBox))
+            };
+            return Types { gives: quote!(#returns), shape: quote!(cycles_shape), work };
+        };
+        let output = inferred(future.output);
+        let output = quote!(#private::Witness::<#output>::NEW);
+        // Behind `impl Future` the function gives our wrapper, and the body some other future.
+        let (gives, work) = match (future.kind, place) {
+            (FutureKind::Opaque, Place::Whole) => {
+                (quote!(#private::Witness::NEW), quote!(#private::Unfinished::opaque(#output)))
+            }
+            (FutureKind::Opaque, Place::InOption) => (
+                quote!(#private::Witness::<::core::option::Option<_>>::NEW),
+                quote!(#private::Unfinished::opaque(#output)),
+            ),
+            (FutureKind::Opaque, Place::InResult) => (
+                quote!(#returns.cycles_with_any_value()),
+                quote_spanned!(at=> #shape.cycles_opaque_work(#output)),
+            ),
+            (_, Place::Whole) if gives_new_box(&self.function.body) => {
+                (quote!(#private::Witness::NEW), by_type(quote!(NewBox)))
+            }
+            _ => (quote!(#returns), by_type(quote!(AnyBox))),
+        };
+        let shape = match place {
+            Place::Whole => quote!(cycles_plain_shape),
+            Place::InOption => quote!(cycles_optional_shape),
+            Place::InResult => quote!(cycles_shape),
+        };
+        Types { gives, shape, work }
+    }
+
+    /// Runs the body of a plain function that has its hold, and settles now or when its future ends.
+    pub(super) fn blocking_ending(&self) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        let [returns, gives, hold, shape, output, value, error, work, carrier] =
+            ["returns", "gives", "hold", "shape", "output", "value", "error", "work", "carrier"]
+                .map(local);
+        let (types, body) = (self.types(), self.body(&gives));
+        let Types { gives: gives_type, shape: shape_of, work: work_type } = types;
+        // A future may outlive the arguments, so an option that needs nothing else is read at once.
+        let now = self
+            .measure(|needs| needs == Needs::OnlyArguments)
+            .map(|measure| quote!({ let #hold = &mut #hold; let #value = &#value; #measure }));
+        let later = self.measure(|needs| needs != Needs::OnlyArguments);
+        let borrows = self.measure(|needs| needs == Needs::ValueAndArguments).is_some();
+        let capture = (!borrows || self.wrapped_future().is_some()).then(|| quote!(move));
+        let measure = quote_spanned! {Span::mixed_site()=>
+            #capture |#hold, #output| {
+                let #shape = #private::Witness::of(#output).cycles_shape();
+                match #private::Shape::peek(#shape, #output) {
+                    ::core::option::Option::Some(#value) => { #later true }
+                    ::core::option::Option::None => false,
+                }
+            }
+        };
+        quote_spanned! {Span::mixed_site()=>
+            let #gives = #gives_type;
+            let #output = #private::run_blocking(&mut #hold, #gives, #body);
+            let #shape = #returns.#shape_of();
+            match #private::Shape::split(#gives.#shape_of(), #output) {
+                ::core::result::Result::Ok(#value) => {
+                    #now
+                    let #work = #work_type;
+                    let #carrier = #work.cycles_output(&#value).cycles_carrier();
+                    #private::Shape::succeed(#shape, #work.cycles_guard(#hold, #value, #carrier, #measure))
+                }
+                ::core::result::Result::Err(#error) => {
+                    #private::fail_blocking(&mut #hold);
+                    #private::Shape::fail(#shape, #error)
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Decides when a function reserves: as it is awaited, before it returns, or in the future it returns.
+
+use proc_macro2::TokenStream;
+use syn::{Block, Expr, Type};
+
+use crate::attr::{Entry, Given};
+use crate::function::Function;
+use crate::return_type::{FutureKind, future};
+use crate::tokens::{has_question_mark, has_word, last_expression};
+
+pub(crate) enum Timing {
+    /// An `async fn`, also one that `#[async_trait]` has boxed.
+    Async,
+    /// A plain function, which waits by blocking its thread.
+    Blocking,
+    /// A plain function whose body runs at once, and whose future reserves when it is first polled.
+    Deferred {
+        kind: FutureKind,
+        /// The function's `output` is then that of the future, if the words tell it.
+        declared: Box<Type>,
+    },
+}
+
+/// Whether `expr` ends in a call of a function with one of these last segments.
+fn ends_in_call(expr: &Expr, ends: &[&[&str]]) -> bool {
+    let Expr::Call(call) = last_expression(expr) else { return false };
+    let Expr::Path(function) = &*call.func else { return false };
+    let segments: Vec<String> =
+        function.path.segments.iter().map(|it| it.ident.to_string()).collect();
+    let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
+    ends.iter().any(|end| segments.ends_with(end))
+}
+
+/// Whether a `fallback` closure's body gives a `Result`, and so surely not a future.
+pub(crate) fn gives_result(body: &Expr) -> bool {
+    match last_expression(body) {
+        Expr::If(choice) => {
+            let block = choice.then_branch.clone();
+            gives_result(&Expr::Block(syn::ExprBlock { attrs: Vec::new(), label: None, block }))
+        }
+        Expr::Match(choice) => choice.arms.iter().any(|arm| gives_result(&arm.body)),
+        last => ends_in_call(last, &[&["Ok"], &["Err"]]),
+    }
+}
+
+/// Whether a body's only way out is its closing `Box::pin(..)`.
+pub(crate) fn gives_new_box(body: &TokenStream) -> bool {
+    let Ok(mut block) = syn::parse2::<Block>(body.clone()) else { return false };
+    let Some(syn::Stmt::Expr(last, None)) = block.stmts.pop() else { return false };
+    let may_leave_early = has_word(&block, |word| word == "return") || has_question_mark(&block);
+    !may_leave_early && ends_in_call(&last, &[&["Box", "pin"]])
+}
+
+/// `Self::Future` may be a type that cannot be wrapped. Then a `metered` function still compiles, as
+/// does one with a `fallback` that gives the future itself, so those are left to the compiler.
+fn defers_associated_type(entries: &[Entry]) -> bool {
+    let given = |name: &str| entries.iter().find(|entry| entry.name == name).map(|it| &it.value);
+    match given("fallback") {
+        None => given("metered").is_none(),
+        Some(Given::Expr(fallback)) => {
+            matches!(last_expression(fallback), Expr::Closure(it) if gives_result(&it.body))
+        }
+        Some(_) => true,
+    }
+}
+
+pub(crate) fn defer_if_future(function: &mut Function, entries: &[Entry]) {
+    let Some(declared) = function.output.clone().filter(|_| function.is_blocking()) else { return };
+    let Some(future) = future(&declared) else { return };
+    let defers = match future.kind {
+        FutureKind::Opaque | FutureKind::Boxed => true,
+        FutureKind::Associated => defers_associated_type(entries),
+        FutureKind::Unwrappable => false,
+    };
+    if defers {
+        function.output = future.output.cloned();
+        function.timing = Timing::Deferred { kind: future.kind, declared: Box::new(declared) };
+    }
+}

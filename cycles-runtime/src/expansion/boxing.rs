@@ -1,0 +1,80 @@
+//! Puts a future in the box that a function is declared to return.
+
+use std::pin::Pin;
+
+use super::shape::{CarriesRefusal, Witness};
+use crate::error::Error;
+
+/// A boxed trait object. It can hold another future, and so one that is guarded.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot hold a guarded future",
+    label = "this is not a boxed future",
+    note = "make it `Pin<Box<dyn Future<Output = ..> + Send>>`, and return `Box::pin(..)`"
+)]
+pub trait BoxedFuture: Future + Sized {}
+
+/// Turns an `F` into what the function returns.
+pub trait Boxing<F> {
+    type Boxed;
+
+    fn boxed(future: F) -> Self::Boxed;
+}
+
+/// For `impl Future`. The box keeps it `Unpin`, as the body's own future may have been.
+#[derive(Debug)]
+pub struct Opaque;
+
+impl<F> Boxing<F> for Opaque {
+    type Boxed = Pin<Box<F>>;
+
+    fn boxed(future: F) -> Pin<Box<F>> {
+        Box::pin(future)
+    }
+}
+
+/// Each row is a type, what it asks of the future inside, and how to make one.
+macro_rules! boxes {
+    ($($boxed:ty, [$($bound:ident),*], $new:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<'a, T> BoxedFuture for $boxed {}
+
+        impl<'a, T, F: Future<Output = T> $(+ $bound)* + 'a> Boxing<F> for $boxed {
+            type Boxed = Self;
+
+            fn boxed(future: F) -> Self {
+                $new(future)
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<'a, T: CarriesRefusal> CarriesRefusal for $boxed {
+            fn refused(error: Error) -> Self {
+                Self::boxed(async { T::refused(error) })
+            }
+        }
+    )*};
+}
+boxes! {
+    Pin<Box<dyn Future<Output = T> + 'a>>, [], Box::pin;
+    Pin<Box<dyn Future<Output = T> + Send + 'a>>, [Send], Box::pin;
+    Pin<Box<dyn Future<Output = T> + Send + Sync + 'a>>, [Send, Sync], Box::pin;
+    Pin<Box<dyn Future<Output = T> + Send + Unpin + 'a>>, [Send], |it| Box::pin(Box::pin(it));
+    Box<dyn Future<Output = T> + Unpin + 'a>, [], |it| Box::new(Box::pin(it));
+    Box<dyn Future<Output = T> + Send + Unpin + 'a>, [Send], |it| Box::new(Box::pin(it));
+}
+
+/// The output of the boxed future that a function returns.
+#[must_use]
+pub fn output_of_box<B: BoxedFuture>(_: Witness<B>) -> Witness<B::Output> {
+    Witness::NEW
+}
+
+/// Takes the future that a body gave. It is boxed, since another future is about to capture it and
+/// then run it, which would store it twice.
+pub fn take_future<F: IntoFuture>(_: Witness<F::Output>, future: F) -> Pin<Box<F::IntoFuture>> {
+    Box::pin(future.into_future())
+}
+
+pub fn box_future<B: Boxing<F>, F>(_: Witness<B>, future: F) -> B::Boxed {
+    B::boxed(future)
+}

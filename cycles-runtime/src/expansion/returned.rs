@@ -1,0 +1,159 @@
+//! Tells by its type whether the value that a body gave still has work to do.
+//!
+//! Method resolution chooses between [`Finished`] and [`Unfinished`], which have the same methods.
+
+#![expect(clippy::unused_self, reason = "the receiver's type chooses the method")]
+
+use std::convert::Infallible;
+use std::marker::PhantomData;
+
+use super::blocking::end_blocking;
+use super::boxing::{BoxedFuture, Boxing, Opaque};
+use super::guarded_future::GuardedFuture;
+use super::shape::{Carrier, Fallible, Plain, Witness, markers};
+use crate::call::{End, Hold, Mend, PaidForFuture, Payer};
+
+markers! {
+    /// A value of type `V`. `Made` is [`NewBox`] or [`AnyBox`].
+    Returned<V, Made>;
+    /// A value that is not a future, or one that cannot be guarded.
+    Finished<V>;
+    /// A future of a `T`, which is returned in the box `B`.
+    Unfinished<T, B>;
+}
+
+/// The body ends in `Box::pin(..)`, and its future is wrapped before it becomes a trait object.
+#[derive(Debug)]
+pub struct NewBox;
+
+/// The body gives a trait object.
+#[derive(Debug)]
+pub struct AnyBox;
+
+/// Wrapping a `dyn Future<Output = T> + 'a` needs `T: 'a`, and no method can be chosen by that. It
+/// holds unless `T` is generic, and a generic type is `Unpin` or `Send` only if a bound says so.
+/// One that is bound by `Send` nearly always has a lifetime bound too.
+pub trait CanWrap<T> {}
+impl<T> CanWrap<T> for NewBox {}
+impl<T: Unpin> CanWrap<T> for AnyBox {}
+
+impl<V, Made> Returned<V, Made> {
+    pub fn new(_: Witness<V>, _: Made) -> Self {
+        Self(PhantomData)
+    }
+}
+
+// Method resolution tries these four in order.
+impl<B: BoxedFuture, Made: CanWrap<B::Output>> Returned<B, Made> {
+    #[must_use]
+    pub fn cycles_work(self) -> Unfinished<B::Output, B> {
+        Unfinished(PhantomData)
+    }
+}
+
+pub trait SendOutput<B: Future>: Sized {
+    fn cycles_work(self) -> Unfinished<B::Output, B> {
+        Unfinished(PhantomData)
+    }
+}
+
+impl<B: BoxedFuture<Output: Send>, Made> SendOutput<B> for Returned<B, Made> {}
+
+pub trait OtherFuture<F> {
+    #[deprecated = "this future runs outside the guard, since its type cannot hold another. Return \
+        `impl Future<Output = ..>`, or `Box::pin(..)` as a `Pin<Box<dyn Future<Output = ..> + Send>>`"]
+    fn cycles_work(&self) -> Finished<F> {
+        Finished(PhantomData)
+    }
+}
+
+impl<F: Future, Made> OtherFuture<F> for Returned<F, Made> {}
+
+pub trait NoFuture<V> {
+    fn cycles_work(&mut self) -> Finished<V> {
+        Finished(PhantomData)
+    }
+}
+
+impl<V, Made> NoFuture<V> for Returned<V, Made> {}
+
+// The words name an `impl Future` inside another type, which these methods tell from a `Result`.
+impl<F, E> Fallible<F, E> {
+    #[must_use]
+    pub fn cycles_opaque_work<T>(self, output: Witness<T>) -> Unfinished<T, Opaque> {
+        Unfinished::opaque(output)
+    }
+}
+
+impl<V> Plain<V> {
+    #[deprecated = "this future runs outside the guard, since it is inside another type. Put \
+        `#[cycles]` on a function that returns it alone, or in a `Result` or `Option`"]
+    #[must_use]
+    pub fn cycles_opaque_work<T>(self, _: Witness<T>) -> Finished<V> {
+        Finished(PhantomData)
+    }
+}
+
+impl<V> Finished<V> {
+    #[must_use]
+    pub fn new(_: Witness<V>) -> Self {
+        Self(PhantomData)
+    }
+
+    /// Nothing is kept across an await, so nothing is asked of the value's type.
+    #[must_use]
+    pub fn cycles_output(self, _: &V) -> Witness<()> {
+        Witness::NEW
+    }
+
+    pub fn cycles_guard<C>(
+        self,
+        mut hold: Hold,
+        value: V,
+        _: C,
+        measure: impl FnOnce(&mut Hold, &Result<V, Infallible>) -> bool,
+    ) -> V {
+        let output = Ok(value);
+        measure(&mut hold, &output);
+        end_blocking(&mut hold, End::Success);
+        let Ok(value) = output;
+        value
+    }
+
+    pub fn cycles_pay_for(self, _: &Payer, value: V, _: Mend<()>) -> V {
+        value
+    }
+}
+
+impl<T> Unfinished<T, Opaque> {
+    #[must_use]
+    pub fn opaque(_: Witness<T>) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T, B> Unfinished<T, B> {
+    #[must_use]
+    pub fn cycles_output(self, _: &impl IntoFuture<Output = T>) -> Witness<T> {
+        Witness::NEW
+    }
+
+    /// `measure` reads the cost from the future's output, and says whether that is a success.
+    pub fn cycles_guard<F, C, M>(self, hold: Hold, future: F, _: C, measure: M) -> B::Boxed
+    where
+        F: IntoFuture<Output = T>,
+        C: Carrier<T>,
+        M: FnOnce(&mut Hold, &T) -> bool,
+        B: Boxing<GuardedFuture<F::IntoFuture, C, M>>,
+    {
+        B::boxed(GuardedFuture::new(hold, future.into_future(), measure))
+    }
+
+    pub fn cycles_pay_for<F>(self, payer: &Payer, future: F, mend: Mend<T>) -> B::Boxed
+    where
+        F: IntoFuture<Output = T>,
+        B: Boxing<PaidForFuture<F::IntoFuture>>,
+    {
+        B::boxed(payer.future(future.into_future(), mend))
+    }
+}
