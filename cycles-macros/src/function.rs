@@ -145,7 +145,7 @@ impl Function {
     /// Finds the user's body inside the expansion of `#[async_trait]`.
     fn unbox(&mut self) -> Option<()> {
         self.signature.generics.lifetimes().find(|l| l.lifetime.ident == "async_trait")?;
-        let mut before = syn::parse2::<Block>(self.body.clone()).ok()?.stmts;
+        let mut before = self.parsed_body()?.stmts;
         let Stmt::Expr(Expr::Call(call), None) = before.pop()? else { return None };
         let Expr::Async(future) = call.args.first()? else { return None };
 
@@ -180,6 +180,11 @@ impl Function {
         self.boxed = Some(Boxed { before, preamble });
         self.timing = Timing::Async;
         Some(())
+    }
+
+    /// For the few questions that tokens cannot answer. Gives `None` if it has a syntax error.
+    pub(crate) fn parsed_body(&self) -> Option<Block> {
+        syn::parse2(self.body.clone()).ok()
     }
 
     pub(crate) fn argument(&self, name: &Ident) -> Option<&Argument> {

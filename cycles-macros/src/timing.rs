@@ -1,7 +1,6 @@
 //! Decides when a function reserves: as it is awaited, before it returns, or in the future it returns.
 
-use proc_macro2::TokenStream;
-use syn::{Block, Expr, Type};
+use syn::{Expr, Type};
 
 use crate::attr::{Entry, Given};
 use crate::function::Function;
@@ -44,8 +43,8 @@ pub(crate) fn gives_result(body: &Expr) -> bool {
 }
 
 /// Whether a body's only way out is its closing `Box::pin(..)`.
-pub(crate) fn gives_new_box(body: &TokenStream) -> bool {
-    let Ok(mut block) = syn::parse2::<Block>(body.clone()) else { return false };
+pub(crate) fn gives_new_box(function: &Function) -> bool {
+    let Some(mut block) = function.parsed_body() else { return false };
     let Some(syn::Stmt::Expr(last, None)) = block.stmts.pop() else { return false };
     let may_leave_early = has_word(&block, |word| word == "return") || has_question_mark(&block);
     !may_leave_early && ends_in_call(&last, &[&["Box", "pin"]])

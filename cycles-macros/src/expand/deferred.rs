@@ -42,7 +42,7 @@ impl Expander<'_> {
             let argument = Ident::new(&returns.to_string(), at.1);
             let of_box = quote_spanned!(at.0=> #private::output_of_box(#argument));
             // To wrap a trait object its output must outlive it, which a generic one may not.
-            let given = if gives_new_box(&self.function.body) {
+            let given = if gives_new_box(self.function) {
                 quote!(#private::Witness::NEW)
             } else {
                 quote!(#returns)

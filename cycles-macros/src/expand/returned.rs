@@ -92,7 +92,7 @@ impl Expander<'_> {
                 quote!(#returns.cycles_with_any_value()),
                 quote_spanned!(at=> #shape.cycles_opaque_work(#output)),
             ),
-            (_, Place::Whole) if gives_new_box(&self.function.body) => {
+            (_, Place::Whole) if gives_new_box(self.function) => {
                 (quote!(#private::Witness::NEW), by_type(quote!(NewBox)))
             }
             _ => (quote!(#returns), by_type(quote!(AnyBox))),

@@ -3,6 +3,7 @@
 mod arguments;
 mod arms;
 mod closure;
+mod returned_closure;
 
 use proc_macro2::Span;
 use syn::Expr;
@@ -23,6 +24,7 @@ pub(crate) fn lower(mut function: Function, mut options: Options) -> Lowered {
     // It reads the closures as they were written.
     let passing = arguments::passing(&mut function, &options);
     let runtime = options.runtime(Span::mixed_site());
+    returned_closure::declare_signatures(&mut function, &runtime);
     for value in options.steps.iter_mut().filter_map(Step::value_mut) {
         closure::inline_value(value, &function, &runtime);
     }

@@ -11,6 +11,7 @@ mod returned;
 mod shape;
 mod stream;
 
+use std::borrow::BorrowMut;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -80,6 +81,11 @@ pub fn consume<T>(_: T) -> &'static mut () {
 /// Moves an argument into a variable of the body.
 pub fn put<T>(slot: &mut Option<T>, argument: T) -> &'static mut () {
     consume(slot.replace(argument))
+}
+
+/// Keeps a closure. Where the result is to be a `&dyn Fn(..)`, the closure takes that signature.
+pub fn stash<T>(slot: &mut impl BorrowMut<Option<T>>, closure: T) -> &T {
+    slot.borrow_mut().insert(closure)
 }
 
 #[deprecated = "this future runs outside the guard, which can wrap only an `impl Future` or a boxed \

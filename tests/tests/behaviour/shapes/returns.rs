@@ -31,6 +31,38 @@ async fn opaque_values() {
 }
 
 #[tokio::test]
+async fn a_closure_takes_its_signature_from_the_return_type() {
+    struct Prefix<T>(T);
+
+    impl<T: AsRef<str>> Prefix<T> {
+        #[cycles(estimate = 1, fallback = |_| unreachable!())]
+        async fn stripper(self) -> impl for<'a> Fn(&Self, &'a str) -> &'a str {
+            |prefix, text| text.trim_start_matches(prefix.0.as_ref())
+        }
+    }
+
+    #[cycles(estimate = 2, fallback = |_| unreachable!())]
+    async fn counter(mut count: usize) -> impl FnMut(&str) -> usize + Copy {
+        #[expect(clippy::needless_return)]
+        return move |text| {
+            count += text.len();
+            count
+        };
+    }
+
+    #[cycles(estimate = 3, fallback = |_| unreachable!())]
+    async fn pair() -> (impl FnOnce(&[u8]) -> Box<dyn Debug>, impl AsyncFn(&str) -> usize) {
+        (|bytes| Box::new(bytes.len()), async |text| text.len())
+    }
+    let strip = charging(&[1], Prefix("").stripper()).await;
+    assert_eq!(strip(&Prefix("un"), "untie"), "tie");
+    assert_eq!(charging(&[2], counter(1)).await("ab"), 3);
+    let (boxing, measuring) = charging(&[3], pair()).await;
+    assert_eq!(format!("{:?}", boxing(&[0])), "1");
+    assert_eq!(futures_util::FutureExt::now_or_never(measuring("abc")), Some(3));
+}
+
+#[tokio::test]
 async fn values_that_coerce() {
     #[cycles(estimate = 1)]
     async fn once(text: String) -> Outcome<Box<dyn FnOnce() -> String>> {
