@@ -17,11 +17,12 @@ mod returned;
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::Expr;
+use syn::{Expr, Type};
 
 use crate::function::{Boxed, Function};
 use crate::lower::{Lowered, Passing};
 use crate::options::{Options, Unit};
+use crate::return_type::peel_type;
 use crate::timing::Timing;
 use crate::tokens::ends;
 
@@ -115,6 +116,23 @@ impl Expander<'_> {
         }
     }
 
+    /// Does `work` for a function that returns `!`. Code after any value of that type is called
+    /// unreachable, so an empty enum stands in for it.
+    fn diverging(&self, work: &TokenStream) -> TokenStream {
+        let (private, returns) = (self.private(Span::mixed_site()), local("returns"));
+        let never = self.never(&returns);
+        let work = quote!({ if false { return #never; } #work });
+        let done = if self.function.is_plain() {
+            quote!(#private::Witness::call(#returns, move || #work))
+        } else {
+            quote!(async move #work.await)
+        };
+        quote_spanned! {Span::mixed_site()=>
+            let #returns = #private::Witness::<::core::convert::Infallible>::NEW;
+            match #done {}
+        }
+    }
+
     /// All that the function now does.
     fn statements(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
@@ -122,9 +140,11 @@ impl Expander<'_> {
             (self.future_warning(), self.unused_arguments(), self.before());
         let payer = self.options.metered.as_ref().map(|option| self.begin_payer(option));
         let work = if payer.is_some() { self.metered() } else { self.guarded() };
+        let output = self.function.output.as_ref().map(peel_type);
         let (returns, work) = match &self.function.timing {
-            Timing::Async | Timing::Blocking => (Some(self.learn_return_type()), work),
             Timing::Deferred { kind, declared } => (None, self.deferred(*kind, declared, &work)),
+            _ if matches!(output, Some(Type::Never(_))) => (None, self.diverging(&work)),
+            Timing::Async | Timing::Blocking => (Some(self.learn_return_type()), work),
         };
         quote_spanned! {Span::mixed_site()=>
             use #private::prelude::*;

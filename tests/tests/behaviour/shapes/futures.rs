@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::future::Future;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::rc::Rc;
 
@@ -211,4 +211,22 @@ async fn a_fallback_function_may_give_a_future_as_its_value_or_one_that_is_not_s
         TestKit::new([cycles_runtime::Budget::new("tenant:test", cycles_runtime::usd!("$0"))]);
     assert_eq!(no_budget.scope(sendable(deferred())).await.await, 7);
     assert_eq!(*no_budget.scope(sendable(shared())).await, 8);
+}
+
+#[tokio::test]
+async fn a_function_that_never_returns_draws_no_warning() {
+    #[forbid(unreachable_code)]
+    #[cycles(estimate = 4, on_error = "estimate", fallback = |error| panic!("{error}"))]
+    fn crash(message: &'static str) -> ! {
+        std::panic::resume_unwind(Box::new(message))
+    }
+
+    #[forbid(unreachable_code)]
+    #[cycles(estimate = 5, on_error = "estimate", fallback = |error| panic!("{error}"))]
+    async fn serve() -> ! {
+        tokio::task::yield_now().await;
+        crash("gone")
+    }
+    let panic = charging(&[4, 5], AssertUnwindSafe(serve()).catch_unwind()).await;
+    assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"gone"));
 }
