@@ -8,7 +8,7 @@ use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::{Expr, LitStr, Token};
 
-use crate::errors::{Errors, fail};
+use crate::errors::Errors;
 
 pub(crate) struct Entry {
     pub(crate) name: Ident,
@@ -20,6 +20,8 @@ pub(crate) enum Given {
     Flag,
     Expr(Expr),
     Map(Vec<Pair>),
+    /// What follows the name is not `= value`.
+    Malformed,
     /// Already reported.
     Unreadable,
 }
@@ -46,7 +48,7 @@ impl Parse for Pair {
 impl ToTokens for Given {
     fn to_tokens(&self, tokens: &mut TokenStream) {
         match self {
-            Self::Flag | Self::Unreadable => {}
+            Self::Flag | Self::Malformed | Self::Unreadable => {}
             Self::Expr(expr) => expr.to_tokens(tokens),
             Self::Map(pairs) => {
                 tokens.extend(pairs.iter().map(|Pair { key, value }| quote!(#key: #value)));
@@ -64,7 +66,14 @@ fn given(name: &Ident, input: ParseStream<'_>) -> syn::Result<Given> {
         return Ok(Given::Flag);
     }
     if input.parse::<Token![=]>().is_err() || at_end(input) {
-        return fail(name, format!("write `{name} = value`"));
+        // As in `dimensions(..)`, where the next option need not have a value.
+        if input.peek(syn::token::Paren) {
+            input.parse::<TokenTree>()?;
+        }
+        if !at_end(input) {
+            skip(input)?;
+        }
+        return Ok(Given::Malformed);
     }
     let value = match input.cursor().group(Delimiter::Brace) {
         Some((inside, ..)) if name == "dimensions" || name == "metadata" => {

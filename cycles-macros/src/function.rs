@@ -4,11 +4,12 @@ use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{
-    Attribute, Block, Expr, FnArg, Local, Pat, PatIdent, ReturnType, Signature, Stmt, Token, Type,
-    Visibility,
+    Attribute, Block, Expr, FnArg, Lifetime, Local, Pat, PatIdent, PatType, ReceiverKind,
+    ReturnType, Signature, Stmt, Token, Type, Visibility,
 };
 
 use crate::errors::Errors;
+use crate::return_type::peel_type;
 use crate::timing::Timing;
 use crate::tokens::{bindings, keep_precedence, replace_self};
 
@@ -38,6 +39,14 @@ impl Argument {
     pub(crate) fn attributes_named(&self, name: &str) -> impl Iterator<Item = &Attribute> {
         self.attributes.iter().filter(move |attribute| attribute.path().is_ident(name))
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Passed {
+    ByValue,
+    /// By a reference whose lifetime has no name, and so ends with the caller's borrow.
+    ByElidedReference,
+    ByReference,
 }
 
 /// What `#[async_trait]`, which expands first, has put around the body.
@@ -190,6 +199,30 @@ impl Function {
     pub(crate) fn argument(&self, name: &Ident) -> Option<&Argument> {
         use syn::ext::IdentExt;
         self.arguments.iter().find(|argument| argument.name.unraw() == name.unraw())
+    }
+
+    /// Gives `None` for a name that is only part of a parameter.
+    pub(crate) fn passing_of(&self, name: &Ident) -> Option<Passed> {
+        let of_reference = |lifetime: Option<&Lifetime>| match lifetime {
+            Some(lifetime) if lifetime.ident != "_" => Passed::ByReference,
+            _ => Passed::ByElidedReference,
+        };
+        let of_type = |written: &Type| match peel_type(written) {
+            Type::Reference(reference) => of_reference(reference.lifetime.as_ref()),
+            _ => Passed::ByValue,
+        };
+        self.signature.inputs.iter().find_map(|input| match input {
+            FnArg::Receiver(receiver) if name == "self" => Some(match &receiver.kind {
+                ReceiverKind::Reference(_, lifetime, _) => of_reference(lifetime.as_ref()),
+                ReceiverKind::Typed(_, written) => of_type(written),
+                _ => Passed::ByValue,
+            }),
+            FnArg::Typed(PatType { pat, ty, .. }) => match &**pat {
+                Pat::Ident(it) if it.ident == *name && it.by_ref.is_none() => Some(of_type(ty)),
+                _ => None,
+            },
+            FnArg::Receiver(_) => None,
+        })
     }
 
     /// `#[async_trait]` has moved `self` into `__self`, in the body but not in our options.

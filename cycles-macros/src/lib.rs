@@ -11,6 +11,7 @@ mod limits;
 mod lower;
 mod options;
 mod return_type;
+mod search;
 mod timing;
 mod tokens;
 mod valid;

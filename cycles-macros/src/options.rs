@@ -4,7 +4,9 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::{Expr, LitStr, PatIdent, Path, ReturnType, Stmt, Type};
 
-use crate::tokens::{peel, unbraced};
+use crate::function::Function;
+use crate::search;
+use crate::tokens::{bindings, peel, unbraced, uses};
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -26,6 +28,28 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// The options that are evaluated after the body.
+    pub(crate) fn after_body(&self, function: &Function) -> Vec<Late<'_>> {
+        let actual = match &self.actual {
+            Some(Actual::Expression(expr)) => Some(Late { option: "actual", expr, capture: None }),
+            Some(Actual::Closure(callback)) => Some(callback.late("actual")),
+            Some(Actual::Path(_)) | None => None,
+        };
+        let stream = match &self.stream {
+            Some(Stream::Totals(callback)) => Some(callback.late("stream")),
+            Some(Stream::Bare) | None => None,
+        };
+        let metrics = self.metrics.as_ref().map(|callback| callback.late("metrics"));
+        let fallback = self.fallback.as_ref().filter(|_| self.has_late_fallback(function));
+        let fallback = fallback.map(|callback| callback.late("fallback"));
+        [actual, stream, metrics, fallback].into_iter().flatten().collect()
+    }
+
+    /// Otherwise it runs instead of the body.
+    pub(crate) fn has_late_fallback(&self, function: &Function) -> bool {
+        self.metered.is_some() || function.is_deferred()
+    }
+
     /// The runtime crate. A path's first token is where errors about its call begin.
     pub(crate) fn runtime(&self, at: Span) -> TokenStream {
         let given = self.runtime.as_ref().map(ToTokens::to_token_stream);
@@ -154,6 +178,34 @@ pub(crate) struct Callback {
     /// Where an error about its result belongs.
     pub(crate) result: Expr,
     pub(crate) capture: Option<Capture>,
+}
+
+impl Callback {
+    pub(crate) fn late(&self, option: &'static str) -> Late<'_> {
+        Late { option, expr: &self.function, capture: self.capture.as_ref() }
+    }
+}
+
+/// An option that is evaluated after the body, and so shares the arguments with it.
+pub(crate) struct Late<'a> {
+    pub(crate) option: &'static str,
+    pub(crate) expr: &'a Expr,
+    pub(crate) capture: Option<&'a Capture>,
+}
+
+impl Late<'_> {
+    pub(crate) fn may_use(&self, argument: &Ident) -> bool {
+        let Expr::Closure(closure) = self.expr else { return uses(self.expr, argument) };
+        let captured = self.capture.into_iter().flat_map(|capture| capture.names().cloned());
+        let mut own =
+            closure.inputs.iter().flat_map(bindings).map(|bound| bound.ident).chain(captured);
+        !own.any(|name| name == *argument) && uses(&closure.body, argument)
+    }
+
+    /// The token where it certainly does.
+    pub(crate) fn use_of(&self, argument: &Ident) -> Option<Ident> {
+        search::use_of(self.expr, argument).filter(|_| self.may_use(argument))
+    }
 }
 
 /// The statements of a block that ends in a closure.

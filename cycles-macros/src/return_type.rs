@@ -4,7 +4,9 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::punctuated::Punctuated;
 use syn::visit_mut::VisitMut;
-use syn::{GenericArgument, Path, PathArguments, Token, Type, TypeParamBound, parse_quote};
+use syn::{
+    GenericArgument, Lifetime, Path, PathArguments, Token, Type, TypeParamBound, parse_quote,
+};
 
 use crate::tokens::has_word;
 
@@ -60,10 +62,42 @@ pub(crate) fn inside_option(written: &Type) -> Option<&Type> {
     inside(written, |name| name == "Option")
 }
 
-/// The type inside any `Result`, `Pin` and `Box`.
+/// The type inside any `Pin` and `Box`.
+pub(crate) fn unboxed(written: &Type) -> &Type {
+    inside(written, |name| name == "Pin" || name == "Box").map_or(peel_type(written), unboxed)
+}
+
+/// The same inside any `Result`.
 pub(crate) fn value_of(output: &Type) -> &Type {
-    let inner = inside_result(output).or(inside(output, |name| name == "Pin" || name == "Box"));
-    inner.map_or(peel_type(output), value_of)
+    let output = unboxed(output);
+    inside_result(output).map_or(output, value_of)
+}
+
+/// Whether a future or a stream of this type certainly borrows none of the function's arguments.
+pub(crate) fn is_static(written: &Type) -> bool {
+    let written = unboxed(written);
+    let is_static = |lifetime: &Lifetime| lifetime.ident == "static";
+    let mut lifetimes = bounds(written).into_iter().flatten().filter_map(|bound| match bound {
+        TypeParamBound::Lifetime(lifetime) => Some(lifetime),
+        _ => None,
+    });
+    match written {
+        Type::TraitObject(_) => lifetimes.all(is_static),
+        Type::ImplTrait(_) => lifetimes.any(is_static),
+        Type::Path(it) => match arguments(&it.path).first() {
+            Some(GenericArgument::Lifetime(lifetime)) => {
+                is_static(lifetime) && name(written).contains("Box")
+            }
+            Some(_) => false,
+            None => future(written).is_some_and(|future| future.kind == FutureKind::Associated),
+        },
+        _ => false,
+    }
+}
+
+pub(crate) fn is_iterator(value: &Type) -> bool {
+    let is_iterator = traits(value).any(|bound| last_name(&bound.path).ends_with("Iterator"));
+    is_iterator && is_stream(value) != Some(true)
 }
 
 pub(crate) fn has_impl(written: impl ToTokens) -> bool {

@@ -5,6 +5,7 @@ use syn::{Expr, Type};
 use crate::attr::{Entry, Given};
 use crate::function::Function;
 use crate::return_type::{FutureKind, future};
+use crate::search::block_expression;
 use crate::tokens::{has_question_mark, has_word, last_expression};
 
 pub(crate) enum Timing {
@@ -33,10 +34,7 @@ fn ends_in_call(expr: &Expr, ends: &[&[&str]]) -> bool {
 /// Whether a `fallback` closure's body gives a `Result`, and so surely not a future.
 pub(crate) fn gives_result(body: &Expr) -> bool {
     match last_expression(body) {
-        Expr::If(choice) => {
-            let block = choice.then_branch.clone();
-            gives_result(&Expr::Block(syn::ExprBlock { attrs: Vec::new(), label: None, block }))
-        }
+        Expr::If(choice) => gives_result(&block_expression(choice.then_branch.clone())),
         Expr::Match(choice) => choice.arms.iter().any(|arm| gives_result(&arm.body)),
         last => ends_in_call(last, &[&["Ok"], &["Err"]]),
     }

@@ -1,5 +1,6 @@
 //! Writes the tests that come from other sources. The crates of both editions run it.
 
+mod advice;
 mod grammar;
 
 use std::path::{Path, PathBuf};
@@ -45,6 +46,11 @@ fn main() {
     println!("cargo::rerun-if-changed=Cargo.toml");
     for (name, source) in SOURCES {
         write(format!("plain_{name}.rs"), plain(source));
+    }
+    // The other edition's crate is one directory further down, and has no use for these.
+    if let Ok(fail) = Path::new("../ui-tests/fail").canonicalize() {
+        println!("cargo::rerun-if-changed={}", fail.display());
+        write("advice.rs", advice::followed(&fail));
     }
     write("twins.rs", grammar::twins(300));
 }

@@ -1,6 +1,9 @@
 //! What the attribute accepts, and what it says about each mistake.
 //!
 //! `TRYBUILD=overwrite` records the messages anew. Read each one that changes.
+//!
+//! A `// Fix:` comment before each mistake follows its advice, and `tests/build/advice.rs` has the
+//! result compiled.
 
 #[test]
 fn every_form_of_every_option_compiles() {

@@ -7,7 +7,7 @@ use syn::Pat;
 use super::Expander;
 use crate::function::Argument;
 use crate::lower::Rebinding;
-use crate::tokens::uses;
+use crate::tokens::{ends, uses};
 
 impl Expander<'_> {
     fn is_unused(&self, argument: &Ident) -> bool {
@@ -72,11 +72,13 @@ impl Expander<'_> {
         let owned = self.arguments().rev().filter(|it| !self.passing.lent.contains(&it.name));
         let captures =
             owned.map(|argument @ Argument { name, .. }| self.consume(argument, &quote!(#name)));
-        let capture = self.passing.lent.is_empty().then(|| quote_spanned!(here=> move));
+        let at = ends(self.function.signature.fn_token).0;
+        let capture = self.passing.lent.is_empty().then(|| quote_spanned!(at=> move));
         let head = if self.function.is_plain() {
-            quote_spanned!(here=> #capture ||)
+            // The compiler points at this if the body awaits.
+            quote_spanned!(at=> #capture ||)
         } else {
-            quote_spanned!(here=> async #capture)
+            quote_spanned!(at=> async #capture)
         };
         let (rebindings, excuses) =
             (self.rebindings(), self.excuse_mut(|name| uses(&self.options.written, name)));
@@ -92,6 +94,16 @@ impl Expander<'_> {
                 return if true #block else { #never };
             }
         }
+    }
+
+    /// Fails with advice where the compiler would report a use after a move, and give none.
+    pub(super) fn uses_after_move(&self) -> TokenStream {
+        let check = |used: &Ident| {
+            let at = ends(used).0;
+            let private = self.private(at);
+            quote_spanned!(at=> #private::still_there(&#used);)
+        };
+        self.passing.uses_after_move.iter().map(check).collect()
     }
 
     /// Moving an argument into the body hides that nothing uses it. An unused variable at the same

@@ -10,8 +10,8 @@ use crate::timing::gives_new_box;
 use crate::tokens::ends;
 
 impl Expander<'_> {
-    /// The future whose output `witness` stands for, and that does the body's work.
-    pub(super) fn future_of_body(&self, witness: &Ident) -> TokenStream {
+    /// The closure or future that does the body's work. `witness` stands for what it gives.
+    pub(super) fn work_of_body(&self, witness: &Ident) -> TokenStream {
         if self.function.is_deferred() {
             let future = local("future");
             quote!(#future)
@@ -27,7 +27,7 @@ impl Expander<'_> {
         written: &Type,
         work: &TokenStream,
     ) -> TokenStream {
-        let (private, at) = (self.private(Span::mixed_site()), ends(written));
+        let (private, at) = (self.private(Span::mixed_site()), ends(written).0);
         let [declared, expected, gives, future, returns, payer, spec] =
             ["declared", "expected", "gives", "future", "returns", "payer", "spec"].map(local);
         let output = inferred(return_type::future(written).and_then(|future| future.output));
@@ -38,16 +38,16 @@ impl Expander<'_> {
                 let #gives = #private::Witness::NEW;
             }
         } else {
-            let (learn, private) = (self.learn_return_type(), self.private(at.0));
-            let argument = Ident::new(&returns.to_string(), at.1);
-            let of_box = quote_spanned!(at.0=> #private::output_of_box(#argument));
+            let (learn, private) = (self.learn_return_type(), self.private(at));
+            let argument = Ident::new(&returns.to_string(), at);
+            let of_box = quote_spanned!(at=> #private::declared_box(#argument));
             // To wrap a trait object its output must outlive it, which a generic one may not.
             let given = if gives_new_box(self.function) {
                 quote!(#private::Witness::NEW)
             } else {
                 quote!(#returns)
             };
-            quote!(#learn let #declared = #returns; let #expected = #of_box; let #gives = #given;)
+            quote!(#learn let (#declared, #expected) = #of_box; let #gives = #given;)
         };
         let body = self.body(&gives);
         let (run, resume) = if self.options.metered.is_some() {

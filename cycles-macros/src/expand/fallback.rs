@@ -47,7 +47,11 @@ impl Expander<'_> {
                 };
                 fallback.around(quote!({ #bound #give }))
             }
-            path if self.function.is_blocking() => quote!(return #path(#error)),
+            path if self.function.is_blocking() => {
+                let at = ends(path).0;
+                let private = self.private(at);
+                quote_spanned!(at=> return #private::Fallback::new(#returns, #path(#error)).cycles_now())
+            }
             path => self.return_or_await(&quote!(#path(#error)), path),
         }
     }

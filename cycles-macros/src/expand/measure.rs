@@ -37,7 +37,7 @@ impl Callback {
 
 impl Expander<'_> {
     fn needs(&self, callback: &Callback) -> Needs {
-        let uses_argument = self.passing.lent.iter().any(|name| callback.uses(name));
+        let uses_argument = self.passing.lent.iter().any(|name| callback.late("").may_use(name));
         match (uses_argument, callback.reads_value()) {
             (false, _) => Needs::NoArgument,
             (true, false) => Needs::OnlyArguments,

@@ -6,22 +6,23 @@ use syn::Type;
 
 use super::returned::Types;
 use super::{Expander, local};
-use crate::return_type::has_impl;
 use crate::tokens::ends;
 
 impl Expander<'_> {
     /// Evaluates to `source`, a stream, carrying the function's context. `give` returns such a value.
-    fn carried(&self, source: &Ident, give: &dyn Fn(TokenStream) -> TokenStream) -> TokenStream {
-        let (private, [payer, mend]) =
-            (self.private(Span::mixed_site()), ["payer", "mend"].map(local));
-        // Tells inference the declared type of the items before their errors are looked at.
-        let hint = has_impl(&self.function.output)
-            .then(|| give(quote!(#private::Payer::stream(&#payer, #source, #private::Witness::never(#private::Witness::NEW)))));
-        quote!({
-            if false { #hint; }
-            let #mend = #private::Witness::of_item(&#source).cycles_mender();
-            #private::Payer::stream(&#payer, #source, #mend)
-        })
+    fn carried(&self, source: &Ident, give: &dyn Fn(&TokenStream) -> TokenStream) -> TokenStream {
+        let (private, payer) = (self.private(Span::mixed_site()), local("payer"));
+        let mend = quote!(#private::Witness::of_item(&#source).cycles_mender());
+        let wrap = |mend: &TokenStream| quote!(#private::Payer::stream(&#payer, #source, #mend));
+        self.wrapped_stream(source, &mend, &wrap, give)
+    }
+
+    /// Has the compiler warn if the return type has no place for a refusal.
+    fn lost_refusal_warning(&self) -> Option<TokenStream> {
+        let is_passed_on = self.options.stream.is_some() || self.has_future_as_value();
+        let option = self.options.metered.as_ref().filter(|_| !is_passed_on)?;
+        let (at, returns) = (ends(option).0, local("returns"));
+        Some(quote_spanned!(at=> { #returns }.cycles_refusal();))
     }
 
     /// Runs the body and returns, unless a refusal stopped it and there is a fallback.
@@ -30,7 +31,7 @@ impl Expander<'_> {
         let [returns, gives, payer, shape, output, source, error, work, mend] =
             ["returns", "gives", "payer", "shape", "output", "source", "error", "work", "mend"]
                 .map(local);
-        let (body, at) = (self.future_of_body(&gives), ends(self.output_or_name()).0);
+        let (body, at) = (self.work_of_body(&gives), ends(self.output_or_name()).0);
         let run = if self.function.is_blocking() {
             quote!(#private::run_metered(&#payer, #gives, #body))
         } else {
@@ -45,11 +46,8 @@ impl Expander<'_> {
                 #carried
             };
         }
-        let Types { gives: mut gives_type, shape: shape_of, work: work_type } = self.types();
-        // Behind `impl Stream` the function gives our wrapper, and the body some other stream.
-        if is_stream && has_impl(&self.function.output) {
-            gives_type = quote!(#returns.cycles_with_any_value());
-        }
+        let Types { gives: gives_type, shape: shape_of, work: work_type } = self.types();
+        let gives_type = if is_stream { self.gives_stream() } else { gives_type };
         let value = if is_stream {
             self.carried(
                 &source,
@@ -73,7 +71,8 @@ impl Expander<'_> {
                 #refusal
             }
         } else {
-            quote_spanned!(at=> #shape.cycles_with_refusal(#output, &#payer))
+            let warning = self.lost_refusal_warning();
+            quote_spanned!(at=> #warning #shape.cycles_with_refusal(#output, &#payer))
         };
         quote! {
             let #gives = #gives_type;

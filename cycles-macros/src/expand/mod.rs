@@ -14,6 +14,7 @@ mod fallback;
 mod measure;
 mod metered;
 mod returned;
+mod stream;
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -99,10 +100,14 @@ impl Expander<'_> {
     fn guarded(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
         let [spec, hold, error, wait] = ["spec", "hold", "error", "wait"].map(local);
+        let ending = match &self.options.stream {
+            Some(stream) => self.stream_ending(stream),
+            None if self.function.is_blocking() => self.blocking_ending(),
+            None => self.ending(),
+        };
         let (begin, ending) = if self.function.is_blocking() {
-            (quote!(#private::begin_blocking(#spec)), self.blocking_ending())
+            (quote!(#private::begin_blocking(#spec)), ending)
         } else {
-            let ending = self.ending();
             // The result lives only in this block, so the future holds no more than what waits.
             (quote!(#private::begin(#spec).await), quote!(let #wait = { #ending }; #wait.await))
         };
@@ -138,6 +143,7 @@ impl Expander<'_> {
         let private = self.private(Span::mixed_site());
         let (warning, unused, before) =
             (self.future_warning(), self.unused_arguments(), self.before());
+        let moved = self.uses_after_move();
         let payer = self.options.metered.as_ref().map(|option| self.begin_payer(option));
         let work = if payer.is_some() { self.metered() } else { self.guarded() };
         let output = self.function.output.as_ref().map(peel_type);
@@ -151,6 +157,7 @@ impl Expander<'_> {
             #returns
             #warning
             #unused
+            #moved
             #before
             #payer
             #work

@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::Type;
+use syn::{Expr, Type};
 
 use super::measure::Needs;
 use super::{Expander, local};
@@ -10,8 +10,9 @@ use crate::return_type::{
     FutureKind, FutureType, first_future, future, has_impl, inferred, inside_option,
     inside_possible_result,
 };
+use crate::search::{Reach, block_expression, find};
 use crate::timing::gives_new_box;
-use crate::tokens::ends;
+use crate::tokens::{ends, has_word};
 
 /// The types of a function's result, as expressions.
 pub(super) struct Types {
@@ -52,8 +53,35 @@ impl Expander<'_> {
         first_future(self.function.output.as_ref()?).filter(|_| self.wrapped_future().is_none())
     }
 
+    pub(super) fn has_future_as_value(&self) -> bool {
+        self.function.output.as_ref().and_then(first_future).is_some()
+    }
+
+    /// Work that a returned future's function starts by itself is not held back by a refusal.
+    fn spawn_warning(&self) -> Option<TokenStream> {
+        const SPAWNS: [&str; 3] = ["spawn", "spawn_blocking", "spawn_local"];
+        let may_spawn = self.function.is_deferred()
+            && self.options.metered.is_none()
+            && has_word(&self.function.body, |word| SPAWNS.contains(&word));
+        let body = block_expression(may_spawn.then(|| self.function.parsed_body())??);
+        let spawn = find(&body, Reach::Eager, &|part| {
+            let called = match part {
+                Expr::MethodCall(call) => &call.method,
+                Expr::Call(call) => match &*call.func {
+                    Expr::Path(function) => &function.path.segments.last()?.ident,
+                    _ => return None,
+                },
+                _ => return None,
+            };
+            SPAWNS.iter().any(|name| called == name).then(|| ends(called).0)
+        })?;
+        let private = self.private(spawn);
+        Some(quote_spanned!(spawn=> #private::spawned_too_early();))
+    }
+
     pub(super) fn future_warning(&self) -> Option<TokenStream> {
-        let at = ends(self.unguarded_future()?).0;
+        let Some(future) = self.unguarded_future() else { return self.spawn_warning() };
+        let at = ends(future).0;
         let private = self.private(at);
         Some(if self.function.is_plain() || self.options.metered.is_some() {
             quote_spanned!(at=> #private::unguarded_future();)

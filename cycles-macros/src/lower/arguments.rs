@@ -7,10 +7,11 @@
 
 use proc_macro2::{Ident, Span};
 use quote::ToTokens;
-use syn::{Attribute, Expr, FnArg, Pat, PatType, Type};
+use syn::{Attribute, FnArg, Pat, PatType, Type};
 
-use crate::function::{Argument, Function, arguments_of};
-use crate::options::{Actual, Callback, Options, Stream};
+use crate::function::{Argument, Function, Passed, arguments_of};
+use crate::options::{Late, Options};
+use crate::search::{block_expression, moves};
 use crate::tokens::{bindings, has_word, uses};
 
 /// Any other attribute may be a macro that has yet to read the signature.
@@ -31,6 +32,8 @@ const INERT_ATTRIBUTES: [&str; 11] = [
 pub(crate) struct Passing {
     /// An option needs these after the body, which only borrows them.
     pub(crate) lent: Vec<Ident>,
+    /// Where an option uses one of those that the body takes by value.
+    pub(crate) uses_after_move: Vec<Ident>,
     pub(crate) rebindings: Vec<Rebinding>,
 }
 
@@ -44,24 +47,15 @@ pub(crate) enum Rebinding {
     },
 }
 
-impl Callback {
-    pub(crate) fn uses(&self, argument: &Ident) -> bool {
-        let Expr::Closure(closure) = &self.function else { return uses(&self.function, argument) };
-        let captured = self.capture.iter().flat_map(|capture| capture.names().cloned());
-        let mut own =
-            closure.inputs.iter().flat_map(bindings).map(|bound| bound.ident).chain(captured);
-        !own.any(|name| name == *argument) && uses(&closure.body, argument)
-    }
-}
-
-fn is_needed_afterwards(argument: &Ident, function: &Function, options: &Options) -> bool {
-    let is_late = options.metered.is_some() || function.is_deferred();
-    let late_fallback = options.fallback.as_ref().filter(|_| is_late);
-    matches!(&options.actual, Some(Actual::Closure(actual)) if actual.uses(argument))
-        || matches!(&options.actual, Some(Actual::Expression(actual)) if uses(actual, argument))
-        || matches!(&options.stream, Some(Stream::Totals(totals)) if totals.uses(argument))
-        || options.metrics.as_ref().is_some_and(|metrics| metrics.uses(argument))
-        || late_fallback.is_some_and(|fallback| fallback.uses(argument))
+/// The uses, after the body, of arguments that it moves unless they are `Copy`.
+fn uses_after_move(function: &Function, late: &[Late<'_>], lent: &[Ident]) -> Vec<Ident> {
+    // Code that is configured out moves nothing.
+    let may_tell = !lent.is_empty() && !has_word(&function.body, |word| word == "cfg");
+    let body = may_tell.then(|| function.parsed_body()).flatten().map(block_expression);
+    let Some(body) = body else { return Vec::new() };
+    let owned = lent.iter().filter(|name| function.passing_of(name) == Some(Passed::ByValue));
+    let moved = owned.filter(|name| moves(&body, name));
+    moved.filter_map(|name| late.iter().find_map(|option| option.use_of(name))).collect()
 }
 
 fn must_move(PatType { attrs, pat, ty, .. }: &PatType, options: &Options) -> bool {
@@ -88,8 +82,10 @@ impl Passing {
 
 pub(super) fn passing(function: &mut Function, options: &Options) -> Passing {
     let names = function.arguments.iter().map(|argument| argument.name.clone());
-    let lent = names.filter(|name| is_needed_afterwards(name, function, options)).collect();
-    let mut passing = Passing { lent, rebindings: Vec::new() };
+    let late = options.after_body(function);
+    let lent: Vec<Ident> = names.filter(|name| late.iter().any(|it| it.may_use(name))).collect();
+    let uses_after_move = uses_after_move(function, &late, &lent);
+    let mut passing = Passing { lent, uses_after_move, rebindings: Vec::new() };
     if function.boxed.is_some() {
         passing.rebind(function.arguments.clone());
         return passing;

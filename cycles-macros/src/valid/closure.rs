@@ -100,10 +100,6 @@ pub(super) fn ending_in_closure(expr: &Expr) -> Option<(&ExprClosure, &[Stmt])> 
     if let Expr::Closure(closure) = last { Some((closure, statements)) } else { None }
 }
 
-pub(super) fn cannot_wait(option: &Ident) -> String {
-    format!("`{option}` cannot wait; await in the body, and record with `current()`")
-}
-
 /// Gives `None` if `expr` is neither a closure nor a block that ends in one.
 pub(super) fn callback(
     option: &Ident,
@@ -111,9 +107,6 @@ pub(super) fn callback(
     example: &str,
 ) -> Option<syn::Result<Callback>> {
     let (closure, statements) = ending_in_closure(expr)?;
-    if let Some(asyncness) = closure.asyncness {
-        return Some(fail(asyncness, cannot_wait(option)));
-    }
     Some(of_one_parameter(option, closure, statements, example))
 }
 

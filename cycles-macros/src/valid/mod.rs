@@ -1,5 +1,6 @@
 //! Turns entries into options, reporting every mistake on the tokens that made it.
 
+mod awaits;
 mod closure;
 mod dollars;
 mod literal;
@@ -16,7 +17,7 @@ use crate::errors::{Errors, fail};
 use crate::function::Function;
 use crate::limits;
 use crate::options::{Actual, Options, Step, Stream, Time, Unit, Value};
-use crate::tokens::{has_word, literal, peel, string, uses};
+use crate::tokens::{literal, peel, string, uses};
 
 const UNITS: [(&str, &str); 4] = [
     ("usd_microcents", "UsdMicrocents"),
@@ -40,11 +41,13 @@ pub(crate) fn options(entries: &[Entry], function: &Function, errors: &mut Error
     for (at, entry) in entries.iter().enumerate().filter(|(_, entry)| readable(entry)) {
         let name = &entry.name;
         let outcome = if !names::is_known(&name.to_string()) {
-            fail(name, names::unknown(&name.to_string()))
+            fail(name, names::unknown(entry, entries))
+        } else if matches!(entry.value, Given::Malformed) {
+            fail(name, names::usage(name))
         } else if entries[..at].iter().filter(readable).any(|earlier| earlier.name == *name) {
             fail(name, format!("`{name}` is given twice; keep one"))
         } else {
-            checker.entry(entry)
+            awaits::check(entry, function).and_then(|()| checker.entry(entry))
         };
         checker.errors.take(outcome);
     }
@@ -76,9 +79,7 @@ impl Checker<'_> {
     fn entry(&mut self, Entry { name, value }: &Entry) -> syn::Result<()> {
         match (name.to_string().as_str(), value) {
             (_, Given::Map(pairs)) => self.map(name, pairs),
-            ("dimensions" | "metadata", _) => {
-                return fail(name, format!("write `{name} = {{ \"key\": value }}`"));
-            }
+            ("dimensions" | "metadata", _) => return fail(name, names::usage(name)),
             (option, Given::Expr(expr)) => return self.valued(name, option, expr),
             ("stream", _) => self.options.stream = Some(Stream::Bare),
             (
@@ -87,7 +88,7 @@ impl Checker<'_> {
             ) => {
                 return self.valued(name, option, &parse_quote!(true));
             }
-            _ => return fail(name, format!("write `{name} = value`")),
+            _ => return fail(name, names::usage(name)),
         }
         Ok(())
     }
@@ -203,9 +204,6 @@ impl Checker<'_> {
                     (Actual::Closure(Box::new(callback)), step)
                 }
                 None if is_item => (Actual::Path(expr.clone()), None),
-                None if has_word(expr, |word| word == "await") => {
-                    return fail(expr, closure::cannot_wait(name));
-                }
                 None => (Actual::Expression(self.amount(expr)?.expr), None),
             };
         self.options.actual = Some(actual);
@@ -214,13 +212,6 @@ impl Checker<'_> {
 
     fn fallback(&mut self, name: &Ident, expr: &Expr) -> syn::Result<Option<Step>> {
         let callback = match (closure::ending_in_closure(expr), peel(expr)) {
-            // In a returned future it runs after the body, which has taken the arguments.
-            (Some((_, [_, ..])), _) if !self.function.is_deferred() => {
-                return fail(
-                    expr,
-                    "`fallback` runs instead of the body, so it needs no copies; move these statements into the closure",
-                );
-            }
             (Some((closure, statements)), _) => {
                 closure::of_one_parameter(name, closure, statements, "|error| ..")?
             }

@@ -3,46 +3,82 @@
 use syn::Type;
 
 use crate::errors::Errors;
-use crate::function::Function;
-use crate::return_type::{is_stream, value_of};
+use crate::function::{Function, Passed};
+use crate::options::Options;
+use crate::return_type::{is_iterator, is_static, is_stream, unboxed, value_of};
+use crate::timing::Timing;
 
 /// The options that were given, or misspelt.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
     pub(super) stream: bool,
     pub(super) metered: bool,
-}
-
-/// What is wrong with a plain function whose work would be done after it has returned.
-fn too_lazy(function: &Function, has_stream: bool) -> Option<String> {
-    let name = &function.signature.ident;
-    (function.is_blocking() && has_stream)
-        .then(|| format!("only an `async fn` can guard a stream; write `async fn {name}`"))
+    pub(super) fallback: bool,
 }
 
 pub(super) fn returns_stream(function: &Function) -> bool {
     function.output.as_ref().and_then(|output| is_stream(value_of(output))) == Some(true)
 }
 
-pub(super) fn check(function: &Function, wanted: Wanted, errors: &mut Errors) {
-    let has_stream = !wanted.metered && (wanted.stream || returns_stream(function));
-    if let Some(message) = too_lazy(function, has_stream) {
-        return errors.at(function.signature.fn_token, message);
-    }
-    let Some(output) = &function.output else { return };
-    let message = match (wanted.stream, is_stream(value_of(output))) {
-        (_, Some(true)) if wanted.metered => return,
-        (true, _) if matches!(output, Type::ImplTrait(_)) => {
-            "a refusal has no way out of this; return `Result<impl Stream<..>, E>`"
+/// What is wrong between `stream` and the return type. The advice is all that has to change.
+fn stream_problem(output: &Type, wanted: Wanted) -> Option<String> {
+    const ADD_STREAM: &str = "add `stream = |item| ..` giving the total so far, or a bare `stream` \
+                              if the body records its spend";
+    const ADD_RESULT: &str = "return `Result<impl Stream<..>, E>`";
+    let value = value_of(output);
+    // A fallback cannot give the one type that `impl Stream` stands for.
+    let is_opaque = matches!(unboxed(output), Type::ImplTrait(_));
+    let needs_result = is_opaque || (std::ptr::eq(unboxed(output), value) && !wanted.fallback);
+    Some(match (wanted.stream, is_stream(value)) {
+        (_, Some(true)) if wanted.metered => return None,
+        (true, _) if is_iterator(value) => {
+            let result = if needs_result { ADD_RESULT } else { "return an `impl Stream<..>`" };
+            format!("an iterator is not a stream; {result}, and wrap it in `stream::iter(..)`")
         }
         (true, Some(false)) => {
-            "this is not a stream; remove `stream`, and give its cost with `actual`"
+            "this is not a stream; remove `stream`, and give its cost with `actual`".to_owned()
         }
-        (false, Some(true)) => {
-            "this would be charged before its first item; add `stream = |item| ..` giving the \
-             total so far, or a bare `stream` if the body records its spend"
+        (true, _) if is_opaque => format!("a refusal has no way out of this; {ADD_RESULT}"),
+        (false, Some(true)) if needs_result => {
+            format!("this would be charged before its first item; {ADD_RESULT}, and {ADD_STREAM}")
         }
-        _ => return,
+        (false, Some(true)) => format!("this would be charged before its first item; {ADD_STREAM}"),
+        _ => return None,
+    })
+}
+
+/// Refuses an option that would keep a borrowed argument in a future or stream that borrows nothing.
+fn check_borrows(function: &Function, options: &Options, errors: &mut Errors) {
+    let is_future_static = match &function.timing {
+        Timing::Deferred { declared, .. } => is_static(declared),
+        Timing::Async | Timing::Blocking => false,
     };
-    errors.at(value_of(output), message);
+    let is_stream_static = function.output.as_ref().is_some_and(|it| is_static(value_of(it)));
+    for late in options.after_body(function) {
+        let kept_in = match late.option {
+            _ if is_future_static => "future",
+            "stream" if is_stream_static => "stream",
+            _ => continue,
+        };
+        let names = function.arguments.iter().map(|argument| &argument.name);
+        let mut borrowed =
+            names.filter(|name| function.passing_of(name) == Some(Passed::ByElidedReference));
+        if let Some(used) = borrowed.find_map(|name| late.use_of(name)) {
+            let option = late.option;
+            let message = format!(
+                "`{used}` is borrowed, and `{option}` runs in a {kept_in} that outlives it; copy what \
+                 is needed first, as in `{option} = {{ let copy = ..; move |..| .. }}`"
+            );
+            errors.at(used, message);
+        }
+    }
+}
+
+pub(super) fn check(function: &Function, options: &Options, wanted: Wanted, errors: &mut Errors) {
+    check_borrows(function, options, errors);
+    if let Some(output) = &function.output
+        && let Some(problem) = stream_problem(output, wanted)
+    {
+        errors.at(value_of(output), problem);
+    }
 }

@@ -92,5 +92,16 @@ pub(super) fn check(
             "this is in dollars and `unit` is not; write a plain count, or remove `unit`",
         );
     }
-    returned::check(function, Wanted { stream: meant("stream"), metered: is_metered }, errors);
+    let has_copies = options.fallback.as_ref().is_some_and(|it| it.capture.is_some());
+    if let Some(at) =
+        find("fallback").filter(|_| has_copies && !options.has_late_fallback(function))
+    {
+        errors.at(
+            &entries[at].value,
+            "`fallback` runs instead of the body, so it needs no copies; move these statements into the closure",
+        );
+    }
+    let wanted =
+        Wanted { stream: meant("stream"), metered: is_metered, fallback: meant("fallback") };
+    returned::check(function, options, wanted, errors);
 }

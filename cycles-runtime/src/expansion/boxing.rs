@@ -6,11 +6,6 @@ use super::shape::{CarriesRefusal, Witness};
 use crate::error::Error;
 
 /// A boxed trait object. It can hold another future, and so one that is guarded.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot hold a guarded future",
-    label = "this is not a boxed future",
-    note = "make it `Pin<Box<dyn Future<Output = ..> + Send>>`, and return `Box::pin(..)`"
-)]
 pub trait BoxedFuture: Future + Sized {}
 
 /// Turns an `F` into what the function returns.
@@ -35,8 +30,10 @@ impl<F> Boxing<F> for Opaque {
 /// Each row is a type, what it asks of the future inside, and how to make one.
 macro_rules! boxes {
     ($($boxed:ty, [$($bound:ident),*], $new:expr;)*) => {$(
-        #[diagnostic::do_not_recommend]
         impl<'a, T> BoxedFuture for $boxed {}
+
+        #[diagnostic::do_not_recommend]
+        impl<'a, T> DeclaredBox<Self, T> for $boxed {}
 
         impl<'a, T, F: Future<Output = T> $(+ $bound)* + 'a> Boxing<F> for $boxed {
             type Boxed = Self;
@@ -63,10 +60,18 @@ boxes! {
     Box<dyn Future<Output = T> + Send + Unpin + 'a>, [Send], |it| Box::new(Box::pin(it));
 }
 
-/// The output of the boxed future that a function returns.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot hold a guarded future",
+    label = "this is not a boxed future",
+    note = "make it `Pin<Box<dyn Future<Output = ..> + Send>>`, and return `Box::pin(..)`"
+)]
+pub trait DeclaredBox<B, T> {}
+
+/// The box that a function returns, and its output. If it is not a box, both stay unknown, and so
+/// the code that uses them causes no second error.
 #[must_use]
-pub fn output_of_box<B: BoxedFuture>(_: Witness<B>) -> Witness<B::Output> {
-    Witness::NEW
+pub fn declared_box<R: DeclaredBox<B, T>, B, T>(_: Witness<R>) -> (Witness<B>, Witness<T>) {
+    (Witness::NEW, Witness::NEW)
 }
 
 /// Takes the future that a body gave. It is boxed, since another future is about to capture it and

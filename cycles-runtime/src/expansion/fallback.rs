@@ -8,6 +8,8 @@ use super::shape::Witness;
 /// What the `fallback` function gave, where an `R` is wanted. Its `cycles_resolve` breaks with a value to
 /// return, or continues with a future to await.
 ///
+/// In a plain function its `cycles_now` gives the value.
+///
 /// Method resolution tries the inherent one, then the one that takes `self`, then the last.
 #[derive(Debug)]
 pub struct Fallback<T, R>(Option<T>, Witness<R>);
@@ -27,25 +29,56 @@ impl<R> Fallback<R, R> {
     pub fn cycles_resolve(mut self) -> ControlFlow<R, Pending<R>> {
         ControlFlow::Break(self.take())
     }
+
+    pub fn cycles_now(mut self) -> R {
+        self.take()
+    }
+}
+
+/// Nothing implements it.
+#[diagnostic::on_unimplemented(
+    message = "a plain function cannot wait for an async `fallback`",
+    label = "this gives a future",
+    note = "make the guarded function an `async fn`, or give a `fallback` that is not async"
+)]
+pub trait InPlainFunction<R> {
+    fn value(self) -> R;
 }
 
 pub trait Awaited<F, R> {
     fn cycles_resolve(self) -> ControlFlow<R, F>;
+
+    fn cycles_now(self) -> R
+    where
+        F: InPlainFunction<R>;
 }
 
 impl<F: Future<Output = R>, R> Awaited<F, R> for Fallback<F, R> {
     fn cycles_resolve(mut self) -> ControlFlow<R, F> {
         ControlFlow::Continue(self.take())
     }
+
+    fn cycles_now(mut self) -> R
+    where
+        F: InPlainFunction<R>,
+    {
+        self.take().value()
+    }
 }
 
 /// The value coerces to an `R` where it is returned, or the compiler says why not.
 pub trait Coerced<T, R> {
     fn cycles_resolve(&mut self) -> ControlFlow<T, Pending<R>>;
+
+    fn cycles_now(&mut self) -> T;
 }
 
 impl<T, R> Coerced<T, R> for Fallback<T, R> {
     fn cycles_resolve(&mut self) -> ControlFlow<T, Pending<R>> {
         ControlFlow::Break(self.take())
+    }
+
+    fn cycles_now(&mut self) -> T {
+        self.take()
     }
 }

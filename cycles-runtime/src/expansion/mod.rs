@@ -10,6 +10,7 @@ mod metered;
 mod returned;
 mod shape;
 mod stream;
+mod warnings;
 
 use std::borrow::BorrowMut;
 use std::panic::AssertUnwindSafe;
@@ -20,12 +21,13 @@ use sync_wrapper::SyncFuture;
 pub use amount::{Dollars, NotDollars, Reading, apply, is_dollars, read_path};
 pub use arm::Arm;
 pub use blocking::{begin_blocking, fail_blocking, run_blocking, run_metered};
-pub use boxing::{Boxing, Opaque, box_future, output_of_box, take_future};
+pub use boxing::{Opaque, box_future, declared_box, take_future};
 pub use fallback::Fallback;
 pub use metered::require_meter;
 pub use returned::{AnyBox, Finished, NewBox, Returned, Unfinished};
 pub use shape::{Across, HandOff, Shape, Witness, finish, refuse};
-pub use stream::{no_totals, totals};
+pub use stream::{no_totals, totals, unbox_stream};
+pub use warnings::*;
 
 /// Imported by a glob, which the compiler does not call unused if one trait of it is used.
 pub mod prelude {
@@ -35,6 +37,7 @@ pub mod prelude {
     pub use super::metered::AnyValue as _;
     pub use super::returned::{NoFuture as _, OtherFuture as _, SendOutput as _};
     pub use super::shape::AnyType as _;
+    pub use super::warnings::{LosesRefusal as _, RefusalInFuture as _, RefusalInStream as _};
 }
 
 pub use crate::call::{Hold, Mend, Payer, Spec};
@@ -78,6 +81,19 @@ pub fn consume<T>(_: T) -> &'static mut () {
     Box::leak(Box::new(()))
 }
 
+#[diagnostic::on_unimplemented(
+    message = "the body moves this `{Self}`, and this option is read after it",
+    label = "it is gone by then",
+    note = "copy what is needed first, in a block that ends in the closure: \
+            `{{ let length = prompt.len(); move |value| length + .. }}`"
+)]
+pub trait StillThere {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Copy> StillThere for T {}
+
+pub fn still_there(_: &impl StillThere) {}
+
 /// Moves an argument into a variable of the body.
 pub fn put<T>(slot: &mut Option<T>, argument: T) -> &'static mut () {
     consume(slot.replace(argument))
@@ -87,14 +103,6 @@ pub fn put<T>(slot: &mut Option<T>, argument: T) -> &'static mut () {
 pub fn stash<T>(slot: &mut impl BorrowMut<Option<T>>, closure: T) -> &T {
     slot.borrow_mut().insert(closure)
 }
-
-#[deprecated = "this future runs outside the guard, which can wrap only an `impl Future` or a boxed \
-    one, alone or in a `Result` or `Option`. Put `#[cycles]` on a function that returns just that"]
-pub const fn unguarded_future() {}
-
-#[deprecated = "this future runs outside the guard, which ends with the `async fn`. Await it in the \
-    body, or remove `async`"]
-pub const fn future_of_async_fn() {}
 
 pub const fn parse_usd(text: &str) -> Result<Usd, &'static str> {
     Usd::parse(text)

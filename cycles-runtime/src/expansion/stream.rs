@@ -1,7 +1,42 @@
-//! Types the closure of `stream`.
+//! Types the stream that a function returns, and the closure of `stream`.
+
+use std::pin::Pin;
+
+use futures_util::Stream;
 
 use super::shape::Shape;
 use crate::call::Quantity;
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot hold a guarded stream",
+    label = "expected `impl Stream` or a boxed stream",
+    note = "return `impl Stream<Item = ..>` or a `BoxStream` in its place",
+    note = "make a stream of a receiver with `stream::poll_fn(move |cx| receiver.poll_recv(cx))`, \
+            and of an iterator with `stream::iter(..)`"
+)]
+pub trait BoxedStream<Given, Wanted> {
+    fn given(self) -> Given;
+    fn wanted(stream: Wanted) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Stream + ?Sized> BoxedStream<Self, Self> for Pin<Box<S>> {
+    fn given(self) -> Self {
+        self
+    }
+
+    fn wanted(stream: Self) -> Self {
+        stream
+    }
+}
+
+/// Gives the stream, and a place where its wrapper can coerce to the same type. If that is not a
+/// box, `Given` and `Wanted` stay unknown, and so the code that uses them causes no second error.
+pub fn unbox_stream<B: BoxedStream<Given, Wanted>, Given, Wanted>(
+    stream: B,
+) -> (Given, fn(Wanted) -> B) {
+    (stream.given(), B::wanted)
+}
 
 /// Applies `read` to each item that is not an error.
 pub fn totals<S: Shape>(
