@@ -4,12 +4,11 @@ use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{
-    Attribute, Block, Expr, FnArg, Lifetime, Local, Pat, PatIdent, PatType, ReceiverKind,
-    ReturnType, Signature, Stmt, Token, Type, Visibility,
+    Attribute, Block, Expr, FnArg, Local, Pat, PatIdent, PatType, ReceiverKind, ReturnType,
+    Signature, Stmt, Token, Type, Visibility, parse_quote,
 };
 
 use crate::errors::Errors;
-use crate::return_type::peel_type;
 use crate::timing::Timing;
 use crate::tokens::{bindings, keep_precedence, replace_self};
 
@@ -39,14 +38,6 @@ impl Argument {
     pub(crate) fn attributes_named(&self, name: &str) -> impl Iterator<Item = &Attribute> {
         self.attributes.iter().filter(move |attribute| attribute.path().is_ident(name))
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Passed {
-    ByValue,
-    /// By a reference whose lifetime has no name, and so ends with the caller's borrow.
-    ByElidedReference,
-    ByReference,
 }
 
 /// What `#[async_trait]`, which expands first, has put around the body.
@@ -201,24 +192,18 @@ impl Function {
         self.arguments.iter().find(|argument| argument.name.unraw() == name.unraw())
     }
 
-    /// Gives `None` for a name that is only part of a parameter.
-    pub(crate) fn passing_of(&self, name: &Ident) -> Option<Passed> {
-        let of_reference = |lifetime: Option<&Lifetime>| match lifetime {
-            Some(lifetime) if lifetime.ident != "_" => Passed::ByReference,
-            _ => Passed::ByElidedReference,
-        };
-        let of_type = |written: &Type| match peel_type(written) {
-            Type::Reference(reference) => of_reference(reference.lifetime.as_ref()),
-            _ => Passed::ByValue,
-        };
+    /// The declared type of an argument. Gives `None` for one that is only part of a parameter.
+    pub(crate) fn type_of(&self, name: &Ident) -> Option<Type> {
         self.signature.inputs.iter().find_map(|input| match input {
             FnArg::Receiver(receiver) if name == "self" => Some(match &receiver.kind {
-                ReceiverKind::Reference(_, lifetime, _) => of_reference(lifetime.as_ref()),
-                ReceiverKind::Typed(_, written) => of_type(written),
-                _ => Passed::ByValue,
+                ReceiverKind::Reference(_, lifetime, mutability) => {
+                    parse_quote!(&#lifetime #mutability Self)
+                }
+                ReceiverKind::Typed(_, written) => (**written).clone(),
+                _ => parse_quote!(Self),
             }),
             FnArg::Typed(PatType { pat, ty, .. }) => match &**pat {
-                Pat::Ident(it) if it.ident == *name && it.by_ref.is_none() => Some(of_type(ty)),
+                Pat::Ident(it) if it.ident == *name && it.by_ref.is_none() => Some((**ty).clone()),
                 _ => None,
             },
             FnArg::Receiver(_) => None,

@@ -10,10 +10,10 @@ mod function;
 mod limits;
 mod lower;
 mod options;
-mod return_type;
 mod search;
 mod timing;
 mod tokens;
+mod types;
 mod valid;
 
 use proc_macro::TokenStream;

@@ -2,7 +2,7 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
-use syn::{Expr, LitStr, PatIdent, Path, ReturnType, Stmt, Type};
+use syn::{Expr, LitStr, Pat, PatIdent, Path, ReturnType, Stmt, Type};
 
 use crate::function::Function;
 use crate::search;
@@ -181,7 +181,7 @@ pub(crate) struct Callback {
 }
 
 impl Callback {
-    pub(crate) fn late(&self, option: &'static str) -> Late<'_> {
+    fn late(&self, option: &'static str) -> Late<'_> {
         Late { option, expr: &self.function, capture: self.capture.as_ref() }
     }
 }
@@ -202,7 +202,17 @@ impl Late<'_> {
         !own.any(|name| name == *argument) && uses(&closure.body, argument)
     }
 
-    /// The token where it certainly does.
+    /// Whether it takes the function's value, and does not ignore it.
+    pub(crate) fn reads_value(&self) -> bool {
+        let Expr::Closure(closure) = self.expr else { return false };
+        let is_read = |parameter: &Pat| {
+            !matches!(parameter, Pat::Wild(_) | Pat::Ident(_))
+                || bindings(parameter).iter().any(|bound| uses(&closure.body, &bound.ident))
+        };
+        closure.inputs.iter().any(is_read)
+    }
+
+    /// The token where it certainly uses `argument`.
     pub(crate) fn use_of(&self, argument: &Ident) -> Option<Ident> {
         search::use_of(self.expr, argument).filter(|_| self.may_use(argument))
     }

@@ -4,9 +4,9 @@ use syn::{Expr, Type};
 
 use crate::attr::{Entry, Given};
 use crate::function::Function;
-use crate::return_type::{FutureKind, future};
 use crate::search::block_expression;
-use crate::tokens::{has_question_mark, has_word, last_expression};
+use crate::tokens::{ends_in_call, last_expression};
+use crate::types::{FutureKind, future};
 
 pub(crate) enum Timing {
     /// An `async fn`, also one that `#[async_trait]` has boxed.
@@ -21,16 +21,6 @@ pub(crate) enum Timing {
     },
 }
 
-/// Whether `expr` ends in a call of a function with one of these last segments.
-fn ends_in_call(expr: &Expr, ends: &[&[&str]]) -> bool {
-    let Expr::Call(call) = last_expression(expr) else { return false };
-    let Expr::Path(function) = &*call.func else { return false };
-    let segments: Vec<String> =
-        function.path.segments.iter().map(|it| it.ident.to_string()).collect();
-    let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-    ends.iter().any(|end| segments.ends_with(end))
-}
-
 /// Whether a `fallback` closure's body gives a `Result`, and so surely not a future.
 pub(crate) fn gives_result(body: &Expr) -> bool {
     match last_expression(body) {
@@ -38,14 +28,6 @@ pub(crate) fn gives_result(body: &Expr) -> bool {
         Expr::Match(choice) => choice.arms.iter().any(|arm| gives_result(&arm.body)),
         last => ends_in_call(last, &[&["Ok"], &["Err"]]),
     }
-}
-
-/// Whether a body's only way out is its closing `Box::pin(..)`.
-pub(crate) fn gives_new_box(function: &Function) -> bool {
-    let Some(mut block) = function.parsed_body() else { return false };
-    let Some(syn::Stmt::Expr(last, None)) = block.stmts.pop() else { return false };
-    let may_leave_early = has_word(&block, |word| word == "return") || has_question_mark(&block);
-    !may_leave_early && ends_in_call(&last, &[&["Box", "pin"]])
 }
 
 /// `Self::Future` may be a type that cannot be wrapped. Then a `metered` function still compiles, as

@@ -38,6 +38,16 @@ pub(crate) fn last_expression(expr: &Expr) -> &Expr {
     }
 }
 
+/// Whether `expr` ends in a call of a function with one of these last segments.
+pub(crate) fn ends_in_call(expr: &Expr, ends: &[&[&str]]) -> bool {
+    let Expr::Call(call) = last_expression(expr) else { return false };
+    let Expr::Path(function) = &*call.func else { return false };
+    let segments: Vec<String> =
+        function.path.segments.iter().map(|it| it.ident.to_string()).collect();
+    let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
+    ends.iter().any(|end| segments.ends_with(end))
+}
+
 pub(crate) fn literal(expr: &Expr) -> Option<&Lit> {
     if let Expr::Lit(literal) = peel(expr) { Some(&literal.lit) } else { None }
 }
@@ -111,6 +121,19 @@ fn has_invisible_group(group: &Group) -> bool {
     group.delimiter() == Delimiter::None || group.stream().into_iter().any(inside)
 }
 
+/// A `$body:block` of `macro_rules!`, as that macro's own code. Its braces would be "unnecessary" as
+/// the caller's.
+fn forwarded_block(group: &Group) -> Option<Group> {
+    let inner = syn::parse2::<Group>(group.stream()).ok();
+    let inner = inner.filter(|_| group.delimiter() == Delimiter::None);
+    let inner = inner.filter(|inner| inner.delimiter() == Delimiter::Brace)?;
+    let mut block = Group::new(Delimiter::Brace, keep_precedence(inner.stream()));
+    block.set_span(inner.span().resolved_at(group.span()));
+    let mut invisible = Group::new(Delimiter::None, TokenTree::from(block).into());
+    invisible.set_span(group.span());
+    Some(invisible)
+}
+
 /// Puts real parentheses around each `$operand:expr` of `macro_rules!` that needs them. The
 /// compiler ignores the invisible ones once they have passed through an attribute, which would
 /// turn `2 * $sum` into `2 * 1 + 1`.
@@ -132,6 +155,9 @@ pub(crate) fn keep_precedence(tokens: TokenStream) -> TokenStream {
                     | Expr::Reference(_))
             )
         };
+        if let Some(block) = forwarded_block(&group) {
+            return block.into();
+        }
         let (delimiter, span) = match group.delimiter() {
             Delimiter::None if is_operation() => (Delimiter::Parenthesis, ends(&group).0),
             delimiter => (delimiter, group.span()),

@@ -1,4 +1,4 @@
-//! What the words of a return type say. An alias hides them.
+//! What the words of a type say. An alias hides them.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -98,6 +98,31 @@ pub(crate) fn is_static(written: &Type) -> bool {
 pub(crate) fn is_iterator(value: &Type) -> bool {
     let is_iterator = traits(value).any(|bound| last_name(&bound.path).ends_with("Iterator"));
     is_iterator && is_stream(value) != Some(true)
+}
+
+const PRIMITIVES: [&str; 16] = [
+    "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32",
+    "u64", "u128", "usize",
+];
+
+pub(crate) fn is_primitive(written: &Type) -> bool {
+    PRIMITIVES.contains(&&*written.to_token_stream().to_string())
+}
+
+/// Whether it is made of numbers and text, which nothing can change through another handle.
+pub(crate) fn is_plain_data(written: &Type) -> bool {
+    const OTHERS: [&str; 6] = ["str", "String", "Vec", "Option", "static", "_"];
+    !has_word(written, |word| !PRIMITIVES.contains(&word) && !OTHERS.contains(&word))
+}
+
+pub(crate) fn is_reference(written: &Type) -> bool {
+    matches!(peel_type(written), Type::Reference(_))
+}
+
+/// Whether it is a reference whose lifetime has no name, and so ends with the caller's borrow.
+pub(crate) fn is_short_borrow(written: &Type) -> bool {
+    let Type::Reference(reference) = peel_type(written) else { return false };
+    reference.lifetime.as_ref().is_none_or(|lifetime| lifetime.ident == "_")
 }
 
 pub(crate) fn has_impl(written: impl ToTokens) -> bool {

@@ -5,9 +5,9 @@ use quote::{quote, quote_spanned};
 use syn::Type;
 
 use super::{Expander, local};
-use crate::return_type::{self, FutureKind, has_impl, inferred};
-use crate::timing::gives_new_box;
+use crate::lower::GivenBox;
 use crate::tokens::ends;
+use crate::types::{self, FutureKind, has_impl, inferred};
 
 impl Expander<'_> {
     /// The closure or future that does the body's work. `witness` stands for what it gives.
@@ -30,7 +30,7 @@ impl Expander<'_> {
         let (private, at) = (self.private(Span::mixed_site()), ends(written).0);
         let [declared, expected, gives, future, returns, payer, spec] =
             ["declared", "expected", "gives", "future", "returns", "payer", "spec"].map(local);
-        let output = inferred(return_type::future(written).and_then(|future| future.output));
+        let output = inferred(types::future(written).and_then(|future| future.output));
         let types = if kind == FutureKind::Opaque {
             quote! {
                 let #declared = #private::Witness::<#private::Opaque>::NEW;
@@ -41,13 +41,12 @@ impl Expander<'_> {
             let (learn, private) = (self.learn_return_type(), self.private(at));
             let argument = Ident::new(&returns.to_string(), at);
             let of_box = quote_spanned!(at=> #private::declared_box(#argument));
-            // To wrap a trait object its output must outlive it, which a generic one may not.
-            let given = if gives_new_box(self.function) {
+            let of_body = if self.given_box == GivenBox::New {
                 quote!(#private::Witness::NEW)
             } else {
                 quote!(#returns)
             };
-            quote!(#learn let (#declared, #expected) = #of_box; let #gives = #given;)
+            quote!(#learn let (#declared, #expected) = #of_box; let #gives = #of_body;)
         };
         let body = self.body(&gives);
         let (run, resume) = if self.options.metered.is_some() {

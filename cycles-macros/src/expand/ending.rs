@@ -4,6 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 
 use super::{Expander, local};
+use crate::types::has_impl;
 
 impl Expander<'_> {
     /// Returns at once with a result that cannot wait for its settlement.
@@ -30,8 +31,10 @@ impl Expander<'_> {
                 }
             }
         });
-        // A returned future is declared to be `Send`, often with an output that need not be.
-        let carrier = if self.options.in_background || self.function.is_deferred() {
+        // A returned future is declared to be `Send`, often with an output that need not be. Of an
+        // `impl Trait` the compiler may not know that yet, and would then demand it.
+        let may_ask = self.function.is_deferred() && !has_impl(&self.function.output);
+        let carrier = if self.options.in_background || may_ask {
             quote!(#private::Shape::value(#shape).cycles_carrier())
         } else {
             quote!(#private::Across)

@@ -2,11 +2,10 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::{Expr, Pat};
 
 use super::{Expander, borrow, local};
-use crate::options::{Actual, Callback, Capture};
-use crate::tokens::{bindings, ends, uses};
+use crate::options::{Actual, Callback, Capture, Late};
+use crate::tokens::ends;
 
 /// What one of those options needs, which limits when it can be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,54 +23,42 @@ impl Callback {
             None => call,
         }
     }
-
-    fn reads_value(&self) -> bool {
-        let Expr::Closure(closure) = &self.function else { return true };
-        let is_read = |parameter: &Pat| {
-            !matches!(parameter, Pat::Wild(_) | Pat::Ident(_))
-                || bindings(parameter).iter().any(|bound| uses(&closure.body, &bound.ident))
-        };
-        closure.inputs.iter().any(is_read)
-    }
 }
 
 impl Expander<'_> {
-    fn needs(&self, callback: &Callback) -> Needs {
-        let uses_argument = self.passing.lent.iter().any(|name| callback.late("").may_use(name));
-        match (uses_argument, callback.reads_value()) {
-            (false, _) => Needs::NoArgument,
-            (true, false) => Needs::OnlyArguments,
-            (true, true) => Needs::ValueAndArguments,
+    fn needs(&self, option: &str) -> Needs {
+        let options = self.options.after_body(self.function);
+        let uses_argument = |late: &&Late<'_>| self.passing.lent.iter().any(|it| late.may_use(it));
+        match options.iter().find(|late| late.option == option).filter(uses_argument) {
+            None => Needs::NoArgument,
+            Some(late) if late.reads_value() => Needs::ValueAndArguments,
+            Some(_) => Needs::OnlyArguments,
         }
     }
 
-    fn actual(&self, actual: &Actual, value: &Ident) -> (Needs, TokenStream) {
+    fn actual(&self, actual: &Actual, value: &Ident) -> TokenStream {
         match actual {
-            Actual::Expression(expr) => {
-                let uses_argument = self.passing.lent.iter().any(|name| uses(expr, name));
-                let needs = if uses_argument { Needs::OnlyArguments } else { Needs::NoArgument };
-                (needs, self.quantity(&borrow(expr), expr))
-            }
+            Actual::Expression(expr) => self.quantity(&borrow(expr), expr),
             Actual::Path(path) => {
                 let at = ends(path).0;
                 let private = self.private(at);
-                (Needs::NoArgument, quote_spanned!(at=> #private::read_path(#value, #path)))
+                quote_spanned!(at=> #private::read_path(#value, #path))
             }
             Actual::Closure(callback) => {
                 let at = ends(&callback.function).0;
                 let (private, function) = (self.private(at), &callback.function);
                 let read = callback.around(quote_spanned!(at=> #private::apply(#value, #function)));
-                (self.needs(callback), self.quantity(&quote!(&#read), &callback.result))
+                self.quantity(&quote!(&#read), &callback.result)
             }
         }
     }
 
-    fn metrics(&self, callback: &Callback, value: &Ident) -> (Needs, TokenStream) {
+    fn metrics(&self, callback: &Callback, value: &Ident) -> TokenStream {
         let at = ends(&callback.function).0;
         let (runtime, private) = (self.options.runtime(at), self.private(at));
         let function = &callback.function;
         let read = quote_spanned!(at=> #private::apply::<_, #runtime::Metrics>(#value, #function));
-        (self.needs(callback), callback.around(read))
+        callback.around(read)
     }
 
     /// Reads the options that are `chosen`, if there are any. `hold` and `value` are references.
@@ -81,8 +68,9 @@ impl Expander<'_> {
         let actual = self.options.actual.as_ref().map(|actual| self.actual(actual, &value));
         let metrics = self.options.metrics.as_ref().map(|metrics| self.metrics(metrics, &value));
         let mut statements = TokenStream::new();
-        for (method, option) in [(quote!(actual), actual), (quote!(metrics), metrics)] {
-            if let Some((_, read)) = option.filter(|(needs, _)| chosen(*needs)) {
+        for (option, read) in [("actual", actual), ("metrics", metrics)] {
+            if let Some(read) = read.filter(|_| chosen(self.needs(option))) {
+                let method = Ident::new(option, Span::mixed_site());
                 statements.extend(quote!(#private::Hold::#method(#hold, || #read);));
             }
         }

@@ -17,14 +17,6 @@ impl Expander<'_> {
         self.wrapped_stream(source, &mend, &wrap, give)
     }
 
-    /// Has the compiler warn if the return type has no place for a refusal.
-    fn lost_refusal_warning(&self) -> Option<TokenStream> {
-        let is_passed_on = self.options.stream.is_some() || self.has_future_as_value();
-        let option = self.options.metered.as_ref().filter(|_| !is_passed_on)?;
-        let (at, returns) = (ends(option).0, local("returns"));
-        Some(quote_spanned!(at=> { #returns }.cycles_refusal();))
-    }
-
     /// Runs the body and returns, unless a refusal stopped it and there is a fallback.
     pub(super) fn metered(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
@@ -94,6 +86,6 @@ impl Expander<'_> {
         let (private, needs) = (self.private(Span::mixed_site()), self.private(option.span()));
         let [spec, payer] = ["spec", "payer"].map(local);
         let feature = quote_spanned!(option.span()=> const _: () = #needs::require_meter(););
-        quote!(#feature let #payer = #private::Payer::begin(&mut #spec);)
+        quote!({ #feature } let #payer = #private::Payer::begin(&mut #spec);)
     }
 }

@@ -15,17 +15,18 @@ mod measure;
 mod metered;
 mod returned;
 mod stream;
+mod warnings;
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::{Expr, Type};
 
 use crate::function::{Boxed, Function};
-use crate::lower::{Lowered, Passing};
+use crate::lower::{GivenBox, Lowered, Passing};
 use crate::options::{Options, Unit};
-use crate::return_type::peel_type;
 use crate::timing::Timing;
 use crate::tokens::ends;
+use crate::types::peel_type;
 
 /// A variable that the user's code can neither see nor shadow.
 fn local(name: &str) -> Ident {
@@ -43,12 +44,13 @@ struct Expander<'a> {
     function: &'a Function,
     options: &'a Options,
     passing: &'a Passing,
+    given_box: GivenBox,
 }
 
-pub(crate) fn function(Lowered { function, options, passing }: &Lowered) -> TokenStream {
+pub(crate) fn function(Lowered { function, options, passing, given_box }: &Lowered) -> TokenStream {
     let Function { attributes, visibility, signature, inner_attributes, braces, boxed, .. } =
         function;
-    let expander = Expander { function, options, passing };
+    let expander = Expander { function, options, passing, given_box: *given_box };
     let guarded = expander.statements();
     let statements = match boxed {
         None => guarded,
@@ -57,7 +59,9 @@ pub(crate) fn function(Lowered { function, options, passing }: &Lowered) -> Toke
         }
     };
     let mut block = Group::new(Delimiter::Brace, quote!(#(#inner_attributes)* #statements));
-    block.set_span(*braces);
+    // Clippy wants one particular body for these, unless a macro wrote it.
+    let is_canonical = signature.ident == "clone" || signature.ident == "partial_cmp";
+    block.set_span(if is_canonical { Span::mixed_site().located_at(*braces) } else { *braces });
     quote!(#(#attributes)* #visibility #signature #block)
 }
 
@@ -141,8 +145,11 @@ impl Expander<'_> {
     /// All that the function now does.
     fn statements(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
-        let (warning, unused, before) =
-            (self.future_warning(), self.unused_arguments(), self.before());
+        let (warning, unused, before) = (
+            self.future_warning().or(self.spawn_warning()),
+            self.unused_arguments(),
+            self.before(),
+        );
         let moved = self.uses_after_move();
         let payer = self.options.metered.as_ref().map(|option| self.begin_payer(option));
         let work = if payer.is_some() { self.metered() } else { self.guarded() };

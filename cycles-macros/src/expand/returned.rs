@@ -2,17 +2,16 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::{Expr, Type};
+use syn::Type;
 
 use super::measure::Needs;
 use super::{Expander, local};
-use crate::return_type::{
+use crate::lower::GivenBox;
+use crate::tokens::ends;
+use crate::types::{
     FutureKind, FutureType, first_future, future, has_impl, inferred, inside_option,
     inside_possible_result,
 };
-use crate::search::{Reach, block_expression, find};
-use crate::timing::gives_new_box;
-use crate::tokens::{ends, has_word};
 
 /// The types of a function's result, as expressions.
 pub(super) struct Types {
@@ -49,45 +48,8 @@ impl Expander<'_> {
     }
 
     /// The future that the words show to be left unguarded.
-    fn unguarded_future(&self) -> Option<&Type> {
+    pub(super) fn unguarded_future(&self) -> Option<&Type> {
         first_future(self.function.output.as_ref()?).filter(|_| self.wrapped_future().is_none())
-    }
-
-    pub(super) fn has_future_as_value(&self) -> bool {
-        self.function.output.as_ref().and_then(first_future).is_some()
-    }
-
-    /// Work that a returned future's function starts by itself is not held back by a refusal.
-    fn spawn_warning(&self) -> Option<TokenStream> {
-        const SPAWNS: [&str; 3] = ["spawn", "spawn_blocking", "spawn_local"];
-        let may_spawn = self.function.is_deferred()
-            && self.options.metered.is_none()
-            && has_word(&self.function.body, |word| SPAWNS.contains(&word));
-        let body = block_expression(may_spawn.then(|| self.function.parsed_body())??);
-        let spawn = find(&body, Reach::Eager, &|part| {
-            let called = match part {
-                Expr::MethodCall(call) => &call.method,
-                Expr::Call(call) => match &*call.func {
-                    Expr::Path(function) => &function.path.segments.last()?.ident,
-                    _ => return None,
-                },
-                _ => return None,
-            };
-            SPAWNS.iter().any(|name| called == name).then(|| ends(called).0)
-        })?;
-        let private = self.private(spawn);
-        Some(quote_spanned!(spawn=> #private::spawned_too_early();))
-    }
-
-    pub(super) fn future_warning(&self) -> Option<TokenStream> {
-        let Some(future) = self.unguarded_future() else { return self.spawn_warning() };
-        let at = ends(future).0;
-        let private = self.private(at);
-        Some(if self.function.is_plain() || self.options.metered.is_some() {
-            quote_spanned!(at=> #private::unguarded_future();)
-        } else {
-            quote_spanned!(at=> #private::future_of_async_fn();)
-        })
     }
 
     pub(super) fn types(&self) -> Types {
@@ -95,7 +57,10 @@ impl Expander<'_> {
             (self.private(Span::mixed_site()), ["returns", "shape"].map(local));
         let at = ends(self.output_or_name()).0;
         let value = quote!(#private::Shape::value(#shape));
-        let by_type = |made: TokenStream| quote_spanned!(at=> #private::Returned::new(#value, #private::#made).cycles_work());
+        let by_type = |made: TokenStream| {
+            let returned = quote!(#private::Returned::new(#value, #private::#made));
+            quote_spanned!(at=> #returned.cycles_work())
+        };
         let Some((place, future)) = self.wrapped_future() else {
             // A type that is still being inferred would be taken for a future.
             let work = if has_impl(&self.function.output) || self.unguarded_future().is_some() {
@@ -120,7 +85,7 @@ impl Expander<'_> {
                 quote!(#returns.cycles_with_any_value()),
                 quote_spanned!(at=> #shape.cycles_opaque_work(#output)),
             ),
-            (_, Place::Whole) if gives_new_box(self.function) => {
+            (_, Place::Whole) if self.given_box == GivenBox::New => {
                 (quote!(#private::Witness::NEW), by_type(quote!(NewBox)))
             }
             _ => (quote!(#returns), by_type(quote!(AnyBox))),
@@ -142,12 +107,19 @@ impl Expander<'_> {
         let (types, body) = (self.types(), self.body(&gives));
         let Types { gives: gives_type, shape: shape_of, work: work_type } = types;
         // A future may outlive the arguments, so an option that needs nothing else is read at once.
-        let now = self
-            .measure(|needs| needs == Needs::OnlyArguments)
-            .map(|measure| quote!({ let #hold = &mut #hold; let #value = &#value; #measure }));
+        let now = self.measure(|needs| needs == Needs::OnlyArguments).map(|measure| {
+            let warning = self.early_read_warning();
+            quote!({ #warning let #hold = &mut #hold; let #value = &#value; #measure })
+        });
         let later = self.measure(|needs| needs != Needs::OnlyArguments);
         let borrows = self.measure(|needs| needs == Needs::ValueAndArguments).is_some();
         let capture = (!borrows || self.wrapped_future().is_some()).then(|| quote!(move));
+        // The compiler may not know yet whether an `impl Trait` is `Send`, and would then demand it.
+        let carrier_type = if self.wrapped_future().is_some_and(|(_, it)| has_impl(it.output)) {
+            quote!(#private::Across)
+        } else {
+            quote!(#carrier.cycles_carrier())
+        };
         let measure = quote_spanned! {Span::mixed_site()=>
             #capture |#hold, #output| {
                 let #shape = #private::Witness::of(#output).cycles_shape();
@@ -163,9 +135,10 @@ impl Expander<'_> {
             let #shape = #returns.#shape_of();
             match #private::Shape::split(#gives.#shape_of(), #output) {
                 ::core::result::Result::Ok(#value) => {
-                    #now
                     let #work = #work_type;
-                    let #carrier = #work.cycles_output(&#value).cycles_carrier();
+                    #now
+                    let #carrier = #work.cycles_output(&#value);
+                    let #carrier = #carrier_type;
                     #private::Shape::succeed(#shape, #work.cycles_guard(#hold, #value, #carrier, #measure))
                 }
                 ::core::result::Result::Err(#error) => {

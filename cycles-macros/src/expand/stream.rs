@@ -6,8 +6,8 @@ use syn::Expr;
 
 use super::{Expander, local};
 use crate::options::Stream;
-use crate::return_type::{self, has_impl, inferred, value_of};
 use crate::tokens::ends;
+use crate::types::{self, has_impl, inferred, value_of};
 
 impl Expander<'_> {
     fn totals(&self, stream: &Stream, source: &Ident) -> TokenStream {
@@ -67,8 +67,7 @@ impl Expander<'_> {
         // Both tell inference the declared type of the items before `per_item` needs it. Inside a
         // returned future a `return` does not, and the words must.
         let hint = give(&wrap(&self.never(&each)));
-        let item =
-            inferred(output.filter(|_| self.function.is_deferred()).and_then(return_type::item));
+        let item = inferred(output.filter(|_| self.function.is_deferred()).and_then(types::item));
         quote_spanned!(Span::mixed_site()=> {
             let #each = #private::Witness::NEW;
             if false { #hint; }

@@ -9,10 +9,11 @@ use proc_macro2::{Ident, Span};
 use quote::ToTokens;
 use syn::{Attribute, FnArg, Pat, PatType, Type};
 
-use crate::function::{Argument, Function, Passed, arguments_of};
+use crate::function::{Argument, Function, arguments_of};
 use crate::options::{Late, Options};
 use crate::search::{block_expression, moves};
 use crate::tokens::{bindings, has_word, uses};
+use crate::types::is_reference;
 
 /// Any other attribute may be a macro that has yet to read the signature.
 const INERT_ATTRIBUTES: [&str; 11] = [
@@ -53,7 +54,8 @@ fn uses_after_move(function: &Function, late: &[Late<'_>], lent: &[Ident]) -> Ve
     let may_tell = !lent.is_empty() && !has_word(&function.body, |word| word == "cfg");
     let body = may_tell.then(|| function.parsed_body()).flatten().map(block_expression);
     let Some(body) = body else { return Vec::new() };
-    let owned = lent.iter().filter(|name| function.passing_of(name) == Some(Passed::ByValue));
+    let owned =
+        lent.iter().filter(|name| function.type_of(name).is_some_and(|it| !is_reference(&it)));
     let moved = owned.filter(|name| moves(&body, name));
     moved.filter_map(|name| late.iter().find_map(|option| option.use_of(name))).collect()
 }

@@ -9,6 +9,7 @@ use super::arms;
 use crate::function::Function;
 use crate::options::{Callback, Typed, Value, View};
 use crate::tokens::{bind, ends, has_question_mark, has_word, peel, unbraced, uses};
+use crate::types::is_primitive;
 
 /// A closure's body is written out in place, where `return` would leave the whole function.
 struct ReturnsToBreaks(bool);
@@ -81,14 +82,6 @@ pub(super) fn inlined(closure: &ExprClosure) -> Expr {
         )),
         ReturnType::Default => body,
     })
-}
-
-fn is_primitive(declared: &Type) -> bool {
-    const PRIMITIVES: [&str; 16] = [
-        "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16",
-        "u32", "u64", "u128", "usize",
-    ];
-    PRIMITIVES.contains(&&*declared.to_token_stream().to_string())
 }
 
 fn choose_view(Typed { name, declared, view }: &mut Typed, body: &mut Expr, function: &Function) {

@@ -3,12 +3,14 @@
 mod arguments;
 mod arms;
 mod closure;
+mod new_box;
 mod returned_closure;
 
 use proc_macro2::Span;
 use syn::Expr;
 
 pub(crate) use arguments::{Passing, Rebinding};
+pub(crate) use new_box::GivenBox;
 
 use crate::function::Function;
 use crate::options::{Actual, Callback, Options, Step, Stream};
@@ -18,6 +20,7 @@ pub(crate) struct Lowered {
     /// No value is a closure any more, and the body of a `fallback` closure can stand alone.
     pub(crate) options: Options,
     pub(crate) passing: Passing,
+    pub(crate) given_box: GivenBox,
 }
 
 pub(crate) fn lower(mut function: Function, mut options: Options) -> Lowered {
@@ -40,5 +43,6 @@ pub(crate) fn lower(mut function: Function, mut options: Options) -> Lowered {
     if let Some(Callback { function: Expr::Closure(fallback), .. }) = &mut options.fallback {
         *fallback.body = closure::inlined(fallback);
     }
-    Lowered { function, options, passing }
+    let given_box = new_box::given_box(&mut function);
+    Lowered { function, options, passing, given_box }
 }

@@ -9,8 +9,8 @@ use syn::visit_mut::VisitMut;
 use syn::{Block, Expr, ExprClosure, ExprReturn, Pat, PathArguments, Stmt, TraitBound, Type};
 
 use crate::function::Function;
-use crate::return_type::{is_one_of, peel_type, traits};
 use crate::tokens::has_word;
+use crate::types::{is_one_of, peel_type, traits};
 
 const CLOSURES: [&str; 3] = ["Fn", "FnMut", "FnOnce"];
 const ASYNC_CLOSURES: [&str; 3] = ["AsyncFn", "AsyncFnMut", "AsyncFnOnce"];

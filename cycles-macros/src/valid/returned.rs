@@ -3,10 +3,10 @@
 use syn::Type;
 
 use crate::errors::Errors;
-use crate::function::{Function, Passed};
+use crate::function::Function;
 use crate::options::Options;
-use crate::return_type::{is_iterator, is_static, is_stream, unboxed, value_of};
 use crate::timing::Timing;
+use crate::types::{is_iterator, is_short_borrow, is_static, is_stream, unboxed, value_of};
 
 /// The options that were given, or misspelt.
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ fn check_borrows(function: &Function, options: &Options, errors: &mut Errors) {
         };
         let names = function.arguments.iter().map(|argument| &argument.name);
         let mut borrowed =
-            names.filter(|name| function.passing_of(name) == Some(Passed::ByElidedReference));
+            names.filter(|name| function.type_of(name).is_some_and(|it| is_short_borrow(&it)));
         if let Some(used) = borrowed.find_map(|name| late.use_of(name)) {
             let option = late.option;
             let message = format!(

@@ -38,6 +38,7 @@ impl<T> CanWrap<T> for NewBox {}
 impl<T: Unpin> CanWrap<T> for AnyBox {}
 
 impl<V, Made> Returned<V, Made> {
+    #[must_use]
     pub fn new(_: Witness<V>, _: Made) -> Self {
         Self(PhantomData)
     }
@@ -106,6 +107,8 @@ impl<V> Finished<V> {
         Witness::NEW
     }
 
+    pub fn cycles_read_early(self) {}
+
     pub fn cycles_guard<C>(
         self,
         mut hold: Hold,
@@ -137,6 +140,10 @@ impl<T, B> Unfinished<T, B> {
     pub fn cycles_output(self, _: &impl IntoFuture<Output = T>) -> Witness<T> {
         Witness::NEW
     }
+
+    #[deprecated = "this is read when the function returns, before its future runs. To read it \
+        afterwards, write `{ let copy = ..; move |_| .. }`"]
+    pub fn cycles_read_early(self) {}
 
     /// `measure` reads the cost from the future's output, and says whether that is a success.
     pub fn cycles_guard<F, C, M>(self, hold: Hold, future: F, _: C, measure: M) -> B::Boxed

@@ -117,6 +117,7 @@ pub trait AnyType<R>: Sized {
         Plain(PhantomData)
     }
 
+    #[must_use]
     fn cycles_with_any_value(self) -> Self {
         self
     }

@@ -1,7 +1,5 @@
 //! Warnings for the user's code. Stable Rust lets a macro give one only by using a deprecated item.
 
-#![expect(clippy::unused_self, reason = "the receiver's type chooses the method")]
-
 use futures_util::Stream;
 
 use super::shape::Witness;

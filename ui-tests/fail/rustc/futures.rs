@@ -86,4 +86,11 @@ fn case_9<T>(inner: Pin<Box<dyn Future<Output = T>>>) -> Pin<Box<dyn Future<Outp
     inner
 }
 
+// Fix: `used.get()` to `{ let copy = used.clone(); move |_| copy.get() }`
+#[cycles(estimate = 1, actual = used.get())]
+fn case_10(used: &std::rc::Rc<std::cell::Cell<u32>>) -> Result<impl Future<Output = ()>, Error> {
+    let used = used.clone();
+    Ok(async move { used.set(5) })
+}
+
 fn main() {}

@@ -141,7 +141,7 @@ async fn a_future_keeps_its_auto_traits_whatever_it_gives() {
     async fn cheaper(_: Error) -> Cell<u8> {
         Cell::new(std::future::ready(0).await)
     }
-    #[cycles(estimate = n, actual = |cell| cell.get(), fallback = cheaper)]
+    #[cycles(estimate = n, actual = Cell::get, fallback = cheaper)]
     async fn ask(n: u8) -> Cell<u8> {
         assert!(n > 0);
         Cell::new(n)
@@ -176,6 +176,16 @@ async fn streams_opaque_boxed_and_borrowing() {
     assert_eq!(charging(&[20], totals).await.unwrap(), [1, 2]);
     charging(&[5], async { boxed("ab".into()).await.unwrap().count().await }).await;
     charging(&[5], async { borrowing("ab").await.count().await }).await;
+}
+
+#[tokio::test]
+async fn a_plain_function_returns_a_stream() {
+    #[cycles(estimate = 99, stream = |total| *total)]
+    fn totals(text: &str) -> anyhow::Result<impl Stream<Item = u32>> {
+        Ok(stream::iter(0..=text.parse()?))
+    }
+    assert_eq!(charging(&[3], async { totals("3").unwrap().count().await }).await, 4);
+    assert!(charging(&[], async { totals("x").is_err() }).await);
 }
 
 #[tokio::test]

@@ -45,3 +45,20 @@ async fn a_blanket_trait_answers_none_of_the_generated_calls() {
     }
     assert_eq!(charging(&[4], ask("ada", 2)).await.unwrap(), 3);
 }
+
+#[test]
+#[deny(clippy::non_canonical_clone_impl, clippy::non_canonical_partial_ord_impl)]
+fn clippy_asks_for_no_other_body() {
+    #[derive(Copy, PartialEq, Eq)]
+    struct Unit;
+
+    #[expect(clippy::expl_impl_clone_on_copy)]
+    impl Clone for Unit {
+        #[cycles(estimate = 1, fallback = |_| Self)]
+        fn clone(&self) -> Self {
+            *self
+        }
+    }
+    let kit = cycles_runtime::testing::TestKit::unlimited();
+    assert!(kit.scope_blocking(|| Clone::clone(&Unit)) == Unit && kit.committed().len() == 1);
+}

@@ -109,3 +109,19 @@ async fn generated_code_raises_no_lints_under_forbid() {
     let _ = strict::diverges;
     assert_eq!(charging(&[3], strict::ask("a", &["t"], 1, 0, String::new())).await.unwrap(), 2);
 }
+
+#[tokio::test]
+async fn a_function_that_a_macro_writes_draws_no_warning() {
+    macro_rules! doubled {
+        ($name:ident, $block:block, $value:expr) => {
+            #[forbid(unused_braces, unused_parens)]
+            #[cycles(estimate = $value)]
+            async fn $name() -> Result<u8, Error> {
+                let first = $block;
+                Ok(u8::max($block, $value) * $value + first)
+            }
+        };
+    }
+    doubled!(ask, { 1 }, 1 + 2);
+    assert_eq!(charging(&[3], ask()).await.unwrap(), 10);
+}

@@ -253,6 +253,12 @@ async fn an_actual_of_borrowed_arguments_is_read_at_once_and_charged_only_on_suc
     fn rated(rate: u8) -> Outcome<impl Future<Output = Outcome>> {
         Ok(work(Ending::Success))
     }
+    #[cycles(estimate = 9, actual = { let copy = Rc::clone(used); move |()| copy.get() })]
+    fn counting(used: &Rc<Cell<u8>>) -> Outcome<impl Future<Output = ()>> {
+        let used = Rc::clone(used);
+        Ok(async move { used.set(5) })
+    }
+    charging(&[5], async { counting(&Rc::default()).unwrap().await }).await;
     let asked = |ending| async move { ask("four", ending)?.await };
     charging(&[4], asked(Ending::Success)).await.unwrap();
     charging(&[], asked(Ending::Error)).await.unwrap_err();
@@ -298,6 +304,16 @@ async fn a_generic_middleware_needs_no_more_bounds() {
             Box::pin(self.0.call(ending))
         }
 
+        #[cycles(estimate = 7, fallback = |_| unreachable!())]
+        fn in_futures_style(&mut self, ending: Ending) -> BoxFuture<'static, Output<S>> {
+            let inner = self.0.call(ending);
+            async move {
+                tokio::task::yield_now().await;
+                inner.await
+            }
+            .boxed()
+        }
+
         // Its output may not outlive a box around this one.
         #[expect(deprecated)]
         #[cycles(estimate = 6, fallback = |_| unreachable!())]
@@ -316,6 +332,7 @@ async fn a_generic_middleware_needs_no_more_bounds() {
     }
     let mut layered = Layered(Deferring);
     charging(&[3, 4], layered.written(Ending::Success)).await.unwrap();
+    charging(&[3, 7], layered.in_futures_style(Ending::Success)).await.unwrap();
     charging(&[3, 5], async { layered.call(Ending::Success).await }).await.unwrap();
     charging(&[6, 3], async { layered.erased(Ending::Success).await }).await.unwrap();
 }
@@ -326,12 +343,25 @@ async fn a_future_may_give_a_stream_or_an_opaque_value() {
     fn totals() -> impl Future<Output = Outcome<impl Stream<Item = u8>>> {
         async { Ok(stream::iter([1, 2])) }
     }
-    #[cycles(estimate = 9, actual = |it| it.len())]
+    #[cycles(estimate = 9, actual = |it| 2 * it.len())]
     fn numbers() -> impl Future<Output = Outcome<impl ExactSizeIterator>> {
         async { Ok(0..4) }
     }
+    #[cycles(estimate = 1)]
+    fn local() -> impl Future<Output = Outcome<impl Fn() -> u8>> {
+        let shared = Rc::new(1);
+        ready(Ok(move || *shared))
+    }
+    #[cycles(estimate = 1)]
+    fn checked() -> Outcome<impl Future<Output = impl Fn() -> u8>> {
+        let shared = Rc::new(2);
+        Ok(ready(move || *shared))
+    }
+    assert_eq!(charging(&[1], local()).await.unwrap()(), 1);
+    let closure = charging(&[1], async { checked().unwrap().await }).await;
+    assert_eq!(closure(), 2);
     assert_eq!(charging(&[2], async { totals().await.unwrap().count().await }).await, 2);
-    assert_eq!(charging(&[4], numbers()).await.unwrap().count(), 4);
+    assert_eq!(charging(&[8], numbers()).await.unwrap().count(), 4);
 }
 
 #[tokio::test]

@@ -43,15 +43,16 @@ async fn a_closure_takes_its_signature_from_the_return_type() {
 
     #[cycles(estimate = 2, fallback = |_| unreachable!())]
     async fn counter(mut count: usize) -> impl FnMut(&str) -> usize + Copy {
-        #[expect(clippy::needless_return)]
         return move |text| {
             count += text.len();
             count
         };
     }
 
+    type Erased = Box<dyn Debug>;
+
     #[cycles(estimate = 3, fallback = |_| unreachable!())]
-    async fn pair() -> (impl FnOnce(&[u8]) -> Box<dyn Debug>, impl AsyncFn(&str) -> usize) {
+    async fn pair() -> (impl FnOnce(&[u8]) -> Erased, impl AsyncFn(&str) -> usize) {
         (|bytes| Box::new(bytes.len()), async |text| text.len())
     }
     let strip = charging(&[1], Prefix("").stripper()).await;
