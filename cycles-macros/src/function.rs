@@ -4,8 +4,8 @@ use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{
-    Attribute, Block, Expr, FnArg, Local, Pat, PatIdent, PatType, ReceiverKind, ReturnType,
-    Signature, Stmt, Token, Type, Visibility, parse_quote,
+    Attribute, Block, Expr, FnArg, GenericParam, Local, Pat, PatIdent, PatType, ReceiverKind,
+    ReturnType, Signature, Stmt, Token, Type, Visibility, parse_quote,
 };
 
 use crate::errors::Errors;
@@ -190,6 +190,19 @@ impl Function {
     pub(crate) fn argument(&self, name: &Ident) -> Option<&Argument> {
         use syn::ext::IdentExt;
         self.arguments.iter().find(|argument| argument.name.unraw() == name.unraw())
+    }
+
+    /// Whether `word` may name a generic parameter. Those of an enclosing `impl` are told by their
+    /// one-letter names.
+    pub(crate) fn may_be_generic(&self, word: &str) -> bool {
+        let is_named = |parameter: &GenericParam| match parameter {
+            GenericParam::Type(parameter) => parameter.ident == word,
+            GenericParam::Const(parameter) => parameter.ident == word,
+            GenericParam::Lifetime(_) => false,
+        };
+        word == "Self"
+            || (word.len() == 1 && word.starts_with(char::is_uppercase))
+            || self.signature.generics.params.iter().any(is_named)
     }
 
     /// The declared type of an argument. Gives `None` for one that is only part of a parameter.

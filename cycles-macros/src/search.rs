@@ -3,7 +3,7 @@
 use proc_macro2::Ident;
 use syn::ext::IdentExt;
 use syn::visit::Visit;
-use syn::{Block, Expr, ExprAsync, ExprClosure, Item, PatIdent};
+use syn::{Block, Expr, ExprAsync, ExprClosure, ExprMacro, Item, PatIdent, StmtMacro};
 
 use crate::tokens::peel;
 
@@ -27,6 +27,10 @@ impl<T> Visit<'_> for Search<'_, T> {
         if self.found.is_none() && (self.reach == Reach::Everything || !is_lazy) {
             syn::visit::visit_expr(self, expr);
         }
+    }
+
+    fn visit_stmt_macro(&mut self, statement: &StmtMacro) {
+        self.visit_expr(&Expr::Macro(ExprMacro { attrs: Vec::new(), mac: statement.mac.clone() }));
     }
 
     fn visit_item(&mut self, _: &Item) {}

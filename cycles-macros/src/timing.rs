@@ -36,9 +36,10 @@ fn defers_associated_type(entries: &[Entry]) -> bool {
     let given = |name: &str| entries.iter().find(|entry| entry.name == name).map(|it| &it.value);
     match given("fallback") {
         None => given("metered").is_none(),
-        Some(Given::Expr(fallback)) => {
-            matches!(last_expression(fallback), Expr::Closure(it) if gives_result(&it.body))
-        }
+        Some(Given::Expr(fallback)) => match last_expression(fallback) {
+            Expr::Closure(closure) => gives_result(&closure.body),
+            other => matches!(other, Expr::Path(it) if it.path.is_ident("Err")),
+        },
         Some(_) => true,
     }
 }

@@ -10,6 +10,8 @@ use syn::{
 
 use crate::tokens::has_word;
 
+const CONTAINERS: [&str; 5] = ["Option", "Vec", "VecDeque", "HashMap", "BTreeMap"];
+
 /// Looks through parentheses, and the invisible ones that `macro_rules!` adds.
 pub(crate) fn peel_type(written: &Type) -> &Type {
     match written {
@@ -49,13 +51,13 @@ fn inside(written: &Type, is_wrapper: impl Fn(&str) -> bool) -> Option<&Type> {
     type_arguments(written).first().copied().filter(|_| is_wrapper(&name(written)))
 }
 
-fn inside_result(written: &Type) -> Option<&Type> {
+pub(crate) fn inside_result(written: &Type) -> Option<&Type> {
     inside(written, |name| name.ends_with("Result"))
 }
 
 /// The `T` of a `Wrapper<T, ..>` that may be `Result` or an alias of it.
 pub(crate) fn inside_possible_result(written: &Type) -> Option<&Type> {
-    inside(written, |name| !["Vec", "Option"].contains(&name))
+    inside(written, |name| !CONTAINERS.contains(&name))
 }
 
 pub(crate) fn inside_option(written: &Type) -> Option<&Type> {
@@ -119,6 +121,10 @@ pub(crate) fn is_reference(written: &Type) -> bool {
     matches!(peel_type(written), Type::Reference(_))
 }
 
+pub(crate) fn is_shared_reference(written: &Type) -> bool {
+    matches!(peel_type(written), Type::Reference(it) if it.mutability.is_none())
+}
+
 /// Whether it is a reference whose lifetime has no name, and so ends with the caller's borrow.
 pub(crate) fn is_short_borrow(written: &Type) -> bool {
     let Type::Reference(reference) = peel_type(written) else { return false };
@@ -169,9 +175,10 @@ pub(crate) fn is_stream(value: &Type) -> Option<bool> {
         ["String", "Vec", "Option", "bool", "u8", "u16", "u32", "u64", "usize", "i32", "i64"];
     match value {
         Type::Path(_) if name(value).ends_with("BoxStream") => Some(true),
-        Type::Path(_) => OTHERS.contains(&&*name(value)).then_some(false),
+        _ if traits(value).any(|bound| is_one_of(bound, &STREAMS)) => Some(true),
         Type::Tuple(_) | Type::Array(_) => Some(false),
-        _ => traits(value).any(|bound| is_one_of(bound, &STREAMS)).then_some(true),
+        _ if future(value).is_some_and(|it| it.kind != FutureKind::Associated) => Some(false),
+        _ => OTHERS.contains(&&*name(value)).then_some(false),
     }
 }
 
@@ -215,6 +222,7 @@ pub(crate) fn future(written: &Type) -> Option<FutureType<'_>> {
         _ if !traits(inner).all(|it| is_one_of(it, &FUTURES) || is_one_of(it, &KEPT)) => {
             FutureKind::Unwrappable
         }
+        _ if associated_type(inner, "IntoFuture").is_some() => FutureKind::Unwrappable,
         Type::ImplTrait(_) if pinned.is_some() == boxed.is_some() => FutureKind::Opaque,
         Type::TraitObject(_) if pinned.is_some() || is_unpin => FutureKind::Boxed,
         _ => FutureKind::Unwrappable,
@@ -222,18 +230,18 @@ pub(crate) fn future(written: &Type) -> Option<FutureType<'_>> {
     Some(FutureType { kind, output: associated_type(inner, "Output") })
 }
 
-/// The first future in a type, looking into tuples, arrays, `Vec`, `Option` and `Result`.
+/// The first future that a value of this type holds.
 pub(crate) fn first_future(written: &Type) -> Option<&Type> {
-    match peel_type(written) {
-        _ if future(written).is_some() => Some(written),
-        Type::Tuple(tuple) => tuple.elems.iter().find_map(first_future),
-        Type::Array(array) => first_future(&array.elem),
-        _ => inside(written, |name| ["Vec", "Option"].contains(&name))
-            .or(inside_result(written))
-            // A type of any other name may only mention a future, as a channel's sender does.
-            .or(inside_possible_result(written).filter(|inner| has_impl(inner)))
-            .and_then(first_future),
-    }
+    let is_holder = CONTAINERS.contains(&&*name(written)) || inside_result(written).is_some();
+    let parts = match peel_type(written) {
+        _ if future(written).is_some() => return Some(written),
+        Type::Tuple(tuple) => tuple.elems.iter().collect(),
+        Type::Array(array) => vec![&*array.elem],
+        Type::ImplTrait(_) => associated_type(written, "Item").into_iter().collect(),
+        // Any other type may only mention a named future, as a channel's sender does.
+        _ => type_arguments(written).into_iter().filter(|it| is_holder || has_impl(it)).collect(),
+    };
+    parts.into_iter().find_map(first_future)
 }
 
 /// The type as a `let` can have it, with `_` for each `impl Trait` and for one that is not known.

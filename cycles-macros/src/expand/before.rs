@@ -4,7 +4,7 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::{Expr, GenericParam, PatIdent, Stmt};
+use syn::{Expr, PatIdent, Stmt};
 
 use super::{Expander, borrow, local};
 use crate::options::{Capture, Constant, Step, Time, Typed, Unit, Value, View};
@@ -85,18 +85,8 @@ impl Expander<'_> {
         let checked =
             quote_spanned!(at=> { let #it: #kind = #value; ::core::assert! #arguments; #it });
         // An item fails `cargo check`, where an inline block fails only a build; but an item cannot
-        // use generics. Those of an enclosing `impl` are told by their one-letter names.
-        let is_generic = |word: &str| {
-            let named = |parameter: &GenericParam| match parameter {
-                GenericParam::Type(parameter) => parameter.ident == word,
-                GenericParam::Const(parameter) => parameter.ident == word,
-                GenericParam::Lifetime(_) => false,
-            };
-            word == "Self"
-                || (word.len() == 1 && word.starts_with(char::is_uppercase))
-                || self.function.signature.generics.params.iter().any(named)
-        };
-        if has_word(written, is_generic) {
+        // use generics.
+        if has_word(written, |word| self.function.may_be_generic(word)) {
             quote_spanned!(at=> const #checked)
         } else {
             quote_spanned!(at=> { const CYCLES_OPTION: #kind = #checked; CYCLES_OPTION })

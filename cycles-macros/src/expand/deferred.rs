@@ -28,8 +28,8 @@ impl Expander<'_> {
         work: &TokenStream,
     ) -> TokenStream {
         let (private, at) = (self.private(Span::mixed_site()), ends(written).0);
-        let [declared, expected, gives, future, returns, payer, spec] =
-            ["declared", "expected", "gives", "future", "returns", "payer", "spec"].map(local);
+        let [declared, expected, gives, future, returns, payer] =
+            ["declared", "expected", "gives", "future", "returns", "payer"].map(local);
         let output = inferred(types::future(written).and_then(|future| future.output));
         let types = if kind == FutureKind::Opaque {
             quote! {
@@ -50,7 +50,7 @@ impl Expander<'_> {
         };
         let body = self.body(&gives);
         let (run, resume) = if self.options.metered.is_some() {
-            let resume = quote!(let #payer = #private::Payer::resume(#payer, &mut #spec););
+            let resume = quote!(let #payer = #private::Payer::resume(#payer););
             (quote!(#private::run_metered(&#payer, #gives, #body)), Some(resume))
         } else {
             (quote!(#private::Witness::call(#gives, #body)), None)
@@ -61,10 +61,13 @@ impl Expander<'_> {
         } else {
             quote!(#private::Witness::of_output(&#future))
         };
-        let never = self.never(&returns);
+        let (never, made) = (self.never(&returns), Ident::new("__cycles_made", at));
+        let spanned = self.private(at);
+        let take = quote_spanned!(at=> #spanned::take_future(#expected, #made));
         quote_spanned! {Span::mixed_site()=>
             #types
-            let #future = #private::take_future(#expected, #run);
+            let #made = #run;
+            let #future = #take;
             #private::box_future(#declared, async move {
                 let #returns = #witness;
                 if false {

@@ -59,7 +59,8 @@ impl Expander<'_> {
     /// An expression that returns.
     pub(super) fn refusal(&self) -> TokenStream {
         if let Some(fallback) = &self.options.fallback {
-            return self.fall_back(fallback);
+            let refusal = self.fall_back(fallback);
+            return self.as_opaque_future(&refusal).unwrap_or(refusal);
         }
         let (first, last) = ends(self.output_or_name());
         let (private, error) = (self.private(first), local("error"));

@@ -46,8 +46,10 @@ impl Expander<'_> {
                 &|stream| quote!(return #private::Shape::succeed(#shape, #stream)),
             )
         } else {
+            let warning = self.future_refusal_warning();
             quote!({
                 let #work = #work_type;
+                #warning
                 let #mend = #work.cycles_output(&#source).cycles_mender();
                 let #source = #work.cycles_pay_for(&#payer, #source, #mend);
                 #private::Witness::of(&#source).cycles_carry(&#payer, #source)

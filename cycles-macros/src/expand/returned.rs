@@ -1,16 +1,16 @@
 //! The value that a body gave, which may be a future whose work is still to come.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::Type;
 
 use super::measure::Needs;
 use super::{Expander, local};
 use crate::lower::GivenBox;
-use crate::tokens::ends;
+use crate::tokens::{ends, has_word};
 use crate::types::{
     FutureKind, FutureType, first_future, future, has_impl, inferred, inside_option,
-    inside_possible_result,
+    inside_possible_result, is_plain_data, is_shared_reference,
 };
 
 /// The types of a function's result, as expressions.
@@ -49,7 +49,10 @@ impl Expander<'_> {
 
     /// The future that the words show to be left unguarded.
     pub(super) fn unguarded_future(&self) -> Option<&Type> {
-        first_future(self.function.output.as_ref()?).filter(|_| self.wrapped_future().is_none())
+        match self.wrapped_future() {
+            Some((_, future)) => first_future(future.output?),
+            None => first_future(self.function.output.as_ref()?),
+        }
     }
 
     pub(super) fn types(&self) -> Types {
@@ -72,23 +75,19 @@ impl Expander<'_> {
         };
         let output = inferred(future.output);
         let output = quote!(#private::Witness::<#output>::NEW);
-        // Behind `impl Future` the function gives our wrapper, and the body some other future.
-        let (gives, work) = match (future.kind, place) {
-            (FutureKind::Opaque, Place::Whole) => {
-                (quote!(#private::Witness::NEW), quote!(#private::Unfinished::opaque(#output)))
+        // Where the function gives our wrapper, the body gives some other future.
+        let any_future = match place {
+            Place::Whole => quote!(#private::Witness::NEW),
+            Place::InOption => quote!(#private::Witness::<::core::option::Option<_>>::NEW),
+            Place::InResult => quote!(#returns.cycles_with_any_value()),
+        };
+        let (gives, work) = match (future.kind, self.given_box) {
+            (FutureKind::Opaque, _) if place == Place::InResult => {
+                (any_future, quote_spanned!(at=> #shape.cycles_opaque_work(#output)))
             }
-            (FutureKind::Opaque, Place::InOption) => (
-                quote!(#private::Witness::<::core::option::Option<_>>::NEW),
-                quote!(#private::Unfinished::opaque(#output)),
-            ),
-            (FutureKind::Opaque, Place::InResult) => (
-                quote!(#returns.cycles_with_any_value()),
-                quote_spanned!(at=> #shape.cycles_opaque_work(#output)),
-            ),
-            (_, Place::Whole) if self.given_box == GivenBox::New => {
-                (quote!(#private::Witness::NEW), by_type(quote!(NewBox)))
-            }
-            _ => (quote!(#returns), by_type(quote!(AnyBox))),
+            (FutureKind::Opaque, _) => (any_future, quote!(#private::Unfinished::opaque(#output))),
+            (_, GivenBox::New) => (any_future, by_type(quote!(NewBox))),
+            (_, GivenBox::Any) => (quote!(#returns), by_type(quote!(AnyBox))),
         };
         let shape = match place {
             Place::Whole => quote!(cycles_plain_shape),
@@ -96,6 +95,47 @@ impl Expander<'_> {
             Place::InResult => quote!(cycles_shape),
         };
         Types { gives, shape, work }
+    }
+
+    /// Behind `impl Future` a `fallback` gives what the body does, which is not what is returned.
+    /// `refusal` returns that value, and this passes it on as the declared type.
+    pub(super) fn as_opaque_future(&self, refusal: &TokenStream) -> Option<TokenStream> {
+        self.wrapped_future().filter(|(_, future)| future.kind == FutureKind::Opaque)?;
+        let private = self.private(Span::mixed_site());
+        let [returns, gives, shape, output, value, error] =
+            ["returns", "gives", "shape", "output", "value", "error"].map(local);
+        let (Types { gives: gives_type, shape: shape_of, work }, never) =
+            (self.types(), self.never(&gives));
+        let inner = quote!({ let #returns = #gives; if false { return #never; } #refusal });
+        let run = if self.function.is_blocking() {
+            quote!(#private::Witness::call(#gives, || #inner))
+        } else {
+            quote!(async #inner.await)
+        };
+        Some(quote_spanned!(Span::mixed_site()=> {
+            let #gives = #gives_type;
+            let #output = #run;
+            let #shape = #returns.#shape_of();
+            return match #private::Shape::split(#gives.#shape_of(), #output) {
+                ::core::result::Result::Ok(#value) => {
+                    #private::Shape::succeed(#shape, #work.cycles_unguarded(#value))
+                }
+                ::core::result::Result::Err(#error) => #private::Shape::fail(#shape, #error),
+            };
+        }))
+    }
+
+    /// Whether the closure that reads the cost can own the arguments that it uses, as it must to be
+    /// kept in a future. A mutable reference is only lent, since the value may borrow from it.
+    fn measure_can_move(&self) -> bool {
+        let is_movable = |name: &Ident| {
+            self.function
+                .type_of(name)
+                .is_some_and(|it| is_plain_data(&it) || is_shared_reference(&it))
+        };
+        self.wrapped_future().is_some()
+            || self.measure(|needs| needs == Needs::ValueAndArguments).is_none()
+            || self.passing.lent.iter().all(is_movable)
     }
 
     /// Runs the body of a plain function that has its hold, and settles now or when its future ends.
@@ -112,14 +152,15 @@ impl Expander<'_> {
             quote!({ #warning let #hold = &mut #hold; let #value = &#value; #measure })
         });
         let later = self.measure(|needs| needs != Needs::OnlyArguments);
-        let borrows = self.measure(|needs| needs == Needs::ValueAndArguments).is_some();
-        let capture = (!borrows || self.wrapped_future().is_some()).then(|| quote!(move));
+        let capture = self.measure_can_move().then(|| quote!(move));
         // The compiler may not know yet whether an `impl Trait` is `Send`, and would then demand it.
-        let carrier_type = if self.wrapped_future().is_some_and(|(_, it)| has_impl(it.output)) {
-            quote!(#private::Across)
-        } else {
-            quote!(#carrier.cycles_carrier())
-        };
+        let is_unknown = |output: &Type| has_impl(output) && !has_word(output, |it| it == "Send");
+        let carrier_type =
+            if self.wrapped_future().and_then(|it| it.1.output).is_some_and(is_unknown) {
+                quote!(#private::HandOff)
+            } else {
+                quote!(#carrier.cycles_carrier())
+            };
         let measure = quote_spanned! {Span::mixed_site()=>
             #capture |#hold, #output| {
                 let #shape = #private::Witness::of(#output).cycles_shape();

@@ -60,6 +60,16 @@ impl Expander<'_> {
         Some(quote_spanned!(at=> #work.cycles_read_early();))
     }
 
+    /// For a `metered` function whose value proves to be a future, where a refusal can be lost.
+    pub(super) fn future_refusal_warning(&self) -> TokenStream {
+        let work = local("work");
+        if let Some(fallback) = &self.options.fallback {
+            quote_spanned!(ends(&fallback.result).0=> #work.cycles_check_fallback();)
+        } else {
+            quote_spanned!(ends(self.output_or_name()).0=> #work.cycles_check_output();)
+        }
+    }
+
     /// For a `metered` function whose return type has no place for a refusal.
     pub(super) fn lost_refusal_warning(&self) -> Option<TokenStream> {
         let is_passed_on = self.options.stream.is_some()

@@ -7,37 +7,88 @@ use quote::ToTokens;
 use syn::{Expr, Stmt, parse_quote};
 
 use crate::function::Function;
+use crate::search::{Reach, block_expression, find};
 use crate::timing::Timing;
-use crate::tokens::{ends_in_call, has_question_mark, has_word, peel};
-use crate::types::{FutureKind, future};
+use crate::tokens::{ends_in_call, has_word, peel};
+use crate::types::{FutureKind, future, inside_option, inside_result};
+
+/// Macros that return from their function only if their arguments do.
+const PLAIN_MACROS: [&str; 20] = [
+    "assert",
+    "assert_eq",
+    "assert_ne",
+    "debug",
+    "debug_assert",
+    "debug_span",
+    "eprintln",
+    "error",
+    "format",
+    "info",
+    "info_span",
+    "json",
+    "matches",
+    "panic",
+    "println",
+    "span",
+    "trace",
+    "unreachable",
+    "vec",
+    "warn",
+];
 
 /// What a body gives where a boxed future is declared.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum GivenBox {
-    /// Its only way out is a closing `Box::pin(..)`.
+    /// The only future that it gives is in a closing `Box::pin(..)`.
     New,
     Any,
 }
 
-fn returns_box(function: &Function) -> bool {
-    let kind = match &function.timing {
-        Timing::Deferred { kind, .. } => Some(*kind),
-        _ => function.output.as_ref().and_then(future).map(|future| future.kind),
+/// Whether the function returns a boxed future, alone or wrapped, whose output may be generic.
+fn returns_generic_box(function: &Function) -> bool {
+    let declared = match (&function.timing, &function.output) {
+        (Timing::Deferred { declared, .. }, _) => &**declared,
+        (_, Some(output)) => inside_result(output).or(inside_option(output)).unwrap_or(output),
+        (_, None) => return false,
     };
-    matches!(kind, Some(FutureKind::Boxed | FutureKind::Associated))
+    future(declared).is_some_and(|it| matches!(it.kind, FutureKind::Boxed | FutureKind::Associated))
+        && has_word(declared, |word| function.may_be_generic(word))
 }
 
-/// Rewrites a closing `async { .. }.boxed()` as `Box::pin(..)`.
-pub(super) fn given_box(function: &mut Function) -> GivenBox {
-    let body = returns_box(function).then(|| function.parsed_body()).flatten();
-    let Some(mut body) = body else { return GivenBox::Any };
-    let Some((Stmt::Expr(last, None), before)) = body.stmts.split_last_mut() else {
-        return GivenBox::Any;
+/// Gives `Some` if `expr` may return a future. `?` and `return Err(..)` cannot.
+fn returns_future(expr: &Expr) -> Option<()> {
+    let may = match expr {
+        Expr::Return(leave) => !leave.expr.as_ref().is_some_and(|it| ends_in_call(it, &[&["Err"]])),
+        Expr::Macro(call) => {
+            let name = call.mac.path.segments.last().map(|last| last.ident.to_string());
+            !name.is_some_and(|name| PLAIN_MACROS.contains(&&*name))
+                || has_word(&call.mac.tokens, |word| word == "return")
+        }
+        _ => false,
     };
-    if before.iter().any(|it| has_word(it, |word| word == "return") || has_question_mark(it)) {
-        return GivenBox::Any;
+    may.then_some(())
+}
+
+/// The future that the body ends in, inside any `Ok` or `Some`.
+fn closing_future(last: &mut Expr) -> Option<&mut Expr> {
+    if !ends_in_call(last, &[&["Ok"], &["Some"]]) {
+        return Some(last);
     }
-    if let Expr::MethodCall(call) = peel(last)
+    if let Expr::Call(call) = last { call.args.first_mut() } else { None }
+}
+
+/// Rewrites a closing `async { .. }.boxed()` as `Box::pin(..)` where the function could not compile
+/// otherwise. One that blocks can leave its future unwrapped, with a warning.
+pub(super) fn given_box(function: &mut Function) -> GivenBox {
+    let body = returns_generic_box(function).then(|| function.parsed_body()).flatten();
+    let has_one_future = |body: &syn::Block| {
+        find(&block_expression(body.clone()), Reach::Eager, &returns_future).is_none()
+    };
+    let Some(mut body) = body.filter(has_one_future) else { return GivenBox::Any };
+    let Some(Stmt::Expr(last, None)) = body.stmts.last_mut() else { return GivenBox::Any };
+    let Some(last) = closing_future(last) else { return GivenBox::Any };
+    if function.is_deferred()
+        && let Expr::MethodCall(call) = peel(last)
         && (call.method == "boxed" || call.method == "boxed_local")
         && let (future @ Expr::Async(_), method) = (peel(&call.receiver), &call.method)
     {

@@ -91,6 +91,15 @@ impl Context {
         Scoped::deriving(move |around| self.over(around), inner)
     }
 
+    /// Puts a future in this context's call. Otherwise the context that it is polled in is on top.
+    pub(crate) fn carry_call_into<F>(self, inner: F) -> Scoped<F> {
+        let mut scoped = Scoped::within(self.clone(), inner);
+        let derive =
+            |around: Self| Self { call: self.call.clone(), metering: None, ..around.over(self) };
+        scoped.derive = Some(Box::new(derive));
+        scoped
+    }
+
     fn swap(&mut self) {
         // While a thread's locals are being destroyed there is no context, and nothing to restore.
         AROUND.try_with(|around| std::mem::swap(&mut *around.borrow_mut(), self)).unwrap_or(());

@@ -103,7 +103,7 @@ impl Hold {
         &self.call
     }
 
-    pub(crate) fn scope<F>(&self, inner: F) -> Scoped<F> {
+    pub(super) fn scope<F>(&self, inner: F) -> Scoped<F> {
         Scoped::within(self.call.context(), inner)
     }
 

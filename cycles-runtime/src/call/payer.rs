@@ -7,9 +7,9 @@ use std::task::{self, Poll, ready};
 
 use futures_util::Stream;
 
-use super::Spec;
 use super::context::{Context, Scoped};
 use super::running::Running;
+use super::{Host, Spec};
 use crate::error::Error;
 use crate::sync::lock;
 
@@ -21,6 +21,8 @@ pub struct Payer(Context);
 pub(crate) struct Metering {
     /// Each request's call starts as a copy of this.
     pub(crate) spec: Spec,
+    /// The one that the function's `client` option names.
+    client: Option<Arc<dyn Host>>,
     /// The latest one that the function has not yet been told of.
     refusal: Arc<Mutex<Option<Refusal>>>,
     outer: Option<Arc<Self>>,
@@ -69,24 +71,34 @@ pub type Mend<T> = fn(T, &dyn Fn() -> Option<Error>) -> T;
 impl Payer {
     /// Inside another such function, it takes the levels and dimensions that it does not set.
     pub fn begin(spec: &mut Spec) -> Self {
-        Self::with_refusals(spec, Arc::default())
+        let mut spec = spec.clone();
+        let client = spec.host().take();
+        Self::within(Context::current(), spec, client, Arc::default())
     }
 
-    /// Begins again where the function's future is first polled, as an `async fn` would.
-    #[must_use]
-    pub fn resume(self, spec: &mut Spec) -> Self {
-        let refusal = self.0.metering.map(|metering| Arc::clone(&metering.refusal));
-        Self::with_refusals(spec, refusal.unwrap_or_default())
-    }
-
-    fn with_refusals(spec: &mut Spec, refusal: Arc<Mutex<Option<Refusal>>>) -> Self {
-        let (around, mut spec) = (Context::current(), spec.clone());
+    fn within(
+        around: Context,
+        mut spec: Spec,
+        client: Option<Arc<dyn Host>>,
+        refusal: Arc<Mutex<Option<Refusal>>>,
+    ) -> Self {
         if let Some(outer) = &around.metering {
             spec.0.request.subject.fill_from(&outer.spec.0.request.subject);
         }
-        let host = spec.host().take().or(around.host);
-        let metering = Metering { spec, refusal, outer: around.metering };
+        let host = client.clone().or(around.host);
+        let metering = Metering { spec, client, refusal, outer: around.metering };
         Self(Context { host, metering: Some(Arc::new(metering)), ..around })
+    }
+
+    /// Begins again where the function's future is first polled, as an `async fn` would. What is
+    /// not set there comes from where the function was called.
+    #[must_use]
+    pub fn resume(self) -> Self {
+        let Some(metering) = self.0.metering.clone() else { return self };
+        let called_in = Context { metering: metering.outer.clone(), ..self.0 };
+        let Metering { spec, client, refusal, .. } = &*metering;
+        let around = Context::current().over(called_in);
+        Self::within(around, spec.clone(), client.clone(), Arc::clone(refusal))
     }
 
     pub fn run<F>(&self, body: F) -> Running<'static, F> {
@@ -125,7 +137,9 @@ impl Payer {
     }
 
     pub(crate) fn future<F: Future>(&self, future: F, mend: Mend<F::Output>) -> PaidForFuture<F> {
-        PaidForFuture { future: self.0.clone().carry_into(future), payer: self.clone(), mend }
+        let payer = self.clone();
+        let future = Scoped::deriving(move |_| payer.resume().0, future);
+        PaidForFuture { future, payer: self.clone(), mend }
     }
 }
 
@@ -156,7 +170,7 @@ impl<S: Stream> Stream for PaidFor<S> {
 }
 
 pin_project_lite::pin_project! {
-    /// A future that does the same.
+    /// A future whose requests its function pays for.
     pub struct PaidForFuture<F: Future> {
         #[pin]
         future: Scoped<F>,

@@ -54,6 +54,8 @@ macro_rules! boxes {
 boxes! {
     Pin<Box<dyn Future<Output = T> + 'a>>, [], Box::pin;
     Pin<Box<dyn Future<Output = T> + Send + 'a>>, [Send], Box::pin;
+    Pin<Box<dyn Future<Output = T> + Sync + 'a>>, [Sync], Box::pin;
+    Pin<Box<dyn Future<Output = T> + Unpin + 'a>>, [], |it| Box::pin(Box::pin(it));
     Pin<Box<dyn Future<Output = T> + Send + Sync + 'a>>, [Send, Sync], Box::pin;
     Pin<Box<dyn Future<Output = T> + Send + Unpin + 'a>>, [Send], |it| Box::pin(Box::pin(it));
     Box<dyn Future<Output = T> + Unpin + 'a>, [], |it| Box::new(Box::pin(it));
@@ -74,10 +76,34 @@ pub fn declared_box<R: DeclaredBox<B, T>, B, T>(_: Witness<R>) -> (Witness<B>, W
     (Witness::NEW, Witness::NEW)
 }
 
-/// Takes the future that a body gave. It is boxed, since another future is about to capture it and
-/// then run it, which would store it twice.
-pub fn take_future<F: IntoFuture>(_: Witness<F::Output>, future: F) -> Pin<Box<F::IntoFuture>> {
-    Box::pin(future.into_future())
+#[diagnostic::on_unimplemented(
+    message = "the body does not give a future of `{T}`",
+    label = "the body gives `{Self}`"
+)]
+pub trait FutureOf<T, Taken> {
+    fn take(self) -> Taken;
+}
+
+/// It is boxed, since another future is about to capture it and then run it, which would store it twice.
+#[diagnostic::do_not_recommend]
+impl<F: IntoFuture<Output = T, IntoFuture = I>, T, I> FutureOf<T, Pin<Box<I>>> for F {
+    fn take(self) -> Pin<Box<I>> {
+        Box::pin(self.into_future())
+    }
+}
+
+/// Nothing implements it.
+pub trait Impossible {}
+
+/// With a second candidate, `Taken` stays unknown when the output is wrong, and so the code that uses
+/// it causes no second error.
+#[diagnostic::do_not_recommend]
+impl<F: Impossible, T> FutureOf<T, ()> for F {
+    fn take(self) {}
+}
+
+pub fn take_future<F: FutureOf<T, Taken>, T, Taken>(_: Witness<T>, future: F) -> Taken {
+    future.take()
 }
 
 pub fn box_future<B: Boxing<F>, F>(_: Witness<B>, future: F) -> B::Boxed {

@@ -25,7 +25,7 @@ pin_project_lite::pin_project! {
 impl<F: Future, C: Carrier<F::Output>, M> GuardedFuture<F, C, M> {
     pub(super) fn new(mut hold: Hold, future: F, measure: M) -> Self {
         Self {
-            future: hold.scope(future),
+            future: hold.call().context().carry_call_into(future),
             measure: Some(measure),
             early_actual: hold.replace_actual(None),
             hold,

@@ -35,7 +35,9 @@ pub mod prelude {
     pub use super::arm::Cloned as _;
     pub use super::fallback::{Awaited as _, Coerced as _};
     pub use super::metered::AnyValue as _;
-    pub use super::returned::{NoFuture as _, OtherFuture as _, SendOutput as _};
+    pub use super::returned::{
+        FutureInside as _, NoFuture as _, OtherFuture as _, OutputLosesRefusal as _,
+    };
     pub use super::shape::AnyType as _;
     pub use super::warnings::{LosesRefusal as _, RefusalInFuture as _, RefusalInStream as _};
 }

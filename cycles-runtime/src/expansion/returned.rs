@@ -6,9 +6,12 @@
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
+use std::pin::Pin;
+
+use futures_util::future::Either;
 
 use super::blocking::end_blocking;
-use super::boxing::{BoxedFuture, Boxing, Opaque};
+use super::boxing::{BoxedFuture, Boxing};
 use super::guarded_future::GuardedFuture;
 use super::shape::{Carrier, Fallible, Plain, Witness, markers};
 use crate::call::{End, Hold, Mend, PaidForFuture, Payer};
@@ -31,8 +34,7 @@ pub struct NewBox;
 pub struct AnyBox;
 
 /// Wrapping a `dyn Future<Output = T> + 'a` needs `T: 'a`, and no method can be chosen by that. It
-/// holds unless `T` is generic, and a generic type is `Unpin` or `Send` only if a bound says so.
-/// One that is bound by `Send` nearly always has a lifetime bound too.
+/// holds unless `T` is generic, and a generic type is `Unpin` only if a bound says so.
 pub trait CanWrap<T> {}
 impl<T> CanWrap<T> for NewBox {}
 impl<T: Unpin> CanWrap<T> for AnyBox {}
@@ -44,21 +46,13 @@ impl<V, Made> Returned<V, Made> {
     }
 }
 
-// Method resolution tries these four in order.
+// Method resolution tries these in order.
 impl<B: BoxedFuture, Made: CanWrap<B::Output>> Returned<B, Made> {
     #[must_use]
     pub fn cycles_work(self) -> Unfinished<B::Output, B> {
         Unfinished(PhantomData)
     }
 }
-
-pub trait SendOutput<B: Future>: Sized {
-    fn cycles_work(self) -> Unfinished<B::Output, B> {
-        Unfinished(PhantomData)
-    }
-}
-
-impl<B: BoxedFuture<Output: Send>, Made> SendOutput<B> for Returned<B, Made> {}
 
 pub trait OtherFuture<F> {
     #[deprecated = "this future runs outside the guard, since its type cannot hold another. Return \
@@ -69,6 +63,17 @@ pub trait OtherFuture<F> {
 }
 
 impl<F: Future, Made> OtherFuture<F> for Returned<F, Made> {}
+
+pub trait FutureInside<V> {
+    #[deprecated = "this future runs outside the guard, which can wrap only an `impl Future` or a \
+        `BoxFuture`, alone or written out in an `Option`. Return one of those"]
+    fn cycles_work(&self) -> Finished<V> {
+        Finished(PhantomData)
+    }
+}
+
+impl<F: Future, Made> FutureInside<Option<F>> for Returned<Option<F>, Made> {}
+impl<F: Future, Made> FutureInside<Vec<F>> for Returned<Vec<F>, Made> {}
 
 pub trait NoFuture<V> {
     fn cycles_work(&mut self) -> Finished<V> {
@@ -81,7 +86,7 @@ impl<V, Made> NoFuture<V> for Returned<V, Made> {}
 // The words name an `impl Future` inside another type, which these methods tell from a `Result`.
 impl<F, E> Fallible<F, E> {
     #[must_use]
-    pub fn cycles_opaque_work<T>(self, output: Witness<T>) -> Unfinished<T, Opaque> {
+    pub fn cycles_opaque_work<T>(self, output: Witness<T>) -> Unfinished<T, OpaqueEither> {
         Unfinished::opaque(output)
     }
 }
@@ -103,7 +108,7 @@ impl<V> Finished<V> {
 
     /// Nothing is kept across an await, so nothing is asked of the value's type.
     #[must_use]
-    pub fn cycles_output(self, _: &V) -> Witness<()> {
+    pub fn cycles_output<Given>(self, _: &Given) -> Witness<()> {
         Witness::NEW
     }
 
@@ -123,17 +128,61 @@ impl<V> Finished<V> {
         value
     }
 
+    pub fn cycles_unguarded(self, value: V) -> V {
+        value
+    }
+
+    pub fn cycles_check_output(self) {}
+
+    pub fn cycles_check_fallback(self) {}
+
     pub fn cycles_pay_for(self, _: &Payer, value: V, _: Mend<()>) -> V {
         value
     }
 }
 
-impl<T> Unfinished<T, Opaque> {
+/// For an `impl Future` that is either the body's, in its wrapper, or that of a `fallback`.
+#[derive(Debug)]
+pub struct OpaqueEither;
+
+impl<F: Future, C: Carrier<F::Output>, M> Boxing<GuardedFuture<F, C, M>> for OpaqueEither {
+    type Boxed = Pin<Box<Either<GuardedFuture<F, C, M>, F>>>;
+
+    fn boxed(future: GuardedFuture<F, C, M>) -> Self::Boxed {
+        Box::pin(Either::Left(future))
+    }
+}
+
+impl<F: Future> Boxing<PaidForFuture<F>> for OpaqueEither {
+    type Boxed = Pin<Box<Either<PaidForFuture<F>, F>>>;
+
+    fn boxed(future: PaidForFuture<F>) -> Self::Boxed {
+        Box::pin(Either::Left(future))
+    }
+}
+
+impl<T> Unfinished<T, OpaqueEither> {
     #[must_use]
     pub fn opaque(_: Witness<T>) -> Self {
         Self(PhantomData)
     }
+
+    pub fn cycles_unguarded<Wrapped, F>(self, future: F) -> Pin<Box<Either<Wrapped, F>>> {
+        Box::pin(Either::Right(future))
+    }
 }
+
+impl<T, E, B> Unfinished<Result<T, E>, B> {
+    pub fn cycles_check_output(self) {}
+}
+
+pub trait OutputLosesRefusal: Sized {
+    #[deprecated = "the caller cannot learn that a request of this future was refused. Make its \
+        output a `Result<T, E>` where `E: From<cycles_runtime::Error>`"]
+    fn cycles_check_output(self) {}
+}
+
+impl<T, B> OutputLosesRefusal for Unfinished<T, B> {}
 
 impl<T, B> Unfinished<T, B> {
     #[must_use]
@@ -144,6 +193,10 @@ impl<T, B> Unfinished<T, B> {
     #[deprecated = "this is read when the function returns, before its future runs. To read it \
         afterwards, write `{ let copy = ..; move |_| .. }`"]
     pub fn cycles_read_early(self) {}
+
+    #[deprecated = "this `fallback` does not apply to the requests of the returned future. For \
+        that, write the return type out as `impl Future<Output = ..>` or `BoxFuture<'_, ..>`"]
+    pub fn cycles_check_fallback(self) {}
 
     /// `measure` reads the cost from the future's output, and says whether that is a success.
     pub fn cycles_guard<F, C, M>(self, hold: Hold, future: F, _: C, measure: M) -> B::Boxed

@@ -10,7 +10,10 @@ mod programs {
 fn every_error_has_a_fix_that_compiles() {
     assert!(programs::FIXED.len() > 15);
     for &(name, messages, fixes) in programs::FIXED {
-        let errors = messages.lines().filter(|line| line.starts_with("error")).count();
+        // That of a missing feature is followed by this crate's manifest.
+        let needs_fix =
+            |line: &&str| line.starts_with("error") && !line.contains("`meter` feature");
+        let errors = messages.lines().filter(needs_fix).count();
         assert!(0 < errors && errors <= fixes, "{name} has {errors} errors and {fixes} fixes");
     }
 }

@@ -16,4 +16,19 @@ async fn case_2() -> u32 {
     1
 }
 
+type Later<T> = futures_util::future::BoxFuture<'static, T>;
+
+// Fix: `Later<u32>` to `Later<Result<u32, Error>>`
+// Fix: `{ 1 }` to `{ Ok(1) }`
+#[cycles(metered)]
+fn case_3() -> Later<u32> {
+    Box::pin(async { 1 })
+}
+
+// Fix: `Later<u32>` to `futures_util::future::BoxFuture<'static, u32>`
+#[cycles(metered, fallback = |_| Box::pin(async { 0 }))]
+fn case_4() -> Later<u32> {
+    Box::pin(async { 1 })
+}
+
 fn main() {}

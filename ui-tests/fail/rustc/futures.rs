@@ -93,4 +93,18 @@ fn case_10(used: &std::rc::Rc<std::cell::Cell<u32>>) -> Result<impl Future<Outpu
     Ok(async move { used.set(5) })
 }
 
+// Fix: `"one"` to `1`
+#[cycles(estimate = 1)]
+fn case_11() -> impl Future<Output = Outcome> {
+    async { Ok("one") }
+}
+
+type Later = Pin<Box<dyn Future<Output = u32> + Send>>;
+
+// Fix: `Option<Later>` to `Option<futures_util::future::BoxFuture<'static, u32>>`
+#[cycles(estimate = 1, fallback = |_| None)]
+fn case_12() -> Option<Later> {
+    Some(Box::pin(ready(1)))
+}
+
 fn main() {}

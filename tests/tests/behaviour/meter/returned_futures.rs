@@ -76,7 +76,7 @@ async fn every_shape_pays_for_its_requests_and_gives_the_refusal_whole() {
 }
 
 #[tokio::test]
-async fn a_written_future_is_paid_for_where_it_is_polled_as_an_async_fn_is() {
+async fn a_future_is_paid_for_where_it_is_polled_as_an_async_fn_is() {
     #[cycles(metered, agent = "ada", fallback = |_| Ok(0))]
     fn ask(wire: Wire) -> impl Future<Output = Reply> {
         runaway(wire)
@@ -90,6 +90,12 @@ async fn a_written_future_is_paid_for_where_it_is_polled_as_an_async_fn_is() {
     assert_eq!(poller.scope(in_support(future)).await.unwrap(), 0);
     assert_eq!((maker.charges(), poller.charges()), (vec![], vec![COST]));
     assert_eq!(poller.committed()[0].subject.app.as_deref(), Some("support"));
+
+    let poller = kit(HOLD);
+    let future = maker.scope_blocking(|| Customer("bob").call(Wire::new(Meter::new())));
+    poller.scope(in_support(future)).await.unwrap_err();
+    let subject = &poller.committed()[0].subject;
+    assert_eq!((subject.app.as_deref(), subject.agent.as_deref()), (Some("support"), Some("bob")));
 }
 
 #[tokio::test]

@@ -2,7 +2,6 @@
 
 #![expect(clippy::redundant_closure, reason = "every call is wrapped in the same way")]
 #![expect(
-    clippy::needless_pass_by_value,
     clippy::trivially_copy_pass_by_ref,
     clippy::unnecessary_wraps,
     reason = "they spare only async ones"

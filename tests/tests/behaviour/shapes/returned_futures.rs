@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cycles_runtime::testing::TestKit;
-use cycles_runtime::{Budget, Error, Metrics, current, cycles, usd};
+use cycles_runtime::{Budget, Error, Metrics, RunLimits, current, cycles, usd};
 use futures_util::future::{BoxFuture, LocalBoxFuture, join};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 
@@ -109,6 +109,7 @@ fn every_shape(ending: Ending) -> Vec<(&'static str, LocalBoxFuture<'static, Out
         LocalBoxFuture<'static, Outcome>, |it| Box::pin(it), |it| it;
         Pin<Box<dyn Future<Output = Outcome> + Send + Sync>>, |it| Box::pin(it), |it| it;
         Box<dyn Future<Output = Outcome> + Send + Unpin>, |it| Box::new(Box::pin(it)), |it| it;
+        Pin<Box<dyn Future<Output = Outcome> + Unpin>>, |it| Box::pin(Box::pin(it)), |it| it;
         Later, |it| Box::pin(it), |it| it;
         Outcome<impl Future<Output = Outcome> + Send>, |it| Ok(it), |it| sendable(it?);
         Outcome<BoxFuture<'static, Outcome>>, |it| Ok(Box::pin(it)), |it| it?;
@@ -381,7 +382,78 @@ async fn a_future_that_cannot_be_wrapped_has_a_warning_and_is_charged_when_it_is
     fn pair() -> Outcome<(u8, impl Future<Output = u8>)> {
         Ok((0, ready(3)))
     }
+    #[expect(deprecated)]
+    #[cycles(estimate = 4, fallback = |_| None)]
+    fn aliased() -> Option<Later<u8>> {
+        Some(Box::pin(ready(4)))
+    }
+    assert_eq!(charging(&[4], async { aliased() }).await.unwrap().await, 4);
     let all = async { (concrete().unwrap(), cloned(), pair().unwrap().1) };
     let (a, b, c) = charging(&[5, 2, 3], all).await;
     assert_eq!([a.await, b.await, c.await], [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn a_future_that_has_its_hold_is_still_bound_by_the_run_that_polls_it() {
+    #[cycles(estimate = 1)]
+    async fn step() -> Outcome<()> {
+        Ok(())
+    }
+    #[cycles(estimate = 1)]
+    fn plan() -> Outcome<impl Future<Output = u8>> {
+        Ok(async {
+            let mut steps = 0;
+            while steps < 9 && step().await.is_ok() {
+                steps += 1;
+            }
+            steps
+        })
+    }
+    let (maker, poller) = (TestKit::unlimited(), TestKit::unlimited());
+    let future = maker.scope_blocking(plan).unwrap();
+    assert_eq!(poller.client().run(RunLimits::new().max_steps(3), future).await, 3);
+    assert_eq!((maker.committed().len(), poller.committed().len()), (1, 3));
+}
+
+#[tokio::test]
+async fn a_fallback_may_give_the_same_future_as_the_body() {
+    #[cycles(estimate = 1, fallback = |_| Ok(ready(0)))]
+    fn checked() -> Outcome<impl Future<Output = u8>> {
+        Ok(ready(1))
+    }
+    #[cycles(estimate = 1, fallback = |_| Some(ready(number + 1)))]
+    fn found(number: u8) -> Option<impl Future<Output = u8>> {
+        Some(ready(number))
+    }
+    let both = || async { [checked().unwrap().await, found(2).unwrap().await] };
+    assert_eq!(no_budget().scope(both()).await, [0, 3]);
+    assert_eq!(charging(&[1, 1], both()).await, [1, 2]);
+}
+
+#[tokio::test]
+async fn a_generic_box_may_follow_an_error_or_an_early_return() {
+    macro_rules! leave_if {
+        ($condition:expr) => {
+            if $condition {
+                return Box::pin(async { Ok(T::from(1)) });
+            }
+        };
+    }
+    #[cycles(estimate = 1)]
+    fn early<T: From<u8> + 'static>(leaves: bool) -> BoxFuture<'static, Outcome<T>> {
+        leave_if!(leaves);
+        Box::pin(async { Ok(T::from(2)) })
+    }
+    #[cycles(estimate = 2)]
+    fn parsed<T: From<u8> + Send>(text: &str) -> anyhow::Result<BoxFuture<'static, T>> {
+        let number: u8 = text.parse()?;
+        Ok(Box::pin(async move { T::from(number) }))
+    }
+    #[cycles(estimate = 9, actual = |cost| *cost + more)]
+    fn aliased(more: u8) -> Outcome<Later> {
+        Ok(Box::pin(work(Ending::Success)))
+    }
+    assert_eq!(charging(&[1], early::<u8>(true)).await.unwrap(), 1);
+    assert_eq!(charging(&[2], async { parsed::<u8>("7").unwrap().await }).await, 7);
+    charging(&[4], async { aliased(1)?.await }).await.unwrap();
 }
