@@ -25,7 +25,7 @@ impl Middleware for Answer {
     }
 }
 
-#[cycles(metered, dimensions = { "user": "ada" })]
+#[cycles(metered, dimensions = { "user": "ada" }, fallback = |error| panic!("{error}"))]
 async fn ask(http: &ClientWithMiddleware, url: &str, body: String) {
     http.post(url).body(body).send().await.unwrap().bytes().await.unwrap();
 }

@@ -61,7 +61,7 @@ pub fn report(bench: &Bench) {
 }
 
 /// Makes one request and parses all of its reply, as a library would.
-#[cycles(metered, dimensions = { "user": "ada" })]
+#[cycles(metered, dimensions = { "user": "ada" }, fallback = |error| panic!("{error}"))]
 async fn ask(http: &ClientWithMiddleware, url: &str, stream: bool) {
     let messages = json!([{ "role": "user", "content": "Name a river. ".repeat(35) }]);
     let body =
