@@ -42,12 +42,15 @@ const CRATES: [&str; 15] = [
 const ATTRIBUTE: &str =
     "#[::cycles_runtime::cycles(estimate = 1, fallback = |_| ::core::unreachable!())] ";
 
+/// The compiler gives one message for each parameter that lacks its bound.
+const GENERIC_OUTPUT: &str = "generic output";
+
 /// Words from the message of each limit that the attribute's reference lists.
 const LIMITS: [(&str, &str); 4] = [
     ("const fn", "remove `const`"),
     ("stream", "this would be charged before its first item"),
     ("unguarded future", "runs outside the guard"),
-    ("generic output", "may not live long enough"),
+    (GENERIC_OUTPUT, "may not live long enough"),
 ];
 
 /// A function with a body, by its bytes in a file. The attribute goes at their start.
@@ -231,6 +234,20 @@ impl Package {
     }
 }
 
+#[derive(Clone)]
+struct AtLimit<'a> {
+    function: &'a Function,
+    limit: &'static str,
+    is_error: bool,
+}
+
+fn at_limit<'a>(message: &Message, functions: &'a [Function]) -> Option<AtLimit<'a>> {
+    let (limit, _) = LIMITS.into_iter().find(|(_, words)| message.text.contains(words))?;
+    let innermost = |place| functions.iter().rev().find(|function| function.overlaps(place));
+    let function = message.places.iter().find_map(innermost)?;
+    Some(AtLimit { function, limit, is_error: message.is_error })
+}
+
 /// Prints what the attribute adds to one crate, and gives the count of unexpected messages.
 fn examine(entry: &str) -> Result<usize> {
     let scratch = tempfile::tempdir()?;
@@ -238,44 +255,43 @@ fn examine(entry: &str) -> Result<usize> {
     let (functions, before) = (package.functions()?, package.clippy()?);
     ensure!(before.keys().all(|message| !message.is_error), "it does not compile as it is");
 
-    let (mut left_out, mut limits) = (Vec::new(), BTreeMap::<&str, usize>::new());
-    // An error hides the compiler's later checks, so a function at a limit is left out of the next round.
-    let unexpected = loop {
+    // An error hides the compiler's later checks, so a function that has one for a limit is left
+    // out of the next round.
+    let mut refused: Vec<AtLimit<'_>> = Vec::new();
+    let (at_limits, mut unexpected) = loop {
+        let left_out: Vec<&Function> = refused.iter().map(|it| it.function).collect();
         package.annotate(&functions, &left_out)?;
         let (mut at_limits, mut unexpected) = (Vec::new(), Vec::new());
         for (message, rendered) in package.clippy()? {
             // The attribute is one more macro call for a message to come from.
             let is_same =
                 |old: &Message| old.text == message.text && old.places[0] == message.places[0];
-            let limit = LIMITS.iter().find(|(_, words)| message.text.contains(words));
-            let innermost = |place| functions.iter().rev().find(|it| it.overlaps(place));
-            match limit.zip(message.places.iter().find_map(innermost)) {
+            match at_limit(&message, &functions) {
                 _ if before.keys().any(is_same) => {}
-                Some(((name, _), function)) if !left_out.contains(&function) => {
-                    at_limits.push((function, *name));
-                }
+                Some(found) if !left_out.contains(&found.function) => at_limits.push(found),
                 _ => unexpected.push(rendered),
             }
         }
-        for (function, name) in &at_limits {
-            *limits.entry(name).or_default() += 1;
-            if at_limits.iter().any(|other| other.0 == *function && other.1 != *name) {
-                unexpected.push(format!("{} has two messages", function.file.display()));
-            }
+        if !unexpected.is_empty() || at_limits.iter().all(|it| !it.is_error) {
+            break (at_limits, unexpected);
         }
-        if at_limits.is_empty() || !unexpected.is_empty() {
-            break unexpected;
-        }
-        left_out.extend(at_limits.into_iter().map(|(function, _)| function));
+        refused.extend(at_limits.into_iter().filter(|it| it.is_error));
     };
+    let (all, mut limits) = ([refused, at_limits].concat(), BTreeMap::<&str, usize>::new());
+    for (at, found) in all.iter().enumerate() {
+        if all[..at].iter().all(|earlier| earlier.function != found.function) {
+            *limits.entry(found.limit).or_default() += 1;
+        } else if found.limit != GENERIC_OUTPUT {
+            let Function { file, lines, .. } = found.function;
+            unexpected.push(format!("{}:{} has a second message", file.display(), lines.start));
+        }
+    }
     for rendered in &unexpected {
         println!("{rendered}");
     }
     let name = package.original.file_name().unwrap_or_default().display();
     let (functions, count) = (functions.len(), unexpected.len());
-    println!(
-        "{name}: {functions} functions, {count} unexpected messages, and for limits {limits:?}"
-    );
+    println!("{name}: {functions} functions, {count} unexpected messages, at limits {limits:?}");
     Ok(count)
 }
 
