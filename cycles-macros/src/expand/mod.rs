@@ -126,7 +126,7 @@ impl Expander<'_> {
     }
 
     /// Does `work` for a function that returns `!`. Code after any value of that type is called
-    /// unreachable, so an empty enum stands in for it.
+    /// unreachable, so another stands in for it.
     fn diverging(&self, work: &TokenStream) -> TokenStream {
         let (private, returns) = (self.private(Span::mixed_site()), local("returns"));
         let never = self.never(&returns);
@@ -137,8 +137,8 @@ impl Expander<'_> {
             quote!(async move #work.await)
         };
         quote_spanned! {Span::mixed_site()=>
-            let #returns = #private::Witness::<::core::convert::Infallible>::NEW;
-            match #done {}
+            let #returns = #private::Witness::<#private::Never>::NEW;
+            #private::Never::diverge(#done)
         }
     }
 

@@ -25,7 +25,7 @@ pub use boxing::{Opaque, box_future, declared_box, take_future};
 pub use fallback::Fallback;
 pub use metered::require_meter;
 pub use returned::{AnyBox, Finished, NewBox, Returned, Unfinished};
-pub use shape::{Across, HandOff, Shape, Witness, finish, refuse};
+pub use shape::{Across, HandOff, Never, Shape, Witness, finish, refuse};
 pub use stream::{no_totals, totals, unbox_stream};
 pub use warnings::*;
 

@@ -129,6 +129,16 @@ pub trait AnyType<R>: Sized {
 
 impl<R> AnyType<R> for Witness<R> {}
 
+/// Stands in for `!`. Its field is private, so the compiler calls no code after one unreachable.
+#[derive(Debug)]
+pub struct Never(Infallible);
+
+impl Never {
+    pub fn diverge(self) -> ! {
+        match self.0 {}
+    }
+}
+
 /// A return type, as a value and an error.
 pub trait Shape: Copy {
     type Whole;
