@@ -26,7 +26,7 @@ fn last_name(path: &Path) -> String {
 }
 
 /// Empty for a type that is no path.
-pub(crate) fn name(written: &Type) -> String {
+fn name(written: &Type) -> String {
     if let Type::Path(it) = peel_type(written) { last_name(&it.path) } else { String::new() }
 }
 

@@ -61,7 +61,7 @@ impl Expander<'_> {
         } else {
             quote!(#private::Witness::of_output(&#future))
         };
-        let (never, made) = (self.never(&returns), Ident::new("__cycles_made", at));
+        let (returns, made) = (self.declare_returns(&witness), Ident::new("__cycles_made", at));
         let spanned = self.private(at);
         let take = quote_spanned!(at=> #spanned::take_future(#expected, #made));
         quote_spanned! {Span::mixed_site()=>
@@ -69,10 +69,7 @@ impl Expander<'_> {
             let #made = #run;
             let #future = #take;
             #private::box_future(#declared, async move {
-                let #returns = #witness;
-                if false {
-                    return #never;
-                }
+                #returns
                 #resume
                 #work
             })

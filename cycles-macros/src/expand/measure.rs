@@ -36,6 +36,10 @@ impl Expander<'_> {
         }
     }
 
+    pub(super) fn any_option_needs(&self, needs: Needs) -> bool {
+        self.needs("actual") == needs || self.needs("metrics") == needs
+    }
+
     fn actual(&self, actual: &Actual, value: &Ident) -> TokenStream {
         match actual {
             Actual::Expression(expr) => self.quantity(&borrow(expr), expr),

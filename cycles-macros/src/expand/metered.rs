@@ -4,7 +4,6 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::Type;
 
-use super::returned::Types;
 use super::{Expander, local};
 use crate::tokens::ends;
 
@@ -21,7 +20,7 @@ impl Expander<'_> {
     pub(super) fn metered(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
         let [returns, gives, payer, shape, output, source, error, work, mend] =
-            ["returns", "gives", "payer", "shape", "output", "source", "error", "work", "mend"]
+            ["returns", "gives", "payer", "shape", "output", "value", "error", "work", "mend"]
                 .map(local);
         let (body, at) = (self.work_of_body(&gives), ends(self.output_or_name()).0);
         let run = if self.function.is_blocking() {
@@ -38,15 +37,17 @@ impl Expander<'_> {
                 #carried
             };
         }
-        let Types { gives: gives_type, shape: shape_of, work: work_type } = self.types();
-        let gives_type = if is_stream { self.gives_stream() } else { gives_type };
+        let mut types = self.types();
+        if is_stream {
+            types.gives = self.gives_stream();
+        }
         let value = if is_stream {
             self.carried(
                 &source,
                 &|stream| quote!(return #private::Shape::succeed(#shape, #stream)),
             )
         } else {
-            let warning = self.future_refusal_warning();
+            let (work_type, warning) = (&types.work, self.future_refusal_warning());
             quote!({
                 let #work = #work_type;
                 #warning
@@ -68,17 +69,9 @@ impl Expander<'_> {
             let warning = self.lost_refusal_warning();
             quote_spanned!(at=> #warning #shape.cycles_with_refusal(#output, &#payer))
         };
+        let result = self.as_declared(&types, &run, &value, &TokenStream::new());
         quote! {
-            let #gives = #gives_type;
-            let #output = #run;
-            let #shape = #returns.#shape_of();
-            let #output = match #private::Shape::split(#gives.#shape_of(), #output) {
-                ::core::result::Result::Ok(#source) => {
-                    let #source = #value;
-                    #private::Shape::succeed(#shape, #source)
-                }
-                ::core::result::Result::Err(#error) => #private::Shape::fail(#shape, #error),
-            };
+            let #output = #result;
             let #shape = #returns.cycles_shape();
             #end
         }

@@ -77,15 +77,37 @@ impl Expander<'_> {
         quote!(#private::Witness::never(#witness))
     }
 
-    /// Declares the witness of the type that `return` takes here.
-    fn learn_return_type(&self) -> TokenStream {
-        let (private, returns) = (self.private(Span::mixed_site()), local("returns"));
+    /// Declares `returns` as `witness`, and makes it stand for the type that `return` takes here.
+    fn declare_returns(&self, witness: &TokenStream) -> TokenStream {
+        let returns = local("returns");
         let never = self.never(&returns);
         quote_spanned! {Span::mixed_site()=>
-            let #returns = #private::Witness::NEW;
+            let #returns = #witness;
             if false {
                 return #never;
             }
+        }
+    }
+
+    /// The same with a witness that knows nothing yet.
+    fn learn_return_type(&self) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        self.declare_returns(&quote!(#private::Witness::NEW))
+    }
+
+    /// Runs `statements` in a closure or future of their own, where `return` takes `witness`'s type.
+    fn returning(
+        &self,
+        witness: &Ident,
+        capture: &TokenStream,
+        statements: &TokenStream,
+    ) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        let returns = self.declare_returns(&quote!(#witness));
+        if self.function.is_blocking() {
+            quote!(#private::Witness::call(#witness, #capture || { #returns #statements }))
+        } else {
+            quote!(async #capture { #returns #statements }.await)
         }
     }
 
@@ -129,13 +151,7 @@ impl Expander<'_> {
     /// unreachable, so another stands in for it.
     fn diverging(&self, work: &TokenStream) -> TokenStream {
         let (private, returns) = (self.private(Span::mixed_site()), local("returns"));
-        let never = self.never(&returns);
-        let work = quote!({ if false { return #never; } #work });
-        let done = if self.function.is_plain() {
-            quote!(#private::Witness::call(#returns, move || #work))
-        } else {
-            quote!(async move #work.await)
-        };
+        let done = self.returning(&returns, &quote!(move), work);
         quote_spanned! {Span::mixed_site()=>
             let #returns = #private::Witness::<#private::Never>::NEW;
             #private::Never::diverge(#done)

@@ -97,32 +97,45 @@ impl Expander<'_> {
         Types { gives, shape, work }
     }
 
+    /// Evaluates `run`, which gives what the body does, and makes the function's result of that.
+    ///
+    /// `convert` makes the declared value from the given `value`. `on_error` comes before an error.
+    pub(super) fn as_declared(
+        &self,
+        Types { gives: gives_type, shape: shape_of, .. }: &Types,
+        run: &TokenStream,
+        convert: &TokenStream,
+        on_error: &TokenStream,
+    ) -> TokenStream {
+        let private = self.private(Span::mixed_site());
+        let [returns, gives, shape, output, value, error] =
+            ["returns", "gives", "shape", "output", "value", "error"].map(local);
+        quote_spanned!(Span::mixed_site()=> {
+            let #gives = #gives_type;
+            let #output = #run;
+            let #shape = #returns.#shape_of();
+            match #private::Shape::split(#gives.#shape_of(), #output) {
+                ::core::result::Result::Ok(#value) => {
+                    let #value = #convert;
+                    #private::Shape::succeed(#shape, #value)
+                }
+                ::core::result::Result::Err(#error) => {
+                    #on_error
+                    #private::Shape::fail(#shape, #error)
+                }
+            }
+        })
+    }
+
     /// Behind `impl Future` a `fallback` gives what the body does, which is not what is returned.
     /// `refusal` returns that value, and this passes it on as the declared type.
     pub(super) fn as_opaque_future(&self, refusal: &TokenStream) -> Option<TokenStream> {
         self.wrapped_future().filter(|(_, future)| future.kind == FutureKind::Opaque)?;
-        let private = self.private(Span::mixed_site());
-        let [returns, gives, shape, output, value, error] =
-            ["returns", "gives", "shape", "output", "value", "error"].map(local);
-        let (Types { gives: gives_type, shape: shape_of, work }, never) =
-            (self.types(), self.never(&gives));
-        let inner = quote!({ let #returns = #gives; if false { return #never; } #refusal });
-        let run = if self.function.is_blocking() {
-            quote!(#private::Witness::call(#gives, || #inner))
-        } else {
-            quote!(async #inner.await)
-        };
-        Some(quote_spanned!(Span::mixed_site()=> {
-            let #gives = #gives_type;
-            let #output = #run;
-            let #shape = #returns.#shape_of();
-            return match #private::Shape::split(#gives.#shape_of(), #output) {
-                ::core::result::Result::Ok(#value) => {
-                    #private::Shape::succeed(#shape, #work.cycles_unguarded(#value))
-                }
-                ::core::result::Result::Err(#error) => #private::Shape::fail(#shape, #error),
-            };
-        }))
+        let (types, [gives, value]) = (self.types(), ["gives", "value"].map(local));
+        let (run, work) = (self.returning(&gives, &TokenStream::new(), refusal), &types.work);
+        let unguarded = quote!(#work.cycles_unguarded(#value));
+        let converted = self.as_declared(&types, &run, &unguarded, &TokenStream::new());
+        Some(quote_spanned!(Span::mixed_site()=> return #converted))
     }
 
     /// Whether the closure that reads the cost can own the arguments that it uses, as it must to be
@@ -134,18 +147,17 @@ impl Expander<'_> {
                 .is_some_and(|it| is_plain_data(&it) || is_shared_reference(&it))
         };
         self.wrapped_future().is_some()
-            || self.measure(|needs| needs == Needs::ValueAndArguments).is_none()
+            || !self.any_option_needs(Needs::ValueAndArguments)
             || self.passing.lent.iter().all(is_movable)
     }
 
     /// Runs the body of a plain function that has its hold, and settles now or when its future ends.
     pub(super) fn blocking_ending(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
-        let [returns, gives, hold, shape, output, value, error, work, carrier] =
-            ["returns", "gives", "hold", "shape", "output", "value", "error", "work", "carrier"]
-                .map(local);
+        let [gives, hold, shape, output, value, work, carrier] =
+            ["gives", "hold", "shape", "output", "value", "work", "carrier"].map(local);
         let (types, body) = (self.types(), self.body(&gives));
-        let Types { gives: gives_type, shape: shape_of, work: work_type } = types;
+        let work_type = &types.work;
         // A future may outlive the arguments, so an option that needs nothing else is read at once.
         let now = self.measure(|needs| needs == Needs::OnlyArguments).map(|measure| {
             let warning = self.early_read_warning();
@@ -170,23 +182,14 @@ impl Expander<'_> {
                 }
             }
         };
-        quote_spanned! {Span::mixed_site()=>
-            let #gives = #gives_type;
-            let #output = #private::run_blocking(&mut #hold, #gives, #body);
-            let #shape = #returns.#shape_of();
-            match #private::Shape::split(#gives.#shape_of(), #output) {
-                ::core::result::Result::Ok(#value) => {
-                    let #work = #work_type;
-                    #now
-                    let #carrier = #work.cycles_output(&#value);
-                    let #carrier = #carrier_type;
-                    #private::Shape::succeed(#shape, #work.cycles_guard(#hold, #value, #carrier, #measure))
-                }
-                ::core::result::Result::Err(#error) => {
-                    #private::fail_blocking(&mut #hold);
-                    #private::Shape::fail(#shape, #error)
-                }
-            }
-        }
+        let guarded = quote_spanned!(Span::mixed_site()=> {
+            let #work = #work_type;
+            #now
+            let #carrier = #work.cycles_output(&#value);
+            let #carrier = #carrier_type;
+            #work.cycles_guard(#hold, #value, #carrier, #measure)
+        });
+        let run = quote!(#private::run_blocking(&mut #hold, #gives, #body));
+        self.as_declared(&types, &run, &guarded, &quote!(#private::fail_blocking(&mut #hold);))
     }
 }

@@ -107,21 +107,12 @@ pub(super) fn callback(
     example: &str,
 ) -> Option<syn::Result<Callback>> {
     let (closure, statements) = ending_in_closure(expr)?;
-    Some(of_one_parameter(option, closure, statements, example))
-}
-
-pub(super) fn of_one_parameter(
-    option: &Ident,
-    closure: &ExprClosure,
-    statements: &[Stmt],
-    example: &str,
-) -> syn::Result<Callback> {
-    takes_one(option, closure, example)?;
-    Ok(Callback {
+    let callback = Callback {
         function: Expr::Closure(closure.clone()),
         result: (*closure.body).clone(),
         capture: (!statements.is_empty()).then(|| capture(option, statements, closure)),
-    })
+    };
+    Some(takes_one(option, closure, example).map(|()| callback))
 }
 
 /// A function, by its path.

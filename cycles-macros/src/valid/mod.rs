@@ -211,10 +211,9 @@ impl Checker<'_> {
     }
 
     fn fallback(&mut self, name: &Ident, expr: &Expr) -> syn::Result<Option<Step>> {
-        let callback = match (closure::ending_in_closure(expr), peel(expr)) {
-            (Some((closure, statements)), _) => {
-                closure::of_one_parameter(name, closure, statements, "|error| ..")?
-            }
+        let callback = match (closure::callback(name, expr, "|error| ..").transpose()?, peel(expr))
+        {
+            (Some(callback), _) => callback,
             (None, Expr::Path(_)) if !is_none(expr) => closure::function(expr),
             (None, _) => {
                 return fail(

@@ -64,7 +64,8 @@ impl Metering {
     }
 }
 
-/// Replaces the error in a stream's item or a future's output with the meter's refusal, if there is one and the type allows.
+/// Replaces the error in a stream's item or a future's output with the meter's refusal, if there is
+/// one and the type allows.
 pub type Mend<T> = fn(T, &dyn Fn() -> Option<Error>) -> T;
 
 #[doc(hidden)]

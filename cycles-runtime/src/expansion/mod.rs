@@ -27,7 +27,7 @@ pub use metered::require_meter;
 pub use returned::{AnyBox, Finished, NewBox, Returned, Unfinished};
 pub use shape::{Across, HandOff, Never, Shape, Witness, finish, refuse};
 pub use stream::{no_totals, totals, unbox_stream};
-pub use warnings::*;
+pub use warnings::*; // To name them here would be a use of deprecated items.
 
 /// Imported by a glob, which the compiler does not call unused if one trait of it is used.
 pub mod prelude {
