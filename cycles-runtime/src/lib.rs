@@ -75,6 +75,7 @@ mod ledger;
 mod pricing;
 
 mod authority;
+mod transport;
 
 mod blocking;
 mod executor;

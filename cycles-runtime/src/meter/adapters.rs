@@ -13,6 +13,7 @@ use tower_service::Service;
 
 use super::Meter;
 use super::refusal::causes;
+use super::send::SendFailure;
 
 type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -33,9 +34,9 @@ impl Middleware for Meter {
             request,
             |request| next.run(request, extensions),
             |error| match error {
-                reqwest_middleware::Error::Reqwest(cause) => Some(cause),
+                reqwest_middleware::Error::Reqwest(cause) => SendFailure::of(Some(cause)),
                 reqwest_middleware::Error::Middleware(inner) => {
-                    inner.chain().find_map(|cause| cause.downcast_ref())
+                    SendFailure::of(inner.chain().find_map(|cause| cause.downcast_ref()))
                 }
             },
         );
@@ -81,7 +82,7 @@ where
             let send = move |request| inner.call(request).map_err(Into::<BoxError>::into);
             meter
                 .send(request, send, |error| {
-                    causes(&**error).find_map(|cause| cause.downcast_ref())
+                    SendFailure::of(causes(&**error).find_map(|cause| cause.downcast_ref()))
                 })
                 .await?
         })

@@ -19,14 +19,40 @@ async fn settled(settling: Option<Settling>) {
     }
 }
 
+/// How far a request got, whose sending failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SendFailure {
+    NeverLeft,
+    TimedOut,
+    MayHaveArrived,
+}
+
+impl SendFailure {
+    /// `cause` is reqwest's own error, if the failure has one.
+    pub(super) fn of(cause: Option<&reqwest::Error>) -> Self {
+        match cause {
+            Some(cause) if cause.is_connect() || cause.is_builder() => Self::NeverLeft,
+            Some(cause) if cause.is_timeout() => Self::TimedOut,
+            _ => Self::MayHaveArrived,
+        }
+    }
+}
+
 impl Meter {
-    /// The outer error is a refusal, and the inner one is that of `send`. `cause` finds reqwest's
-    /// own error in that.
+    /// Tells the function that pays of a refusal, and gives the error for the HTTP client.
+    pub(super) fn refuse(&self, around: &Context, error: Error) -> Error {
+        if let Some(metering) = &around.metering {
+            metering.refused(&error);
+        }
+        refusal::mark(error)
+    }
+
+    /// The outer error is a refusal, and the inner one is that of `send`.
     pub(super) async fn send<E, F>(
         &self,
         mut request: Request,
         send: impl FnOnce(Request) -> F,
-        cause: impl FnOnce(&E) -> Option<&reqwest::Error>,
+        classify: impl FnOnce(&E) -> SendFailure,
     ) -> Result<Result<Response, E>, Error>
     where
         F: Future<Output = Result<Response, E>>,
@@ -37,13 +63,8 @@ impl Meter {
         }
         let around = self.caller.clone().unwrap_or_else(Context::current);
         let url = request.url().clone();
-        let prepared = self.prepare(&around, verb, &url, &mut request).await.map_err(|error| {
-            if let Some(metering) = &around.metering {
-                metering.refused(&error);
-            }
-            refusal::mark(error)
-        })?;
-        let Some(mut prepared) = prepared else {
+        let prepared = self.prepare(&around, verb, &url, &mut request).await;
+        let Some(mut prepared) = prepared.map_err(|error| self.refuse(&around, error))? else {
             return Ok(match send(request).await {
                 Ok(response) if verb == Verb::Post => {
                     Ok(redirect::charge_if_paid(self, &around, &url, response))
@@ -60,12 +81,11 @@ impl Meter {
             }
             Ok(response) => Ok(Box::pin(settle_failure(prepared, response)).await),
             Err(error) => {
-                let cause = cause(&error);
-                let never_left = cause.is_some_and(|it| it.is_connect() || it.is_builder());
-                let charge = &mut prepared.charge;
-                if !never_left && cause.is_some_and(reqwest::Error::is_timeout) {
+                let (failure, charge) = (classify(&error), &mut prepared.charge);
+                if failure == SendFailure::TimedOut {
                     charge.warn_of_timeout();
                 }
+                let never_left = failure == SendFailure::NeverLeft;
                 settled(if never_left { charge.waive() } else { charge.close(End::Error) }).await;
                 Err(error)
             }

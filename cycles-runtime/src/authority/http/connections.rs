@@ -6,11 +6,11 @@ use std::time::Duration;
 use hyper::header::HeaderValue;
 
 use super::BaseUrl;
-use super::transport::{Connector, Reuse, Transport};
 use super::turns::Turns;
 use crate::error::{Cause, Error, ErrorKind};
 use crate::sync::lock;
 use crate::text::causes;
+use crate::transport::{ConnectionKind, Connector, Reuse, Transport};
 
 const AGENT: &str = concat!("cycles-runtime/", env!("CARGO_PKG_VERSION"));
 
@@ -40,7 +40,9 @@ impl Connections {
         let agent = client.is_none().then_some(HeaderValue::from_static(AGENT));
         let connector = match client {
             Some(client) => Connector::Own(client),
-            None => Connector::new(&base, connect_timeout).map_err(unusable)?,
+            None => ConnectionKind::of(&base.parsed)
+                .and_then(|kind| Connector::new(kind, connect_timeout))
+                .map_err(unusable)?,
         };
         let transport = |reuse| connector.transport(reuse).map(Arc::new).map_err(unusable);
         let (pool, unpooled) = (transport(Reuse::Pooled)?, transport(Reuse::Never)?);

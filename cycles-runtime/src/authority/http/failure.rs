@@ -2,11 +2,11 @@
 //!
 //! Programs let calls through during an outage, so what will not mend by itself must not be one.
 
-use super::transport::{MAX_REPLY_BYTES, TransportFailure};
 use super::turns::NoTurn;
 use super::{BaseUrl, Connections};
 use crate::error::{Error, ErrorKind};
 use crate::text::causes;
+use crate::transport::{MAX_REPLY_BYTES, TransportFailure};
 
 const PROXY_REMEDY: &str = "only an http:// proxy is supported; change the proxy variable, set NO_PROXY, or use `http_client`";
 /// Words in a connection's error, and their remedy. The types behind them depend on the TLS library

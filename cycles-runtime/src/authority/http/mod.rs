@@ -3,7 +3,6 @@
 mod address;
 mod connections;
 mod failure;
-mod transport;
 mod turns;
 
 use std::sync::Arc;
@@ -18,7 +17,6 @@ pub(crate) use address::{ApiKey, BaseUrl};
 pub(crate) use connections::Connections;
 
 use self::failure::blame_base_url;
-use self::transport::Reuse;
 use self::turns::{Priority, Turn};
 use super::{Answer, Attempt, Authority, Capabilities, Request, timed_out, wire};
 use crate::error::Error;
@@ -27,6 +25,7 @@ use crate::protocol::trace::Trace;
 use crate::telemetry::Timer;
 use crate::text::causes;
 use crate::time::after;
+use crate::transport::Reuse;
 
 /// One tenant's access to the server.
 #[derive(Debug)]

@@ -1,31 +1,40 @@
-//! Carries one HTTP request and brings back its whole reply.
+//! Carries one HTTP request, and brings back its reply.
 //!
 //! Direct connections use hyper's own client, which takes about half the processor time of
 //! reqwest on top of it. reqwest carries requests through a proxy, or as the user's own client.
 
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::{Body, Bytes};
+use http_body_util::{BodyExt, Either, LengthLimitError, Limited};
+use hyper::body::{Bytes, Incoming};
 use hyper::http::response::Parts;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use reqwest::redirect;
+use reqwest::{Url, redirect};
 
-use super::BaseUrl;
 use crate::error::Cause;
 
-pub(super) const MAX_REPLY_BYTES: usize = 4 << 20;
+pub(crate) const MAX_REPLY_BYTES: usize = 4 << 20;
 
 /// Below the minute after which many load balancers drop a connection without a word.
 const IDLE: Duration = Duration::from_secs(30);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
+/// What a URL needs of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ConnectionKind {
+    Plain,
+    #[cfg(feature = "rustls-no-provider")]
+    Tls,
+    /// Through the HTTP proxy that the environment names.
+    Proxy,
+}
+
 /// How connections are made.
 #[derive(Debug)]
-pub(super) enum Connector {
+pub(crate) enum Connector {
     Plain(HttpConnector),
     #[cfg(feature = "rustls-no-provider")]
     Tls(Box<hyper_rustls::HttpsConnector<HttpConnector>>),
@@ -38,20 +47,20 @@ pub(super) enum Connector {
 
 /// Whether a transport keeps its connections for later requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reuse {
+pub(crate) enum Reuse {
     Pooled,
     Never,
 }
 
 #[derive(Debug)]
-pub(super) enum Transport {
-    Plain(Box<Client<HttpConnector, Full<Bytes>>>),
+pub(crate) enum Transport {
+    Plain(Box<Client<HttpConnector, reqwest::Body>>),
     #[cfg(feature = "rustls-no-provider")]
-    Tls(Box<Client<hyper_rustls::HttpsConnector<HttpConnector>, Full<Bytes>>>),
+    Tls(Box<Client<hyper_rustls::HttpsConnector<HttpConnector>, reqwest::Body>>),
     Reqwest(reqwest::Client),
 }
 
-pub(super) enum TransportFailure {
+pub(crate) enum TransportFailure {
     Broken(Cause),
     TooLarge,
     /// Only a user's own client follows one.
@@ -67,44 +76,55 @@ impl<E: Into<Cause>> From<E> for TransportFailure {
     }
 }
 
-async fn whole(
-    reply: hyper::Response<impl Body<Error: Into<Cause>>>,
-) -> Result<(Parts, Bytes), TransportFailure> {
-    let (head, body) = reply.into_parts();
-    Ok((head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
-}
+type Reply = hyper::Response<Either<Incoming, reqwest::Body>>;
 
-impl Connector {
-    pub(super) fn new(base: &BaseUrl, connect_timeout: Duration) -> Result<Self, Cause> {
-        let https = base.parsed.scheme() == "https";
+impl ConnectionKind {
+    pub(crate) fn of(url: &Url) -> Result<Self, Cause> {
+        let https = url.scheme() == "https";
         if https && !cfg!(feature = "rustls-no-provider") {
             return Err(
                 "https needs the `rustls` feature, `rustls-no-provider`, or a client given to `http_client`".into()
             );
         }
-        if Matcher::from_env().intercept(&base.parsed.as_str().parse()?).is_some() {
-            // Without a provider, reqwest would panic.
-            #[cfg(feature = "rustls-no-provider")]
-            crate::tls::provider()?;
-            return Ok(Self::Proxy { connect_timeout });
+        if Matcher::from_env().intercept(&url.as_str().parse()?).is_some() {
+            return Ok(Self::Proxy);
         }
+        #[cfg(feature = "rustls-no-provider")]
+        if https {
+            return Ok(Self::Tls);
+        }
+        Ok(Self::Plain)
+    }
+}
+
+impl Connector {
+    #[cfg_attr(not(feature = "rustls-no-provider"), expect(clippy::unnecessary_wraps))]
+    pub(crate) fn new(kind: ConnectionKind, connect_timeout: Duration) -> Result<Self, Cause> {
         let mut tcp = HttpConnector::new();
         tcp.set_connect_timeout(Some(connect_timeout));
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEP_ALIVE));
         tcp.set_keepalive_interval(Some(KEEP_ALIVE));
         tcp.enforce_http(false);
-        #[cfg(feature = "rustls-no-provider")]
-        if https {
-            let tls = hyper_rustls::HttpsConnectorBuilder::new()
-                .with_provider_and_platform_verifier(crate::tls::provider()?)?;
-            return Ok(Self::Tls(Box::new(tls.https_only().enable_http1().wrap_connector(tcp))));
-        }
-        Ok(Self::Plain(tcp))
+        Ok(match kind {
+            ConnectionKind::Plain => Self::Plain(tcp),
+            #[cfg(feature = "rustls-no-provider")]
+            ConnectionKind::Tls => {
+                let tls = hyper_rustls::HttpsConnectorBuilder::new()
+                    .with_provider_and_platform_verifier(crate::tls::provider()?)?;
+                Self::Tls(Box::new(tls.https_only().enable_http1().wrap_connector(tcp)))
+            }
+            ConnectionKind::Proxy => {
+                // Without a provider, reqwest would panic.
+                #[cfg(feature = "rustls-no-provider")]
+                crate::tls::provider()?;
+                Self::Proxy { connect_timeout }
+            }
+        })
     }
 
     /// A transport with no connection yet.
-    pub(super) fn transport(&self, reuse: Reuse) -> Result<Transport, Cause> {
+    pub(crate) fn transport(&self, reuse: Reuse) -> Result<Transport, Cause> {
         let most_idle = if reuse == Reuse::Pooled { usize::MAX } else { 0 };
         let mut direct = Client::builder(TokioExecutor::new());
         direct
@@ -130,29 +150,38 @@ impl Connector {
 }
 
 impl Transport {
-    pub(super) async fn exchange(
+    pub(crate) async fn send(
+        &self,
+        request: hyper::Request<reqwest::Body>,
+    ) -> Result<Reply, TransportFailure> {
+        let sent = match self {
+            Self::Plain(client) => client.request(request),
+            #[cfg(feature = "rustls-no-provider")]
+            Self::Tls(client) => client.request(request),
+            Self::Reqwest(client) => return Box::pin(through(client, request)).await,
+        };
+        Ok(sent.await?.map(Either::Left))
+    }
+
+    /// Also reads the whole reply.
+    pub(crate) async fn exchange(
         &self,
         request: hyper::Request<Bytes>,
     ) -> Result<(Parts, Bytes), TransportFailure> {
-        let sent = match self {
-            Self::Plain(client) => client.request(request.map(Full::new)),
-            #[cfg(feature = "rustls-no-provider")]
-            Self::Tls(client) => client.request(request.map(Full::new)),
-            Self::Reqwest(client) => return Box::pin(through(client, request)).await,
-        };
-        whole(sent.await?).await
+        let (head, body) = self.send(request.map(Into::into)).await?.into_parts();
+        Ok((head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
     }
 }
 
 async fn through(
     client: &reqwest::Client,
-    request: hyper::Request<Bytes>,
-) -> Result<(Parts, Bytes), TransportFailure> {
+    request: hyper::Request<reqwest::Body>,
+) -> Result<Reply, TransportFailure> {
     let request = reqwest::Request::try_from(request)?;
     let asked = request.url().clone();
     let reply = client.execute(request).await.map_err(reqwest::Error::without_url)?;
     if *reply.url() == asked {
-        whole(hyper::Response::from(reply)).await
+        Ok(hyper::Response::from(reply).map(Either::Right))
     } else {
         Err(TransportFailure::Redirected)
     }
