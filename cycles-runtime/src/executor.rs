@@ -99,7 +99,7 @@ impl Executor {
         }
     }
 
-    #[cfg(feature = "testing")]
+    #[cfg(any(feature = "proxy", feature = "testing"))]
     pub(crate) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
         let _entered = self.handle.enter();
         work()

@@ -138,6 +138,11 @@ impl Connector {
             Self::Proxy { connect_timeout } => Transport::Reqwest(
                 reqwest::Client::builder()
                     .redirect(redirect::Policy::none())
+                    // Another crate's features could otherwise have it change a reply's bytes.
+                    .no_gzip()
+                    .no_brotli()
+                    .no_zstd()
+                    .no_deflate()
                     .connect_timeout(*connect_timeout)
                     .tcp_keepalive(KEEP_ALIVE)
                     .pool_idle_timeout(IDLE)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Meter;
 use super::api::Certainty;
 use super::asked::AskedModel;
 use super::bill::Bill;
@@ -9,6 +10,7 @@ use super::dropped::Dropped;
 use super::estimate::Estimator;
 use super::reply::{ReplyReader, ReplyState, Report};
 use super::request::Operation;
+use super::watch::{Event, Watcher};
 use crate::call::context::Context;
 use crate::call::{Call, Charge, Claim, End, Hold, Settling, Spec, Topic, charge_without_hold};
 use crate::client::Client;
@@ -79,10 +81,12 @@ pub(super) struct PendingCharge {
     is_promised: bool,
     /// There is none until the reply begins.
     reader: Option<Box<dyn ReplyReader>>,
+    watcher: Watcher,
 }
 
 impl PendingCharge {
     pub(super) fn new(
+        meter: &Meter,
         payee: Payee,
         client: Client,
         model: Option<(AskedModel, Estimator)>,
@@ -92,7 +96,8 @@ impl PendingCharge {
         if let Some((call, model)) = payee.call().zip(model.as_ref()) {
             call.set_provider(model.provider);
         }
-        Self { payee: Some(payee), client, model, estimator, is_promised, reader: None }
+        let watcher = meter.watcher.clone();
+        Self { payee: Some(payee), client, model, estimator, is_promised, reader: None, watcher }
     }
 
     pub(super) fn settler(&self) -> &Settler {
@@ -218,6 +223,11 @@ impl PendingCharge {
             Cost::Unfinished(_) => known.max(held.amount),
             _ => known,
         };
+        self.watcher.tell(Event::Spent {
+            amount: Amount::new(held.unit, amount),
+            metrics: &bill.metrics,
+            is_estimate: !matches!(cost, Cost::Exact(_)),
+        });
         match payee {
             Payee::Own(mut own) => {
                 own.call().add_metrics(bill.metrics);

@@ -39,6 +39,8 @@ mod json;
 mod model_price;
 mod models;
 mod prepare;
+#[cfg(feature = "proxy")]
+mod proxy;
 mod quote;
 mod read;
 mod redirect;
@@ -49,6 +51,7 @@ mod route;
 mod send;
 mod target;
 mod traffic;
+mod watch;
 
 use std::fmt;
 use std::sync::Arc;
@@ -58,13 +61,20 @@ pub use adapters::MeterService;
 pub use model_price::ModelPrice;
 #[cfg(feature = "cli")]
 pub(crate) use model_price::find_card;
+#[cfg(feature = "proxy")]
+pub use proxy::Proxy;
+#[cfg(feature = "cli")]
+pub(crate) use proxy::stop_listening;
 pub use refusal::refusal;
 /// The version that the meter is written for, which in turn re-exports its `reqwest`.
 pub use reqwest_middleware;
 pub use route::Route;
+#[cfg(feature = "cli")]
+pub(crate) use watch::Event;
 
 use self::redirect::Redirects;
 use self::route::UserRoute;
+use self::watch::Watcher;
 use crate::call::context::Context;
 use crate::protocol::Unit;
 
@@ -89,6 +99,7 @@ pub struct Meter {
     caller: Option<Context>,
     routes: Arc<Vec<UserRoute>>,
     redirects: Redirects,
+    watcher: Watcher,
 }
 
 /// What is held for a request, and what becomes of one when little is left.
@@ -119,6 +130,7 @@ impl Meter {
             caller: None,
             routes: Arc::default(),
             redirects: Redirects::default(),
+            watcher: Watcher::default(),
         }
     }
 
@@ -198,6 +210,10 @@ impl Meter {
     pub fn route(mut self, url: impl AsRef<str>, route: Route) -> Self {
         Arc::make_mut(&mut self.routes).push(UserRoute::new(url.as_ref(), route));
         self
+    }
+
+    fn caller(&self) -> Context {
+        self.caller.clone().unwrap_or_else(Context::current)
     }
 
     fn is_hard(&self) -> bool {

@@ -45,7 +45,7 @@ pub(super) async fn priced_request(
     let Admitted { payee, output_limit } =
         admission.admit(Label::of_priced(&route), &Ok(Quote::flat(price.hold))).await?;
     Ok(Prepared {
-        charge: PendingCharge::new(payee, admission.client, None, output_limit.is_some()),
+        charge: PendingCharge::new(meter, payee, admission.client, None, output_limit.is_some()),
         reader: price.reply_reader(),
         billed_errors: &[],
         finishing: Finishing::new(None, target.host),
@@ -156,7 +156,7 @@ pub(super) async fn model_request(
     let estimator = Estimator::new(meter, &bound, model.family.clone(), target.host, output);
     let (model, is_promised) = (Some((model, estimator)), admitted.output_limit.is_some());
     Ok(Some(Prepared {
-        charge: PendingCharge::new(admitted.payee, admission.client, model, is_promised),
+        charge: PendingCharge::new(meter, admitted.payee, admission.client, model, is_promised),
         reader: format.reply_reader(target),
         billed_errors: target.host.billed_errors,
         finishing: Finishing::new(meter.time_to_finish, target.host),

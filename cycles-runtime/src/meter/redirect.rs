@@ -105,6 +105,6 @@ pub(super) fn charge_if_paid(
     };
     let payee = admission.after_sending(label, certainty);
     let finishing = Finishing::new(meter.time_to_finish, target.host);
-    let charge = PendingCharge::new(payee, admission.client, model, false);
+    let charge = PendingCharge::new(meter, payee, admission.client, model, false);
     follow(response, reader, charge, finishing)
 }

@@ -5,13 +5,21 @@ use reqwest::{Request, Response, StatusCode, Url};
 use super::api::Certainty;
 use super::body::{follow, peek_error_code};
 use super::prepare::{self, Prepared};
+#[cfg(feature = "proxy")]
+use super::proxy::listens_at as is_metered_further_on;
 use super::reply::Report;
 use super::target::Target;
 use super::traffic::{Traffic, Verb};
+use super::watch::Event;
 use super::{Meter, redirect, refusal};
 use crate::call::context::Context;
 use crate::call::{End, Settling};
 use crate::error::Error;
+
+#[cfg(not(feature = "proxy"))]
+fn is_metered_further_on(_: &Url) -> bool {
+    false
+}
 
 async fn settled(settling: Option<Settling>) {
     if let Some(settling) = settling {
@@ -44,6 +52,7 @@ impl Meter {
         if let Some(metering) = &around.metering {
             metering.refused(&error);
         }
+        self.watcher.tell(Event::Refused(&error));
         refusal::mark(error)
     }
 
@@ -58,13 +67,15 @@ impl Meter {
         F: Future<Output = Result<Response, E>>,
     {
         let verb = Verb::of(&request);
-        if verb == Verb::Other && self.routes.is_empty() {
+        if (verb == Verb::Other && self.routes.is_empty()) || is_metered_further_on(request.url()) {
+            self.watcher.tell(Event::Passed);
             return Ok(send(request).await);
         }
-        let around = self.caller.clone().unwrap_or_else(Context::current);
+        let around = self.caller();
         let url = request.url().clone();
         let prepared = self.prepare(&around, verb, &url, &mut request).await;
         let Some(mut prepared) = prepared.map_err(|error| self.refuse(&around, error))? else {
+            self.watcher.tell(Event::Passed);
             return Ok(match send(request).await {
                 Ok(response) if verb == Verb::Post => {
                     Ok(redirect::charge_if_paid(self, &around, &url, response))
@@ -75,6 +86,7 @@ impl Meter {
         if let Some(metering) = &around.metering {
             metering.admitted();
         }
+        self.watcher.tell(Event::Admitted);
         Ok(match send(request).await {
             Ok(response) if has_succeeded(response.status()) => {
                 Ok(follow(response, prepared.reader, prepared.charge, prepared.finishing))

@@ -19,6 +19,7 @@ mod price_file;
 mod priced_kit;
 mod prices;
 mod provider_model;
+mod proxy;
 mod recorded;
 mod recorded_budgets;
 mod recorded_cuts;

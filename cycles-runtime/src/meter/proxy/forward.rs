@@ -1,0 +1,150 @@
+//! One request's way from the client, through the meter, to the upstream and back.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::HOST;
+use hyper::http::request::Parts;
+use hyper::{Request, Response, StatusCode, Uri, Version};
+use reqwest::Url;
+use tower_http::timeout::TimeoutBody;
+use tracing::Span;
+
+use super::error_reply::{ErrorReply, ErrorShape};
+use super::headers;
+use super::relay::{Relay, has_nothing_left};
+use super::upstream::{Destination, Upstream};
+use crate::call::Topic;
+use crate::client::Client;
+use crate::error::Error;
+use crate::meter::body::gather;
+use crate::meter::target::Target;
+use crate::meter::traffic::{Traffic, Verb};
+use crate::meter::watch::Event;
+use crate::meter::{Meter, api};
+use crate::text::causes;
+
+/// The longest wait for the next part of a request's body.
+pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What is behind one token.
+pub(super) struct Forwarder {
+    /// It is bound to the caller who pays.
+    pub(super) meter: Meter,
+    /// The caller's, which becomes the parent of each request's.
+    pub(super) span: Span,
+    pub(super) upstream: Upstream,
+}
+
+/// The request as the meter takes it.
+fn incoming(head: Parts, url: Url, body: Incoming) -> reqwest::Request {
+    let mut request = reqwest::Request::new(head.method, url);
+    *request.headers_mut() = head.headers;
+    headers::remove_hop_by_hop(request.headers_mut());
+    request.headers_mut().remove(HOST);
+    if !body.is_end_stream() {
+        *request.body_mut() = Some(reqwest::Body::wrap(TimeoutBody::new(BODY_TIMEOUT, body)));
+    }
+    request
+}
+
+/// The request as the upstream gets it.
+fn outgoing(mut metered: reqwest::Request, uri: Uri) -> Request<reqwest::Body> {
+    let mut request = Request::new(metered.body_mut().take().unwrap_or_default());
+    *request.method_mut() = metered.method().clone();
+    *request.headers_mut() = std::mem::take(metered.headers_mut());
+    *request.uri_mut() = uri;
+    request
+}
+
+async fn relay(reply: reqwest::Response) -> Response<Relay> {
+    let (mut head, mut body) = Response::from(reply).into_parts();
+    headers::remove_hop_by_hop(&mut head.headers);
+    head.version = Version::HTTP_11;
+    if has_nothing_left(&body) {
+        // The head is all that the client waits for, so the reply is settled before that goes.
+        body.frame().await;
+    }
+    Response::from_parts(head, Relay::new(body))
+}
+
+impl Forwarder {
+    /// `path` is what follows the token.
+    pub(super) async fn answer(&self, request: Request<Incoming>, path: &str) -> Response<Relay> {
+        let (head, body) = request.into_parts();
+        let destination = self.upstream.locate(path, head.uri.query());
+        let provider = destination.as_ref().and_then(|it| self.provider_of_route(&it.url));
+        let shape = ErrorShape::of(path, &head.headers, provider);
+        match self.forward(head, body, destination).await {
+            Ok(reply) => relay(reply).await,
+            Err(error) => error.in_shape(shape),
+        }
+    }
+
+    fn provider_of_route(&self, url: &Url) -> Option<&'static str> {
+        if self.meter.routes.is_empty() {
+            return None;
+        }
+        match Traffic::of(Verb::Post, &Target::of(url), &self.meter.routes, &self.meter.caller()) {
+            Traffic::Model(format, _) => Some(format.provider()),
+            _ => None,
+        }
+    }
+
+    fn refuse(&self, error: Error) -> ErrorReply {
+        ErrorReply::refusal(&self.meter.refuse(&self.meter.caller(), error))
+    }
+
+    async fn forward(
+        &self,
+        head: Parts,
+        body: Incoming,
+        destination: Option<Destination>,
+    ) -> Result<reqwest::Response, ErrorReply> {
+        let Some(Destination { uri, url }) = destination else {
+            let message = "the Cycles proxy takes only paths that are under its base URL";
+            return Err(ErrorReply::rejection(StatusCode::FORBIDDEN, message));
+        };
+        if headers::asks_for_upgrade(&head.headers) {
+            self.meter.watcher.tell(Event::UpgradeRefused);
+            let message =
+                "the Cycles proxy cannot meter a WebSocket or any other upgrade; use HTTP";
+            return Err(ErrorReply::rejection(StatusCode::UPGRADE_REQUIRED, message));
+        }
+        if headers::is_signed(&head) {
+            return Err(self.refuse(Error::invalid(
+                "the request has a signature, such as AWS SigV4, which the Cycles proxy would break \
+                 by changing its host and path; use an API key or a bearer token",
+            )));
+        }
+        let mut request = incoming(head, url.clone(), body);
+        let may_be_for_a_model =
+            Verb::of(&request) == Verb::Post && api::format_at(&Target::of(&url).path).is_some();
+        // At a common path, the meter reads only a body that is in memory.
+        if may_be_for_a_model {
+            gather(&mut request).await.map_err(|error| self.refuse(error))?;
+        }
+        let send = |request| self.upstream.send(outgoing(request, uri));
+        let outcome = self.meter.send(request, send, |error| error.failure).await;
+        let reply = outcome.map_err(|refusal| ErrorReply::refusal(&refusal))?.map_err(|error| {
+            let (origin, cause) = (self.upstream.origin(), causes(&*error.cause));
+            ErrorReply::bad_gateway(format!("the Cycles proxy got no reply from {origin}: {cause}"))
+        })?;
+        if may_be_for_a_model && reply.status().is_redirection() {
+            self.warn_of_redirect(&url);
+        }
+        Ok(reply)
+    }
+
+    fn warn_of_redirect(&self, url: &Url) {
+        let Ok(client) = Client::of(&self.meter.caller()) else { return };
+        let route = Target::of(url).route_name();
+        client.0.core.engine.notice_once(Topic::Redirect, &route, || {
+            format!(
+                "{route} answered the proxy with a redirect, and a client that follows it goes \
+                 around the meter; make the redirect's destination the upstream"
+            )
+        });
+    }
+}

@@ -1,0 +1,102 @@
+//! The meter behind a loopback URL, for a client that takes a base URL and no middleware.
+
+mod error_reply;
+mod forward;
+mod headers;
+mod relay;
+mod server;
+mod upstream;
+
+use std::fmt;
+use std::sync::Arc;
+
+use reqwest::Url;
+use tracing::Span;
+
+use self::forward::Forwarder;
+use self::server::{Server, Token};
+use self::upstream::Upstream;
+use super::Meter;
+use crate::error::Error;
+
+/// A loopback URL that leads through a [`Meter`] to one upstream. [`Meter::proxy`] gives it.
+///
+/// Once it is dropped the URL is refused. Requests that have begun go on, and are charged.
+#[must_use = "its URL is refused once it is dropped"]
+pub struct Proxy {
+    url: String,
+    token: Token,
+    server: &'static Server,
+}
+
+impl Meter {
+    /// Gives a URL to use in place of the base URL `upstream`, with any client in any language. It
+    /// needs the `proxy` feature.
+    ///
+    /// Its requests are metered as if the code around this line had made them, with its function,
+    /// call, run and client. One listener serves the whole process, so make a proxy for each call.
+    ///
+    /// ```no_run
+    /// use cycles_runtime::cycles;
+    /// use cycles_runtime::meter::Meter;
+    /// # async fn ask_with_any_client(_: &str, _: &str) -> Result<String, Box<dyn std::error::Error>> { todo!() }
+    ///
+    /// #[cycles(metered, dimensions = { "user": user })]
+    /// async fn answer(user: &str, question: &str) -> Result<String, Box<dyn std::error::Error>> {
+    ///     let proxy = Meter::new().proxy("https://api.openai.com/v1")?;
+    ///     ask_with_any_client(proxy.url(), question).await
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `upstream` is not an `http` or `https` URL, has a password or a query, or needs TLS that
+    /// this build lacks; or if no loopback port can be opened.
+    pub fn proxy(&self, upstream: impl AsRef<str>) -> Result<Proxy, Error> {
+        let upstream = Upstream::new(upstream.as_ref())?;
+        let server = Server::shared()?;
+        let token = Token::new();
+        let url = format!("http://{}/{token}{}", server.address(), upstream.base_path());
+        let meter = Self { caller: Some(self.caller()), ..self.clone() };
+        let forwarder = Forwarder { meter, span: Span::current(), upstream };
+        server.open(token.clone(), Arc::new(forwarder));
+        Ok(Proxy { url, token, server })
+    }
+}
+
+impl Proxy {
+    /// The base URL to give the client. Whoever has it can spend this caller's budget, with a key
+    /// of their own.
+    #[must_use]
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.server.close(&self.token);
+    }
+}
+
+/// Leaves out the token.
+impl fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Proxy").field("address", &self.server.address()).finish_non_exhaustive()
+    }
+}
+
+/// Whether a request to `url` goes to this process's proxy, which meters it.
+pub(super) fn listens_at(url: &Url) -> bool {
+    Server::running().is_some_and(|server| {
+        url.port() == Some(server.address().port()) && url.host_str() == Some("127.0.0.1")
+    })
+}
+
+/// Ends every connection for good, so that the replies on them are charged as stopped.
+#[cfg(feature = "cli")]
+pub(crate) fn stop_listening() {
+    if let Some(server) = Server::running() {
+        server.stop();
+    }
+}

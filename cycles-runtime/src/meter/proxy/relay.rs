@@ -1,0 +1,56 @@
+//! A reply's body on its way to the client.
+
+use std::pin::Pin;
+use std::task::{self, Poll, ready};
+
+use hyper::body::{Body, Bytes, Frame, SizeHint};
+
+/// Passes each chunk on as it comes, except that it ends only once the reply has been settled.
+pub(super) struct Relay {
+    inner: reqwest::Body,
+    /// The client takes the chunk that completes a stated length for the end, so that one waits.
+    last_chunk: Option<Frame<Bytes>>,
+    error: Option<reqwest::Error>,
+}
+
+impl Relay {
+    pub(super) fn new(inner: impl Into<reqwest::Body>) -> Self {
+        Self { inner: inner.into(), last_chunk: None, error: None }
+    }
+}
+
+pub(super) fn has_nothing_left(body: &reqwest::Body) -> bool {
+    body.size_hint().exact() == Some(0)
+}
+
+impl Body for Relay {
+    type Data = Bytes;
+    type Error = reqwest::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Option<reqwest::Result<Frame<Bytes>>>> {
+        let this = self.get_mut();
+        if let Some(error) = this.error.take() {
+            return Poll::Ready(Some(Err(error)));
+        }
+        loop {
+            match ready!(Pin::new(&mut this.inner).poll_frame(cx)) {
+                Some(Ok(frame)) if has_nothing_left(&this.inner) => this.last_chunk = Some(frame),
+                Some(Ok(frame)) => return Poll::Ready(Some(Ok(frame))),
+                None => return Poll::Ready(this.last_chunk.take().map(Ok)),
+                Some(Err(error)) => {
+                    // At an error hyper drops the chunks that it has not written, so it writes first.
+                    this.error = Some(error);
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+            }
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
