@@ -8,6 +8,7 @@ mod ledger;
 mod prices;
 mod range;
 mod report;
+mod run;
 mod table;
 
 use std::io::{IsTerminal, Write};
@@ -56,6 +57,14 @@ enum Command {
         #[arg(value_name = "BUDGET [VALUE]", conflicts_with = "scope")]
         account: Vec<String>,
     },
+    /// Run any program with a limit on what its model requests spend
+    ///
+    /// The base URL variables of OpenAI, Anthropic and Google point the program at a proxy on
+    /// loopback. This is no sandbox: the program has the key, and can go around the proxy.
+    #[command(
+        override_usage = "cycles run [--limit AMOUNT] [--as KEY=VALUE]... [--hard] -- COMMAND..."
+    )]
+    Run(run::Options),
     /// Show who spent what
     Report(report::Options),
     /// List credits, changes of limit and resets
@@ -192,6 +201,7 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
                 _ => say_rows(status),
             }
         }
+        Command::Run(options) => return Ok(run::run(builder, options).await),
         Command::Report(options) => report::report(&inspect(builder)?, options).await?,
         Command::Changes { range, json } => {
             report::changes(&inspect(builder)?, &range, json).await?;

@@ -47,7 +47,7 @@ fn total<'a>(unit: Unit, rows: impl IntoIterator<Item = &'a ReportRow>) -> Repor
     ReportRow::new([].into(), unit, &sums)
 }
 
-fn grouped(number: u64) -> String {
+pub(super) fn grouped(number: u64) -> String {
     if number < 1_000 {
         number.to_string()
     } else {

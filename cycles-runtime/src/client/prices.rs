@@ -10,7 +10,7 @@ use crate::call::Topic;
 use crate::config::Config;
 use crate::error::Error;
 use crate::occurrence::Occurrence;
-use crate::pricing::{Gap, GapKind, OwnEntry, PriceBook, Pricing};
+use crate::pricing::{Entries, Gap, GapKind, OwnEntry, PriceBook, Pricing};
 
 /// The entries of `config`, over the lists in `file` and the bundled one.
 pub(crate) fn load(config: &Config, file: Option<&Path>) -> Result<Pricing, Error> {
@@ -19,7 +19,7 @@ pub(crate) fn load(config: &Config, file: Option<&Path>) -> Result<Pricing, Erro
         entry: entry.clone(),
         place: source.to_string().into(),
     });
-    Pricing::new(entries.collect(), file)
+    Pricing::new(Entries { own: entries.collect(), last_resort: config.last_resort_price }, file)
 }
 
 /// The prices at one time. A request is charged by the same ones that it was held by.

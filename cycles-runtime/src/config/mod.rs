@@ -29,6 +29,9 @@ pub(crate) struct Config {
     pub(crate) settings: Settings,
     pub(crate) budgets: BTreeMap<Identity, (Planned, Source)>,
     pub(crate) prices: BTreeMap<Selector, (PriceEntry, Source)>,
+    /// What `cycles run` charges for a model that has no price.
+    #[cfg(feature = "meter")]
+    pub(crate) last_resort_price: Option<crate::money::Price>,
     pub(crate) http_client: Option<reqwest::Client>,
     /// It is a test kit's, whose ledger fails when it is told to.
     pub(crate) is_scripted: bool,

@@ -10,7 +10,7 @@ use crate::protocol::Level;
 const NO_METER: &str = "this program was built without the `meter` feature";
 
 impl Config {
-    fn has_server(&self) -> bool {
+    pub(crate) fn has_server(&self) -> bool {
         self.settings.base_url.value.is_some()
     }
 

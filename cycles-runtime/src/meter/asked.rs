@@ -94,7 +94,7 @@ impl AskedModel {
         let is_on_own_server =
             self.seller.makers_price == MakersPrice::Irrelevant && self.seller.genai_id.is_none();
         let card = self.card_of(&self.name, self.service);
-        !is_on_own_server && card.is_none_or(|card| card.origin == Origin::WildcardEntry)
+        !is_on_own_server && card.is_none_or(|card| card.origin <= Origin::WildcardEntry)
     }
 
     /// Whether `other`, another name for the same model, is the one to hold for. The surer price

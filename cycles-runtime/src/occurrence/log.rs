@@ -94,6 +94,12 @@ impl Occurrence {
         }
     }
 
+    /// Whether it is logged as a warning or an error.
+    #[cfg(feature = "cli")]
+    pub(crate) fn needs_attention(&self) -> bool {
+        self.kind_and_level().1 <= Level::WARN
+    }
+
     pub(super) fn log(&self) {
         let ((kind, level), [estimate, actual, charged]) = (self.kind_and_level(), self.amounts());
         let (subject, action) = (self.subject(), self.action());

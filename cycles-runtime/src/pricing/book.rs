@@ -89,7 +89,7 @@ impl PriceBook {
     }
 
     pub(crate) fn describe(&self, now: SystemTime) -> String {
-        match self.entries.0.len() {
+        match self.entries.own.len() {
             0 => self.describe_lists(now),
             own => format!("{}; {own} of your own", self.describe_lists(now)),
         }
@@ -120,14 +120,15 @@ impl PriceBook {
         let is_known = |like: &str, own_name: &str| {
             let at_maker =
                 Model { name: like, seller: &Seller::default(), service: Service::default() };
-            let no_entries = Entries(Vec::new());
+            let no_entries = Entries::default();
             let resolver = Resolver { entries: &no_entries, lists: &self.lists, at: now, depth: 0 };
             like.contains('*')
-                || (like != own_name && self.entries.0.iter().any(|own| own.selector.model == like))
+                || (like != own_name
+                    && self.entries.own.iter().any(|own| own.selector.model == like))
                 || resolver.card(&at_maker).is_some()
                 || self.is_sold_anywhere(like)
         };
-        let unknown = self.entries.0.iter().filter_map(|own| {
+        let unknown = self.entries.own.iter().filter_map(|own| {
             let like =
                 own.entry.like.as_ref().filter(|like| !is_known(like, &own.selector.model))?;
             Some(format!(
@@ -171,8 +172,10 @@ impl PriceBook {
             return cached.card.clone();
         }
         let resolver = Resolver { entries: &self.entries, lists: &self.lists, at, depth: 0 };
-        let card =
-            resolver.card(&Model { name: &model.name.to_lowercase(), ..*model }).map(Arc::new);
+        let in_lower_case = Model { name: &model.name.to_lowercase(), ..*model };
+        let last_resort =
+            || Some(resolver.last_resort_card(&in_lower_case, self.entries.last_resort?));
+        let card = resolver.card(&in_lower_case).or_else(last_resort).map(Arc::new);
         let mut cache = lock(&self.cache);
         if cache.card_count >= MAX_CACHED {
             cache.cards_by_model.clear();

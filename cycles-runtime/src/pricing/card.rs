@@ -9,6 +9,8 @@ use crate::money::Usd;
 /// Where a card's rates come from, from the least sure to the surest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Origin {
+    /// The rate that stands in where no source has the model.
+    LastResort,
     /// A `[[price]]` entry for any model that matches a pattern.
     WildcardEntry,
     /// The same, at one host.

@@ -6,6 +6,7 @@ use super::card::{CardSource, RateCard};
 use super::model::Seller;
 use super::rates::scaled;
 use super::{Item, Rates, ServiceTier};
+use crate::money::Price;
 use crate::price_entry::{PriceEntry, Selector};
 use crate::wildcard::matches;
 
@@ -17,9 +18,13 @@ pub(crate) struct OwnEntry {
     pub(crate) place: Arc<str>,
 }
 
-/// In the order of their selectors.
-#[derive(Debug)]
-pub(super) struct Entries(pub(super) Vec<OwnEntry>);
+#[derive(Debug, Default)]
+pub(crate) struct Entries {
+    /// In the order of their selectors.
+    pub(crate) own: Vec<OwnEntry>,
+    /// For a model that nothing else prices, which is otherwise refused.
+    pub(crate) last_resort: Option<Price>,
+}
 
 /// The entries that have the same `model` and `host`.
 #[derive(Clone, Copy)]
@@ -42,7 +47,7 @@ impl Entries {
             let Selector { model, host, .. } = group.selector();
             matches(model, name) && host.as_ref().is_none_or(|host| is_at(host, seller))
         };
-        let mut groups: Vec<_> = self.0.chunk_by(are_together).map(Group).filter(fits).collect();
+        let mut groups: Vec<_> = self.own.chunk_by(are_together).map(Group).filter(fits).collect();
         groups.sort_by_key(|group| {
             let Selector { model, host, .. } = group.selector();
             let host_rank = host.as_ref().map(|host| (!host.contains('*'), host.len()));

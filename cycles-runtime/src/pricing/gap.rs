@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Item, ServiceTier};
 use crate::error::{Error, ErrorKind};
+use crate::money::Price;
 use crate::text::{excerpt, printable};
 
 /// A price that is missing, for one model at one host.
@@ -21,6 +22,8 @@ pub(crate) struct Gap {
 pub(crate) enum GapKind {
     /// The model has no price at all, or none for this item, in which the request is measured.
     Model(Item),
+    /// The model has no price at all, and is charged at this one.
+    LastResort(Price),
     /// The host is not known, and is taken to charge what the model's maker does.
     UnknownHost,
     /// The host has prices of its own, and no list has this one.
@@ -58,7 +61,10 @@ impl Gap {
 
     /// Whether it leaves a request without a bound that a hard limit can rely on.
     pub(crate) fn defeats_a_hard_limit(&self) -> bool {
-        !matches!(self.kind, GapKind::UnknownHost | GapKind::TierOfEntry(_))
+        !matches!(
+            self.kind,
+            GapKind::UnknownHost | GapKind::TierOfEntry(_) | GapKind::LastResort(_)
+        )
     }
 
     /// Gaps with the same subject get one warning between them.
@@ -73,7 +79,9 @@ impl Gap {
     fn what_is_missing(&self) -> String {
         let (model, host) = (quoted(&self.model), &self.host);
         match self.kind {
-            GapKind::Model(_) => format!("the meter has no price for the model {model}"),
+            GapKind::Model(_) | GapKind::LastResort(_) => {
+                format!("the meter has no price for the model {model}")
+            }
             GapKind::UnknownHost => format!("the meter does not know the prices of {host}"),
             GapKind::HostsOwnPrice | GapKind::Region => {
                 format!("the meter has no price for the model {model} at {host}")
@@ -94,6 +102,11 @@ impl Gap {
                 let model = quoted(&self.model);
                 return format!("and charges {model} and other models at their makers' prices");
             }
+            GapKind::LastResort(price) => &format!(
+                "a high rate of {} for a million tokens of input and {} for output",
+                price.input_per_million(),
+                price.output_per_million()
+            ),
             GapKind::HostsOwnPrice => "its maker's price",
             GapKind::Region => "its price in another region",
             GapKind::Tier(_) | GapKind::TierOfEntry(_) => "the standard rates",
@@ -115,6 +128,7 @@ impl Gap {
         let [input, output] = TOKEN_RATES.map(str::to_owned);
         match self.kind {
             GapKind::Model(item) if item.is_token() => vec![model, input, output],
+            GapKind::LastResort(_) => vec![model, input, output],
             GapKind::UnknownHost => vec!["model = \"*\"".into(), host, "like = \"*\"".into()],
             GapKind::HostsOwnPrice | GapKind::Region => vec![model, host, input, output],
             GapKind::Tier(tier) | GapKind::TierOfEntry(tier) => {

@@ -21,8 +21,7 @@ use std::time::SystemTime;
 pub(crate) use self::book::PriceBook;
 use self::book::PriceFile;
 pub(crate) use self::card::{Origin, RateCard};
-use self::entries::Entries;
-pub(crate) use self::entries::OwnEntry;
+pub(crate) use self::entries::{Entries, OwnEntry};
 pub(crate) use self::gap::{Gap, GapKind};
 use self::lists::PriceList;
 pub(crate) use self::model::{ImageOptions, MakersPrice, Model, Seller, Service};
@@ -78,8 +77,7 @@ fn load(
 }
 
 impl Pricing {
-    /// `entries` are in the order of their selectors.
-    pub(crate) fn new(entries: Vec<OwnEntry>, path: Option<&Path>) -> Result<Self, Error> {
+    pub(crate) fn new(entries: Entries, path: Option<&Path>) -> Result<Self, Error> {
         let version = path.and_then(FileVersion::of);
         let file =
             path.map(|path| load(path, version, lists::parse)).transpose().map_err(|problem| {
@@ -88,7 +86,7 @@ impl Pricing {
                     format!("{problem}; `cycles prices update` writes it"),
                 )
             })?;
-        let book = Arc::new(PriceBook::new(Arc::new(Entries(entries)), file));
+        let book = Arc::new(PriceBook::new(Arc::new(entries), file));
         let current = Mutex::new(Current { book, version, checked_at_ms: 0 });
         Ok(Self { path: path.map(Path::to_owned), current })
     }

@@ -9,6 +9,8 @@ use super::lists::{Listing, PriceList, SoldBy};
 use super::model::{MakersPrice, Model, Service};
 use super::published::Published;
 use super::{Item, ServiceTier};
+use crate::money::Price;
+use crate::price_entry::PriceEntry;
 
 /// How many entries may be `like` one another in a row. It also ends a circle of them.
 const MAX_LIKE_DEPTH: u8 = 8;
@@ -44,6 +46,16 @@ impl Resolver<'_> {
             add(group, &mut card, model.service.tier);
         }
         Some(card)
+    }
+
+    /// For a model that has no card.
+    pub(super) fn last_resort_card(self, model: &Model<'_>, price: Price) -> RateCard {
+        let mut card = RateCard { origin: Origin::LastResort, ..self.card_of_fees(model) };
+        for (item, rate) in PriceEntry::from(price).rates {
+            card.base.set(item, Some(rate));
+        }
+        card.gaps.push(gap(GapKind::LastResort(price), model));
+        card
     }
 
     /// For a model whose tokens no entry prices by its name.

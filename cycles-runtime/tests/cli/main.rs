@@ -3,7 +3,10 @@
 mod database;
 mod prices;
 mod report;
+#[cfg(unix)]
+mod run;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -11,6 +14,7 @@ use cycles_runtime::testing::{Fault, Operation, TestKit};
 use cycles_runtime::{Amount, ClientBuilder, Error, usd};
 use serde_json::Value;
 
+const CYCLES: &str = env!("CARGO_BIN_EXE_cycles");
 const LEDGER: &str = "tenant = 'acme'\nledger.path = 'ledger.db'\nrun.max_steps = 4\n\
     [[budget]]\nscope = 'tenant:acme/agent:*'\nlimit = '100 tokens'\n\
     [[budget]]\nscope = 'tenant:acme'\nlimit = '$1'\n";
@@ -32,13 +36,17 @@ impl Home {
         self
     }
 
+    /// It runs in this folder, with no variable of the test's own.
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("HOME", self.dir.path()).env("USERPROFILE", self.dir.path());
+        command.envs(self.variables.clone()).current_dir(self.dir.path());
+        command
+    }
+
     /// Gives the exit status and all that it printed.
     fn run(&self, arguments: &str) -> (i32, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cycles"));
-        command.env_clear().env("HOME", self.dir.path()).env("USERPROFILE", self.dir.path());
-        command.envs(self.variables.clone());
-        let output =
-            command.current_dir(self.dir.path()).args(arguments.split(' ')).output().unwrap();
+        let output = self.command(CYCLES).args(arguments.split(' ')).output().unwrap();
         let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(
             !printed.contains(|c: char| c != '\n' && (c.is_control() || c == '\u{202e}')),

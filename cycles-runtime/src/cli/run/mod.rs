@@ -1,0 +1,97 @@
+//! `cycles run`: a program whose model requests go through the proxy.
+
+mod base_urls;
+mod child;
+mod setup;
+mod summary;
+mod warnings;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use self::base_urls::BaseUrls;
+use self::setup::{Assignment, Setup};
+use self::summary::Summary;
+use self::warnings::Warnings;
+use crate::client::{Client, ClientBuilder};
+use crate::error::Error;
+use crate::meter::stop_listening;
+use crate::protocol::Amount;
+use crate::settlement::FlushReport;
+use crate::sync::lock;
+
+/// As `env` has it, so that a script can tell our failure from the program's.
+const COULD_NOT_BEGIN: u8 = 125;
+/// For the charges of replies that had to be stopped.
+const TIME_TO_SETTLE_THE_REST: Duration = Duration::from_secs(5);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Options {
+    /// The most that it may spend, in single quotes: '$5' or '100000 tokens'
+    #[arg(long, value_name = "AMOUNT", value_parser = setup::limit, allow_hyphen_values = true)]
+    limit: Option<Amount>,
+    /// Who pays, on the budgets of cycles.toml: agent=coder or dimensions.user=ada
+    #[arg(long = "as", value_name = "KEY=VALUE", value_parser = Assignment::parse)]
+    subject: Vec<Assignment>,
+    /// Never pass a limit: shorten replies to fit, and refuse what cannot be bounded
+    #[arg(long)]
+    hard: bool,
+    /// The program and its arguments. {openai_base_url}, {anthropic_base_url} and
+    /// {google_gemini_base_url} in them become the proxy's URLs
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Prints text that is already safe. The standard output is the program's.
+fn tell(text: impl std::fmt::Display) {
+    writeln!(std::io::stderr(), "cycles: {text}").unwrap_or_default();
+}
+
+pub(super) async fn run(builder: ClientBuilder, options: Options) -> ExitCode {
+    try_run(builder, options).await.unwrap_or_else(|error| {
+        tell(error);
+        COULD_NOT_BEGIN.into()
+    })
+}
+
+async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, Error> {
+    let warnings = Arc::new(Warnings::default());
+    let Setup { client, meter, limits } = Setup::new(builder, &options, &warnings)?;
+    let summary = Arc::new(Mutex::new(Summary::new(options.limit)));
+    let counted = Arc::clone(&summary);
+    let meter = meter.watched_by(move |event| lock(&counted).count(event));
+    let base_urls = client.run_blocking(limits, || BaseUrls::open(&meter))?;
+    let command = base_urls.command(&options.command, &warnings);
+
+    warnings.leave_the_terminal_alone();
+    let ended = child::run(command);
+    drop(base_urls);
+    let settled = settle(&client).await;
+
+    warnings.print_held();
+    let status = match ended {
+        Ok(status) => status,
+        Err(failure) => {
+            tell(&failure);
+            return Ok(failure.exit_code());
+        }
+    };
+    lock(&summary).paragraphs().into_iter().for_each(tell);
+    if !settled.is_settled() {
+        tell(format!("not all of that has been settled ({settled}); run `cycles journal flush`"));
+    }
+    Ok(child::exit_like(status))
+}
+
+/// A process that the program left behind may still be reading a reply, and gets a while to finish.
+async fn settle(client: &Client) -> FlushReport {
+    let report = client.shutdown(None).await;
+    if report.calls_in_flight == 0 {
+        return report;
+    }
+    stop_listening();
+    client.shutdown(TIME_TO_SETTLE_THE_REST).await
+}

@@ -1,0 +1,61 @@
+//! Prints each warning once, and not over what the program draws on a terminal.
+
+use std::collections::HashSet;
+use std::io::IsTerminal;
+use std::sync::Mutex;
+
+use super::tell;
+use crate::occurrence::Occurrence;
+use crate::sync::lock;
+use crate::text::printable;
+
+/// An outage can bring one for each request.
+const MOST_SHOWN: usize = 50;
+
+#[derive(Default)]
+pub(super) struct Warnings(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    seen: HashSet<String>,
+    /// There is one while the program has the terminal.
+    held: Option<Vec<String>>,
+}
+
+impl Warnings {
+    /// `message` is already safe to print.
+    pub(super) fn add(&self, message: &str) {
+        let mut state = lock(&self.0);
+        if state.seen.len() > MOST_SHOWN || !state.seen.insert(message.to_owned()) {
+            return;
+        }
+        let is_one_too_many = state.seen.len() > MOST_SHOWN;
+        let message = if is_one_too_many { "more are left out" } else { message };
+        let line = format!("warning: {message}");
+        match &mut state.held {
+            Some(held) => held.push(line),
+            None => tell(line),
+        }
+    }
+
+    pub(super) fn observe(&self, occurrence: &Occurrence) {
+        match occurrence {
+            // The summary has the refusals.
+            Occurrence::Denied { .. } => {}
+            // It may have lines to copy into cycles.toml.
+            Occurrence::Notice { message } => {
+                self.add(&message.lines().map(printable).collect::<Vec<_>>().join("\n"));
+            }
+            _ if occurrence.needs_attention() => self.add(&occurrence.to_string()),
+            _ => {}
+        }
+    }
+
+    pub(super) fn leave_the_terminal_alone(&self) {
+        lock(&self.0).held = std::io::stderr().is_terminal().then(Vec::new);
+    }
+
+    pub(super) fn print_held(&self) {
+        lock(&self.0).held.take().into_iter().flatten().for_each(tell);
+    }
+}
