@@ -12,6 +12,7 @@
 #[doc = include_str!("../../docs/performance.md")]
 #[doc = include_str!("../../docs/postgres.md")]
 #[doc = include_str!("../../docs/prices.md")]
+#[doc = include_str!("../../docs/proxy.md")]
 #[doc = include_str!("../../docs/recovery.md")]
 #[doc = include_str!("../../docs/reports.md")]
 #[doc = include_str!("../../docs/server.md")]

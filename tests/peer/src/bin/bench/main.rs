@@ -12,6 +12,7 @@ mod ledger;
 mod meter;
 mod overload;
 mod prices;
+mod proxy;
 mod release;
 mod rounds;
 mod stub;
@@ -96,7 +97,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 17] = [
+const SECTIONS: [Section; 18] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -113,6 +114,7 @@ const SECTIONS: [Section; 17] = [
     ("postgres", database::report),
     ("meter", meter::report),
     ("prices", prices::report),
+    ("proxy", proxy::report),
     ("build", build_cost::report),
 ];
 

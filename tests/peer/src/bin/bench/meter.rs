@@ -17,7 +17,7 @@ use crate::rounds::{Bench, row};
 use crate::trials::micros;
 
 pub const ANSWER: &str = r#"{"id":"chatcmpl-1","object":"chat.completion","created":1793620800,"model":"gpt-4o-2024-08-06","choices":[{"index":0,"message":{"role":"assistant","content":"The Danube."},"finish_reason":"stop"}],"usage":{"prompt_tokens":120,"completion_tokens":2000,"total_tokens":2120,"prompt_tokens_details":{"cached_tokens":0}},"service_tier":"default"}"#;
-const EVENT: &str = r#"{"id":"chatcmpl-1","object":"chat.completion.chunk","created":1793620800,"model":"gpt-4o-2024-08-06","service_tier":"default","choices":[{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null}],"usage":null}"#;
+pub const EVENT: &str = r#"{"id":"chatcmpl-1","object":"chat.completion.chunk","created":1793620800,"model":"gpt-4o-2024-08-06","service_tier":"default","choices":[{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null}],"usage":null}"#;
 pub static EVENTS: LazyLock<String> =
     LazyLock::new(|| format!("data: {EVENT}\n\n").repeat(1_999) + &format!("data: {ANSWER}\n\n"));
 
