@@ -3,6 +3,7 @@
 mod budgets;
 mod env;
 mod file;
+pub(crate) mod outer_run;
 mod prices;
 mod reader;
 mod review;

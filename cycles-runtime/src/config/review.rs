@@ -1,5 +1,6 @@
 //! Judges the settings together: what is missing, and what has no effect.
 
+use super::outer_run::COUNTED_TWICE;
 use super::{AnySetting, Config, Source, refuse};
 use crate::authority::http::BaseUrl;
 use crate::call::{Mode, OnOutage};
@@ -143,6 +144,9 @@ impl Config {
         {
             let risk = "the journal is off, so what calls spend in an outage dies with the process";
             notices.push(format!("on_outage ({}): {risk}", self.settings.on_outage.source));
+        }
+        if self.is_counted_by_outer_run() {
+            notices.push(COUNTED_TWICE.to_owned());
         }
         let base_url = &self.settings.base_url;
         if let Some(mistake) = base_url.value.as_ref().and_then(BaseUrl::mistake) {

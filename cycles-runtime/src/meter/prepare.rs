@@ -21,6 +21,7 @@ use super::request::{Bound, Unbounded};
 use super::route::RoutePrice;
 use super::target::Target;
 use super::traffic::Traffic;
+use super::watch::Event;
 use crate::call::context::Context;
 use crate::call::{Call, Engine, Topic};
 use crate::error::Error;
@@ -97,6 +98,7 @@ pub(super) async fn model_request(
     };
     let admission = Admission::new(meter, around)?;
     let core = &admission.client.0.core;
+    core.config.check_counted_once(target.url)?;
     warn_of_new_fields(&core.engine, target, &bound);
 
     let mut model = AskedModel::new(bound.model.clone(), format, target, &admission.client);
@@ -151,6 +153,9 @@ pub(super) async fn model_request(
     let written = limits.min().filter(|_| can_edit);
     if can_edit {
         edit(request, &bound, written).await;
+        if bound.usage_option.is_some() {
+            meter.watcher.tell(Event::UsageAdded);
+        }
     }
     let output = OutputBounds { written, held: quote.wanted_output };
     let estimator = Estimator::new(meter, &bound, model.family.clone(), target.host, output);

@@ -30,7 +30,8 @@ async fn settled(settling: Option<Settling>) {
 /// How far a request got, whose sending failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SendFailure {
-    NeverLeft,
+    /// Not all of it, so that no provider can have billed it.
+    NeverArrived,
     TimedOut,
     MayHaveArrived,
 }
@@ -39,7 +40,7 @@ impl SendFailure {
     /// `cause` is reqwest's own error, if the failure has one.
     pub(super) fn of(cause: Option<&reqwest::Error>) -> Self {
         match cause {
-            Some(cause) if cause.is_connect() || cause.is_builder() => Self::NeverLeft,
+            Some(cause) if cause.is_connect() || cause.is_builder() => Self::NeverArrived,
             Some(cause) if cause.is_timeout() => Self::TimedOut,
             _ => Self::MayHaveArrived,
         }
@@ -97,8 +98,8 @@ impl Meter {
                 if failure == SendFailure::TimedOut {
                     charge.warn_of_timeout();
                 }
-                let never_left = failure == SendFailure::NeverLeft;
-                settled(if never_left { charge.waive() } else { charge.close(End::Error) }).await;
+                let is_free = failure == SendFailure::NeverArrived;
+                settled(if is_free { charge.waive() } else { charge.close(End::Error) }).await;
                 Err(error)
             }
         })

@@ -12,7 +12,11 @@ pub(crate) enum Event<'a> {
     /// It is no model request, or none that the meter reads.
     Passed,
     Refused(&'a Error),
-    UpgradeRefused,
+    /// By the proxy, before the meter saw it, with this message.
+    TurnedAway(&'a str),
+    UpstreamFailed(&'a str),
+    /// The meter has asked a stream for its usage, which its client had not.
+    UsageAdded,
     /// It is told before the charge lands, and also of one that never has to, as in shadow mode.
     Spent {
         amount: Amount,

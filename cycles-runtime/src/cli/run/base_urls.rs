@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::process::Command;
 
 use super::warnings::Warnings;
+use crate::config::{Config, outer_run};
 use crate::error::Error;
 use crate::meter::{Meter, Proxy};
 use crate::text::{excerpt, printable};
@@ -112,11 +113,19 @@ impl BaseUrls {
     }
 
     /// `words` are the program and its arguments.
-    pub(super) fn command(&self, words: &[OsString], warnings: &Warnings) -> Command {
+    pub(super) fn command(
+        &self,
+        words: &[OsString],
+        config: &Config,
+        warnings: &Warnings,
+    ) -> Command {
         let mut words = words.iter();
         let mut command = Command::new(words.next().cloned().unwrap_or_default());
         command.args(words.map(|argument| self.fill_in(argument, warnings)));
         command.envs(self.0.iter().map(|(variable, proxy)| (variable, proxy.url())));
+        if let Some((_, proxy)) = self.0.first() {
+            command.env(outer_run::VARIABLE, config.describe_run(proxy.port()));
+        }
         keep_loopback_direct(&mut command);
         command
     }

@@ -4,6 +4,11 @@ use std::ffi::OsString;
 use std::fmt;
 use std::io;
 use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub(super) use self::platform::exit_like;
 use crate::text::printable;
@@ -30,6 +35,17 @@ impl fmt::Display for Failure {
 pub(super) fn run(mut command: Command) -> Result<ExitStatus, Failure> {
     let program = command.get_program().to_owned();
     platform::run(&mut command).map_err(|cause| Failure { program, cause })
+}
+
+/// Resolves at the next Ctrl-C or request to terminate.
+pub(super) async fn interrupted() {
+    let has_come = Arc::<AtomicBool>::default();
+    for signal in [SIGINT, SIGTERM] {
+        drop(signal_hook::flag::register(signal, Arc::clone(&has_come)));
+    }
+    while !has_come.load(Ordering::SeqCst) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }
 
 #[cfg(unix)]
@@ -110,11 +126,11 @@ mod platform {
 
 #[cfg(not(unix))]
 mod platform {
-    use super::{Command, ExitCode, ExitStatus, io};
+    use super::{Arc, Command, ExitCode, ExitStatus, SIGINT, io};
 
     pub(super) fn run(command: &mut Command) -> io::Result<ExitStatus> {
         // The console gives Ctrl-C to the program too, and we have to outlast it.
-        signal_hook::flag::register(signal_hook::consts::SIGINT, std::sync::Arc::default())?;
+        signal_hook::flag::register(SIGINT, Arc::default())?;
         command.status()
     }
 

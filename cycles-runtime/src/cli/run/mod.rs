@@ -8,9 +8,12 @@ mod warnings;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use futures_util::future::{Either, select};
 
 use self::base_urls::BaseUrls;
 use self::setup::{Assignment, Setup};
@@ -64,7 +67,7 @@ async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, E
     let counted = Arc::clone(&summary);
     let meter = meter.watched_by(move |event| lock(&counted).count(event));
     let base_urls = client.run_blocking(limits, || BaseUrls::open(&meter))?;
-    let command = base_urls.command(&options.command, &warnings);
+    let command = base_urls.command(&options.command, &client.0.core.config, &warnings);
 
     warnings.leave_the_terminal_alone();
     let ended = child::run(command);
@@ -79,17 +82,20 @@ async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, E
             return Ok(failure.exit_code());
         }
     };
-    lock(&summary).paragraphs().into_iter().for_each(tell);
+    lock(&summary).paragraphs(status.success()).into_iter().for_each(tell);
     if !settled.is_settled() {
         tell(format!("not all of that has been settled ({settled}); run `cycles journal flush`"));
     }
     Ok(child::exit_like(status))
 }
 
-/// A process that the program left behind may still be reading a reply, and gets a while to finish.
+/// A process that the program left behind may still be reading a reply. That gets a while to end,
+/// unless the user will not wait.
 async fn settle(client: &Client) -> FlushReport {
-    let report = client.shutdown(None).await;
-    if report.calls_in_flight == 0 {
+    if let Either::Left((report, _)) =
+        select(pin!(client.shutdown(None)), pin!(child::interrupted())).await
+        && report.calls_in_flight == 0
+    {
         return report;
     }
     stop_listening();

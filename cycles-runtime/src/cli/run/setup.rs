@@ -25,14 +25,10 @@ const HARD_LIMIT_WAIT: Duration = Duration::from_secs(30);
 const LOCAL_TENANT: &str = "local";
 
 /// Reads `--limit`.
-pub(super) fn limit(written: &str) -> Result<Amount, Error> {
-    let amount: Amount = written
-        .parse()
-        .map_err(|error: Error| error.with_note("a shell needs single quotes around '$5'"))?;
-    match amount.unit {
-        Unit::UsdMicrocents | Unit::Tokens => Ok(amount),
-        _ => Err(Error::invalid("a model request is counted in dollars or in tokens")),
-    }
+pub(super) fn limit(written: &str) -> Result<Amount, &'static str> {
+    let is_counted = |amount: &Amount| matches!(amount.unit, Unit::UsdMicrocents | Unit::Tokens);
+    let amount = written.parse().ok().filter(is_counted);
+    amount.ok_or("write dollars or tokens, in single quotes: '$5' or '100000 tokens'")
 }
 
 /// One `--as`.
@@ -68,16 +64,18 @@ fn has_budgets(config: &Config) -> bool {
     config.has_server() || !config.budgets.is_empty()
 }
 
-/// What requests are counted in: the limit's unit, or else that of the ledger's budgets.
-fn unit_of(config: &Config, limit: Option<Amount>, warnings: &Warnings) -> Result<Unit, Error> {
+/// What requests are held in. A run's ceiling in tokens also counts those that are held in dollars,
+/// but not the other way round, so it is dollars if anything is limited in them.
+fn unit_of(config: &Config, ceilings: RunLimits, warnings: &Warnings) -> Result<Unit, Error> {
     let budgets = || config.budgets.values().filter(|_| !config.has_server());
     let is_used = |unit| budgets().any(|(budget, _)| budget.limit.unit == unit);
-    let unit = match limit {
-        Some(limit) => limit.unit,
-        None if is_used(Unit::Tokens) && !is_used(Unit::UsdMicrocents) => Unit::Tokens,
-        None => Unit::UsdMicrocents,
+    let limits_dollars = ceilings.cost.is_some() || is_used(Unit::UsdMicrocents);
+    let limits_tokens = ceilings.tokens.is_some() || is_used(Unit::Tokens);
+    let (unit, counted) = if limits_tokens && !limits_dollars {
+        (Unit::Tokens, "tokens")
+    } else {
+        (Unit::UsdMicrocents, "dollars")
     };
-    let counted = if unit == Unit::Tokens { "tokens" } else { "dollars" };
     if budgets().next().is_some() && !is_used(unit) {
         return Err(Error::invalid(format!(
             "this run is counted in {counted}, and no budget is; give --limit in the budgets' unit, \
@@ -102,6 +100,20 @@ fn without_budgets(mut builder: ClientBuilder, unit: Unit) -> ClientBuilder {
     builder.budget(Budget::new("tenant:*", Amount::new(unit, limits::AMOUNT)))
 }
 
+/// Keeps only the prices and the mode. Otherwise each request would be charged twice.
+fn leave_budgets_to_outer_run(config: &mut Config, options: &Options) -> Result<(), Error> {
+    if !options.subject.is_empty() {
+        return Err(Error::invalid(
+            "this is inside another `cycles run`, which counts on the same budgets; give --as to that one",
+        ));
+    }
+    let own = std::mem::take(config);
+    config.prices = own.prices;
+    config.settings.price_data = own.settings.price_data;
+    config.settings.mode = own.settings.mode;
+    Ok(())
+}
+
 impl Setup {
     pub(super) fn new(
         mut builder: ClientBuilder,
@@ -120,14 +132,23 @@ impl Setup {
                 }
             }
         }
+        if builder.config.is_counted_by_outer_run() {
+            leave_budgets_to_outer_run(&mut builder.config, options)?;
+        }
         let config = &builder.config;
-        let unit = unit_of(config, options.limit, warnings)?;
         let limits = match options.limit {
             None => RunLimits::new(),
-            Some(limit) if unit == Unit::Tokens => RunLimits::new().max_tokens(limit.amount),
+            Some(limit) if limit.unit == Unit::Tokens => RunLimits::new().max_tokens(limit.amount),
             Some(limit) => RunLimits::new().max_cost(Usd::from_microcents(limit.amount)),
         };
         let ceilings = limits.or(config.settings.run_limits());
+        let unit = unit_of(config, ceilings, warnings)?;
+        if options.hard && limits.tokens.is_some() && unit != Unit::Tokens {
+            return Err(Error::invalid(
+                "--hard cannot keep a limit in tokens beside the configuration's limits in dollars; \
+                 give --limit in dollars",
+            ));
+        }
         let has_limit = has_budgets(config) || ceilings.cost.is_some() || ceilings.tokens.is_some();
         let is_shadow = config.settings.mode.value == Mode::Shadow;
         for (option, has_no_effect, cause) in [

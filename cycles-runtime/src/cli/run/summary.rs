@@ -1,12 +1,13 @@
 //! Adds up what became of a run's requests, and puts that into words.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use unicode_width::UnicodeWidthStr;
 
 use super::base_urls::main_variables;
 use crate::cli::table::grouped;
-use crate::error::Error;
+use crate::error::ErrorKind;
 use crate::meter::Event;
 use crate::protocol::{Amount, Metrics, Unit};
 use crate::text::{excerpt, printable};
@@ -14,6 +15,8 @@ use crate::text::{excerpt, printable};
 /// Replies name the models, so there could be any number.
 const MOST_MODELS: usize = 100;
 const OTHER_MODELS: &str = "(others)";
+const USAGE_CHUNK: &str = "the meter asks a chat stream for its usage, which comes in a last chunk with no \
+    choices. If the program failed at `choices[0]`, have it skip that chunk";
 
 #[derive(Default)]
 struct ModelSpend {
@@ -24,36 +27,42 @@ struct ModelSpend {
     output_tokens: u64,
 }
 
+/// The requests that ended badly in one way.
 #[derive(Default)]
-struct Refusals {
+struct Incidents {
     count: u64,
-    first: Option<Error>,
+    first_message: Option<String>,
 }
 
+#[derive(Default)]
 pub(super) struct Summary {
     limit: Option<Amount>,
-    unit: Unit,
+    /// That of the charges, once there is one.
+    unit: Option<Unit>,
     by_model: BTreeMap<String, ModelSpend>,
     admitted: u64,
     passed: u64,
-    upgrades: u64,
-    at_a_limit: Refusals,
-    busy: Refusals,
-    failed: Refusals,
+    has_added_usage: bool,
+    at_a_limit: Incidents,
+    busy: Incidents,
+    unsendable: Incidents,
+    unanswered: Incidents,
+    turned_away: Incidents,
 }
 
 fn requests(count: u64) -> String {
     format!("{} request{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
-impl Refusals {
-    fn add(&mut self, error: &Error) {
+impl Incidents {
+    /// `message` is already safe to print.
+    fn add(&mut self, message: impl Display) {
         self.count += 1;
-        self.first.get_or_insert_with(|| error.clone());
+        self.first_message.get_or_insert_with(|| message.to_string());
     }
 
     fn describe(&self, what_happened: &str) -> Option<String> {
-        Some(format!("{what_happened} {}: {}", requests(self.count), self.first.as_ref()?))
+        Some(format!("{what_happened} {}: {}", requests(self.count), self.first_message.as_ref()?))
     }
 }
 
@@ -70,27 +79,23 @@ impl ModelSpend {
 
 impl Summary {
     pub(super) fn new(limit: Option<Amount>) -> Self {
-        Self {
-            limit,
-            unit: limit.map_or(Unit::UsdMicrocents, |limit| limit.unit),
-            by_model: BTreeMap::new(),
-            admitted: 0,
-            passed: 0,
-            upgrades: 0,
-            at_a_limit: Refusals::default(),
-            busy: Refusals::default(),
-            failed: Refusals::default(),
-        }
+        Self { limit, ..Self::default() }
     }
 
     pub(super) fn count(&mut self, event: Event<'_>) {
         match event {
             Event::Admitted => self.admitted += 1,
             Event::Passed => self.passed += 1,
-            Event::UpgradeRefused => self.upgrades += 1,
+            Event::UsageAdded => self.has_added_usage = true,
+            Event::TurnedAway(message) => self.turned_away.add(message),
+            Event::UpstreamFailed(message) => self.unanswered.add(printable(message)),
             Event::Refused(error) if error.is_busy() => self.busy.add(error),
             Event::Refused(error) if error.is_ceiling() => self.at_a_limit.add(error),
-            Event::Refused(error) => self.failed.add(error),
+            Event::Refused(error) if error.kind() == ErrorKind::NotFound => {
+                self.unsendable
+                    .add(format!("{error}. If a budget needs a key, set that with --as"));
+            }
+            Event::Refused(error) => self.unsendable.add(error),
             Event::Spent { amount, metrics, is_estimate } => self.add(amount, metrics, is_estimate),
         }
     }
@@ -101,7 +106,7 @@ impl Summary {
         if self.by_model.len() >= MOST_MODELS && !self.by_model.contains_key(&model) {
             OTHER_MODELS.clone_into(&mut model);
         }
-        self.unit = amount.unit;
+        self.unit = Some(amount.unit);
         let spend = self.by_model.entry(model).or_default();
         for (total, more) in [
             (&mut spend.amount, amount.amount),
@@ -116,11 +121,13 @@ impl Summary {
 
     /// The total, and a line for each model with the dearest first.
     fn spend(&self) -> String {
-        let show = |amount| Amount::new(self.unit, amount).to_string();
+        let unit = self.unit.or(self.limit.map(|limit| limit.unit)).unwrap_or(Unit::UsdMicrocents);
+        let show = |amount| Amount::new(unit, amount).to_string();
         let mut models: Vec<_> = self.by_model.iter().collect();
         models.sort_by_key(|(_, spend)| std::cmp::Reverse(spend.amount));
         let total = models.iter().fold(0, |total: u64, (_, it)| total.saturating_add(it.amount));
-        let of_limit = self.limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+        let limit = self.limit.filter(|limit| limit.unit == unit);
+        let of_limit = limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
         let mut lines =
             vec![format!("spent {}{of_limit} in {}", show(total), requests(self.admitted))];
 
@@ -134,9 +141,8 @@ impl Summary {
     }
 
     fn why_nothing_came(&self) -> String {
-        let cause = if self.upgrades > 0 {
-            "The program asked for a WebSocket, which the proxy refuses; have it use HTTP"
-                .to_owned()
+        let cause = if let Some(turned_away) = self.turned_away.describe("It turned away") {
+            turned_away
         } else if self.passed > 0 {
             format!(
                 "It passed on {}, and the meter found no model's work in that",
@@ -153,17 +159,26 @@ impl Summary {
         format!("no model request came through the proxy. {cause}.")
     }
 
-    pub(super) fn paragraphs(&self) -> Vec<String> {
+    pub(super) fn paragraphs(&self, program_succeeded: bool) -> Vec<String> {
         let refusals = [
             self.at_a_limit.describe("a limit stopped"),
             self.busy.describe("the holds of other requests kept out"),
-            self.failed.describe("the meter could not send"),
+            self.unsendable.describe("the meter could not send"),
         ];
+        let mut paragraphs = Vec::new();
         if self.admitted == 0 && refusals.iter().all(Option::is_none) {
-            return vec![self.why_nothing_came()];
+            paragraphs.push(self.why_nothing_came());
+        } else {
+            paragraphs.push(self.spend());
+            paragraphs.extend(
+                (self.at_a_limit.count == 0).then(|| "no limit stopped anything".to_owned()),
+            );
+            paragraphs.extend(refusals.into_iter().flatten());
         }
-        let not_stopped =
-            (self.at_a_limit.count == 0).then(|| "no limit stopped anything".to_owned());
-        [Some(self.spend()), not_stopped].into_iter().chain(refusals).flatten().collect()
+        paragraphs.extend(self.unanswered.describe("the upstream failed"));
+        if self.has_added_usage && !program_succeeded && self.at_a_limit.count == 0 {
+            paragraphs.push(USAGE_CHUNK.to_owned());
+        }
+        paragraphs
     }
 }

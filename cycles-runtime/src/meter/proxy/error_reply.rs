@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::relay::Relay;
 use crate::error::{Error, ErrorKind};
 use crate::meter::api;
+use crate::meter::watch::Event;
 
 /// How an API writes an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,13 +50,16 @@ enum Reason {
     /// A limit held.
     Ceiling,
     /// Only the holds of other requests are in the way.
-    Busy { retry_after_seconds: u64 },
+    Busy {
+        retry_after_seconds: u64,
+    },
     /// The meter can never send the request as it is.
     Refused,
     /// The proxy does not take such a request.
     Rejected(StatusCode),
-    /// The budgets or the upstream could not be reached.
-    Unavailable(StatusCode),
+    /// The budgets could not be reached.
+    Outage,
+    UpstreamFailed,
 }
 
 /// What each API calls a sort of error.
@@ -73,7 +77,7 @@ impl Reason {
             Self::Refused | Self::Rejected(_) => {
                 ("invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT")
             }
-            Self::Unavailable(_) => ("server_error", "api_error", "UNAVAILABLE"),
+            Self::Outage | Self::UpstreamFailed => ("server_error", "api_error", "UNAVAILABLE"),
         };
         Names { openai, anthropic, google }
     }
@@ -82,7 +86,9 @@ impl Reason {
         match self {
             Self::Ceiling | Self::Refused => shape.final_status(),
             Self::Busy { .. } => StatusCode::TOO_MANY_REQUESTS,
-            Self::Rejected(status) | Self::Unavailable(status) => status,
+            Self::Rejected(status) => status,
+            Self::Outage => StatusCode::SERVICE_UNAVAILABLE,
+            Self::UpstreamFailed => StatusCode::BAD_GATEWAY,
         }
     }
 }
@@ -98,7 +104,7 @@ impl ErrorReply {
     }
 
     pub(super) fn bad_gateway(message: String) -> Self {
-        Self { reason: Reason::Unavailable(StatusCode::BAD_GATEWAY), message }
+        Self { reason: Reason::UpstreamFailed, message }
     }
 
     pub(super) fn refusal(error: &Error) -> Self {
@@ -107,11 +113,20 @@ impl ErrorReply {
         } else if error.is_ceiling() {
             Reason::Ceiling
         } else if error.is_outage() || error.kind() == ErrorKind::Overloaded {
-            Reason::Unavailable(StatusCode::SERVICE_UNAVAILABLE)
+            Reason::Outage
         } else {
             Reason::Refused
         };
         Self { reason, message: error.to_string() }
+    }
+
+    /// The meter tells of its own refusals.
+    pub(super) fn event(&self) -> Option<Event<'_>> {
+        match self.reason {
+            Reason::Rejected(_) => Some(Event::TurnedAway(&self.message)),
+            Reason::UpstreamFailed => Some(Event::UpstreamFailed(&self.message)),
+            _ => None,
+        }
     }
 
     fn body(&self, shape: ErrorShape, status: StatusCode) -> Value {
@@ -141,7 +156,7 @@ impl ErrorReply {
             Reason::Busy { retry_after_seconds } => {
                 headers.insert(RETRY_AFTER, retry_after_seconds.max(1).into());
             }
-            Reason::Unavailable(_) => {}
+            Reason::Outage | Reason::UpstreamFailed => {}
             // The SDKs of OpenAI and Anthropic obey this before the status.
             Reason::Ceiling | Reason::Refused | Reason::Rejected(_) => {
                 headers.insert("x-should-retry", HeaderValue::from_static("false"));

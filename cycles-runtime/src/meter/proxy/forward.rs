@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::HOST;
 use hyper::http::request::Parts;
-use hyper::{Request, Response, StatusCode, Uri, Version};
+use hyper::{Request, Response, StatusCode, Version};
 use reqwest::Url;
 use tower_http::timeout::TimeoutBody;
 use tracing::Span;
@@ -21,7 +21,6 @@ use crate::error::Error;
 use crate::meter::body::gather;
 use crate::meter::target::Target;
 use crate::meter::traffic::{Traffic, Verb};
-use crate::meter::watch::Event;
 use crate::meter::{Meter, api};
 use crate::text::causes;
 
@@ -49,15 +48,6 @@ fn incoming(head: Parts, url: Url, body: Incoming) -> reqwest::Request {
     request
 }
 
-/// The request as the upstream gets it.
-fn outgoing(mut metered: reqwest::Request, uri: Uri) -> Request<reqwest::Body> {
-    let mut request = Request::new(metered.body_mut().take().unwrap_or_default());
-    *request.method_mut() = metered.method().clone();
-    *request.headers_mut() = std::mem::take(metered.headers_mut());
-    *request.uri_mut() = uri;
-    request
-}
-
 async fn relay(reply: reqwest::Response) -> Response<Relay> {
     let (mut head, mut body) = Response::from(reply).into_parts();
     headers::remove_hop_by_hop(&mut head.headers);
@@ -78,7 +68,12 @@ impl Forwarder {
         let shape = ErrorShape::of(path, &head.headers, provider);
         match self.forward(head, body, destination).await {
             Ok(reply) => relay(reply).await,
-            Err(error) => error.in_shape(shape),
+            Err(error) => {
+                if let Some(event) = error.event() {
+                    self.meter.watcher.tell(event);
+                }
+                error.in_shape(shape)
+            }
         }
     }
 
@@ -102,12 +97,16 @@ impl Forwarder {
         body: Incoming,
         destination: Option<Destination>,
     ) -> Result<reqwest::Response, ErrorReply> {
+        if headers::is_from_a_web_page(&head.headers) {
+            let message =
+                "the Cycles proxy takes no request with an Origin header, or from a web page";
+            return Err(ErrorReply::rejection(StatusCode::FORBIDDEN, message));
+        }
         let Some(Destination { uri, url }) = destination else {
             let message = "the Cycles proxy takes only paths that are under its base URL";
             return Err(ErrorReply::rejection(StatusCode::FORBIDDEN, message));
         };
         if headers::asks_for_upgrade(&head.headers) {
-            self.meter.watcher.tell(Event::UpgradeRefused);
             let message =
                 "the Cycles proxy cannot meter a WebSocket or any other upgrade; use HTTP";
             return Err(ErrorReply::rejection(StatusCode::UPGRADE_REQUIRED, message));
@@ -125,7 +124,7 @@ impl Forwarder {
         if may_be_for_a_model {
             gather(&mut request).await.map_err(|error| self.refuse(error))?;
         }
-        let send = |request| self.upstream.send(outgoing(request, uri));
+        let send = |request| self.upstream.send(request, uri);
         let outcome = self.meter.send(request, send, |error| error.failure).await;
         let reply = outcome.map_err(|refusal| ErrorReply::refusal(&refusal))?.map_err(|error| {
             let (origin, cause) = (self.upstream.origin(), causes(&*error.cause));

@@ -71,6 +71,11 @@ impl Proxy {
     pub fn url(&self) -> &str {
         &self.url
     }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn port(&self) -> u16 {
+        self.server.address().port()
+    }
 }
 
 impl Drop for Proxy {

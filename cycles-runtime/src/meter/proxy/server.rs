@@ -20,7 +20,6 @@ use tracing::Instrument;
 
 use super::error_reply::{ErrorReply, ErrorShape};
 use super::forward::Forwarder;
-use super::headers;
 use super::relay::Relay;
 use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
@@ -173,21 +172,13 @@ async fn answer(
     let uri = request.uri().clone();
     let (token, path) = split_token(uri.path());
     let forwarder = lock(forwarders).get(token).cloned();
-    let rejection = match forwarder {
-        _ if headers::is_from_a_web_page(request.headers()) => ErrorReply::rejection(
-            StatusCode::FORBIDDEN,
-            "the Cycles proxy takes no request from a web page, nor any with an Origin header",
-        ),
-        None => ErrorReply::rejection(
-            StatusCode::NOT_FOUND,
-            "the Cycles proxy does not know this URL; keep all of the base URL that it gave, and \
-             keep the `Proxy` until its last request has begun",
-        ),
-        Some(forwarder) => {
-            return Ok(forwarder.answer(request, path).instrument(forwarder.span.clone()).await);
-        }
+    let Some(forwarder) = forwarder else {
+        let message = "the Cycles proxy does not know this URL; keep all of the base URL that it \
+                       gave, and keep the `Proxy` until its last request has begun";
+        let shape = ErrorShape::of(path, request.headers(), None);
+        return Ok(ErrorReply::rejection(StatusCode::NOT_FOUND, message).in_shape(shape));
     };
-    Ok(rejection.in_shape(ErrorShape::of(path, request.headers(), None)))
+    Ok(forwarder.answer(request, path).instrument(forwarder.span.clone()).await)
 }
 
 #[cfg(test)]

@@ -5,19 +5,23 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use hyper::Uri;
+use hyper_util::client::legacy;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use crate::error::{Cause, Error, ErrorKind};
 use crate::meter::send::SendFailure;
 use crate::sync::lock;
-use crate::transport::{ConnectionKind, Connector, Reuse, Transport, TransportFailure};
+use crate::transport::{
+    ConnectionKind, Connector, Reuse, Transport, TransportFailure, Undelivered,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+type Transports = HashMap<(ConnectionKind, Reuse), Arc<Transport>>;
+
 /// Each is made for the first request that needs it, since loading certificates takes long.
-static POOL: LazyLock<Mutex<HashMap<ConnectionKind, Arc<Transport>>>> =
-    LazyLock::new(Mutex::default);
+static TRANSPORTS: LazyLock<Mutex<Transports>> = LazyLock::new(Mutex::default);
 
 pub(super) struct Upstream {
     /// The scheme, host and port.
@@ -38,6 +42,7 @@ pub(super) struct Destination {
 pub(super) struct Unanswered {
     pub(super) cause: Cause,
     pub(super) failure: SendFailure,
+    undelivered: Option<Undelivered>,
 }
 
 /// The message leaves the URL out, since it may have a key in it.
@@ -51,28 +56,29 @@ fn steps_up(path: &str) -> bool {
     decoded.split(['/', '\\', ';']).any(|segment| segment == "..")
 }
 
-fn transport(kind: ConnectionKind) -> Result<Arc<Transport>, Cause> {
-    let mut pool = lock(&POOL);
-    if let Some(transport) = pool.get(&kind) {
+fn transport(kind: ConnectionKind, reuse: Reuse) -> Result<Arc<Transport>, Cause> {
+    let mut transports = lock(&TRANSPORTS);
+    if let Some(transport) = transports.get(&(kind, reuse)) {
         return Ok(Arc::clone(transport));
     }
-    let transport = Connector::new(kind, CONNECT_TIMEOUT)?.transport(Reuse::Pooled)?;
-    Ok(Arc::clone(pool.entry(kind).or_insert(Arc::new(transport))))
+    let transport = Connector::new(kind, CONNECT_TIMEOUT)?.transport(reuse)?;
+    Ok(Arc::clone(transports.entry((kind, reuse)).or_insert(Arc::new(transport))))
 }
 
 impl From<TransportFailure> for Unanswered {
     fn from(failure: TransportFailure) -> Self {
-        let TransportFailure::Broken(cause) = failure else {
-            return Self {
-                cause: "its reply was unusable".into(),
-                failure: SendFailure::MayHaveArrived,
-            };
+        let cause = match failure {
+            TransportFailure::Broken(cause) => cause,
+            TransportFailure::TooLarge | TransportFailure::Redirected => "an unusable reply".into(),
         };
-        let failure = match cause.downcast_ref::<hyper_util::client::legacy::Error>() {
-            Some(direct) if direct.is_connect() => SendFailure::NeverLeft,
-            _ => SendFailure::of(cause.downcast_ref()),
+        let direct = cause.downcast_ref::<legacy::Error>();
+        let undelivered = direct.and_then(Undelivered::of);
+        let failure = if undelivered.is_some() || direct.is_some_and(legacy::Error::is_connect) {
+            SendFailure::NeverArrived
+        } else {
+            SendFailure::of(cause.downcast_ref())
         };
-        Self { cause, failure }
+        Self { cause, failure, undelivered }
     }
 }
 
@@ -125,12 +131,39 @@ impl Upstream {
         Some(Destination { url: written.parse().ok()?, uri: written.try_into().ok()? })
     }
 
+    /// A request that meets a stale connection of the pool goes again on a new one.
     pub(super) async fn send(
         &self,
-        request: hyper::Request<reqwest::Body>,
+        request: reqwest::Request,
+        uri: Uri,
     ) -> Result<reqwest::Response, Unanswered> {
-        let transport = transport(self.kind)
-            .map_err(|cause| Unanswered { cause, failure: SendFailure::NeverLeft })?;
+        // An upload cannot be sent twice, so it takes no chance.
+        let Some(copy) = request.try_clone() else {
+            return self.send_on(Reuse::Never, request, uri).await;
+        };
+        match self.send_on(Reuse::Pooled, request, uri.clone()).await {
+            Err(error) if error.undelivered == Some(Undelivered::StaleConnection) => {
+                self.send_on(Reuse::Never, copy, uri).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn send_on(
+        &self,
+        reuse: Reuse,
+        mut metered: reqwest::Request,
+        uri: Uri,
+    ) -> Result<reqwest::Response, Unanswered> {
+        let transport = transport(self.kind, reuse).map_err(|cause| Unanswered {
+            cause,
+            failure: SendFailure::NeverArrived,
+            undelivered: None,
+        })?;
+        let mut request = hyper::Request::new(metered.body_mut().take().unwrap_or_default());
+        *request.method_mut() = metered.method().clone();
+        *request.headers_mut() = std::mem::take(metered.headers_mut());
+        *request.uri_mut() = uri;
         Ok(transport.send(request).await?.map(reqwest::Body::wrap).into())
     }
 }

@@ -8,6 +8,8 @@ use super::stub::{PRICES, Stub};
 use super::{Ended, cycles_run, home};
 use crate::CYCLES;
 
+const BUDGET: &str = "tenant = 'acme'\n[[budget]]\nscope = 'tenant:acme'\nlimit = '$9'\n";
+
 fn from_variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"))
 }
@@ -49,8 +51,7 @@ async fn the_official_python_sdks_stop_at_the_limit_and_are_charged_what_is_bill
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the program of tests/clients, in CYCLES_CLIENTS_RUST"]
 async fn genai_and_ollama_rs_stop_at_the_limit_and_are_charged_what_is_billed() {
-    let config =
-        format!("tenant = 'acme'\n[[budget]]\nscope = 'tenant:acme'\nlimit = '$9'\n{PRICES}");
+    let config = format!("{BUDGET}{PRICES}");
     for client in ["genai-openai", "genai-anthropic", "genai-gemini", "ollama-rs"] {
         for form in ["plain", "streamed"] {
             let stub = Stub::start().await;
@@ -66,6 +67,26 @@ async fn genai_and_ollama_rs_stop_at_the_limit_and_are_charged_what_is_billed() 
             );
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the program of tests/clients, in CYCLES_CLIENTS_RUST"]
+async fn a_program_with_a_meter_of_its_own_is_never_charged_twice_on_one_ledger() {
+    let stub = Stub::start().await;
+    let home = home(&stub, Some(&format!("ledger.path = 'ledger.db'\n{BUDGET}{PRICES}")));
+    let program =
+        [&from_variable("CYCLES_CLIENTS_RUST"), "ollama-rs", "plain", "{anthropic_base_url}/"];
+    let refused = Ended::of(cycles_run(&home, &[], &program));
+    assert!(
+        refused.stdout.contains("would be charged twice"),
+        "{}{}",
+        refused.stdout,
+        refused.stderr
+    );
+
+    let advised = Ended::of(cycles_run(&home, &["--config", "/dev/null"], &program));
+    assert_stopped_at_the_limit(&advised, &stub, "as the refusal advises");
+    assert_eq!(home.json("report --json")[0]["amount"], stub.billed().microcents());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,11 +1,15 @@
 //! What a run counts, where it stops, and what it says of that.
 
+use std::time::Duration;
+
 use cycles_runtime::{Usd, usd};
 use futures_util::future::join_all;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::stub::{PRICES, Stub};
 use super::{Ended, Running, ask, cycles_run, home, http, post, question};
+use crate::CYCLES;
 
 const EACH_USER: &str = "tenant = 'acme'\nledger.path = 'ledger.db'\n\
     [[budget]]\nname = 'user'\nscope = 'tenant:acme'\nper = 'dimensions.user'\nlimit = '$0.10'\n";
@@ -81,6 +85,59 @@ async fn it_counts_on_the_budgets_of_the_file_from_one_run_to_the_next() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_limit_in_tokens_and_a_budget_in_dollars_both_hold() {
+    let stub = Stub::start().await;
+    for (limit, replies) in [("500 tokens", 1), ("9000 tokens", 2)] {
+        let home = home(&stub, Some(&format!("{EACH_USER}{PRICES}")));
+        let (running, url) =
+            Running::lending(&home, &["--as", "dimensions.user=ada", "--limit", limit]);
+        assert_eq!(drain(&url, "stub").await, replies);
+        running.end();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_inside_another_keeps_its_limit_and_counts_once_on_their_budgets() {
+    let stub = Stub::start().await;
+    let home = home(&stub, Some(&format!("{EACH_USER}{PRICES}")));
+    let ada = ["--as", "dimensions.user=ada"];
+    let inner = ["--", CYCLES, "run", "--", CYCLES, "run", "--limit", "$0.05"];
+    let (running, url) = Running::lending(&home, &[&ada[..], &inner].concat());
+    assert_eq!(drain(&url, "stub").await, 1);
+    let ended = running.end();
+    assert!(
+        ended.stderr.matches("spent $0.05").count() == 3 && !ended.stderr.contains("warning"),
+        "{}",
+        ended.stderr
+    );
+    assert_eq!(home.json("report --json")[0]["amount"], stub.billed().microcents());
+
+    let other_payer =
+        Ended::of(cycles_run(&home, &ada, &[CYCLES, "run", "--as", "agent=a", "true"]));
+    other_payer.assert_told(&["give --as to that one"]);
+    assert!(
+        Ended::of(cycles_run(&home, &ada, &[CYCLES, "check"])).stdout.contains("charged twice")
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_tells_of_an_upstream_that_failed_and_of_the_chunk_that_may_have_failed_the_program() {
+    let stub = Stub::start().await;
+    let home =
+        home(&stub, Some(PRICES)).with(&[("OPENAI_API_BASE", &stub.url.replace("http", "https"))]);
+    let program = ["sh", "-c", "echo $OPENAI_BASE_URL; echo $OPENAI_API_BASE; cat; exit 1"];
+    let mut running = Running::start(&mut cycles_run(&home, &[], &program));
+    let streamed = json!({ "model": "stub", "stream": true });
+    post(&running.line(), &streamed).await.bytes().await.unwrap();
+    assert_eq!(ask(&running.line(), "stub").await, 502);
+    running.end().assert_told(&[
+        "spent $0.05 ",
+        "the upstream failed 1 request",
+        "skip that chunk",
+    ]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_model_with_no_price_is_charged_a_high_rate_with_one_warning() {
     let stub = Stub::start().await;
     let home = home(&stub, None);
@@ -115,17 +172,28 @@ async fn the_files_own_price_for_any_model_comes_before_the_high_rate() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_reply_that_is_still_open_when_the_program_ends_is_charged() {
     let stub = Stub::start().await;
-    let home = home(&stub, Some(&format!("retry.flush_timeout = '100ms'\n{EACH_USER}{PRICES}")));
-    let (running, url) = Running::lending(&home, &["--as", "dimensions.user=ada"]);
-    let mut request = question("stub");
-    (request["stream"], request["messages"][0]["content"]) = (json!(true), json!("stall"));
-    let mut left_open = post(&url, &request).await;
-    left_open.chunk().await.unwrap();
+    for (flush_timeout, user_will_wait) in [("100ms", true), ("1h", false)] {
+        let config = format!("retry.flush_timeout = '{flush_timeout}'\n{EACH_USER}{PRICES}");
+        let home = home(&stub, Some(&config));
+        let (mut running, url) = Running::lending(&home, &["--as", "dimensions.user=ada"]);
+        let mut request = question("stub");
+        (request["stream"], request["messages"][0]["content"]) = (json!(true), json!("stall"));
+        let mut left_open = post(&url, &request).await;
+        left_open.chunk().await.unwrap();
 
-    let ended = running.end();
-    let charged = Usd::from_microcents(home.json("report --json")[0]["amount"].as_u64().unwrap());
-    assert!(charged > usd!("$0"));
-    ended.assert_told(&[&format!("spent {charged} in 1 request"), "(1 estimated)"]);
+        for _ in (0..3_000).take_while(|_| !user_will_wait) {
+            if running.child.try_wait().unwrap().is_some() {
+                break;
+            }
+            kill_process(Pid::from_child(&running.child), Signal::TERM).unwrap();
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        let ended = running.end();
+        let charged =
+            Usd::from_microcents(home.json("report --json")[0]["amount"].as_u64().unwrap());
+        assert!(charged > usd!("$0"));
+        ended.assert_told(&[&format!("spent {charged} in 1 request"), "(1 estimated)"]);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -135,7 +203,11 @@ async fn with_no_model_request_it_gives_the_likely_cause() {
     for (header, cause) in [
         (None, "likely ignores the variables"),
         (Some("accept"), "It passed on 1 request"),
-        (Some("upgrade"), "asked for a WebSocket"),
+        (Some("upgrade"), "It turned away 1 request: the Cycles proxy cannot meter a WebSocket"),
+        (
+            Some("origin"),
+            "It turned away 1 request: the Cycles proxy takes no request with an Origin",
+        ),
     ] {
         let (running, url) = Running::lending(&home, &["--limit", "$1"]);
         if let Some(header) = header {
@@ -151,9 +223,11 @@ async fn a_request_that_cannot_be_sent_is_told_apart_from_a_limit() {
     let home = home(&stub, Some(EACH_USER));
     let (running, url) = Running::lending(&home, &[]);
     assert_eq!(ask(&url, "gpt-4o").await, 400);
-    running
-        .end()
-        .assert_told(&["no limit stopped anything", "could not send 1 request: no budget covers"]);
+    running.end().assert_told(&[
+        "no limit stopped anything",
+        "could not send 1 request: no budget covers",
+        "set that with --as",
+    ]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -176,16 +250,18 @@ async fn an_option_or_a_setting_with_no_effect_gets_a_warning() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_mistake_is_named_and_the_program_does_not_run() {
     let stub = Stub::start().await;
+    let in_tokens = EACH_USER.replace("$0.10", "9 tokens");
     let nobody = EACH_USER.replace("tenant = 'acme'", "");
     for (config, options, status, cause) in [
         ("", &["--limit", "5"][..], 2, "single quotes"),
         // What a shell leaves of `--limit $5`.
         ("", &["--limit"], 2, "single quotes"),
-        ("", &["--limit", "5 credits"], 2, "dollars or in tokens"),
+        ("", &["--limit", "5 credits"], 2, "dollars or tokens"),
         ("", &["--as", "ada"], 2, "dimensions.user=ada"),
         ("", &["--as", "user=ada"], 2, "\"dimensions.user\""),
         ("limt = 1", &[], 125, "cycles.toml:1"),
-        (EACH_USER, &["--limit", "9 tokens"], 125, "counted in tokens, and no budget is"),
+        (EACH_USER, &["--limit", "9 tokens", "--hard"], 125, "give --limit in dollars"),
+        (&in_tokens, &["--limit", "$1"], 125, "counted in dollars, and no budget is"),
         (&nobody, &[], 125, "--as tenant=acme"),
     ] {
         let ended = Ended::of(cycles_run(&home(&stub, Some(config)), options, &["echo", "ran"]));

@@ -1,13 +1,12 @@
 //! What passes through the proxy, and when.
 
 use cycles_runtime::meter::Meter;
-use cycles_tests::provider::http_client;
 use cycles_tests::{Inspect, ms, soon, until};
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Socket, Upstream, ask, json_of, proxy_of};
+use super::{Socket, Upstream, proxy_of};
 use crate::meter::{
     ANSWER, CHAT, COST, Wire, events, kit, notices, question, question_with, reply, whole,
 };
@@ -214,21 +213,4 @@ async fn a_reply_that_is_cut_reaches_the_client_as_far_as_it_came_and_as_cut() {
 
     assert!(client.read_to_end().await.ends_with(&format!("{chunk}\r\n")));
     assert_eq!(kit.charges(), [cost_if_stopped_after(&chunk).await]);
-}
-
-#[tokio::test]
-async fn an_upstream_that_cannot_be_reached_is_a_bad_gateway_and_costs_nothing() {
-    let kit = kit(10_000);
-    // The port is taken, so nothing else can come to listen on it.
-    let closed = tokio::net::TcpSocket::new_v4().unwrap();
-    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let origin = format!("http://{}", closed.local_addr().unwrap());
-    let proxy = proxy_of(&kit, &Meter::new(), &format!("{origin}/v1"));
-
-    let response = ask(&proxy).await;
-    assert_eq!(response.status(), 502);
-    assert!(json_of(response).await["error"]["message"].as_str().unwrap().contains(&origin));
-    assert_eq!((kit.reserved().len(), kit.spent_and_held().await), (1, (0, 0)));
-    let keyed = http_client().get(format!("{}/models?key=made-up", proxy.url())).send().await;
-    assert!(!keyed.unwrap().text().await.unwrap().contains("made-up"));
 }

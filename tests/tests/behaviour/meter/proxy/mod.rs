@@ -1,5 +1,6 @@
 //! The proxy, between a client and an upstream that are both on loopback.
 
+mod broken_upstream;
 mod faithful;
 mod guards;
 mod paying;

@@ -3,6 +3,8 @@
 //! Direct connections use hyper's own client, which takes about half the processor time of
 //! reqwest on top of it. reqwest carries requests through a proxy, or as the user's own client.
 
+mod tracked;
+
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Either, LengthLimitError, Limited};
@@ -14,6 +16,9 @@ use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use reqwest::{Url, redirect};
 
+use self::tracked::Tracking;
+#[cfg(feature = "proxy")]
+pub(crate) use self::tracked::Undelivered;
 use crate::error::Cause;
 
 pub(crate) const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -46,7 +51,7 @@ pub(crate) enum Connector {
 }
 
 /// Whether a transport keeps its connections for later requests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Reuse {
     Pooled,
     Never,
@@ -54,9 +59,9 @@ pub(crate) enum Reuse {
 
 #[derive(Debug)]
 pub(crate) enum Transport {
-    Plain(Box<Client<HttpConnector, reqwest::Body>>),
+    Plain(Box<Client<Tracking<HttpConnector>, reqwest::Body>>),
     #[cfg(feature = "rustls-no-provider")]
-    Tls(Box<Client<hyper_rustls::HttpsConnector<HttpConnector>, reqwest::Body>>),
+    Tls(Box<Client<Tracking<hyper_rustls::HttpsConnector<HttpConnector>>, reqwest::Body>>),
     Reqwest(reqwest::Client),
 }
 
@@ -132,9 +137,9 @@ impl Connector {
             .pool_idle_timeout(IDLE)
             .pool_max_idle_per_host(most_idle);
         Ok(match self {
-            Self::Plain(tcp) => Transport::Plain(Box::new(direct.build(tcp.clone()))),
+            Self::Plain(tcp) => Transport::Plain(Box::new(direct.build(Tracking(tcp.clone())))),
             #[cfg(feature = "rustls-no-provider")]
-            Self::Tls(tls) => Transport::Tls(Box::new(direct.build((**tls).clone()))),
+            Self::Tls(tls) => Transport::Tls(Box::new(direct.build(Tracking((**tls).clone())))),
             Self::Proxy { connect_timeout } => Transport::Reqwest(
                 reqwest::Client::builder()
                     .redirect(redirect::Policy::none())
