@@ -137,9 +137,12 @@ impl PendingCharge {
             self.estimator.as_ref().filter(|it| it.operation == Operation::Completion)?;
         let unread = Report::default();
         let report = self.reader.as_mut()?.peek().unwrap_or(&unread);
-        let (is_streamed, upstream_goes_on) =
-            (estimator.is_streamed(report), report.upstream_goes_on);
-        Some(Dropped { is_streamed, upstream_goes_on, unread_for })
+        Some(Dropped {
+            is_written: !estimator.is_streamed(report) || report.has_finish_reason,
+            is_streamed: estimator.is_streamed(report),
+            upstream_goes_on: report.upstream_goes_on,
+            unread_for,
+        })
     }
 
     /// reqwest does not say whether a request that met its overall timeout had been sent.

@@ -16,8 +16,8 @@ use crate::sync::lock;
 
 /// At a provider that bills the whole reply, unless the user sets another limit.
 const TIME_TO_FINISH: Duration = Duration::from_secs(300);
-/// A reply that is not streamed has been written by the time that its head comes.
-const TIME_FOR_A_BODY: Duration = Duration::from_secs(1);
+/// For the rest of a reply that the model has written, which costs nothing more.
+const TIME_FOR_THE_REST: Duration = Duration::from_secs(1);
 /// A caller that has been away from a stream for so long may be behind the provider.
 const BEHIND_AFTER: Duration = Duration::from_secs(1);
 const TIME_TO_CATCH_UP: Duration = Duration::from_millis(100);
@@ -34,6 +34,8 @@ pub(super) struct Finishing {
 /// How a reply stands when it is dropped.
 pub(super) struct Dropped {
     pub(super) is_streamed: bool,
+    /// It is not streamed, or only its usage is to come.
+    pub(super) is_written: bool,
     /// The reply names a provider that goes on after a disconnect.
     pub(super) upstream_goes_on: bool,
     /// In all, while its caller was not waiting for it.
@@ -83,7 +85,7 @@ impl Finishing {
         let goes_on = self.goes_on(reply.is_streamed) || reply.upstream_goes_on;
         let to_finish = self.asked.or(goes_on.then_some(TIME_TO_FINISH)).unwrap_or_default();
         let for_what_has_come = match reply {
-            Dropped { is_streamed: false, .. } => TIME_FOR_A_BODY,
+            Dropped { is_written: true, .. } => TIME_FOR_THE_REST,
             _ if reply.unread_for >= BEHIND_AFTER => TIME_TO_CATCH_UP,
             _ => Duration::ZERO,
         };

@@ -246,14 +246,12 @@ fn can_ask_for_usage(related: &RelatedFields<'_>, target: &Target<'_>, family: &
 }
 
 #[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact")]
 struct Reply {
     report: Report,
     counts_reasoning_apart: bool,
     has_own_usage: bool,
     /// The document being read has usage.
     has_new_usage: bool,
-    has_finish_reason: bool,
     /// The index and the usage of the choice being read.
     choice: (u64, Option<Usage>),
     usage_by_choice: BTreeMap<u64, Usage>,
@@ -290,7 +288,7 @@ impl Reply {
     }
 
     fn read_finish_reason(&mut self, reason: Json<'_>) {
-        self.has_finish_reason |= !reason.text().is_empty();
+        self.report.has_finish_reason |= !reason.text().is_empty();
         if reason.text() == "error" {
             self.report.state = ReplyState::Failed;
         }
@@ -361,7 +359,7 @@ impl ReplyParser for Reply {
 
     fn end_document(&mut self, framing: Framing) {
         // Some hosts give a running total in every chunk.
-        let is_last = self.has_finish_reason || framing == Framing::Whole;
+        let is_last = self.report.has_finish_reason || framing == Framing::Whole;
         if std::mem::take(&mut self.has_new_usage) && is_last {
             self.report.finish();
         }

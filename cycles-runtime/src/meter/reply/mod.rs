@@ -80,6 +80,8 @@ pub(super) struct Report {
     pub(super) was_cut: bool,
     /// It comes through a router, from a provider that bills all of it after a disconnect.
     pub(super) upstream_goes_on: bool,
+    /// The model has stopped writing, although the usage may be yet to come.
+    pub(super) has_finish_reason: bool,
 }
 
 /// A model's or a tier's name, unless it is blank or too long to be one.

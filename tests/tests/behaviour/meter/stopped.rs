@@ -263,6 +263,14 @@ async fn a_reply_that_is_not_streamed_and_is_dropped_unread_is_charged_exactly()
 }
 
 /// A stream of ten seconds, which then counts 30 tokens of input and 999 of output.
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_is_dropped_at_its_finish_reason_is_charged_exactly() {
+    let finish = json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }] });
+    let script = vec![(ms(10), word()), (ms(10), finish), (ms(50), ANSWER.parse().unwrap())];
+    let (wire, _) = paced(Meter::new(), script);
+    assert_eq!(stopped_after(ms(25), &wire, CHAT, &asking(&json!({}))).await, (30, 7));
+}
+
 fn long_reply(first: &Value) -> Vec<(Duration, Value)> {
     let last = json!({
         "choices": [{ "finish_reason": "stop" }], "usage": { "prompt_tokens": 30, "completion_tokens": 999 },
