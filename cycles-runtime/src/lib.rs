@@ -32,9 +32,10 @@
 //! | `postgres` | the same ledger in PostgreSQL, which machines share |
 //! | `evidence` | the `evidence` module, which verifies a server's signed evidence |
 //! | `meter` | the `meter` module, which budgets each model request of an HTTP client |
+//! | `proxy` | `Meter::proxy`: the meter behind a loopback URL, for any client that takes a base URL |
 //! | `metrics` | counters and gauges on the `metrics` crate |
 //! | `testing` | the `testing` module, a kit for testing guarded code |
-//! | `cli` | the `cycles` command, with `sqlite`, `postgres` and `meter` |
+//! | `cli` | the `cycles` command, with `sqlite`, `postgres` and `proxy` |
 //!
 //! If your program uses rustls with ring, the default feature gives rustls two providers, and your own
 //! code panics with "Could not automatically determine the process-level `CryptoProvider`". Call
