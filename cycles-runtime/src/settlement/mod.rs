@@ -34,6 +34,8 @@ pub use flush::FlushReport;
 pub(crate) use health::FailedReserve;
 pub(crate) use outbox::Outbox;
 pub(crate) use probe::Asking;
+#[cfg(feature = "proxy")]
+pub(crate) use reading::Reading;
 pub(crate) use rules::RetryPolicy;
 pub(crate) use tracker::{Phase, Tracked, Tracker};
 

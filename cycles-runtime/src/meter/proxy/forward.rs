@@ -1,5 +1,6 @@
 //! One request's way from the client, through the meter, to the upstream and back.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -9,7 +10,7 @@ use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode, Version};
 use reqwest::Url;
 use tower_http::timeout::TimeoutBody;
-use tracing::Span;
+use tracing::{Instrument, Span};
 
 use super::error_reply::{ErrorReply, ErrorShape};
 use super::headers;
@@ -22,6 +23,7 @@ use crate::meter::body::gather;
 use crate::meter::target::Target;
 use crate::meter::traffic::{Traffic, Verb};
 use crate::meter::{Meter, api};
+use crate::settlement::Reading;
 use crate::text::causes;
 
 /// The longest wait for the next part of a request's body.
@@ -30,10 +32,12 @@ pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// What is behind one token.
 pub(super) struct Forwarder {
     /// It is bound to the caller who pays.
-    pub(super) meter: Meter,
+    meter: Meter,
     /// The caller's, which becomes the parent of each request's.
-    pub(super) span: Span,
-    pub(super) upstream: Upstream,
+    span: Span,
+    upstream: Upstream,
+    /// Set once the proxy is dropped, and gone with the last of its requests.
+    awaited_by_flush: OnceLock<Reading>,
 }
 
 /// The request as the meter takes it.
@@ -60,14 +64,33 @@ async fn relay(reply: reqwest::Response) -> Response<Relay> {
 }
 
 impl Forwarder {
+    /// The code around this call pays.
+    pub(super) fn new(meter: &Meter, upstream: Upstream) -> Self {
+        let meter = Meter { caller: Some(meter.caller()), ..meter.clone() };
+        Self { meter, span: Span::current(), upstream, awaited_by_flush: OnceLock::new() }
+    }
+
+    /// A client may be done with a reply before the proxy has heard so, and its program about to end.
+    pub(super) fn have_flush_wait_for_requests(self: Arc<Self>) {
+        if Arc::strong_count(&self) > 1
+            && let Ok(client) = Client::of(&self.meter.caller())
+        {
+            self.awaited_by_flush.get_or_init(|| client.0.core.engine.settler.begin_reading());
+        }
+    }
+
     /// `path` is what follows the token.
-    pub(super) async fn answer(&self, request: Request<Incoming>, path: &str) -> Response<Relay> {
+    pub(super) async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        path: &str,
+    ) -> Response<Relay> {
         let (head, body) = request.into_parts();
         let destination = self.upstream.locate(path, head.uri.query());
         let provider = destination.as_ref().and_then(|it| self.provider_of_route(&it.url));
         let shape = ErrorShape::of(path, &head.headers, provider);
-        match self.forward(head, body, destination).await {
-            Ok(reply) => relay(reply).await,
+        match self.forward(head, body, destination).instrument(self.span.clone()).await {
+            Ok(reply) => relay(reply).await.map(|body| body.keeping(self)),
             Err(error) => {
                 if let Some(event) = error.event() {
                     self.meter.watcher.tell(event);

@@ -11,7 +11,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use reqwest::Url;
-use tracing::Span;
 
 use self::forward::Forwarder;
 use self::server::{Server, Token};
@@ -21,7 +20,7 @@ use crate::error::Error;
 
 /// A loopback URL that leads through a [`Meter`] to one upstream. [`Meter::proxy`] gives it.
 ///
-/// Once it is dropped the URL is refused. Requests that have begun go on, and are charged.
+/// Once it is dropped the URL is refused. Requests that have begun go on, and a flush waits for them.
 #[must_use = "its URL is refused once it is dropped"]
 pub struct Proxy {
     url: String,
@@ -57,9 +56,7 @@ impl Meter {
         let server = Server::shared()?;
         let token = Token::new();
         let url = format!("http://{}/{token}{}", server.address(), upstream.base_path());
-        let meter = Self { caller: Some(self.caller()), ..self.clone() };
-        let forwarder = Forwarder { meter, span: Span::current(), upstream };
-        server.open(token.clone(), Arc::new(forwarder));
+        server.open(token.clone(), Arc::new(Forwarder::new(self, upstream)));
         Ok(Proxy { url, token, server })
     }
 }
@@ -80,7 +77,9 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.server.close(&self.token);
+        if let Some(forwarder) = self.server.close(&self.token) {
+            forwarder.have_flush_wait_for_requests();
+        }
     }
 }
 

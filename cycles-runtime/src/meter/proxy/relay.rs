@@ -1,9 +1,12 @@
 //! A reply's body on its way to the client.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
+
+use super::forward::Forwarder;
 
 /// Passes each chunk on as it comes, except that it ends only once the reply has been settled.
 pub(super) struct Relay {
@@ -11,11 +14,17 @@ pub(super) struct Relay {
     /// The client takes the chunk that completes a stated length for the end, so that one waits.
     last_chunk: Option<Frame<Bytes>>,
     error: Option<reqwest::Error>,
+    /// It is dropped last, when the charge is on its way.
+    _forwarder: Option<Arc<Forwarder>>,
 }
 
 impl Relay {
     pub(super) fn new(inner: impl Into<reqwest::Body>) -> Self {
-        Self { inner: inner.into(), last_chunk: None, error: None }
+        Self { inner: inner.into(), last_chunk: None, error: None, _forwarder: None }
+    }
+
+    pub(super) fn keeping(self, forwarder: Arc<Forwarder>) -> Self {
+        Self { _forwarder: Some(forwarder), ..self }
     }
 }
 

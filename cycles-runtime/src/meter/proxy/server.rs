@@ -16,7 +16,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::{AbortHandle, JoinSet};
-use tracing::Instrument;
 
 use super::error_reply::{ErrorReply, ErrorShape};
 use super::forward::Forwarder;
@@ -107,10 +106,8 @@ impl Server {
         lock(&self.forwarders).insert(token, forwarder);
     }
 
-    pub(super) fn close(&self, token: &Token) {
-        // It may have the last of a client, which is not to be dropped under the lock.
-        let closed = lock(&self.forwarders).remove(token);
-        drop(closed);
+    pub(super) fn close(&self, token: &Token) -> Option<Arc<Forwarder>> {
+        lock(&self.forwarders).remove(token)
     }
 
     #[cfg(feature = "cli")]
@@ -178,7 +175,7 @@ async fn answer(
         let shape = ErrorShape::of(path, request.headers(), None);
         return Ok(ErrorReply::rejection(StatusCode::NOT_FOUND, message).in_shape(shape));
     };
-    Ok(forwarder.answer(request, path).instrument(forwarder.span.clone()).await)
+    Ok(forwarder.answer(request, path).await)
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
-use tracing::Span;
 
 use super::*;
 use crate::meter::Meter;
@@ -12,7 +11,7 @@ use crate::meter::proxy::upstream::Upstream;
 /// Sends `text` and nothing more. Gives the reply, and how long the connection stayed open.
 async fn stall_after(text: &str) -> (String, Duration) {
     let upstream = Upstream::new("http://127.0.0.1:1").unwrap();
-    let forwarder = Forwarder { meter: Meter::new(), span: Span::none(), upstream };
+    let forwarder = Forwarder::new(&Meter::new(), upstream);
     let forwarders = HashMap::from([(Token("token".to_owned()), Arc::new(forwarder))]);
     let (mut client, server) = tokio::io::duplex(1 << 16);
     tokio::spawn(serve(server, Arc::new(Mutex::new(forwarders))));

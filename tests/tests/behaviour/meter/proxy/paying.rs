@@ -6,7 +6,7 @@ use cycles_runtime::meter::{Meter, Route};
 use cycles_runtime::testing::{Fault, Operation};
 use cycles_runtime::{Error, ErrorKind, RunLimits, Usd, cycles};
 use cycles_tests::provider::{http_client, serve};
-use cycles_tests::{Inspect, Served, ms, soon};
+use cycles_tests::{Inspect, PATIENCE, Served, ms, soon};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -104,16 +104,32 @@ async fn a_reply_ends_only_once_its_charge_has_landed() {
         ("/chat/completions", format!("content-length: {}\r\n\r\n{ANSWER}", ANSWER.len()), "}}"),
         ("/search", format!("x-cost: {COST}\r\ncontent-length: 0\r\n\r\n"), "\r\n\r\n"),
     ] {
-        let (served, upstream) = (Served::of(kit(10_000)), Upstream::new().await);
-        served.kit.script(Operation::Commit, Fault::delay(ms(200)));
-        let proxy = served.client().scope_blocking(|| meter.proxy(upstream.url("/v1"))).unwrap();
+        let (remote, upstream) = (Served::of(kit(10_000)), Upstream::new().await);
+        remote.kit.script(Operation::Commit, Fault::delay(ms(200)));
+        let proxy = remote.client().scope_blocking(|| meter.proxy(upstream.url("/v1"))).unwrap();
         let mut client = Socket::post(&proxy, path, &question()).await;
         let mut server = upstream.accept().await;
         server.read_head().await;
         server.write(&format!("HTTP/1.1 200 OK\r\n{rest_of_reply}")).await;
         client.read_through(end).await;
-        assert_eq!(served.kit.charges(), [COST], "{path}");
+        assert_eq!(remote.kit.charges(), [COST], "{path}");
     }
+}
+
+#[tokio::test]
+async fn a_flush_waits_for_a_reply_that_its_client_is_done_with() {
+    let (kit, upstream) = (kit(10_000), Upstream::new().await);
+    let proxy = proxy_of(&kit, &Meter::new(), &upstream.url("/v1"));
+    let mut client = Socket::post(&proxy, "/chat/completions", &question()).await;
+    let mut server = upstream.begin_stream(&question().to_string()).await;
+    server.write_chunk(&format!("data: {ANSWER}\n\ndata: [DONE]\n\n")).await;
+    client.read_through("[DONE]").await;
+    drop(proxy);
+    assert_eq!(kit.client().flush(ms(20)).await.pending, 1);
+
+    drop(client);
+    assert!(kit.client().flush(PATIENCE).await.is_settled());
+    assert_eq!(kit.charges(), [COST]);
 }
 
 #[tokio::test]
