@@ -18,7 +18,7 @@ def with_openai(streamed):
         reply = client.chat.completions.create(model="stub", messages=MESSAGES, stream=streamed)
         if not streamed:
             return reply.choices[0].message.content
-        return "".join(choice.delta.content or "" for chunk in reply for choice in chunk.choices)
+        return "".join(chunk.choices[0].delta.content or "" for chunk in reply)
 
     return ask, openai.BadRequestError, lambda error: error.body["message"]
 

@@ -89,7 +89,7 @@ pub(super) async fn take_bytes(request: &mut Request) -> Vec<u8> {
 }
 
 /// The head keeps the URL, which reqwest's own conversion loses.
-fn into_parts(response: Response) -> (Parts, reqwest::Body) {
+pub(super) fn into_parts(response: Response) -> (Parts, reqwest::Body) {
     let with_url = hyper::Response::builder().url(response.url().clone()).body(());
     let (mut head, body) = hyper::Response::from(response).into_parts();
     head.extensions.extend(with_url.map(|it| it.into_parts().0.extensions).unwrap_or_default());

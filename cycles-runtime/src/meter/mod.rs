@@ -24,6 +24,7 @@
 //! | anywhere else | a guarded call with the scope's or client's subject |
 
 mod adapters;
+mod added_usage;
 mod admit;
 mod advice;
 mod api;
@@ -72,6 +73,7 @@ pub use route::Route;
 #[cfg(feature = "cli")]
 pub(crate) use watch::Event;
 
+use self::added_usage::AddedUsage;
 use self::redirect::Redirects;
 use self::route::UserRoute;
 use self::watch::Watcher;
@@ -99,6 +101,7 @@ pub struct Meter {
     caller: Option<Context>,
     routes: Arc<Vec<UserRoute>>,
     redirects: Redirects,
+    added_usage: AddedUsage,
     watcher: Watcher,
 }
 
@@ -130,6 +133,7 @@ impl Meter {
             caller: None,
             routes: Arc::default(),
             redirects: Redirects::default(),
+            added_usage: AddedUsage::Shown,
             watcher: Watcher::default(),
         }
     }

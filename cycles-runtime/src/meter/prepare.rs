@@ -21,7 +21,6 @@ use super::request::{Bound, Unbounded};
 use super::route::RoutePrice;
 use super::target::Target;
 use super::traffic::Traffic;
-use super::watch::Event;
 use crate::call::context::Context;
 use crate::call::{Call, Engine, Topic};
 use crate::error::Error;
@@ -33,6 +32,8 @@ pub(super) struct Prepared {
     pub(super) reader: Box<dyn ReplyReader>,
     pub(super) billed_errors: &'static [BilledError],
     pub(super) finishing: Finishing,
+    /// The meter has asked a stream for its usage, which its client had not.
+    pub(super) has_added_usage: bool,
 }
 
 pub(super) async fn priced_request(
@@ -50,6 +51,7 @@ pub(super) async fn priced_request(
         reader: price.reply_reader(),
         billed_errors: &[],
         finishing: Finishing::new(None, target.host),
+        has_added_usage: false,
     })
 }
 
@@ -153,9 +155,6 @@ pub(super) async fn model_request(
     let written = limits.min().filter(|_| can_edit);
     if can_edit {
         edit(request, &bound, written).await;
-        if bound.usage_option.is_some() {
-            meter.watcher.tell(Event::UsageAdded);
-        }
     }
     let output = OutputBounds { written, held: quote.wanted_output };
     let estimator = Estimator::new(meter, &bound, model.family.clone(), target.host, output);
@@ -165,6 +164,7 @@ pub(super) async fn model_request(
         reader: format.reply_reader(target),
         billed_errors: target.host.billed_errors,
         finishing: Finishing::new(meter.time_to_finish, target.host),
+        has_added_usage: can_edit && bound.usage_option.is_some(),
     }))
 }
 

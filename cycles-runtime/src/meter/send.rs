@@ -90,7 +90,8 @@ impl Meter {
         self.watcher.tell(Event::Admitted);
         Ok(match send(request).await {
             Ok(response) if has_succeeded(response.status()) => {
-                Ok(follow(response, prepared.reader, prepared.charge, prepared.finishing))
+                let reply = follow(response, prepared.reader, prepared.charge, prepared.finishing);
+                Ok(if prepared.has_added_usage { self.added_usage.apply_to(reply) } else { reply })
             }
             Ok(response) => Ok(Box::pin(settle_failure(prepared, response)).await),
             Err(error) => {

@@ -15,8 +15,6 @@ pub(crate) enum Event<'a> {
     /// By the proxy, before the meter saw it, with this message.
     TurnedAway(&'a str),
     UpstreamFailed(&'a str),
-    /// The meter has asked a stream for its usage, which its client had not.
-    UsageAdded,
     /// It is told before the charge lands, and also of one that never has to, as in shadow mode.
     Spent {
         amount: Amount,

@@ -65,7 +65,7 @@ async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, E
     let Setup { client, meter, limits } = Setup::new(builder, &options, &warnings)?;
     let summary = Arc::new(Mutex::new(Summary::new(options.limit)));
     let counted = Arc::clone(&summary);
-    let meter = meter.watched_by(move |event| lock(&counted).count(event));
+    let meter = meter.hiding_added_usage().watched_by(move |event| lock(&counted).count(event));
     let base_urls = client.run_blocking(limits, || BaseUrls::open(&meter))?;
     let command = base_urls.command(&options.command, &client.0.core.config, &warnings);
 
@@ -82,7 +82,7 @@ async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, E
             return Ok(failure.exit_code());
         }
     };
-    lock(&summary).paragraphs(status.success()).into_iter().for_each(tell);
+    lock(&summary).paragraphs().into_iter().for_each(tell);
     if !settled.is_settled() {
         tell(format!("not all of that has been settled ({settled}); run `cycles journal flush`"));
     }

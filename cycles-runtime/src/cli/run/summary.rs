@@ -15,8 +15,6 @@ use crate::text::{excerpt, printable};
 /// Replies name the models, so there could be any number.
 const MOST_MODELS: usize = 100;
 const OTHER_MODELS: &str = "(others)";
-const USAGE_CHUNK: &str = "the meter asks a chat stream for its usage, which comes in a last chunk with no \
-    choices. If the program failed at `choices[0]`, have it skip that chunk";
 
 #[derive(Default)]
 struct ModelSpend {
@@ -42,7 +40,6 @@ pub(super) struct Summary {
     by_model: BTreeMap<String, ModelSpend>,
     admitted: u64,
     passed: u64,
-    has_added_usage: bool,
     at_a_limit: Incidents,
     busy: Incidents,
     unsendable: Incidents,
@@ -86,7 +83,6 @@ impl Summary {
         match event {
             Event::Admitted => self.admitted += 1,
             Event::Passed => self.passed += 1,
-            Event::UsageAdded => self.has_added_usage = true,
             Event::TurnedAway(message) => self.turned_away.add(message),
             Event::UpstreamFailed(message) => self.unanswered.add(printable(message)),
             Event::Refused(error) if error.is_busy() => self.busy.add(error),
@@ -159,7 +155,7 @@ impl Summary {
         format!("no model request came through the proxy. {cause}.")
     }
 
-    pub(super) fn paragraphs(&self, program_succeeded: bool) -> Vec<String> {
+    pub(super) fn paragraphs(&self) -> Vec<String> {
         let refusals = [
             self.at_a_limit.describe("a limit stopped"),
             self.busy.describe("the holds of other requests kept out"),
@@ -176,9 +172,6 @@ impl Summary {
             paragraphs.extend(refusals.into_iter().flatten());
         }
         paragraphs.extend(self.unanswered.describe("the upstream failed"));
-        if self.has_added_usage && !program_succeeded && self.at_a_limit.count == 0 {
-            paragraphs.push(USAGE_CHUNK.to_owned());
-        }
         paragraphs
     }
 }

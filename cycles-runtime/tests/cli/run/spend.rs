@@ -121,20 +121,28 @@ async fn a_run_inside_another_keeps_its_limit_and_counts_once_on_their_budgets()
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_tells_of_an_upstream_that_failed_and_of_the_chunk_that_may_have_failed_the_program() {
+async fn it_tells_of_an_upstream_that_failed() {
     let stub = Stub::start().await;
     let home =
-        home(&stub, Some(PRICES)).with(&[("OPENAI_API_BASE", &stub.url.replace("http", "https"))]);
-    let program = ["sh", "-c", "echo $OPENAI_BASE_URL; echo $OPENAI_API_BASE; cat; exit 1"];
-    let mut running = Running::start(&mut cycles_run(&home, &[], &program));
-    let streamed = json!({ "model": "stub", "stream": true });
-    post(&running.line(), &streamed).await.bytes().await.unwrap();
-    assert_eq!(ask(&running.line(), "stub").await, 502);
-    running.end().assert_told(&[
-        "spent $0.05 ",
-        "the upstream failed 1 request",
-        "skip that chunk",
-    ]);
+        home(&stub, Some(PRICES)).with(&[("OPENAI_BASE_URL", &stub.url.replace("http", "https"))]);
+    let (running, url) = Running::lending(&home, &[]);
+    assert_eq!(ask(&url, "stub").await, 502);
+    running.end().assert_told(&["spent $0.00 ", "the upstream failed 1 request"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_program_gets_the_stream_that_it_would_get_without_cycles() {
+    let stub = Stub::start().await;
+    let home = home(&stub, Some(PRICES));
+    let (running, url) = Running::lending(&home, &[]);
+    for options in
+        [json!(null), json!({ "include_usage": false }), json!({ "include_usage": true })]
+    {
+        let request = json!({ "model": "stub", "stream": true, "stream_options": options });
+        let direct = post(&stub.url, &request).await.text().await.unwrap();
+        assert_eq!(post(&url, &request).await.text().await.unwrap(), direct);
+    }
+    running.end().assert_told(&["spent $0.15 in 3 requests", "3 requests, 300 tokens in"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
