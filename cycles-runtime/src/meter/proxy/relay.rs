@@ -63,3 +63,33 @@ impl Body for Relay {
         self.inner.size_hint()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use futures_util::stream;
+    use http_body_util::StreamBody;
+    use hyper::server::conn::http1;
+    use hyper::service::service_fn;
+    use hyper_util::rt::TokioIo;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_chunk_reaches_the_client_though_an_error_comes_with_it() {
+        let service = service_fn(async |_| {
+            let frames = [Ok(Frame::data(Bytes::from("paid"))), Err(io::Error::other("cut"))];
+            let body = reqwest::Body::wrap(StreamBody::new(stream::iter(frames)));
+            io::Result::Ok(hyper::Response::new(Relay::new(body)))
+        });
+        let (mut client, server) = tokio::io::duplex(1 << 10);
+        client.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+        http1::Builder::new().serve_connection(TokioIo::new(server), service).await.unwrap_err();
+
+        let mut reply = String::new();
+        client.read_to_string(&mut reply).await.unwrap();
+        assert!(reply.ends_with("paid\r\n"), "{reply}");
+    }
+}
