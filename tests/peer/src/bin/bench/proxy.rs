@@ -2,8 +2,6 @@
 //!
 //! `tests/peer/proxy.sh` installs them, and runs this with no network but loopback.
 
-#![expect(clippy::doc_markdown, reason = "LiteLLM is a product's name")]
-
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
