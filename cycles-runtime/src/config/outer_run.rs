@@ -49,8 +49,7 @@ impl Config {
     /// Refuses a request that the proxy of an outer run would charge to these budgets again.
     #[cfg(feature = "meter")]
     pub(crate) fn check_counted_once(&self, url: &reqwest::Url) -> Result<(), crate::Error> {
-        let goes_to =
-            |run: &OuterRun| url.port() == Some(run.port) && url.host_str() == Some("127.0.0.1");
+        let goes_to = |run: &OuterRun| crate::transport::is_at_loopback_port(url, run.port);
         if OUTER_RUN.as_ref().is_some_and(goes_to) && self.is_counted_by_outer_run() {
             return Err(crate::Error::new(crate::ErrorKind::InvalidConfig, COUNTED_TWICE));
         }

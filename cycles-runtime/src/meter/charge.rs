@@ -138,8 +138,8 @@ impl PendingCharge {
         let unread = Report::default();
         let report = self.reader.as_mut()?.peek().unwrap_or(&unread);
         Some(Dropped {
-            is_written: !estimator.is_streamed(report) || report.has_finish_reason,
             is_streamed: estimator.is_streamed(report),
+            has_finish_reason: report.has_finish_reason,
             upstream_goes_on: report.upstream_goes_on,
             unread_for,
         })

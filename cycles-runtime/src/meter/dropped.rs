@@ -34,8 +34,8 @@ pub(super) struct Finishing {
 /// How a reply stands when it is dropped.
 pub(super) struct Dropped {
     pub(super) is_streamed: bool,
-    /// It is not streamed, or only its usage is to come.
-    pub(super) is_written: bool,
+    /// Only its usage is to come.
+    pub(super) has_finish_reason: bool,
     /// The reply names a provider that goes on after a disconnect.
     pub(super) upstream_goes_on: bool,
     /// In all, while its caller was not waiting for it.
@@ -85,7 +85,7 @@ impl Finishing {
         let goes_on = self.goes_on(reply.is_streamed) || reply.upstream_goes_on;
         let to_finish = self.asked.or(goes_on.then_some(TIME_TO_FINISH)).unwrap_or_default();
         let for_what_has_come = match reply {
-            Dropped { is_written: true, .. } => TIME_FOR_THE_REST,
+            _ if !reply.is_streamed || reply.has_finish_reason => TIME_FOR_THE_REST,
             _ if reply.unread_for >= BEHIND_AFTER => TIME_TO_CATCH_UP,
             _ => Duration::ZERO,
         };

@@ -83,6 +83,12 @@ impl<E: Into<Cause>> From<E> for TransportFailure {
 
 type Reply = hyper::Response<Either<Incoming, reqwest::Body>>;
 
+/// Whether `url` leads to a proxy of ours that listens on `port`.
+#[cfg(feature = "meter")]
+pub(crate) fn is_at_loopback_port(url: &Url, port: u16) -> bool {
+    url.port() == Some(port) && url.host_str() == Some("127.0.0.1")
+}
+
 impl ConnectionKind {
     pub(crate) fn of(url: &Url) -> Result<Self, Cause> {
         let https = url.scheme() == "https";

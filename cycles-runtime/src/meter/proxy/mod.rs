@@ -17,6 +17,7 @@ use self::server::{Server, Token};
 use self::upstream::Upstream;
 use super::Meter;
 use crate::error::Error;
+use crate::transport::is_at_loopback_port;
 
 /// A loopback URL that leads through a [`Meter`] to one upstream. [`Meter::proxy`] gives it.
 ///
@@ -92,9 +93,7 @@ impl fmt::Debug for Proxy {
 
 /// Whether a request to `url` goes to this process's proxy, which meters it.
 pub(super) fn listens_at(url: &Url) -> bool {
-    Server::running().is_some_and(|server| {
-        url.port() == Some(server.address().port()) && url.host_str() == Some("127.0.0.1")
-    })
+    Server::running().is_some_and(|server| is_at_loopback_port(url, server.address().port()))
 }
 
 /// Ends every connection for good, so that the replies on them are charged as stopped.
