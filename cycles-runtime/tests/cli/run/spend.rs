@@ -180,7 +180,7 @@ async fn the_files_own_price_for_any_model_comes_before_the_high_rate() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_reply_that_is_still_open_when_the_program_ends_is_charged() {
     let stub = Stub::start().await;
-    for (flush_timeout, user_will_wait) in [("100ms", true), ("1h", false)] {
+    for (flush_timeout, most_signals) in [("100ms", 0), ("1h", 3_000)] {
         let config = format!("retry.flush_timeout = '{flush_timeout}'\n{EACH_USER}{PRICES}");
         let home = home(&stub, Some(&config));
         let (mut running, url) = Running::lending(&home, &["--as", "dimensions.user=ada"]);
@@ -189,7 +189,7 @@ async fn a_reply_that_is_still_open_when_the_program_ends_is_charged() {
         let mut left_open = post(&url, &request).await;
         left_open.chunk().await.unwrap();
 
-        for _ in (0..3_000).take_while(|_| !user_will_wait) {
+        for _ in 0..most_signals {
             if running.child.try_wait().unwrap().is_some() {
                 break;
             }

@@ -262,7 +262,6 @@ async fn a_reply_that_is_not_streamed_and_is_dropped_unread_is_charged_exactly()
     assert_eq!((tokens_charged(&kit).await, is_marked(&kit)), ((30, 7), false));
 }
 
-/// A stream of ten seconds, which then counts 30 tokens of input and 999 of output.
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_is_dropped_at_its_finish_reason_is_charged_exactly() {
     let finish = json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }] });
@@ -271,6 +270,7 @@ async fn a_stream_that_is_dropped_at_its_finish_reason_is_charged_exactly() {
     assert_eq!(stopped_after(ms(25), &wire, CHAT, &asking(&json!({}))).await, (30, 7));
 }
 
+/// A stream of ten seconds, which then counts 30 tokens of input and 999 of output.
 fn long_reply(first: &Value) -> Vec<(Duration, Value)> {
     let last = json!({
         "choices": [{ "finish_reason": "stop" }], "usage": { "prompt_tokens": 30, "completion_tokens": 999 },
