@@ -2,6 +2,7 @@
 
 mod account;
 mod reservation;
+mod stored;
 mod usage;
 
 use std::hash::{Hash, Hasher};
@@ -62,6 +63,7 @@ pub(super) struct StoredDecision {
     /// Why it would be denied.
     pub(super) reason: Option<String>,
     pub(super) retry_after_ms: Option<u64>,
+    #[serde(default, with = "stored")]
     pub(super) caps: Option<Caps>,
     pub(super) accounts: Vec<Snapshot>,
 }
@@ -70,10 +72,26 @@ pub(super) struct StoredDecision {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Remembered {
-    DryRun { request: Arc<ReservationCreateRequest>, verdict: StoredDecision },
-    Decision { request: Arc<DecisionRequest>, verdict: StoredDecision },
-    Event { request: Arc<EventCreateRequest>, id: String, charged: u64, accounts: Vec<Snapshot> },
-    Credit { amount: u64 },
+    DryRun {
+        #[serde(with = "stored")]
+        request: Arc<ReservationCreateRequest>,
+        verdict: StoredDecision,
+    },
+    Decision {
+        #[serde(with = "stored")]
+        request: Arc<DecisionRequest>,
+        verdict: StoredDecision,
+    },
+    Event {
+        #[serde(with = "stored")]
+        request: Arc<EventCreateRequest>,
+        id: String,
+        charged: u64,
+        accounts: Vec<Snapshot>,
+    },
+    Credit {
+        amount: u64,
+    },
 }
 
 /// An idempotency record: what a repeat of a request that made no reservation is answered from.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AccountId, Snapshot};
+use super::{AccountId, Snapshot, stored};
 use crate::authority::ReservationId;
 use crate::protocol::{
     Caps, CommitRequest, ReleaseRequest, ReservationCreateRequest, ReservationExtendRequest,
@@ -18,11 +18,12 @@ pub(crate) struct Reservation {
     #[serde(skip)]
     pub(crate) seq: Option<u64>,
     pub(crate) id: ReservationId,
+    #[serde(with = "stored")]
     pub(crate) request: Arc<ReservationCreateRequest>,
     pub(crate) scope_path: Arc<str>,
     /// The accounts that it is held on, as they stood with it.
     pub(crate) accounts: Vec<Snapshot>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, with = "stored", skip_serializing_if = "is_default")]
     pub(crate) caps: Option<Box<Caps>>,
     pub(crate) created_ms: u64,
     pub(crate) expires_ms: u64,
@@ -36,6 +37,7 @@ pub(crate) struct Reservation {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Extension {
+    #[serde(with = "stored")]
     pub(crate) request: Arc<ReservationExtendRequest>,
     pub(crate) expires_ms: u64,
     pub(crate) accounts: Vec<Snapshot>,
@@ -45,9 +47,22 @@ pub(crate) struct Extension {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum State {
     Active,
-    Committed { at_ms: u64, request: Arc<CommitRequest>, charged: u64, accounts: Vec<Snapshot> },
-    Released { at_ms: u64, request: Arc<ReleaseRequest>, accounts: Vec<Snapshot> },
-    Expired { at_ms: u64 },
+    Committed {
+        at_ms: u64,
+        #[serde(with = "stored")]
+        request: Arc<CommitRequest>,
+        charged: u64,
+        accounts: Vec<Snapshot>,
+    },
+    Released {
+        at_ms: u64,
+        #[serde(with = "stored")]
+        request: Arc<ReleaseRequest>,
+        accounts: Vec<Snapshot>,
+    },
+    Expired {
+        at_ms: u64,
+    },
 }
 
 /// An id that starts with its time, so that an index of them only grows at its end.
