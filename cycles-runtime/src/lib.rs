@@ -108,17 +108,17 @@ pub use crate::call::context::{
 };
 pub use crate::call::{
     AmountValue, Call, Charge, Guard, Mode, OnOutage, ReserveBuilder, RunLeft, RunLimits, Settling,
-    SubjectValue,
+    SubjectValue, receipt, receipt_stream,
 };
 pub use crate::client::{
-    Api, BudgetAccount, Client, ClientBuilder, Report, ReportRow, SpendQuery, Standing, run_left,
-    set_default_client,
+    Api, BudgetAccount, Client, ClientBuilder, FeedAccount, FeedCharge, FeedEntry, FeedKind,
+    FeedPage, FeedQuery, Report, ReportRow, SpendQuery, Standing, run_left, set_default_client,
 };
 pub use crate::error::{Error, ErrorKind};
-pub use crate::ledger::{Budget, Keys, Overage, Period};
+pub use crate::ledger::{Budget, ChangeKind, Keys, OnExpiry, Overage, Period};
 pub use crate::money::{Price, Usd};
 pub use crate::occurrence::Occurrence;
 pub use crate::protocol::id::id;
 pub use crate::protocol::{Amount, Caps, Decision, Metrics, OveragePolicy, Subject, Unit};
-pub use crate::settlement::{FlushReport, Settle};
+pub use crate::settlement::{FlushReport, ReceiptLine, Settle};
 pub use crate::status::Status;

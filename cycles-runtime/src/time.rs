@@ -13,6 +13,12 @@ pub(crate) fn unix_ms(time: SystemTime) -> u64 {
     millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
+/// A time past the year 9999, which some systems cannot hold, is the end of that year.
+pub(crate) fn system_time(unix_ms: u64) -> SystemTime {
+    const LAST_MS: u64 = 253_402_207_200_000;
+    UNIX_EPOCH + Duration::from_millis(unix_ms.min(LAST_MS))
+}
+
 pub(crate) fn now_ms() -> u64 {
     unix_ms(SystemTime::now())
 }

@@ -4,6 +4,7 @@
 
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/architecture.md")]
+#[doc = include_str!("../../docs/billing.md")]
 #[doc = include_str!("../../docs/budgets.md")]
 #[doc = include_str!("../../docs/configuration.md")]
 #[doc = include_str!("../../docs/ledger.md")]

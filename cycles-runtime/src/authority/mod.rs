@@ -23,7 +23,7 @@ use crate::protocol::trace::Trace;
 use crate::protocol::{
     Action, Amount, Balance, BalanceQuery, BalanceResponse, CommitRequest, CommitResponse,
     DecisionRequest, DecisionResponse, Envelope, EventCreateRequest, EventCreateResponse, Jwks,
-    Metrics, ReleaseRequest, ReleaseResponse, Reply, ReservationCreateRequest,
+    Metadata, Metrics, ReleaseRequest, ReleaseResponse, Reply, ReservationCreateRequest,
     ReservationCreateResponse, ReservationDetail, ReservationExtendRequest,
     ReservationExtendResponse, ReservationListResponse, ReservationQuery, Subject, Unit, scopes,
 };
@@ -44,6 +44,11 @@ pub(crate) trait Authority: Send + Sync {
 
     /// Whether a commit that names no overage policy is charged whole, even with no room left.
     fn charges_in_full(&self) -> bool {
+        false
+    }
+
+    /// Whether it charges a hold that expires unsettled, and so must be told of any that another stands in for.
+    fn charges_on_expiry(&self) -> bool {
         false
     }
 
@@ -107,6 +112,7 @@ pub(crate) struct ShadowSpend {
     pub(crate) is_denied: bool,
     pub(crate) spent: Option<u64>,
     pub(crate) metrics: Metrics,
+    pub(crate) metadata: Metadata,
 }
 
 #[derive(Debug)]

@@ -27,7 +27,7 @@ use crate::protocol::{
     Decision, Metrics, Reply, ReservationCreateRequest, ReservationCreateResponse,
 };
 use crate::random::unique;
-use crate::settlement::{Asking, Delivery, FailedReserve, Phase, Settle};
+use crate::settlement::{Asking, Delivery, FailedReserve, Phase, Receipts, Settle};
 use crate::telemetry;
 use crate::waiting::{Limit, Ticket};
 
@@ -93,6 +93,7 @@ pub(super) struct Admission {
     run: Option<Arc<Run>>,
     /// The call that it is made in.
     pub(super) parent: Option<Call>,
+    receipts: Receipts,
     pub(super) request: Arc<ReservationCreateRequest>,
     /// The estimate that it first asked for.
     pub(super) wanted: u64,
@@ -142,6 +143,7 @@ impl Admission {
             host,
             run: around.run,
             parent: around.call,
+            receipts: around.receipts,
             wanted: request.estimate.amount,
             request: Arc::new(request),
             delivery,
@@ -396,6 +398,7 @@ impl Admission {
             host,
             run,
             parent,
+            receipts,
             request,
             delivery,
             run_hold,
@@ -406,7 +409,7 @@ impl Admission {
             role,
             ..
         } = *self;
-        let around = Context { run, call: parent, ..Context::default() };
+        let around = Context { run, call: parent, receipts, ..Context::default() };
         Hold::new(
             Call::new(host, request, answer, delivery.trace, around, terms, wait),
             delivery,

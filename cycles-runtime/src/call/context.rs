@@ -1,4 +1,4 @@
-//! The ambient context, kept in a thread-local: the current client, run, trace and call.
+//! The ambient context, kept in a thread-local: the current client, run, trace, call and receipts.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -11,6 +11,7 @@ use futures_util::Stream;
 use super::payer::Metering;
 use super::{Call, Host, Run, RunLimits};
 use crate::protocol::trace::Trace;
+use crate::settlement::Receipts;
 
 /// The client, run, trace and call around some code, to carry into another thread.
 ///
@@ -44,12 +45,13 @@ pub struct Context {
     pub(crate) call: Option<Call>,
     /// The innermost `metered` function, unless a call is further in.
     pub(crate) metering: Option<Arc<Metering>>,
+    pub(crate) receipts: Receipts,
 }
 
 thread_local! {
     /// Set only for the length of a poll, which is what keeps concurrent futures apart.
     static AROUND: RefCell<Context> = const {
-        RefCell::new(Context { host: None, run: None, trace: None, call: None, metering: None })
+        RefCell::new(Context { host: None, run: None, trace: None, call: None, metering: None, receipts: Receipts::NONE })
     };
 }
 
@@ -76,8 +78,10 @@ impl Context {
     }
 
     /// This context on top of `around`. The runs of both apply, so no ceiling is escaped.
-    pub(crate) fn over(self, around: Self) -> Self {
+    pub(crate) fn over(mut self, around: Self) -> Self {
+        self.receipts.include(&around.receipts);
         Self {
+            receipts: self.receipts,
             host: self.host.or(around.host),
             run: Run::both(self.run, around.run),
             trace: self.trace.or(around.trace),
@@ -116,6 +120,11 @@ impl Context {
         let _entered = Entered(self);
         work()
     }
+}
+
+/// Adds the receipts that this code runs inside to `receipts`.
+pub(super) fn include_current_receipts(receipts: &mut Receipts) {
+    AROUND.try_with(|around| receipts.include(&around.borrow().receipts)).unwrap_or(());
 }
 
 impl fmt::Debug for Context {
@@ -157,17 +166,27 @@ impl<F> Scoped<F> {
         Self { derive: Some(Box::new(derive)), context: Context::default(), inner: Some(inner) }
     }
 
+    /// Its receipts have what it is charged even if it is dropped before its first poll.
+    pub(super) fn collecting(receipts: Receipts, inner: F) -> Self {
+        let context = Context { receipts, ..Context::default() };
+        let mut scoped = Self::within(context.clone(), inner);
+        scoped.derive = Some(Box::new(move |around| context.over(around)));
+        scoped
+    }
+
     /// Gives `None` once cleared.
     pub(super) fn with<T>(self: Pin<&mut Self>, work: impl FnOnce(Pin<&mut F>) -> T) -> Option<T> {
         let this = self.project();
         if let Some(derive) = this.derive.take() {
             *this.context = derive(Context::current());
         }
+        include_current_receipts(&mut this.context.receipts);
         this.inner.as_pin_mut().map(|inner| this.context.swapped_in(|| work(inner)))
     }
 
     pub(crate) fn clear(self: Pin<&mut Self>) {
         let mut this = self.project();
+        include_current_receipts(&mut this.context.receipts);
         this.context.swapped_in(|| this.inner.set(None));
     }
 }

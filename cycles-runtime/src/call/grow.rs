@@ -15,7 +15,7 @@ use crate::blocking;
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::lease::Lease;
-use crate::protocol::Amount;
+use crate::protocol::{Amount, mark_as_superseding};
 
 /// The reason given for releasing a growth.
 const UNUSED: &str = "unused";
@@ -106,7 +106,7 @@ impl Open {
     pub(super) fn send_grown(
         self,
         call: &Call,
-        closing: Closing,
+        mut closing: Closing,
         holds: Vec<Hold>,
     ) -> Option<Started<()>> {
         let mut parts: Vec<_> = holds.into_iter().filter_map(Hold::into_parts).collect();
@@ -127,6 +127,10 @@ impl Open {
                 .then(|| capabilities.start(executor, join_all(sent).map(drop)));
         }
 
+        if authority.charges_on_expiry() {
+            let leases = parts.iter().filter_map(|(_, part)| part.delivery.lease.as_ref());
+            mark_as_superseding(&mut closing.metadata, leases.map(|lease| &*lease.held().id));
+        }
         // The growth holds are released only after the commit, since they keep the room that it needs.
         let (mut first, (on_end, mut ended)) = (self, oneshot::channel());
         first.delivery.on_end = Some(on_end);

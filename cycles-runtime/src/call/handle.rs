@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::answer::KeptAnswer;
-use super::context::Context;
+use super::context::{Context, include_current_receipts};
 use super::grow::Growth;
 use super::meter_notes::MeterNotes;
 use super::outcome::Terms;
@@ -20,7 +20,7 @@ use crate::protocol::{
     Action, Amount, Balance, Caps, CommitRequest, Decision, Metadata, Metrics,
     ReservationCreateRequest, ReservationCreateResponse, Subject, limits,
 };
-use crate::settlement::{Delivery, Phase, Settle};
+use crate::settlement::{Delivery, Phase, Receipts, Settle};
 use crate::sync::lock;
 use crate::waiting::{Identity, Limit};
 
@@ -37,6 +37,8 @@ struct State {
     run: Option<Arc<Run>>,
     /// The call that it was made in. A chain of tasks that each start the next must not keep them all.
     parent: Weak<Self>,
+    /// Those that it began inside.
+    receipts: Receipts,
     terms: Terms,
     /// Its own `wait`. Thousands of calls may be running, so it is kept small.
     wait_ms: Option<u32>,
@@ -78,6 +80,7 @@ impl Call {
             trace,
             run: around.run,
             parent: around.call.map_or_else(Weak::new, |parent| Arc::downgrade(&parent.0)),
+            receipts: around.receipts,
             terms,
             wait_ms: wait.map(|wait| wait.as_millis().try_into().unwrap_or(u32::MAX)),
             notes: Mutex::default(),
@@ -207,7 +210,7 @@ impl Call {
         let settler = &host.engine().settler;
         let tracked = settler.tracker.live(Phase::Running);
         let delivery = Delivery::new(host.route().clone(), *trace, tracked);
-        settler.spend(delivery, record, Settle::Await);
+        settler.spend(delivery, record, Settle::Await, &self.receipts());
     }
 
     /// The amount, or `None` after reporting why `what` is of no use.
@@ -235,7 +238,15 @@ impl Call {
             trace,
             call: Some(self.clone()),
             metering: None,
+            receipts: self.0.receipts.clone(),
         }
+    }
+
+    /// The receipts that a charge of the call goes on now: those that it began inside, and those around this code.
+    pub(super) fn receipts(&self) -> Receipts {
+        let mut receipts = self.0.receipts.clone();
+        include_current_receipts(&mut receipts);
+        receipts
     }
 
     pub(crate) fn trace(&self) -> Trace {

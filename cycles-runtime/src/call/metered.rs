@@ -11,14 +11,13 @@ use super::context::Context;
 use super::handle::Notes;
 use super::meter_notes::{MeterNotes, PostponedEnd};
 use super::settle::unheld_id;
-use super::span::{CACHE_READ_TOKENS, CACHE_WRITE_TOKENS};
 use super::{Call, Host, Leniency, Mode, Settling, Spec};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::journal::{Reason, Record};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
-use crate::protocol::{Amount, CommitRequest, Metrics};
+use crate::protocol::{Amount, CommitRequest, Metadata, Metrics};
 use crate::settlement::{Delivery, Phase};
 use crate::telemetry;
 use crate::waiting::{Demand, Fit, Limit, Need, Place, Room};
@@ -187,7 +186,7 @@ impl Call {
             let so_far = notes.metrics.get_or_insert_default();
             more.tokens_input = sum(so_far.tokens_input, more.tokens_input);
             more.tokens_output = sum(so_far.tokens_output, more.tokens_output);
-            for key in [CACHE_READ_TOKENS, CACHE_WRITE_TOKENS] {
+            for key in [Metrics::CACHE_READ_TOKENS, Metrics::CACHE_WRITE_TOKENS] {
                 if let Some(tokens) = more.custom.get_mut(key) {
                     *tokens =
                         sum(so_far.custom.get(key).and_then(Value::as_u64), tokens.as_u64()).into();
@@ -209,6 +208,7 @@ pub(crate) fn charge_without_hold(
     around: &Context,
     amount: u64,
     mut metrics: Metrics,
+    marks: Metadata,
 ) -> Settling {
     let (engine, mut draft) = (host.engine(), spec.0);
     if draft.shadow || engine.mode == Mode::Shadow {
@@ -223,12 +223,13 @@ pub(crate) fn charge_without_hold(
         run.add(spent);
     }
     metrics.clamp();
-    let metadata = request.metadata.clone();
+    let mut metadata = request.metadata.clone();
+    metadata.extend(marks);
     let commit = CommitRequest { metrics: Some(metrics), metadata, ..CommitRequest::new(spent) };
     let id = unheld_id(request);
     let record = Record::event(id.as_str().into(), &id, request, commit, Reason::WithoutHold);
     let tracked = engine.settler.tracker.live(Phase::Running);
     let delivery =
         Delivery::new(host.route().clone(), around.trace.unwrap_or_else(Trace::fresh), tracked);
-    Settling(engine.settler.spend(delivery, record, draft.settle))
+    Settling(engine.settler.spend(delivery, record, draft.settle, &around.receipts))
 }

@@ -17,6 +17,7 @@ mod outage;
 mod outcome;
 mod outlook;
 mod payer;
+mod receipt;
 mod refusal;
 mod reserve;
 mod run;
@@ -40,6 +41,7 @@ pub use hold::{Hold, Settling};
 pub use outage::OnOutage;
 pub use outcome::Charge;
 pub use payer::{Mend, Payer};
+pub use receipt::{receipt, receipt_stream};
 pub use run::{RunLeft, RunLimits};
 pub use spec::Spec;
 pub use value::{AmountValue, SubjectValue};
@@ -50,8 +52,6 @@ pub(crate) use metered::{Claim, charge_without_hold};
 pub(crate) use outcome::End;
 pub(crate) use payer::PaidForFuture;
 pub(crate) use run::{Measure, Run};
-#[cfg(feature = "meter")]
-pub(crate) use span::{CACHE_READ_TOKENS, CACHE_WRITE_TOKENS};
 #[cfg(feature = "meter")]
 pub(crate) use spec::Leniency;
 pub(crate) use value::Quantity;

@@ -10,7 +10,10 @@ use crate::executor::Started;
 use crate::journal::{Reason, Record};
 use crate::lease::Lease;
 use crate::occurrence::Occurrence;
-use crate::protocol::{Amount, CommitRequest, Metadata, Metrics, ReservationCreateRequest, Unit};
+use crate::protocol::{
+    Amount, CommitRequest, Metadata, Metrics, ReservationCreateRequest, Unit, mark_as_estimated,
+    mark_provider,
+};
 use crate::settlement::Settle;
 use crate::telemetry;
 use crate::time::millis;
@@ -71,6 +74,9 @@ impl Open {
             let growth = notes.growth.as_mut().map(|growth| std::mem::take(&mut growth.holds));
             (closing, growth, provider)
         });
+        if let Some(provider) = provider {
+            mark_provider(&mut closing.metadata, provider);
+        }
         let metrics = closing.metrics.get_or_insert_default();
         let spent = closing.amount.ok().map(|amount| Amount::new(unit, amount));
         if let Some(run_hold) =
@@ -107,6 +113,7 @@ impl Open {
                     self.delivery,
                     amount.ok(),
                     metrics.unwrap_or_default(),
+                    metadata,
                 );
                 return recorded.filter(|_| self.settle == Settle::Await);
             }
@@ -136,7 +143,7 @@ impl Open {
         }
         engine.cut_labels(&request.action, "metadata", &mut metadata);
         if is_estimate {
-            metadata.insert("actual_source".into(), "estimate".into());
+            mark_as_estimated(&mut metadata);
         }
         if is_estimate && engine.settler.reporter.hears_routine() {
             engine.report(&Occurrence::EstimateUsed {
@@ -153,6 +160,6 @@ impl Open {
             let reason = self.unheld.map_or(Reason::WithoutHold, |_| Reason::DuringOutage);
             Record::event(Arc::clone(&id), &id, request, commit, reason)
         };
-        Some(engine.settler.spend(self.delivery, record, self.settle))
+        Some(engine.settler.spend(self.delivery, record, self.settle, &call.receipts()))
     }
 }

@@ -8,7 +8,7 @@ use super::Call;
 use crate::authority::{Attempt, ShadowSpend};
 use crate::executor::Started;
 use crate::occurrence::Occurrence;
-use crate::protocol::Metrics;
+use crate::protocol::{Metadata, Metrics};
 use crate::settlement::{Delivery, Phase};
 use crate::time::millis;
 
@@ -28,6 +28,7 @@ impl Prediction {
         delivery: Delivery,
         spent: Option<u64>,
         metrics: Metrics,
+        metadata: Metadata,
     ) -> Option<Started<()>> {
         let (settler, capabilities) =
             (Arc::clone(&call.engine().settler), delivery.route.authority.capabilities());
@@ -42,6 +43,7 @@ impl Prediction {
             is_denied: self.is_denied,
             spent,
             metrics,
+            metadata,
         };
         delivery.tracked.enter(Phase::Releasing);
         Some(capabilities.start(&executor, async move {

@@ -8,10 +8,6 @@ use tracing::{Span, Value};
 use crate::error::Error;
 use crate::protocol::{Amount, Metrics, ReservationCreateRequest};
 
-/// The keys of `metrics.custom` that count the input read from a cache, and written to one.
-pub(crate) const CACHE_READ_TOKENS: &str = "cache_read_tokens";
-pub(crate) const CACHE_WRITE_TOKENS: &str = "cache_write_tokens";
-
 /// Boxed, since most programs have no use for it and hold thousands of calls.
 #[derive(Debug, Default)]
 pub(super) struct CallSpan(Option<Box<Span>>);
@@ -90,10 +86,13 @@ impl CallSpan {
         self.record("gen_ai.response.model", metrics.model_version.as_deref());
         self.record("gen_ai.usage.input_tokens", metrics.tokens_input.map(signed));
         self.record("gen_ai.usage.output_tokens", metrics.tokens_output.map(signed));
-        let custom = |key| metrics.custom.get(key)?.as_u64().map(signed);
-        self.record("gen_ai.usage.cache_read.input_tokens", custom(CACHE_READ_TOKENS));
+        let custom = |key| metrics.custom_count(key).map(signed);
+        self.record("gen_ai.usage.cache_read.input_tokens", custom(Metrics::CACHE_READ_TOKENS));
         // The conventions have had both names, and backends read one or the other.
-        self.record("gen_ai.usage.cache_write.input_tokens", custom(CACHE_WRITE_TOKENS));
-        self.record("gen_ai.usage.cache_creation.input_tokens", custom(CACHE_WRITE_TOKENS));
+        self.record("gen_ai.usage.cache_write.input_tokens", custom(Metrics::CACHE_WRITE_TOKENS));
+        self.record(
+            "gen_ai.usage.cache_creation.input_tokens",
+            custom(Metrics::CACHE_WRITE_TOKENS),
+        );
     }
 }

@@ -1,17 +1,16 @@
-//! The commands that name one account: `credit`, `limit`, `reset` and `status`.
+//! The commands that name one account: `credit`, `revoke`, `limit`, `anchor`, `reset` and `status`.
 
 use std::ops::ControlFlow;
 
 use super::ledger::{existing, lasting};
+use super::range::{end_in_future, instant};
 use super::say;
+use crate::client::account::NO_ACCOUNTS;
 use crate::client::{BudgetAccount, Client};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::{AccountId, Adjustment, Key, Reader, filter_segments};
 use crate::protocol::{Amount, Unit, id::id};
 use crate::text::{excerpt, printable};
-
-const NO_ACCOUNTS: &str =
-    "whose protocol has no named budgets, credit or limits; use that server's admin API";
 
 /// What someone typed, and the accounts that it names.
 struct Named {
@@ -19,7 +18,7 @@ struct Named {
     ids: Vec<AccountId>,
 }
 
-async fn survey<T: Send + Unpin + 'static>(
+pub(super) async fn survey<T: Send + Unpin + 'static>(
     client: &Client,
     work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
@@ -142,11 +141,36 @@ pub(super) async fn credit(
     client: &Client,
     words: &[String],
     key: String,
+    until: Option<&str>,
     is_new: bool,
 ) -> Result<(), Error> {
     let (words, amount) = amount_last(words)?;
+    let ends_at = until.map(end_in_future).transpose()?;
     let (account, title) = to_change(client, words, Some(amount.unit), is_new).await?;
-    say(printable(&format!("{title}: {}", account.credit(amount, key).await?)));
+    let standing = match ends_at {
+        Some(ends_at) => account.credit_until(amount, key, ends_at).await?,
+        None => account.credit(amount, key).await?,
+    };
+    say(printable(&format!("{title}: {standing}")));
+    Ok(())
+}
+
+pub(super) async fn revoke(client: &Client, words: &[String], key: String) -> Result<(), Error> {
+    existing(client, "changed")?;
+    let account = find(client, words).await?.account;
+    let title = title(client, &account.locate(None)?);
+    say(printable(&format!("{title}: {}", account.revoke(key).await?)));
+    Ok(())
+}
+
+pub(super) async fn anchor(client: &Client, words: &[String], is_new: bool) -> Result<(), Error> {
+    let (time, words) = words
+        .split_last()
+        .filter(|(_, account)| !account.is_empty())
+        .ok_or_else(|| Error::invalid("write a time last, as in 2026-11-17T10:00:00Z"))?;
+    let anchor = instant(time)?;
+    let (account, title) = to_change(client, words, None, is_new).await?;
+    say(printable(&format!("{title}: {}", account.set_anchor(anchor).await?)));
     Ok(())
 }
 
@@ -191,9 +215,8 @@ pub(super) async fn reset(
         ));
     }
     for id in ids {
-        let (title, clear) =
-            (title(client, &id), Adjustment::Overwrite { spent: 0, debt: 0, over_limit: false });
-        let [before, after] = account.adjust(id, clear).await?;
+        let title = title(client, &id);
+        let [before, after] = account.adjust(id, Adjustment::RESET).await?;
         say(printable(&format!("{title}: {} left, up from {}", after.left, before.left)));
     }
     Ok(())

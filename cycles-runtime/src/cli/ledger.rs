@@ -86,6 +86,19 @@ pub(super) fn back_up(client: &Client, to: &Path) -> Result<(), Error> {
     Ok(())
 }
 
+pub(super) async fn upgrade(client: &Client) -> Result<(), Error> {
+    let Some(database) = lasting(client, "upgraded")?.database() else {
+        say("Nothing to do: a file is upgraded when it is first written.");
+        return Ok(());
+    };
+    if database.upgrade().await? {
+        say("The schema now has format 2. Replicas of release 06194be can no longer use it.");
+    } else {
+        say("Nothing to do: there is no schema of an older format.");
+    }
+    Ok(())
+}
+
 pub(super) async fn migrate(
     mut builder: ClientBuilder,
     from: Option<PathBuf>,

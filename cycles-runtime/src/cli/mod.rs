@@ -3,13 +3,16 @@
 #![expect(clippy::doc_markdown, reason = "the doc comments here are the help text")]
 
 mod account;
+mod changes;
 mod journal;
 mod ledger;
+mod operator;
 mod prices;
 mod range;
 mod report;
 mod run;
 mod table;
+mod watch;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -56,6 +59,8 @@ enum Command {
         /// Show only this budget; with values, only that account of it
         #[arg(value_name = "BUDGET [VALUE]", conflicts_with = "scope")]
         account: Vec<String>,
+        #[command(flatten)]
+        watch: watch::Watch,
     },
     /// Run any program with a limit on what its model requests spend
     ///
@@ -67,7 +72,16 @@ enum Command {
     Run(run::Options),
     /// Show who spent what
     Report(report::Options),
-    /// List credits, changes of limit and resets
+    /// Print charges, refunds, warnings and changes as JSON lines, up to the present
+    Feed {
+        /// Start after the line that has this cursor [default: at the oldest]
+        #[arg(long, value_name = "CURSOR")]
+        after: Option<String>,
+        /// Go on printing entries as they come
+        #[arg(long)]
+        follow: bool,
+    },
+    /// List credits, freezes and other changes to accounts
     Changes {
         #[command(flatten)]
         range: range::Range,
@@ -75,8 +89,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Add credit to an account, which lasts until it is spent
-    #[command(override_usage = "cycles credit BUDGET [VALUE]... AMOUNT --key KEY")]
+    /// Add credit to an account
+    #[command(override_usage = "cycles credit BUDGET [VALUE]... AMOUNT --key KEY [--until TIME]")]
     Credit {
         /// The budget's name, the account's value for each of its keys, and the amount: free ada '$5'
         #[arg(required = true)]
@@ -84,10 +98,44 @@ enum Command {
         /// Names the payment. The same key never credits an account twice
         #[arg(long)]
         key: String,
+        /// When what is left of it expires: 30d, 2026-12-31 or 2026-12-31T18:00:00Z [default: never]
+        #[arg(long, value_name = "TIME")]
+        until: Option<String>,
         /// Go ahead with an account that has never been used, and is spelt nearly as another is
         #[arg(long)]
         new: bool,
     },
+    /// Take a credit back. What was spent of it is then owed
+    Revoke {
+        /// The budget's name, and the account's value for each of its keys
+        #[arg(value_name = "BUDGET [VALUE]", required = true)]
+        account: Vec<String>,
+        /// The key that the credit was given with
+        #[arg(long)]
+        key: String,
+    },
+    /// Start an account's periods from its billing date
+    #[command(override_usage = "cycles anchor BUDGET [VALUE]... TIME")]
+    Anchor {
+        /// The budget's name, the account's value for each of its keys, and the time, in UTC unless it
+        /// has an offset: plan ada 2026-11-17T10:00:00Z
+        #[arg(required = true)]
+        words: Vec<String>,
+        /// Go ahead with an account that has never been used, and is spelt nearly as another is
+        #[arg(long)]
+        new: bool,
+    },
+    /// Give a charge back, on every budget that it counted on
+    Refund {
+        /// Its id, from a receipt or from `cycles feed`
+        charge_id: String,
+    },
+    /// Refuse every new call that has this value
+    Freeze(operator::Target),
+    /// Admit such calls again
+    Unfreeze(operator::Target),
+    /// Remove a value from the ledger's accounts, history and finished holds
+    Erase(operator::Target),
     /// Give an account a limit of its own
     #[command(override_usage = "cycles limit BUDGET [VALUE]... <AMOUNT|--clear>")]
     Limit {
@@ -123,6 +171,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
     },
+    /// Raise the format of a PostgreSQL schema, once no replica of an older release uses it
+    Upgrade,
     /// Clear what an account has spent and owes
     Reset {
         /// A scope such as tenant:acme/agent:ada, or a budget's name and the account's values
@@ -151,22 +201,36 @@ fn unit(word: &str) -> Result<Unit, String> {
     found.ok_or_else(|| "write usd_microcents, tokens, credits or risk_points".to_owned())
 }
 
+fn key_and_value(typed: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = typed.split_once('=').ok_or("write KEY=VALUE, as in agent=ada")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
 /// Prints text that is already safe. A reader that has gone, as `head` does, is no error.
 fn say(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").unwrap_or_default();
 }
 
-/// Like `say`, but on a terminal a long row goes on below itself, broken between words.
-fn say_rows(text: impl std::fmt::Display) {
+fn complain(error: &Error) {
+    writeln!(std::io::stderr(), "cycles: {error}").unwrap_or_default();
+}
+
+/// On a terminal, a long row goes on below itself, broken between words.
+fn wrap_rows(text: impl std::fmt::Display) -> String {
     if !std::io::stdout().is_terminal() {
-        return say(text);
+        return text.to_string();
     }
-    for row in text.to_string().lines() {
+    let wrap = |row: &str| {
         let indent = " ".repeat(row.len() - row.trim_start().len() + 2);
         let options =
             textwrap::Options::with_termwidth().subsequent_indent(&indent).break_words(false);
-        say(textwrap::fill(row, options.word_splitter(textwrap::WordSplitter::NoHyphenation)));
-    }
+        textwrap::fill(row, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+    };
+    text.to_string().lines().map(wrap).collect::<Vec<_>>().join("\n")
+}
+
+fn say_rows(text: impl std::fmt::Display) {
+    say(wrap_rows(text));
 }
 
 /// Runs the command that the process's arguments name.
@@ -177,7 +241,7 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(no_thread);
     outcome.and_then(|runtime| runtime.block_on(run(command, builder))).unwrap_or_else(|error| {
-        writeln!(std::io::stderr(), "cycles: {error}").unwrap_or_default();
+        complain(&error);
         ExitCode::FAILURE
     })
 }
@@ -188,23 +252,26 @@ fn inspect(builder: ClientBuilder) -> Result<Client, Error> {
 
 async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error> {
     match command {
-        Command::Status { json, line, scope, account } => {
+        Command::Status { json, line, scope, account, watch } => {
             let client = inspect(builder)?;
             let filter = match scope {
                 Some(scope) => scope,
                 None => account::filter(&client, &account).await?,
             };
-            let status = client.status_of(&filter).await;
-            match (json, line) {
-                (true, _) => say(terminal_json(&status)),
-                (_, true) => say(status.line()),
-                _ => say_rows(status),
-            }
+            let page = async || {
+                let status = client.status_of(&filter).await;
+                Ok(match (json, line) {
+                    (true, _) => terminal_json(&status),
+                    (_, true) => status.line(),
+                    _ => wrap_rows(status),
+                })
+            };
+            watch.show(page).await?;
         }
         Command::Run(options) => return Ok(run::run(builder, options).await),
         Command::Report(options) => report::report(&inspect(builder)?, options).await?,
         Command::Changes { range, json } => {
-            report::changes(&inspect(builder)?, &range, json).await?;
+            changes::list(&inspect(builder)?, &range, json).await?;
         }
         Command::Prices(options) => prices::run(&builder.config, options).await?,
         Command::Check { connect } => check(&inspect(builder)?, connect).await?,
@@ -216,9 +283,21 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
         Command::Reset { account, unit } => {
             account::reset(&inspect(builder)?, &account, unit).await?;
         }
-        Command::Credit { words, key, new } => {
-            account::credit(&inspect(builder)?, &words, key, new).await?;
+        Command::Credit { words, key, until, new } => {
+            account::credit(&inspect(builder)?, &words, key, until.as_deref(), new).await?;
         }
+        Command::Revoke { account, key } => {
+            account::revoke(&inspect(builder)?, &account, key).await?;
+        }
+        Command::Anchor { words, new } => account::anchor(&inspect(builder)?, &words, new).await?,
+        Command::Refund { charge_id } => operator::refund(&inspect(builder)?, &charge_id).await?,
+        Command::Freeze(target) => operator::freeze(&inspect(builder)?, target).await?,
+        Command::Unfreeze(target) => operator::unfreeze(&inspect(builder)?, target).await?,
+        Command::Erase(target) => operator::erase(&inspect(builder)?, target).await?,
+        Command::Feed { after, follow } => {
+            operator::feed(&inspect(builder)?, after.unwrap_or_default(), follow).await?;
+        }
+        Command::Upgrade => ledger::upgrade(&inspect(builder)?).await?,
         Command::Limit { words, clear, new } => {
             account::limit(&inspect(builder)?, &words, clear, new).await?;
         }
@@ -227,9 +306,12 @@ async fn run(command: Command, builder: ClientBuilder) -> Result<ExitCode, Error
     Ok(ExitCode::SUCCESS)
 }
 
-/// JSON escapes only the ASCII control characters, and terminals obey others too.
 fn terminal_json(facts: &impl serde::Serialize) -> String {
-    let json = serde_json::to_string_pretty(facts).unwrap_or_default();
+    escape_json(&serde_json::to_string_pretty(facts).unwrap_or_default())
+}
+
+/// JSON escapes only the ASCII control characters, and terminals obey others too.
+fn escape_json(json: &str) -> String {
     let safe = |c: char| match c {
         c if c != '\n' && crate::text::is_unsafe(c) => format!("\\u{:04x}", u32::from(c)),
         c => c.to_string(),

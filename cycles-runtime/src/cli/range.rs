@@ -1,12 +1,15 @@
 //! Times as people type them.
 
+use std::time::SystemTime;
+
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ToSpan, ZonedDateTime};
 
 use crate::error::Error;
-use crate::ledger::{Window, time_zone};
+use crate::ledger::{Window, time_zone, unix_ms};
 use crate::text::excerpt;
+use crate::time::system_time;
 
 const DATES: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y"];
 const TIMES: [&str; 4] = ["%H:%M:%S", "%H:%M", "%I:%M%p", "%I%p"];
@@ -30,11 +33,34 @@ impl Range {
         let now = Timestamp::now().to_zoned_datetime(zone.clone());
         let read =
             |typed: &Option<String>| typed.as_deref().map(|it| stretch(it, &now)).transpose();
-        let ms = |time: Timestamp| time.as_millisecond().try_into().unwrap_or(0);
-        let start_ms = read(&self.since)?.map_or(0, |(start, _)| ms(start));
-        let end_ms = read(&self.until)?.map_or(Window::ALL_TIME.end_ms, |(_, end)| ms(end));
+        let start_ms = read(&self.since)?.map_or(0, |(start, _)| unix_ms(start));
+        let end_ms = read(&self.until)?.map_or(Window::ALL_TIME.end_ms, |(_, end)| unix_ms(end));
         Ok((Window { start_ms, end_ms }, zone))
     }
+}
+
+fn utc_now() -> ZonedDateTime {
+    Timestamp::now().to_zoned_datetime(TimeZone::UTC)
+}
+
+/// One time, in UTC unless it has an offset. A date or a month stands for its start.
+pub(super) fn instant(typed: &str) -> Result<SystemTime, Error> {
+    Ok(system_time(unix_ms(stretch(typed, &utc_now())?.0)))
+}
+
+/// When something is to end. A span counts from now, and a date or a month is included whole.
+pub(super) fn end_in_future(typed: &str) -> Result<SystemTime, Error> {
+    let now = utc_now();
+    let (_, end) = stretch(typed, &now)?;
+    let ahead = typed.trim().parse::<Span>().ok().and_then(|span| now.checked_add(span).ok());
+    let end = ahead.map_or(end, |ahead| ahead.timestamp());
+    if end <= now.timestamp() {
+        return Err(Error::invalid(format!(
+            "{:?} has passed; write a later time, or a span such as 30d",
+            excerpt(typed, 40)
+        )));
+    }
+    Ok(system_time(unix_ms(end)))
 }
 
 /// Its start and its end, which are the same unless it is a date or a month.

@@ -1,7 +1,6 @@
-//! `cycles report` and `cycles changes`.
+//! `cycles report`.
 
 use std::io::Write;
-use std::time::{Duration, SystemTime};
 
 use jiff::tz::TimeZone;
 use serde_json::json;
@@ -9,42 +8,39 @@ use serde_json::json;
 use super::ledger::lasting;
 use super::range::Range;
 use super::table::{self, Page};
-use super::{say, say_rows, terminal_json};
+use super::watch::Watch;
+use super::{key_and_value, say, terminal_json};
 use crate::client::report::Column;
-use crate::client::{Client, ReportRow};
+use crate::client::{Client, ReportRow, SpendQuery};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::{Window, timestamp};
-use crate::protocol::Amount;
 use crate::text::printable;
-use crate::time::unix_ms;
+use crate::time::{system_time, unix_ms};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Options {
     #[command(flatten)]
     range: Range,
-    /// Group by these keys: a level, action_kind, action_name, dimensions.NAME, model, hour, day, week, month
+    /// Group by these keys: a level, action_kind, action_name, dimensions.NAME, model, provider, hour, day, week, month
     #[arg(long, value_name = "KEYS", value_delimiter = ',')]
     by: Vec<String>,
     /// Only calls with this value, such as dimensions.plan=free
-    #[arg(long, visible_alias = "where", value_name = "KEY=VALUE", value_parser = condition)]
+    #[arg(long, visible_alias = "where", value_name = "KEY=VALUE", value_parser = key_and_value)]
     filter: Vec<(String, String)>,
     /// Report on shadow calls, and on which would have been refused
     #[arg(long)]
     shadow: bool,
     /// Print an array of rows
-    #[arg(long)]
+    #[arg(long, conflicts_with = "watch")]
     json: bool,
     /// Print every row for a spreadsheet
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with_all = ["json", "watch"])]
     csv: bool,
+    #[command(flatten)]
+    watch: Watch,
 }
 
-fn condition(typed: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = typed.split_once('=').ok_or("write KEY=VALUE, as in agent=ada")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
-fn local(ms: u64, zone: &TimeZone) -> String {
+pub(super) fn local(ms: u64, zone: &TimeZone) -> String {
     timestamp(ms).to_zoned_datetime(zone.clone()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
@@ -55,7 +51,7 @@ fn as_text(value: &str) -> String {
 }
 
 fn write_csv(names: &[String], rows: &[ReportRow]) -> csv::Result<()> {
-    const FIGURES: [&str; 10] = [
+    const FIGURES: [&str; 15] = [
         "unit",
         "amount",
         "calls",
@@ -66,6 +62,11 @@ fn write_csv(names: &[String], rows: &[ReportRow]) -> csv::Result<()> {
         "amount_with_estimate",
         "calls_over_estimate",
         "calls_denied",
+        "tokens_cache_read",
+        "tokens_cache_write",
+        "calls_estimated",
+        "amount_estimated",
+        "refunded",
     ];
     // A spreadsheet that splits at semicolons does so outside quotes only.
     let mut out = csv::WriterBuilder::new()
@@ -79,93 +80,99 @@ fn write_csv(names: &[String], rows: &[ReportRow]) -> csv::Result<()> {
             names.iter().map(|name| row.by.get(name).cloned().flatten().unwrap_or_default()),
             json!(row),
         );
-        let figures = FIGURES
-            .map(|name| json[name].as_str().map_or_else(|| json[name].to_string(), Into::into));
+        let figures = FIGURES.map(|name| {
+            json[name]
+                .as_str()
+                .map_or_else(|| json[name].as_u64().unwrap_or(0).to_string(), Into::into)
+        });
         out.write_record(keys.map(|value| as_text(&value)).chain(figures))?;
     }
     Ok(out.flush()?)
 }
 
-pub(super) async fn report(client: &Client, options: Options) -> Result<(), Error> {
-    let ((range, zone), time) =
-        (options.range.read()?, |ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms));
-    let mut query = client.spend().by(&options.by[..]).since(time(range.start_ms));
+fn query(client: &Client, options: &Options, range: Window) -> SpendQuery {
+    let mut query = client.spend().by(&options.by[..]).since(system_time(range.start_ms));
     if range.end_ms != Window::ALL_TIME.end_ms {
-        query = query.until(time(range.end_ms));
+        query = query.until(system_time(range.end_ms));
     }
-    query = options.range.timezone.iter().fold(query, crate::SpendQuery::timezone);
+    query = options.range.timezone.iter().fold(query, SpendQuery::timezone);
     query = options.filter.iter().fold(query, |query, (key, value)| query.filter(key, value));
-    let report = if options.shadow { query.shadow() } else { query }.await?;
-    lasting(client, "reported on")?;
-
-    let mut columns = Vec::new();
-    for column in options.by.iter().map(|name| Column::parse(name)) {
-        let column = column?;
-        columns.extend((!columns.contains(&column)).then_some(column));
-    }
-    let from_ms = unix_ms(report.data_from);
-    let data_from = format!("The ledger has data from {}.", local(from_ms, &zone));
-    if options.json || options.csv {
-        if range.start_ms < from_ms && range.start_ms > 0 {
-            writeln!(std::io::stderr(), "{data_from}").unwrap_or_default();
-        }
-        if options.json {
-            say(terminal_json(&report.rows));
-            return Ok(());
-        }
-        return match write_csv(&columns.iter().map(Column::name).collect::<Vec<_>>(), &report.rows)
-        {
-            Err(cause) if !matches!(cause.kind(), csv::ErrorKind::Io(it) if it.kind() == std::io::ErrorKind::BrokenPipe) => {
-                Err(Error::new(
-                    ErrorKind::Storage,
-                    format!("the report could not be written: {cause}"),
-                ))
-            }
-            _ => Ok(()),
-        };
-    }
-    let since = (range.start_ms > 0).then(|| format!(" from {}", local(range.start_ms, &zone)));
-    let until = (range.end_ms != Window::ALL_TIME.end_ms)
-        .then(|| format!(" until {}", local(range.end_ms, &zone)));
-    let filters = options.filter.iter().map(|(key, value)| format!(", {key}={value}"));
-    let limits: String = since.into_iter().chain(until).chain(filters).collect();
-    let what = if options.shadow { "Shadow spend" } else { "Spend" };
-    let heading = [format!("{what}{limits} ({})", zone.iana_name().unwrap_or("UTC")), data_from];
-    let width = std::env::var("COLUMNS")
-        .ok()
-        .and_then(|it| it.parse().ok())
-        .unwrap_or_else(textwrap::termwidth);
-    say(table::render(
-        &Page { heading, columns, zone, is_shadow: options.shadow, width },
-        &report.rows,
-    ));
-    Ok(())
+    if options.shadow { query.shadow() } else { query }
 }
 
-pub(super) async fn changes(client: &Client, range: &Range, as_json: bool) -> Result<(), Error> {
-    let (ledger, (range, zone)) = (lasting(client, "reported on")?, range.read()?);
-    let mut rows = Vec::new();
-    for change in ledger.changes(range).await? {
-        let (path, unit) = (&*change.account.path, change.account.unit);
-        let title = ledger
-            .plan()
-            .covering(path, unit)
-            .map_or_else(|| path.to_owned(), |budget| budget.title(path));
-        if as_json {
-            let time = timestamp(change.at_ms).to_string();
-            rows.push(json!({ "time": time, "kind": change.kind, "scope": path, "unit": unit, "amount": change.amount, "key": change.key }));
-            continue;
+/// A report, and what its page says of it.
+struct Answer {
+    rows: Vec<ReportRow>,
+    range: Window,
+    zone: TimeZone,
+    from_ms: u64,
+}
+
+impl Answer {
+    /// Reads the range anew, so that one such as `--since 5m` moves with the clock.
+    async fn read(client: &Client, options: &Options) -> Result<Self, Error> {
+        let (range, zone) = options.range.read()?;
+        let report = query(client, options, range).await?;
+        lasting(client, "reported on")?;
+        Ok(Self { rows: report.rows, range, zone, from_ms: unix_ms(report.data_from) })
+    }
+
+    fn data_from(&self) -> String {
+        format!("The ledger has data from {}.", local(self.from_ms, &self.zone))
+    }
+
+    fn page(self, options: &Options) -> Result<String, Error> {
+        let (data_from, Self { rows, range, zone, .. }) = (self.data_from(), self);
+        let since = (range.start_ms > 0).then(|| format!(" from {}", local(range.start_ms, &zone)));
+        let until = (range.end_ms != Window::ALL_TIME.end_ms)
+            .then(|| format!(" until {}", local(range.end_ms, &zone)));
+        let filters = options.filter.iter().map(|(key, value)| format!(", {key}={value}"));
+        let limits: String = since.into_iter().chain(until).chain(filters).collect();
+        let what = if options.shadow { "Shadow spend" } else { "Spend" };
+        let heading =
+            [format!("{what}{limits} ({})", zone.iana_name().unwrap_or("UTC")), data_from];
+        let width = std::env::var("COLUMNS")
+            .ok()
+            .and_then(|it| it.parse().ok())
+            .unwrap_or_else(textwrap::termwidth);
+        let columns = options.columns()?;
+        Ok(table::render(&Page { heading, columns, zone, is_shadow: options.shadow, width }, &rows))
+    }
+}
+
+impl Options {
+    fn columns(&self) -> Result<Vec<Column>, Error> {
+        let mut columns = Vec::new();
+        for name in &self.by {
+            let column = Column::parse(name)?;
+            if !columns.contains(&column) {
+                columns.push(column);
+            }
         }
-        let what = match (&*change.kind, change.amount.map(|amount| Amount::new(unit, amount))) {
-            ("reset", _) => "reset".to_owned(),
-            (kind, Some(amount)) => format!("{kind} of {amount}"),
-            (kind, None) => format!("{kind} cleared"),
-        };
-        let key = change.key.map(|key| format!(", key {key}")).unwrap_or_default();
-        say_rows(printable(&format!("{} {title}: {what}{key}", local(change.at_ms, &zone))));
+        Ok(columns)
     }
-    if as_json {
-        say(terminal_json(&rows));
+}
+
+pub(super) async fn report(client: &Client, options: Options) -> Result<(), Error> {
+    if !options.json && !options.csv {
+        return options
+            .watch
+            .show(async || Answer::read(client, &options).await?.page(&options))
+            .await;
     }
-    Ok(())
+    let answer = Answer::read(client, &options).await?;
+    if (1..answer.from_ms).contains(&answer.range.start_ms) {
+        writeln!(std::io::stderr(), "{}", answer.data_from()).unwrap_or_default();
+    }
+    if options.json {
+        say(terminal_json(&answer.rows));
+        return Ok(());
+    }
+    match write_csv(&options.columns()?.iter().map(Column::name).collect::<Vec<_>>(), &answer.rows)
+    {
+        Err(cause) if !matches!(cause.kind(), csv::ErrorKind::Io(it) if it.kind() == std::io::ErrorKind::BrokenPipe) => {
+            Err(Error::new(ErrorKind::Storage, format!("the report could not be written: {cause}")))
+        }
+        _ => Ok(()),
+    }
 }

@@ -9,6 +9,7 @@ use crate::ledger::{Period, Sums};
 use crate::protocol::{Amount, Unit};
 use crate::text::printable;
 
+const DOLLAR: u64 = 100_000_000;
 const MOST_ROWS: usize = 30;
 /// A longer stretch with no spend is left out of a chart.
 const MOST_EMPTY_ROWS: usize = 48;
@@ -41,7 +42,13 @@ fn total<'a>(unit: Unit, rows: impl IntoIterator<Item = &'a ReportRow>) -> Repor
             spent_with_estimate: row.amount_with_estimate,
             over_estimate: row.calls_over_estimate,
             denied: row.calls_denied,
-            ..Sums::default()
+            tokens_input: row.tokens_input,
+            tokens_output: row.tokens_output,
+            tokens_cache_read: row.tokens_cache_read,
+            tokens_cache_write: row.tokens_cache_write,
+            unmeasured_calls: row.calls_estimated,
+            unmeasured_spent: row.amount_estimated,
+            refunded: row.refunded,
         });
     }
     ReportRow::new([].into(), unit, &sums)
@@ -55,6 +62,15 @@ pub(super) fn grouped(number: u64) -> String {
     }
 }
 
+/// The decimals that a column of dollars needs for every amount under a cent to be exact.
+fn decimal_places(amounts: impl Iterator<Item = u64> + Clone) -> u32 {
+    let usual = if amounts.clone().all(|amount| amount < DOLLAR) { 4 } else { 2 };
+    let exact = |amount: u64| {
+        (0..8).find(|places| amount.is_multiple_of(10_u64.pow(8 - places))).unwrap_or(8)
+    };
+    amounts.filter(|&amount| amount < DOLLAR / 100).map(exact).fold(usual, u32::max)
+}
+
 /// Dollars are rounded to `places`, so that a column of them lines up.
 fn figure(unit: Unit, amount: u64, places: u32) -> String {
     if unit != Unit::UsdMicrocents {
@@ -62,8 +78,7 @@ fn figure(unit: Unit, amount: u64, places: u32) -> String {
     }
     let (step, scale, width) = (10_u64.pow(8 - places), 10_u64.pow(places), places as usize);
     let rounded = amount.saturating_add(step / 2) / step;
-    let (mark, rounded) = if rounded == 0 && amount > 0 { ("<", 1) } else { ("", rounded) };
-    format!("{mark}${}.{:0width$}", grouped(rounded / scale), rounded % scale)
+    format!("${}.{:0width$}", grouped(rounded / scale), rounded % scale)
 }
 
 /// What was spent, as a percentage of what was estimated.
@@ -76,7 +91,7 @@ fn of_estimate(row: &ReportRow) -> String {
 }
 
 /// At most `width` cells, with a mark if it was cut.
-fn cut(text: &str, width: usize) -> String {
+pub(super) fn cut(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }
@@ -128,7 +143,8 @@ impl Page {
             None if rows.len() > MOST_ROWS => others = rows.split_off(MOST_ROWS),
             _ => {}
         }
-        let places = if rows.iter().all(|row| row.amount < 100_000_000) { 4 } else { 2 };
+        let rest = total(unit, &others);
+        let places = decimal_places(rows.iter().chain([&rest]).map(|row| row.amount));
         let line = |label: String, row: &ReportRow, amount: u64| {
             let last = if self.is_shadow { grouped(row.calls_denied) } else { of_estimate(row) };
             Line {
@@ -153,9 +169,10 @@ impl Page {
                 .filter(|_| !self.columns.is_empty())
                 .map(|row| line(self.label(row), row, row.amount)),
         );
-        lines.extend((!others.is_empty()).then(|| {
-            line(format!("{} more", grouped(others.len() as u64)), &total(unit, &others), 0)
-        }));
+        lines.extend(
+            (!others.is_empty())
+                .then(|| line(format!("{} more", grouped(others.len() as u64)), &rest, 0)),
+        );
         lines.push(line("total".to_owned(), &all, 0));
         lines
     }
@@ -209,14 +226,31 @@ impl Page {
                 grouped(all.calls_denied)
             );
         }
-        let uncharged = (all.charged < all.amount).then(|| {
-            format!(" Overage policies kept {} off the budgets.", amount(all.amount - all.charged))
-        });
-        format!(
-            "{} of {calls} calls spent more than their estimate.{}",
-            grouped(all.calls_over_estimate),
-            uncharged.unwrap_or_default()
-        )
+        let mut sentences = vec![format!(
+            "{} of {calls} calls spent more than their estimate.",
+            grouped(all.calls_over_estimate)
+        )];
+        if all.charged < all.amount {
+            sentences.push(format!(
+                "Overage policies kept {} off the budgets.",
+                amount(all.amount - all.charged)
+            ));
+        }
+        if all.tokens_cache_read > 0 || all.tokens_cache_write > 0 {
+            let [input, read, written] =
+                [all.tokens_input, all.tokens_cache_read, all.tokens_cache_write].map(grouped);
+            sentences.push(format!("Of {input} input tokens, {read} were read from a cache and {written} written to one."));
+        }
+        if all.calls_estimated > 0 {
+            let (estimated, calls) = (amount(all.amount_estimated), grouped(all.calls_estimated));
+            sentences.push(format!(
+                "{estimated}, in {calls} of the calls, was estimated and not measured."
+            ));
+        }
+        if all.refunded > 0 {
+            sentences.push(format!("Refunds of {} are left out.", amount(all.refunded)));
+        }
+        sentences.join(" ")
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reading and changing one account of the embedded ledger while the program runs.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
 
@@ -9,9 +9,13 @@ use super::Client;
 use super::assemble::Backend;
 use crate::authority::Unconfigured;
 use crate::error::{Error, ErrorKind};
-use crate::ledger::{Account, AccountId, Adjustment, Ledger, timestamp};
+use crate::ledger::{Account, AccountId, Adjustment, Ledger, Planned, timestamp};
 use crate::protocol::{Amount, SignedAmount, Unit, limits};
-use crate::time::unix_ms;
+use crate::time::{system_time, unix_ms};
+
+/// Follows the words "the authority is a Cycles server".
+pub(crate) const NO_ACCOUNTS: &str = "whose protocol has no named budgets, credit or limits; use that \
+    server's admin API, or `status` and `api().balances` to read";
 
 /// One account of a budget; see [`Client::budget`].
 ///
@@ -46,21 +50,29 @@ pub struct Standing {
 }
 
 #[expect(clippy::ref_option, reason = "serde passes the field")]
-fn as_text<S: Serializer>(time: &Option<SystemTime>, to: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_text<S: Serializer>(time: &Option<SystemTime>, to: S) -> Result<S::Ok, S::Error> {
     time.map(|time| timestamp(unix_ms(time)).to_string()).serialize(to)
 }
 
+/// A time in another unit than was meant, such as milliseconds taken for seconds, is refused.
+fn checked_ms(name: &str, time: SystemTime) -> Result<u64, Error> {
+    let ms = unix_ms(time);
+    let is_in_range = time >= SystemTime::UNIX_EPOCH && unix_ms(system_time(ms)) == ms;
+    is_in_range
+        .then_some(ms)
+        .ok_or_else(|| Error::invalid(format!("`{name}` is not between the years 1970 and 9999")))
+}
+
 impl Standing {
-    pub(crate) fn of(id: &AccountId, account: &Account) -> Self {
+    pub(crate) fn of(id: &AccountId, account: &Account, budget: Option<&Planned>) -> Self {
         let (amount, end_ms) = (|amount| Amount::new(id.unit, amount), account.window.end_ms);
         Self {
-            limit: amount(account.limit),
+            limit: amount(account.limit_under(budget.map(|budget| budget.limit.amount))),
             spent: amount(account.spent.saturating_add(account.debt)),
             held: amount(account.reserved),
             credit: amount(account.credit),
             left: account.snapshot(&id.path).remaining(id.unit),
-            resets_at: (end_ms < limits::AMOUNT)
-                .then(|| SystemTime::UNIX_EPOCH + Duration::from_millis(end_ms)),
+            resets_at: (end_ms < limits::AMOUNT).then(|| system_time(end_ms)),
         }
     }
 }
@@ -119,10 +131,7 @@ impl BudgetAccount {
     }
 
     fn ledger(&self) -> Result<&Ledger, Error> {
-        self.client.ledger(
-            "whose protocol has no named budgets, credit or limits; use that server's admin API, \
-             or `status` and `api().balances` to read",
-        )
+        self.client.ledger(NO_ACCOUNTS)
     }
 
     /// Unnamed budgets in several units may share a scope, and an amount chooses among them.
@@ -152,7 +161,7 @@ impl BudgetAccount {
     pub async fn standing(&self) -> Result<Standing, Error> {
         let (id, executor) = (self.locate(None)?, &self.client.0.core.engine.settler.executor);
         let read = self.ledger()?.survey(executor, move |reader| {
-            reader.account(id).map(|tally| Standing::of(&tally.id, &tally.account))
+            reader.account(id).map(|tally| Standing::of(&tally.id, &tally.account, tally.budget))
         });
         read.await?
     }
@@ -163,9 +172,9 @@ impl BudgetAccount {
         id: AccountId,
         adjustment: Adjustment,
     ) -> Result<[Standing; 2], Error> {
-        let executor = &self.client.0.core.engine.settler.executor;
-        let accounts = self.ledger()?.adjust(executor, id.clone(), adjustment).await?;
-        Ok(accounts.map(|account| Standing::of(&id, &account)))
+        let budget = self.ledger()?.plan().covering(&id.path, id.unit);
+        let accounts = self.client.operate(|ledger| ledger.adjust(id.clone(), adjustment)).await?;
+        Ok(accounts.map(|account| Standing::of(&id, &account, budget)))
     }
 
     async fn change(
@@ -189,12 +198,45 @@ impl BudgetAccount {
         amount: impl Into<Amount>,
         key: impl Into<String>,
     ) -> Result<Standing, Error> {
-        let (amount, key) = (amount.into(), key.into());
+        self.add_credit(amount.into(), key.into(), None).await
+    }
+
+    /// Like [`credit`](Self::credit), for credit of which what is left is lost at `ends_at`.
+    ///
+    /// What expires first is spent first. A key that comes again keeps its first end. An account can
+    /// have 100 such credits at a time.
+    pub async fn credit_until(
+        &self,
+        amount: impl Into<Amount>,
+        key: impl Into<String>,
+        ends_at: SystemTime,
+    ) -> Result<Standing, Error> {
+        self.add_credit(amount.into(), key.into(), Some(checked_ms("ends_at", ends_at)?)).await
+    }
+
+    async fn add_credit(
+        &self,
+        amount: Amount,
+        key: String,
+        ends_ms: Option<u64>,
+    ) -> Result<Standing, Error> {
         limits::filled("key", &key, limits::KEY_CHARS).map_err(Error::invalid)?;
-        self.change(Some(amount), Adjustment::Credit { amount: amount.amount, key }).await
+        self.change(Some(amount), Adjustment::Credit { amount: amount.amount, key, ends_ms }).await
+    }
+
+    /// Takes back the credit that `key` gave, as after a chargeback. Asking again is harmless, and
+    /// the key gives no credit again. A key that gave none is [`NotFound`](ErrorKind::NotFound).
+    ///
+    /// What was spent of it is paid from the account's allowance and other credit. The rest is debt,
+    /// and calls are refused until a top-up or later periods have repaid that.
+    pub async fn revoke(&self, key: impl Into<String>) -> Result<Standing, Error> {
+        let key = key.into();
+        limits::filled("key", &key, limits::KEY_CHARS).map_err(Error::invalid)?;
+        self.change(None, Adjustment::Revoke { key }).await
     }
 
     /// Gives it a limit of its own, until [`clear_limit`](Self::clear_limit). What it has spent stays.
+    /// If the limit falls, what was spent within the old one is not taken from its credit.
     pub async fn set_limit(&self, limit: impl Into<Amount>) -> Result<Standing, Error> {
         let limit = limit.into();
         self.change(Some(limit), Adjustment::Limit(Some(limit.amount))).await
@@ -203,5 +245,23 @@ impl BudgetAccount {
     /// Gives it its budget's limit again.
     pub async fn clear_limit(&self) -> Result<Standing, Error> {
         self.change(None, Adjustment::Limit(None)).await
+    }
+
+    /// Starts its periods from `anchor`, such as a customer's billing date, in its budget's time zone.
+    ///
+    /// A monthly period that starts on the 31st starts on the last day of a shorter month. What was
+    /// spent in the new period still counts. It fails if the budget has no period.
+    pub async fn set_anchor(&self, anchor: SystemTime) -> Result<Standing, Error> {
+        let id = self.locate(None)?;
+        let budget = self.ledger()?.plan().covering(&id.path, id.unit);
+        if let Some(budget) = budget.filter(|budget| budget.period.is_none()) {
+            return Err(Error::invalid(format!("the budget {budget} has no period to anchor")));
+        }
+        self.change(None, Adjustment::Anchor(checked_ms("anchor", anchor)?)).await
+    }
+
+    /// Clears what it has spent and owes. Its credit, limit and anchor stay, and so do running calls' holds.
+    pub async fn reset(&self) -> Result<Standing, Error> {
+        self.change(None, Adjustment::RESET).await
     }
 }

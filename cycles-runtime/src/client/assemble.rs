@@ -60,6 +60,7 @@ pub(crate) fn ledger(
     let plan = Plan::new(
         config.budgets.values().map(|(budget, _)| budget.clone()),
         settings.overage.value,
+        settings.on_expiry.value,
     );
     let keep_history_ms = millis(settings.keep_history.value);
     let setup = Setup {

@@ -8,7 +8,7 @@ use super::assemble::{self, Purpose};
 use crate::call::{Mode, OnOutage, RunLimits};
 use crate::config::{Config, Source};
 use crate::error::Error;
-use crate::ledger::{Budget, Opening, Overage};
+use crate::ledger::{Budget, OnExpiry, Opening, Overage};
 use crate::money::Price;
 use crate::occurrence::{Occurrence, Reporter};
 use crate::price_entry::{PriceEntry, Selector};
@@ -118,6 +118,8 @@ impl ClientBuilder {
         /// `ledger.overage`: what the embedded ledger does with spend above a hold, for calls that
         /// name no policy. It charges in full by default.
         ledger_overage(Overage) => overage;
+        /// `ledger.on_expiry`: what the embedded ledger does with a hold whose process never settles it.
+        ledger_on_expiry(OnExpiry) => on_expiry;
         /// `ledger.keep_history`: how long the embedded ledger keeps each charge. 90 days by default.
         ledger_keep_history(Duration) => keep_history;
         /// `journal.enabled`: whether spend is written down until a server or a stored ledger has

@@ -1,12 +1,14 @@
 //! The client: a cheap handle on an authority, its settings and its background work.
 
-mod account;
+pub(crate) mod account;
 mod api;
 pub(crate) mod assemble;
 mod blocking;
 mod builder;
 mod default;
+mod feed;
 mod gauges;
+mod operator;
 #[cfg(feature = "meter")]
 pub(crate) mod prices;
 pub(crate) mod report;
@@ -21,6 +23,7 @@ pub use account::{BudgetAccount, Standing};
 pub use api::Api;
 pub use builder::ClientBuilder;
 pub use default::{run_left, set_default_client};
+pub use feed::{FeedAccount, FeedCharge, FeedEntry, FeedKind, FeedPage, FeedQuery};
 pub use report::{Report, ReportRow, SpendQuery};
 
 use self::assemble::{Backend, Purpose};

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
 use jiff::tz::TimeZone;
@@ -13,8 +13,8 @@ use crate::error::Error;
 use crate::ledger::{
     Field, Key, Keys, Period, Question, SpendGroup, Sums, Window, time_zone, timestamp,
 };
-use crate::protocol::{Unit, limits};
-use crate::time::unix_ms;
+use crate::protocol::{Unit, is_default, limits};
+use crate::time::{system_time, unix_ms};
 
 const MOST_KEYS: usize = 32;
 
@@ -44,6 +44,9 @@ pub struct Report {
 }
 
 /// The charges that agree in every key that was asked for, and in their unit.
+///
+/// A charge that was refunded is in `refunded`, and in no other figure. With serde, the figures from
+/// `tokens_cache_read` on are left out where they are zero.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ReportRow {
@@ -69,6 +72,21 @@ pub struct ReportRow {
     pub calls_over_estimate: u64,
     /// In a shadow report, how many calls enforcing would have refused.
     pub calls_denied: u64,
+    /// The part of `tokens_input` that a cache gave.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tokens_cache_read: u64,
+    /// The part of `tokens_input` that was written to a cache.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tokens_cache_write: u64,
+    /// How many charges stand in for an amount that was not measured.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls_estimated: u64,
+    /// The part of `amount` that those make.
+    #[serde(skip_serializing_if = "is_default")]
+    pub amount_estimated: u64,
+    /// What was charged in this range, and has since been given back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refunded: u64,
     /// When its shortest span of time starts, if it has one.
     #[serde(skip)]
     pub(crate) start_ms: Option<u64>,
@@ -83,11 +101,12 @@ pub(crate) enum Column {
 
 impl Column {
     pub(crate) fn parse(name: &str) -> Result<Self, Error> {
-        if name.trim().eq_ignore_ascii_case("model") {
-            return Ok(Self::Text(Field::Model));
+        let mut labels = [Field::Model, Field::Provider].map(Self::Text).into_iter();
+        if let Some(label) = labels.find(|label| name.trim().eq_ignore_ascii_case(&label.name())) {
+            return Ok(label);
         }
         let key = |_| {
-            Key::parse(name, &["model", "hour", "day", "week", "month"])
+            Key::parse(name, &["model", "provider", "hour", "day", "week", "month"])
                 .map(Field::Key)
                 .map(Self::Text)
         };
@@ -98,6 +117,7 @@ impl Column {
         match self {
             Self::Text(Field::Key(key)) => key.to_string(),
             Self::Text(Field::Model) => "model".to_owned(),
+            Self::Text(Field::Provider) => "provider".to_owned(),
             Self::Time(period) => period.to_string(),
         }
     }
@@ -156,7 +176,7 @@ impl SpendQuery {
     }
 
     /// Gives each value of `keys` a row. They are the keys of [`Budget::per`](crate::Budget::per),
-    /// and `model`, `hour`, `day`, `week` and `month`.
+    /// and `model`, `provider`, `hour`, `day`, `week` and `month`.
     pub fn by(mut self, keys: impl Keys) -> Self {
         self.by.extend(keys.into_names());
         self
@@ -242,6 +262,11 @@ impl ReportRow {
             amount_with_estimate: sums.spent_with_estimate,
             calls_over_estimate: sums.over_estimate,
             calls_denied: sums.denied,
+            tokens_cache_read: sums.tokens_cache_read,
+            tokens_cache_write: sums.tokens_cache_write,
+            calls_estimated: sums.unmeasured_calls,
+            amount_estimated: sums.unmeasured_spent,
+            refunded: sums.refunded,
             start_ms: None,
         }
     }
@@ -265,10 +290,7 @@ impl IntoFuture for SpendQuery {
                     groups.into_iter().map(|group| row(&question, group)).collect();
                 let rank = |row: &ReportRow| (row.start_ms, row.unit, Reverse(row.amount));
                 rows.sort_by(|a, b| (rank(a), &a.by).cmp(&(rank(b), &b.by)));
-                Ok(Report {
-                    rows,
-                    data_from: SystemTime::UNIX_EPOCH + Duration::from_millis(from_ms),
-                })
+                Ok(Report { rows, data_from: system_time(from_ms) })
             });
             read.await?
         })

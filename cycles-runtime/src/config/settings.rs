@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::value::{Value, Written};
 use crate::authority::http::{ApiKey, BaseUrl};
 use crate::call::{Mode, OnOutage, RunLimits};
-use crate::ledger::{Address, DatabaseUrl, Overage, SchemaName};
+use crate::ledger::{Address, DatabaseUrl, OnExpiry, Overage, SchemaName};
 use crate::money::Usd;
 use crate::protocol::{Amount, Level, Subject, limits};
 use crate::settlement::RetryPolicy;
@@ -224,6 +224,7 @@ settings! {
     ledger_url: Option<DatabaseUrl> = None, "ledger.url", "CYCLES_LEDGER_URL", any;
     ledger_schema: SchemaName = SchemaName::default(), "ledger.schema", "CYCLES_LEDGER_SCHEMA", any;
     overage: Overage = Overage::ChargeInFull, "ledger.overage", "CYCLES_LEDGER_OVERAGE", any;
+    on_expiry: OnExpiry = OnExpiry::Release, "ledger.on_expiry", "CYCLES_LEDGER_ON_EXPIRY", any;
     keep_history: Duration = secs(90 * 86_400), "ledger.keep_history", "CYCLES_LEDGER_KEEP_HISTORY", history;
     price_data: Option<PathBuf> = None, "meter.price_data", "CYCLES_METER_PRICE_DATA", any;
     max_steps: Option<u64> = None, "run.max_steps", "CYCLES_RUN_MAX_STEPS", any;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::authority::http::{ApiKey, BaseUrl};
 use crate::call::{Mode, OnOutage};
 use crate::error::Error;
-use crate::ledger::{DatabaseUrl, Overage, SchemaName};
+use crate::ledger::{DatabaseUrl, OnExpiry, Overage, SchemaName};
 use crate::money::Usd;
 use crate::number;
 use crate::protocol::Amount;
@@ -98,6 +98,8 @@ values! {
         |choice| ON_OUTAGE.iter().find(|row| row.1 == *choice)?.0;
     Overage: |written| written.word(&Overage::WORDS, "write \"charge_in_full\" or \"allow_if_available\""),
         |overage| Overage::WORDS.iter().find(|row| row.1 == *overage)?.0;
+    OnExpiry: |written| written.word(&OnExpiry::WORDS, "write \"release\" or \"charge\""),
+        |choice| OnExpiry::WORDS.iter().find(|row| row.1 == *choice)?.0;
     Amount: |written| written.text.parse().map_err(|e: Error| e.to_string()), |amount| amount;
     u64: |written| number::count(written.text).map_err(|p| written.unreadable(p)), |count| count;
     f64: |written| written.text.parse().map_err(|_| written.unreadable("write a number, as in 1.5")),

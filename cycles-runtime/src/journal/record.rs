@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::spend::{Essentials, RECOVERED_ID, Reason, event_for};
+use super::spend::{Essentials, Reason, event_for};
 use crate::authority::{Body, Request, ReservationId};
 use crate::protocol::{
-    Action, Amount, CommitRequest, EventCreateRequest, Metrics, OveragePolicy,
+    Action, Amount, CommitRequest, EventCreateRequest, Metadata, Metrics, OveragePolicy,
     ReservationCreateRequest, Subject,
 };
 use crate::time::now_ms;
@@ -143,11 +143,25 @@ impl Record {
     pub(crate) fn reservation_id(&self) -> String {
         let recovered = || match &self.bodies {
             Bodies::Given { commit: None, event } => {
-                Some(event.as_ref()?.typed().ok()?.metadata.get(RECOVERED_ID)?.as_str()?.to_owned())
+                let event = event.as_ref()?.typed().ok()?;
+                Some(event.metadata.get(EventCreateRequest::RECOVERED_ID)?.as_str()?.to_owned())
             }
             _ => None,
         };
         recovered().unwrap_or_else(|| self.id.to_string())
+    }
+
+    /// The id that its charge is expected to get.
+    pub(crate) fn charge_id(&self) -> String {
+        let event = (self.mode == RecordMode::Event).then(|| self.event_body()?.typed().ok());
+        event.flatten().and_then(|it| it.expected_id()).unwrap_or_else(|| self.id.to_string())
+    }
+
+    pub(crate) fn metadata(&self) -> Option<Metadata> {
+        match self.commit_body() {
+            Some(commit) => Some(commit.typed().ok()?.metadata.clone()),
+            None => Some(self.event_body()?.typed().ok()?.metadata.clone()),
+        }
     }
 
     /// The event comes first, since a commit may have been cut to its hold.

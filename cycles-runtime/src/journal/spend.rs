@@ -11,9 +11,6 @@ use crate::protocol::{
     ReservationCreateRequest, Subject,
 };
 
-pub(super) const RECOVERED_ID: &str = "recovered_reservation_id";
-const RECOVERY_REASON: &str = "recovery_reason";
-
 /// Why spend is charged as an event.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Reason {
@@ -26,7 +23,7 @@ pub(crate) enum Reason {
 impl Reason {
     fn word(self) -> &'static str {
         match self {
-            Self::HoldExpired => "commit_after_reservation_expired",
+            Self::HoldExpired => EventCreateRequest::HOLD_EXPIRED,
             Self::AfterSettlement => "spend_after_settlement",
             Self::DuringOutage => "spend_during_outage",
             Self::WithoutHold => "spend_without_hold",
@@ -42,8 +39,8 @@ pub(super) fn event_for(
     reason: Reason,
 ) -> EventCreateRequest {
     let CommitRequest { idempotency_key, actual, metrics, mut metadata } = commit;
-    metadata.insert(RECOVERED_ID.into(), id.into());
-    metadata.insert(RECOVERY_REASON.into(), reason.word().into());
+    metadata.insert(EventCreateRequest::RECOVERED_ID.into(), id.into());
+    metadata.insert(EventCreateRequest::RECOVERY_REASON.into(), reason.word().into());
     EventCreateRequest {
         idempotency_key,
         subject: reserve.subject.clone(),

@@ -9,7 +9,9 @@ use super::{HoldRef, Key, LeaseTerms, Leased, Leases, Shared, Table};
 use crate::authority::{Attempt, Group, Request, ReservationId, typed};
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
-use crate::protocol::{ReleaseRequest, ReservationCreateRequest, ReservationCreateResponse};
+use crate::protocol::{
+    ReleaseRequest, ReservationCreateRequest, ReservationCreateResponse, mark_as_superseding,
+};
 use crate::random::unique;
 use crate::sync::lock;
 use crate::time::after;
@@ -64,7 +66,10 @@ impl Shared {
     pub(super) fn mark_lapsed(&self, key: Key, kept: &Arc<Leased>) {
         let mut table = lock(&self.table);
         if table.beating.contains_key(&key) {
-            let request = (*kept.held.request).clone();
+            let mut request = (*kept.held.request).clone();
+            if kept.held.authority.charges_on_expiry() {
+                mark_as_superseding(&mut request.metadata, [&*kept.held.id].into_iter());
+            }
             let request =
                 Arc::new(ReservationCreateRequest { idempotency_key: unique(), ..request });
             let lapsed = Lapsed { kept: Arc::clone(kept), request };

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::protocol::id::{id, original};
@@ -43,7 +44,8 @@ keys! {
     [T: AsRef<str>] Vec<T>: names => names;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub(crate) enum Key {
     Level(Level),
     ActionKind,
@@ -71,6 +73,15 @@ impl<'a> CallKeys<'a> {
             Key::ActionKind => self.action.kind.as_str().into(),
             Key::ActionName => self.action.name.as_str().into(),
             Key::Dimension(name) => self.subject.dimensions.get(&**name)?.as_str().into(),
+        })
+    }
+
+    /// Every key that it has, with its value as its user would write it.
+    pub(crate) fn shown(self) -> impl Iterator<Item = (String, String)> {
+        let dimensions =
+            self.subject.dimensions.keys().map(|it| Key::Dimension(it.as_str().into()));
+        Key::fixed().chain(dimensions).filter_map(move |key| {
+            Some((key.to_string(), key.show(&self.value(&key)?).into_owned()))
         })
     }
 }
@@ -133,6 +144,20 @@ impl fmt::Display for Key {
             Self::ActionName => f.write_str("action_name"),
             Self::Dimension(name) => write!(f, "{DIMENSIONS}{name}"),
         }
+    }
+}
+
+impl From<Key> for String {
+    fn from(key: Key) -> Self {
+        key.to_string()
+    }
+}
+
+impl TryFrom<String> for Key {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self, Error> {
+        Self::parse(&name, &[])
     }
 }
 

@@ -4,6 +4,8 @@ mod address;
 mod budget;
 mod history;
 mod key;
+mod key_value;
+mod operator;
 mod period;
 mod plan;
 mod read;
@@ -13,32 +15,39 @@ mod scope;
 mod store;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
 pub(crate) use address::{Address, DatabaseUrl, SchemaName};
 pub use budget::Budget;
 pub(crate) use budget::{canonical_scope, percentage};
-pub(crate) use history::Sums;
+#[cfg(feature = "cli")]
+pub(crate) use history::Change;
+pub use history::ChangeKind;
+pub(crate) use history::{Entry, Fact, RecordedCharge, Sums};
 pub use key::Keys;
 pub(crate) use key::{CallKeys, Key};
+pub(crate) use key_value::{KeyValue, keys_in_path};
 pub use period::Period;
+#[cfg(feature = "cli")]
+pub(crate) use period::unix_ms;
 pub(crate) use period::{Window, time_zone, timestamp};
-pub use plan::Overage;
 pub(crate) use plan::{Identity, Plan, Planned, check_name, definition};
-pub(crate) use read::{Field, Question, Reader, SpendGroup};
+pub use plan::{OnExpiry, Overage};
+pub(crate) use read::{Cursor, FeedScan, Field, Question, Reader, SpendGroup};
 pub(crate) use rows::{Account, AccountId};
 pub(crate) use rules::{Adjustment, Tally};
 pub(crate) use scope::{filter_segments, has_segments, readable};
 
 use self::rules::{Op, Outcome};
+#[cfg(feature = "cli")]
+pub(crate) use self::store::Copied;
 use self::store::Memory;
 #[cfg(feature = "postgres")]
 pub(crate) use self::store::postgres::{Database, Timeouts};
 #[cfg(feature = "sqlite")]
 pub(crate) use self::store::sqlite::LedgerFile;
-#[cfg(feature = "cli")]
-pub(crate) use self::store::{Change, Copied};
 use crate::authority::{
     Answer, Attempt, Authority, Capabilities, Group, Request, Response, ShadowSpend,
 };
@@ -48,6 +57,9 @@ use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::trace::Trace;
 use crate::protocol::{Action, Balance, Reply, ReservationCreateRequest, Subject, Unit};
 use crate::telemetry;
+
+/// How long a read waits for the sweep that goes before it.
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Unix time in milliseconds.
 pub(crate) type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
@@ -150,16 +162,6 @@ impl Ledger {
         if let Store::Memory(memory) = &self.store { Some(memory) } else { None }
     }
 
-    /// The credits, changes of limit and resets in `range`, oldest first.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn changes(&self, range: Window) -> Result<Vec<Change>, Error> {
-        match &self.store {
-            Store::Memory(_) => Ok(Vec::new()),
-            Store::File(file) => file.changes(range),
-            Store::Database(database) => database.changes(range).await,
-        }
-    }
-
     #[cfg(feature = "meter")]
     pub(crate) fn now_ms(&self) -> u64 {
         (self.setup.clock)()
@@ -191,6 +193,7 @@ impl Ledger {
     }
 
     fn read_memory<T>(&self, memory: &Memory, work: impl FnOnce(&Reader<'_>) -> T) -> T {
+        memory.sweep(&self.setup);
         work(&Reader::new(memory, &self.setup))
     }
 
@@ -208,6 +211,17 @@ impl Ledger {
         }
     }
 
+    /// Under [`OnExpiry::Charge`], sweeps first, so that a read finds what expired holds are charged.
+    /// If that cannot be written, the read goes on without it.
+    async fn charge_expired_holds(&self) {
+        let is_swept = |reader: &Reader<'_>| Ok(reader.view.overdue(reader.now_ms)?.is_empty());
+        while self.charges_on_expiry() && !self.read(is_swept).await.unwrap_or(true) {
+            if self.write(Op::Upkeep, Attempt::new(Trace::fresh(), SWEEP_TIMEOUT)).await.is_err() {
+                break;
+            }
+        }
+    }
+
     /// Reads for a caller on any thread, away from that thread, since it may take long.
     pub(crate) fn survey<T: Send + 'static>(
         &self,
@@ -217,24 +231,24 @@ impl Ledger {
         let ledger = self.clone();
         match self.memory().cloned() {
             Some(memory) => executor.spawn_blocking(move || ledger.read_memory(&memory, work)),
-            None => executor.request(async move { ledger.read(work).await }),
+            None => executor.request(async move {
+                ledger.charge_expired_holds().await;
+                ledger.read(work).await
+            }),
         }
     }
 
-    /// Changes an account that has a budget. Gives it before and after.
-    pub(crate) async fn adjust(
+    /// Runs one of the operator's methods for a caller on any thread. Dropping the result does not stop it.
+    pub(crate) async fn operate<T, F>(
         &self,
         executor: &Executor,
-        id: AccountId,
-        adjustment: Adjustment,
-    ) -> Result<[Account; 2], Error> {
-        let (ledger, attempt) =
-            (self.clone(), Attempt::new(Trace::fresh(), std::time::Duration::MAX));
-        let written = async move { ledger.write(Op::Adjust(id, adjustment), attempt).await };
-        match self.capabilities().start(executor, written).await?? {
-            Outcome::Adjusted(accounts) => Ok(*accounts),
-            _ => Err(no_answer()),
-        }
+        method: impl FnOnce(Self) -> F,
+    ) -> Result<T, Error>
+    where
+        T: Send + Unpin + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.capabilities().start(executor, method(self.clone())).await?
     }
 
     async fn answer(&self, request: Request, attempt: Attempt) -> Result<Response, Error> {
@@ -306,6 +320,10 @@ impl Authority for Ledger {
 
     fn charges_in_full(&self) -> bool {
         self.setup.plan.overage == Overage::ChargeInFull
+    }
+
+    fn charges_on_expiry(&self) -> bool {
+        self.setup.plan.on_expiry == OnExpiry::Charge
     }
 
     fn group(&self, subject: &Subject, unit: Unit) -> Group {

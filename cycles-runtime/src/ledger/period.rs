@@ -2,7 +2,7 @@
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
+use jiff::{Span, Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -11,7 +11,8 @@ use crate::text::{excerpt, nearest};
 
 pub(super) const HOUR_MS: u64 = 3_600_000;
 pub(super) const DAY_MS: u64 = 24 * HOUR_MS;
-/// Every period of every time zone starts on one of these.
+const AVERAGE_MONTH_MS: u64 = 2_629_746_000;
+/// Every period of the calendar, in every time zone, starts on one of these.
 pub(super) const QUARTER_HOUR_MS: u64 = HOUR_MS / 4;
 
 /// How often a budget resets, in its [time zone](crate::Budget::timezone).
@@ -92,7 +93,7 @@ impl Window {
     pub(crate) const ALL_TIME: Self = Self { start_ms: 0, end_ms: limits::AMOUNT };
 }
 
-fn unix_ms(time: Timestamp) -> u64 {
+pub(crate) fn unix_ms(time: Timestamp) -> u64 {
     time.as_millisecond().try_into().unwrap_or(0)
 }
 
@@ -128,5 +129,34 @@ impl Period {
                 days(first, first.saturating_add(1.month()))
             }
         }
+    }
+
+    /// The period that holds `ms`, among those that run from `anchor_ms` by the clocks of `zone`.
+    ///
+    /// Each is counted from the anchor itself, so the 31st falls back in a short month and returns.
+    pub(crate) fn anchored(self, anchor_ms: u64, ms: u64, zone: &TimeZone) -> Window {
+        let anchor = timestamp(anchor_ms).to_zoned_datetime(zone.clone());
+        let start = |count: i64| {
+            let span = match self {
+                Self::Hour => Span::new().try_hours(count),
+                Self::Day => Span::new().try_days(count),
+                Self::Week => Span::new().try_weeks(count),
+                Self::Month => Span::new().try_months(count),
+            };
+            // The calendar ends in the year 9999.
+            let beyond = if count > 0 { limits::AMOUNT } else { 0 };
+            let start = span.and_then(|span| anchor.checked_add(span));
+            start.map_or(beyond, |start| unix_ms(start.timestamp()))
+        };
+        let average_ms = match self {
+            Self::Hour => HOUR_MS,
+            Self::Day => DAY_MS,
+            Self::Week => 7 * DAY_MS,
+            Self::Month => AVERAGE_MONTH_MS,
+        };
+        let elapsed = timestamp(ms).as_millisecond() - anchor.timestamp().as_millisecond();
+        let guess = elapsed.div_euclid(average_ms.cast_signed());
+        let count = [guess + 1, guess].into_iter().find(|&it| start(it) <= ms).unwrap_or(guess - 1);
+        Window { start_ms: start(count), end_ms: start(count + 1) }
     }
 }

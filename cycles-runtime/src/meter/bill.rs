@@ -6,7 +6,6 @@ use super::asked::AskedModel;
 use super::models::Family;
 use super::reply::{DrawnImages, OtherUsage, ReplyState, Report, UsedBy};
 use super::request::ImageTool;
-use crate::call::{CACHE_READ_TOKENS, CACHE_WRITE_TOKENS};
 use crate::money::Usd;
 use crate::pricing::{Gap, GapKind, Item, RateCard, Service, Usage};
 use crate::protocol::{Metrics, Unit};
@@ -125,8 +124,8 @@ fn metrics_of(report: &Report, model: Option<&AskedModel>) -> Metrics {
         metrics = metrics.tokens_input(total.input_tokens()).tokens_output(total.output_tokens());
     }
     for (key, tokens) in [
-        (CACHE_READ_TOKENS, total.cache_read_tokens()),
-        (CACHE_WRITE_TOKENS, total.cache_write_tokens()),
+        (Metrics::CACHE_READ_TOKENS, total.cache_read_tokens()),
+        (Metrics::CACHE_WRITE_TOKENS, total.cache_write_tokens()),
     ] {
         if tokens > 0 {
             metrics = metrics.custom(key, tokens);

@@ -14,7 +14,7 @@ use super::watch::{Event, Watcher};
 use crate::call::context::Context;
 use crate::call::{Call, Charge, Claim, End, Hold, Settling, Spec, Topic, charge_without_hold};
 use crate::client::Client;
-use crate::protocol::Amount;
+use crate::protocol::{Amount, Metadata, mark_as_estimated, mark_provider};
 use crate::settlement::Settler;
 use crate::text::printable;
 
@@ -213,11 +213,12 @@ impl PendingCharge {
             // Nothing shows that it was a model's reply.
             return claim.end();
         }
+        let is_estimate = !matches!(cost, Cost::Exact(_));
         if let Some(call) = payee.call() {
             if self.is_promised && known > held.amount {
                 call.notice(overrun(&bill, held, known));
             }
-            if !matches!(cost, Cost::Exact(_)) {
+            if is_estimate {
                 call.mark_as_estimated();
             }
         }
@@ -229,7 +230,7 @@ impl PendingCharge {
         self.watcher.tell(Event::Spent {
             amount: Amount::new(held.unit, amount),
             metrics: &bill.metrics,
-            is_estimate: !matches!(cost, Cost::Exact(_)),
+            is_estimate,
         });
         match payee {
             Payee::Own(mut own) => {
@@ -248,7 +249,15 @@ impl PendingCharge {
             }
             Payee::Unheld { spec, around } => {
                 let host = self.client.clone().into_host();
-                (known > 0).then(|| charge_without_hold(spec, &host, &around, known, bill.metrics))
+                let mut marks = Metadata::new();
+                if let Some(model) = &self.model {
+                    mark_provider(&mut marks, model.provider);
+                }
+                if is_estimate {
+                    mark_as_estimated(&mut marks);
+                }
+                (known > 0)
+                    .then(|| charge_without_hold(spec, &host, &around, known, bill.metrics, marks))
             }
         }
     }

@@ -11,6 +11,7 @@ mod evidence;
 pub(crate) mod id;
 pub(crate) mod limits;
 mod listing;
+mod marks;
 mod query;
 mod reply;
 mod reservation;
@@ -36,6 +37,10 @@ pub use spend::{
 };
 pub use subject::{Action, Subject};
 
+pub(crate) use marks::{
+    is_estimated, mark_as_estimated, mark_as_superseding, mark_provider, provider_in,
+    superseded_ids,
+};
 pub(crate) use reply::ErrorResponse;
 pub(crate) use subject::{Level, level_setters, scopes};
 

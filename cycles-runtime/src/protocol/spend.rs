@@ -36,6 +36,10 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// The keys of `custom` that the meter sets, and that the ledger's history keeps.
+    pub(crate) const CACHE_READ_TOKENS: &str = "cache_read_tokens";
+    pub(crate) const CACHE_WRITE_TOKENS: &str = "cache_write_tokens";
+
     /// No measurements.
     #[must_use]
     pub fn new() -> Self {
@@ -68,6 +72,10 @@ impl Metrics {
     pub fn custom(mut self, key: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
         self.custom.insert(key.into(), value.into());
         self
+    }
+
+    pub(crate) fn custom_count(&self, key: &str) -> Option<u64> {
+        self.custom.get(key)?.as_u64()
     }
 
     /// Takes whatever `newer` sets.

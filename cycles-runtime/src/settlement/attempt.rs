@@ -185,6 +185,9 @@ impl Settler {
         if let Some(outbox) = &job.delivery.route.outbox {
             outbox.set_authority(Arc::clone(&job.delivery.route.authority));
         }
+        if let Some(receipted) = &job.receipted {
+            receipted.landed(response);
+        }
         self.report_landing(job, response);
         self.queues.wake(|| job.limits());
     }
@@ -253,6 +256,7 @@ impl Settler {
     }
 
     pub(super) fn retry(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
+        job.excuse_from_receipts();
         job.failures = job.failures.saturating_add(1);
         let backoff = self.policy.backoff(job.failures, random());
         let Some(backoff) = backoff.filter(|_| self.has_room_for(&job, Stage::Retrying)) else {
@@ -272,6 +276,7 @@ impl Settler {
 
     /// Ends the job's round of retries. Spend rests until the next round, and a release is given up.
     pub(super) fn retain(self: &Arc<Self>, mut job: Box<Job>, error: Error) {
+        job.excuse_from_receipts();
         let (reservation_id, subject, action) = job.about();
         if job.record().is_none() {
             return self.reporter.report(&Occurrence::ReleaseFailed {

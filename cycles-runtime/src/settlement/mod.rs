@@ -15,6 +15,7 @@ mod probe;
 mod queue;
 #[cfg(feature = "meter")]
 mod reading;
+mod receipt;
 mod refusal;
 mod replay;
 mod rules;
@@ -36,6 +37,8 @@ pub(crate) use outbox::Outbox;
 pub(crate) use probe::Asking;
 #[cfg(feature = "proxy")]
 pub(crate) use reading::Reading;
+pub use receipt::ReceiptLine;
+pub(crate) use receipt::{Collector, Receipts};
 pub(crate) use rules::RetryPolicy;
 pub(crate) use tracker::{Phase, Tracked, Tracker};
 
@@ -44,6 +47,7 @@ use self::exit::Exit;
 use self::health::Health;
 use self::outbox::Watched;
 use self::queue::Queue;
+use self::receipt::Receipted;
 use self::tracker::{Kept, Stage};
 use self::uncovered::Uncovered;
 use crate::authority::{Authority, Group, Journaling, ReservationId};
@@ -119,6 +123,7 @@ struct Job {
     rounds: u32,
     /// How often an answer to another request has cut its rest short.
     wakes: u32,
+    receipted: Option<Box<Receipted>>,
 }
 
 enum Task {
@@ -139,6 +144,7 @@ impl Job {
             is_noted: false,
             rounds: 0,
             wakes: 0,
+            receipted: None,
         }
     }
 
@@ -146,6 +152,13 @@ impl Job {
         match &self.task {
             Task::Spend(record) => record.reservation_id(),
             Task::Release { id, .. } => id.to_string(),
+        }
+    }
+
+    /// Lets any receipt that has it go on without it.
+    fn excuse_from_receipts(&mut self) {
+        if let Some(receipted) = &mut self.receipted {
+            receipted.stop_waiting();
         }
     }
 
@@ -255,6 +268,7 @@ impl Settler {
         delivery: Delivery,
         record: Record,
         settle: Settle,
+        receipts: &Receipts,
     ) -> Started<()> {
         let journaling = delivery.route.authority.capabilities().journaling;
         // An authority that is known to hang is not waited for.
@@ -264,7 +278,12 @@ impl Settler {
         let written = journal.map(|journal| journal.put(&record));
         let journal_only = (is_hung || (settle == Settle::Background && journals_first))
             .then(|| journal.map(|journal| journal.writer().caught_up()));
-        let attempted = self.begin(Job::new(delivery, Task::Spend(record)), written);
+        let mut job =
+            Job { receipted: receipts.add(&record), ..Job::new(delivery, Task::Spend(record)) };
+        if is_hung {
+            job.excuse_from_receipts();
+        }
+        let attempted = self.begin(job, written);
         if journaling != Journaling::Never {
             self.exit.guard();
         }

@@ -72,16 +72,21 @@ fn period_facts(budget: &Planned) -> impl Iterator<Item = (&'static str, String)
 fn tally_row(tally: &Tally<'_>) -> BudgetRow {
     let (mut row, account) = (balance_row(&tally.balance()), &tally.account);
     let amount = |amount| Amount::new(tally.id.unit, amount).to_string();
-    row.limit = Known::Yes(amount(account.limit));
-    row.numbers.extend([("limit", account.limit.into()), ("credit", account.credit.into())]);
+    row.limit = Known::Yes(amount(tally.limit()));
+    row.numbers.extend([("limit", tally.limit().into()), ("credit", account.credit.into())]);
     row.numbers.extend(tally.resets_ms().map(|at| ("resets_at_ms", at.into())));
     row.more.0.extend((account.credit > 0).then(|| ("credit", amount(account.credit))));
+    let expiring = account.grants.first();
+    row.more.0.extend(expiring.map(|it| {
+        ("credit_expires", format!("{} at {}", amount(it.amount), timestamp(it.ends_ms)))
+    }));
     let shadow = Some(tally.shadow_spent()).filter(|&spent| spent > 0);
     row.more.0.extend(shadow.map(|spent| ("shadow_spent", amount(spent))));
     row.numbers.extend(shadow.map(|spent| ("shadow_spent", spent.into())));
     let Some(budget) = tally.budget else { return row };
     row.more.0.extend(account.own_limit.map(|_| ("usual_limit", budget.limit.to_string())));
     row.more.0.extend(period_facts(budget));
+    row.more.0.extend(account.anchor_ms.map(|at| ("anchor", timestamp(at).to_string())));
     row.more.0.extend(tally.resets_ms().map(|at| ("resets", timestamp(at).to_string())));
     (row.budget, row.account) = (Some(budget.goes_by().to_owned()), budget.holder(&tally.id.path));
     row.title = budget.title(&tally.id.path);

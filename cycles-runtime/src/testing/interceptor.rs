@@ -200,6 +200,10 @@ impl Authority for Direct {
         self.0.ledger.charges_in_full()
     }
 
+    fn charges_on_expiry(&self) -> bool {
+        self.0.ledger.charges_on_expiry()
+    }
+
     fn group(&self, subject: &Subject, unit: Unit) -> Group {
         self.0.ledger.group(subject, unit)
     }

@@ -154,7 +154,7 @@ impl TestKit {
         (settings.ledger_path, settings.overage) = (defaults.ledger_path, defaults.overage);
         (settings.ledger_url, settings.ledger_schema) =
             (defaults.ledger_url, defaults.ledger_schema);
-        settings.keep_history = defaults.keep_history;
+        (settings.keep_history, settings.on_expiry) = (defaults.keep_history, defaults.on_expiry);
         Ok(Self { client, builder: Arc::new(builder), interceptor, clock, occurrences })
     }
 
@@ -284,7 +284,7 @@ impl TestKit {
         let [spent, debt] = [seed.spent, seed.debt].map(|amount| amount.min(limits::AMOUNT));
         let change = Adjustment::Overwrite { spent, debt, over_limit: seed.is_over_limit };
         let id = AccountId { path: scope.into(), unit };
-        self.interceptor.ledger.adjust(&self.interceptor.executor, id, change).await.map(drop)
+        self.client.operate(|ledger| ledger.adjust(id, change)).await.map(drop)
     }
 }
 

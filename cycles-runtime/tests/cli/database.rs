@@ -250,3 +250,43 @@ async fn migrate_takes_the_holds_along_so_that_a_repeated_commit_charges_nothing
     assert_eq!(new.client().spend().await.unwrap().rows[0].amount, 14);
     moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
 }
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn migrate_brings_freezes_erased_accounts_expiring_credit_and_ids() {
+    let moving = Moving::new("accounts");
+    let kits = moving.kits();
+    let account = |kit: &TestKit, agent| kit.client().budget("each").of(agent);
+    let ends_at = SystemTime::now() + Duration::from_secs(600);
+    for (kit, [frozen, erased]) in kits.iter().zip([["a", "b"], ["c", "d"]]) {
+        kit.client().freeze("agent", frozen).await.unwrap();
+        spend(kit.client(), erased, 60).await;
+        kit.client().erase("agent", erased).await.unwrap();
+        account(kit, "ada").credit_until(Amount::tokens(30), "promo", ends_at).await.unwrap();
+    }
+    let [old, new] = &kits;
+    spend(old.client(), "ada", 110).await;
+    let charge_id = old.client().feed().await.unwrap().entries.pop().unwrap().id;
+    moving.migrate();
+
+    for (agent, kind) in [
+        ("a", ErrorKind::BudgetFrozen),
+        ("b", ErrorKind::BudgetExceeded),
+        ("c", ErrorKind::BudgetFrozen),
+        ("d", ErrorKind::BudgetExceeded),
+    ] {
+        assert_eq!(
+            new.client().reserve(Amount::tokens(41)).agent(agent).await.unwrap_err().kind(),
+            kind
+        );
+    }
+    assert!(new.client().unfreeze("agent", "a").await.unwrap());
+    spend(new.client(), "a", 1).await;
+    let credit = async || account(new, "ada").standing().await.unwrap().credit.amount;
+    assert_eq!(credit().await, 20);
+    new.client().refund(&charge_id).await.unwrap();
+    assert_eq!(credit().await, 30);
+    new.advance(Duration::from_secs(700));
+    assert_eq!(credit().await, 0);
+    moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
+}

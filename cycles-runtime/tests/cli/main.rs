@@ -1,5 +1,6 @@
 //! The built `cycles` binary, run as a process.
 
+mod accounts;
 mod database;
 mod prices;
 mod report;
@@ -347,10 +348,10 @@ async fn credit_and_limits_reach_a_running_program_and_status_answers_for_a_new_
             .1
             .contains("  ada@example.com (free)\n    [####................] 16% left\n")
     );
-    assert!(home.run("limit free ada@example.com --clear").1.contains("-$15.50 left"));
+    assert!(home.run("limit free ada@example.com --clear").1.contains(": $4.00 left"));
     assert_eq!(
         home.run("reset free ada@example.com").1,
-        "ada@example.com (free): $4.50 left, up from -$15.50\n"
+        "ada@example.com (free): $4.50 left, up from $4.00\n"
     );
 
     client.reserve(Amount::tokens(10)).agent(cycles_runtime::id("aB3x")).await?.commit(10).await;

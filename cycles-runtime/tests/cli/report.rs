@@ -90,7 +90,7 @@ async fn json_and_csv_give_numbers_for_a_range_in_a_zone() {
     assert_eq!(
         csv.lines().nth(1),
         Some(
-            "\"2026-11-01\",\"USD_MICROCENTS\",129000000,13,1300,130,129000000,130000000,129000000,4,0"
+            "\"2026-11-01\",\"USD_MICROCENTS\",129000000,13,1300,130,129000000,130000000,129000000,4,0,0,0,0,0,0"
         )
     );
     for (wrong, said) in [

@@ -336,14 +336,14 @@ async fn a_change_is_seen_by_another_process_at_its_next_call_and_is_in_the_hist
     let ada = ours.client().budget("free").of("ada@example.com");
     ada.set_limit(Amount::tokens(30)).await.unwrap();
     free_ada(&theirs, 30).await.unwrap();
-    assert_eq!(ada.clear_limit().await.unwrap().left.amount, -20);
+    assert_eq!(ada.clear_limit().await.unwrap().left.amount, 0);
     ada.credit(Amount::tokens(25), "k").await.unwrap();
-    free_ada(&theirs, 5).await.unwrap();
+    free_ada(&theirs, 25).await.unwrap();
     free_ada(&theirs, 1).await.unwrap_err();
     let sql = "SELECT group_concat(kind || ' ' || ifnull(amount, '-'), ', ') FROM history";
     let history: String =
         rusqlite::Connection::open(&path).unwrap().query_row(sql, [], |row| row.get(0)).unwrap();
-    assert_eq!(history, "limit 30, charge 30, limit -, credit 25, charge 5");
+    assert_eq!(history, "limit 30, charge 30, limit -, credit 25, charge 25");
 }
 
 #[tokio::test]

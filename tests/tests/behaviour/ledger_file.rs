@@ -143,7 +143,7 @@ async fn changing_a_limit_keeps_what_was_spent_and_raising_it_repays_debt_first(
 
     for (limit, overdraft, expected) in [
         (10, 20, (-15, 10, 15, true)),
-        (4, 20, (-21, 10, 15, true)),
+        (4, 20, (-15, 10, 15, true)),
         (12, 5, (-13, 12, 13, true)),
         (12, 13, (-13, 12, 13, false)),
         (10, 21, (-15, 10, 15, false)),
@@ -188,7 +188,7 @@ type Damage<'a> = &'a dyn Fn(&Path);
 fn a_newer_foreign_or_corrupt_file_is_refused_by_name_and_left_untouched() {
     let sql = |path: &Path, sql: &str| Connection::open(path).unwrap().execute_batch(sql).unwrap();
     let damages: [(Damage<'_>, &str); 5] = [
-        (&|path| sql(path, "PRAGMA user_version = 3"), "it has format 3"),
+        (&|path| sql(path, "PRAGMA user_version = 4"), "it has format 4"),
         (
             &|path| sql(path, "PRAGMA application_id = 0; PRAGMA journal_mode = DELETE"),
             "another program's",

@@ -146,6 +146,20 @@ async fn debt_blocks_and_live_holds_come_through_the_migration() {
     assert_eq!(kit.balance("tenant:test/agent:owing").await.remaining.amount, 70);
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_erasure_reaches_the_tables_of_format_1() {
+    let (_dir, path) = home(0);
+    std::fs::write(&path, IN_USE).unwrap();
+    assert!(open_in_use(&path).client().erase("agent", "owing").await.unwrap());
+    let bytes = std::fs::read(&path).unwrap();
+    let text = String::from_utf8_lossy(&bytes);
+    assert!(
+        text.contains("agent:blocked")
+            && !text.contains("agent:owing")
+            && !text.contains("\"owing\"")
+    );
+}
+
 #[tokio::test]
 async fn a_migration_that_is_killed_at_any_point_loses_nothing() {
     const MORE: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000)

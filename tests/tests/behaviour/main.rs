@@ -1,5 +1,6 @@
 //! Behaviour through the public API, in one binary so that it links once.
 
+mod accounts;
 mod advice;
 mod api;
 mod blocking;

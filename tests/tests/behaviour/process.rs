@@ -8,8 +8,19 @@ use cycles_tests::Served;
 
 /// It sees none of this process's variables, and `home` is its home and its folder.
 pub(crate) fn worker(job: &str, home: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_worker"));
-    command.arg(job).env_clear().env("HOME", home).env("USERPROFILE", home).current_dir(home);
+    let mut command = at_home(env!("CARGO_BIN_EXE_worker"), home);
+    command.arg(job);
+    command
+}
+
+/// The program of `tests/old-replica`, built against release 06194be.
+pub(crate) fn old_replica(home: &Path) -> Command {
+    at_home(&std::env::var("CYCLES_OLD_REPLICA").expect("CYCLES_OLD_REPLICA is not set"), home)
+}
+
+fn at_home(program: &str, home: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("HOME", home).env("USERPROFILE", home).current_dir(home);
     command
 }
 
@@ -52,6 +63,12 @@ impl Running {
     /// Sends it a line.
     pub(crate) fn tell(&mut self) {
         writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
+    }
+
+    /// Sends it an order, and gives its answer.
+    pub(crate) fn ask(&mut self, order: &str) -> String {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{order}").unwrap();
+        self.line()
     }
 
     pub(crate) fn kill(&mut self) {

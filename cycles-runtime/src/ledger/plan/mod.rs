@@ -37,6 +37,22 @@ impl Overage {
         [("charge_in_full", Self::ChargeInFull), ("allow_if_available", Self::AllowIfAvailable)];
 }
 
+/// What the embedded ledger does with a hold whose process never settles it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnExpiry {
+    /// It is given back, and nothing is charged.
+    #[default]
+    Release,
+    /// It is charged as an estimate. A late commit or release corrects that.
+    Charge,
+}
+
+impl OnExpiry {
+    pub(crate) const WORDS: [(&str, Self); 2] =
+        [("release", Self::Release), ("charge", Self::Charge)];
+}
+
 /// A budget's place in its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct BudgetIndex(usize);
@@ -44,6 +60,7 @@ pub(super) struct BudgetIndex(usize);
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub(super) overage: Overage,
+    pub(super) on_expiry: OnExpiry,
     /// Calls whose widest scopes differ can share an account.
     pub(super) spans_tenants: bool,
     /// Some budget is in tokens.
@@ -74,14 +91,26 @@ pub(super) struct Cover {
 
 impl Plan {
     /// Takes budgets whose identities differ.
-    pub(crate) fn new(budgets: impl IntoIterator<Item = Planned>, overage: Overage) -> Self {
+    pub(crate) fn new(
+        budgets: impl IntoIterator<Item = Planned>,
+        overage: Overage,
+        on_expiry: OnExpiry,
+    ) -> Self {
         let budgets: Vec<Planned> = budgets.into_iter().collect();
         let (index, gaps) = (Index::new(&budgets), Gaps::new(&budgets));
         let spans_tenants =
             budgets.iter().any(|it| !it.is_a_path() && !it.scope.starts_with("tenant:"));
         let counts_tokens = budgets.iter().any(|it| it.limit.unit == Unit::Tokens);
-        let mut plan =
-            Self { overage, spans_tenants, counts_tokens, budgets, index, gaps, ..Self::default() };
+        let mut plan = Self {
+            overage,
+            on_expiry,
+            spans_tenants,
+            counts_tokens,
+            budgets,
+            index,
+            gaps,
+            ..Self::default()
+        };
         for (index, budget) in plan.budgets.iter().enumerate() {
             let list = match &budget.owner {
                 _ if !budget.has_many_accounts() => {

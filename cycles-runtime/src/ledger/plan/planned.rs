@@ -153,8 +153,12 @@ impl Planned {
         self.name.as_deref().unwrap_or(&self.scope)
     }
 
-    pub(in crate::ledger) fn window(&self, ms: u64) -> Window {
-        self.period.map_or(Window::ALL_TIME, |period| period.around(ms, &self.zone))
+    pub(in crate::ledger) fn window(&self, ms: u64, anchor_ms: Option<u64>) -> Window {
+        match (self.period, anchor_ms) {
+            (None, _) => Window::ALL_TIME,
+            (Some(period), None) => period.around(ms, &self.zone),
+            (Some(period), Some(anchor_ms)) => period.anchored(anchor_ms, ms, &self.zone),
+        }
     }
 
     pub(super) fn meets(&self, key: &Key, call: CallKeys<'_>) -> bool {

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use super::{Reader, STEP, page_size, read_cursor, segments, write_cursor};
 use crate::error::Error;
-use crate::ledger::rows::{Account, AccountId};
+use crate::ledger::rows::{Account, AccountId, Hashing, Memo};
 use crate::ledger::rules::Tally;
 use crate::ledger::scope::has_segments;
 use crate::protocol::{BalanceQuery, BalanceResponse, Subject};
@@ -63,13 +63,23 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// An account's row, with anything that an erasure left of it.
+    fn with_erased(&self, id: &AccountId) -> Result<Option<Account>, Error> {
+        let (mut account, hashing) = (self.view.account(id)?, self.view.memo(Hashing::MEMO_KEY)?);
+        let hashing = hashing.as_ref().and_then(Memo::hashing);
+        for key in hashing.map_or_else(Vec::new, |hashing| hashing.account_keys(id)) {
+            if let Some(erased) = self.view.memo(&key)?.as_ref().and_then(Memo::erased_account) {
+                account = Some(erased.added_to(account));
+            }
+        }
+        Ok(account)
+    }
+
     /// One account, whether or not it has been used.
     pub(crate) fn account(&self, id: AccountId) -> Result<Tally<'a>, Error> {
-        let mut account = self.view.account(&id)?.unwrap_or_default();
+        let mut account = self.with_erased(&id)?.unwrap_or_default();
         if account.reserved > 0 {
             let overdue = self.view.overdue(self.now_ms)?.get(&id).copied().unwrap_or(0);
-            // A store may have swept them as it was asked.
-            account = self.view.account(&id)?.unwrap_or_default();
             account.reserved = account.reserved.saturating_sub(overdue);
         }
         let budget = self.plan.covering(&id.path, id.unit);
@@ -78,7 +88,7 @@ impl<'a> Reader<'a> {
 
     #[cfg(feature = "cli")]
     pub(crate) fn is_stored(&self, id: &AccountId) -> Result<bool, Error> {
-        Ok(self.view.account(id)?.is_some())
+        Ok(self.with_erased(id)?.is_some())
     }
 
     /// The accounts that `filter` names outright, and that [`accounts`](Self::accounts) leaves out.

@@ -1,19 +1,25 @@
 //! The operations that only read. Each asks a store for a little at a time, and holds up no call.
 
 mod accounts;
+mod feed;
 mod reservations;
 mod spend;
 
 use foldhash::HashMap;
 
+pub(crate) use feed::{Cursor, FeedScan, FeedSlice};
 pub(super) use reservations::{Position, Scan, Summary};
 
 pub(crate) use spend::{Field, Question, SpendGroup};
 pub(super) use spend::{HistoryScan, Line};
 
 use super::Setup;
+use super::history::Entry;
+use super::key_value::KeyValue;
 use super::plan::Plan;
-use super::rows::{Account, AccountId, Reservation};
+use super::rows::{Account, AccountId, Memo, Reservation};
+use super::rules::Traces;
+use crate::authority::ReservationId;
 use crate::error::Error;
 use crate::protocol::{Level, limits};
 
@@ -50,6 +56,26 @@ pub(super) trait View {
         scan: &HistoryScan<'_>,
         visit: &mut dyn FnMut(Line<'_>),
     ) -> Result<u64, Error>;
+
+    fn memo(&self, key: &str) -> Result<Option<Memo>, Error>;
+
+    fn entry(&self, id: &str) -> Result<Option<Entry>, Error>;
+
+    /// The entries of the feed from `position` on, in order.
+    fn feed(&self, position: u64, most: usize) -> Result<Vec<Entry>, Error>;
+
+    /// The last position of the feed that has been forgotten. Every entry after it is there.
+    fn forgotten_position(&self) -> Result<u64, Error>;
+
+    /// The entries of operators' changes in `range`, oldest first.
+    #[cfg(feature = "cli")]
+    fn changes(&self, range: super::Window) -> Result<Vec<Entry>, Error>;
+
+    /// The finished holds, memos and entries that may have `target`. It looks at them all.
+    fn traces(&self, target: &KeyValue) -> Result<Traces, Error>;
+
+    /// The active holds that may have `target`.
+    fn active_holds(&self, target: &KeyValue) -> Result<Vec<ReservationId>, Error>;
 }
 
 pub(crate) struct Reader<'a> {
@@ -66,6 +92,16 @@ impl<'a> Reader<'a> {
 
     pub(super) fn at(view: &'a dyn View, setup: &'a Setup, now_ms: u64) -> Self {
         Self { view, plan: &setup.plan, now_ms, keep_history_ms: setup.keep_history_ms }
+    }
+
+    /// Older history counts as forgotten, whether or not it has been deleted yet.
+    pub(super) fn kept_from_ms(&self) -> u64 {
+        self.now_ms.saturating_sub(self.keep_history_ms)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn changes(&self, range: super::Window) -> Result<Vec<Entry>, Error> {
+        self.view.changes(range)
     }
 }
 

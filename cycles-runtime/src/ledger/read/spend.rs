@@ -17,6 +17,7 @@ use crate::protocol::Unit;
 pub(crate) enum Field {
     Key(Key),
     Model,
+    Provider,
 }
 
 #[derive(Debug)]
@@ -64,7 +65,7 @@ impl Reader<'_> {
     /// Also gives from when the history is whole.
     pub(crate) fn spend(&self, question: &Question) -> Result<(Vec<SpendGroup>, u64), Error> {
         let Question { range, by, periods, zone, filters, .. } = question;
-        let kept_from_ms = self.now_ms.saturating_sub(self.keep_history_ms);
+        let kept_from_ms = self.kept_from_ms();
         let range = Window { start_ms: range.start_ms.max(kept_from_ms), ..*range };
         let fields: Vec<Field> =
             by.iter().chain(filters.iter().map(|filter| &filter.0)).cloned().collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Usage;
+use super::{Grant, Usage};
 use crate::ledger::period::Window;
 use crate::protocol::{Amount, Balance, SignedAmount, Unit, is_default, limits};
 
@@ -24,7 +24,8 @@ impl AccountId {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Account {
-    /// The limit when the account was last written, which shows whether it has since been raised.
+    /// Its allowance when it was last written, which shows whether its limit has since been raised.
+    /// After a limit is lowered, this stays high enough for what was spent within the old one.
     pub(crate) limit: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) overdraft_limit: u64,
@@ -63,35 +64,107 @@ pub(crate) struct Account {
     pub(crate) rewound_ms: Option<u64>,
     /// The end of the longest period that any process has counted it for. Zero is not known.
     pub(crate) keep_until_ms: u64,
+    // A PostgreSQL schema of format 1 has none of the rest.
+    /// The parts of `credit` that expire, soonest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) grants: Vec<Grant>,
+    /// Its periods run from this instant, in place of the calendar's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) anchor_ms: Option<u64>,
+    /// How often it has been reset. A charge from before a reset no longer counts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) resets: u32,
+    /// What credit has paid for afterwards, and so what a refund of overspending may give back as credit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) arrears_paid: u64,
 }
 
 impl Account {
     /// From when the account equals one that was never used, and so can be dropped, if it ever will.
     pub(crate) fn empty_from_ms(&self) -> Option<u64> {
         let ends = (1..limits::AMOUNT).contains(&self.keep_until_ms);
-        let is_bare =
-            self.reserved == 0 && self.debt == 0 && self.credit == 0 && self.own_limit.is_none();
+        let has_settings = self.own_limit.is_some() || self.anchor_ms.is_some();
+        let sums = [self.reserved, self.debt, self.credit, self.arrears_paid];
+        let is_bare = sums == [0; 4] && !has_settings;
         (ends && is_bare).then_some(self.keep_until_ms)
     }
 
-    /// One account of two ledgers, as one. `credited_twice` is the credit that both were given.
-    #[cfg(feature = "cli")]
-    pub(crate) fn merged_with(&self, other: &Self, credited_twice: u64) -> Self {
+    /// Two records of one account, as one.
+    pub(crate) fn merged_with(&self, other: &Self) -> Self {
         let sum = |ours: u64, theirs| ours.saturating_add(theirs).min(limits::AMOUNT);
-        Self {
+        let mut merged = Self {
+            limit: if self.own_limit.is_none() && other.own_limit.is_some() {
+                other.limit
+            } else {
+                self.limit
+            },
             debt: sum(self.debt, other.debt),
             over_limit: self.over_limit || other.over_limit,
             usage: self.usage.merged_with(&other.usage),
             // So that the period is counted afresh.
             window: Window::default(),
             own_limit: self.own_limit.or(other.own_limit),
-            credit: sum(self.credit, other.credit).saturating_sub(credited_twice),
+            credit: sum(self.credit, other.credit),
             credit_usage: self.credit_usage.merged_with(&other.credit_usage),
             shadow: self.shadow.merged_with(&other.shadow),
             touched_ms: self.touched_ms.max(other.touched_ms),
             keep_until_ms: self.keep_until_ms.max(other.keep_until_ms),
+            anchor_ms: self.anchor_ms.or(other.anchor_ms),
+            arrears_paid: sum(self.arrears_paid, other.arrears_paid),
             ..self.clone()
+        };
+        for grant in &other.grants {
+            merged.add_grant(grant.clone());
         }
+        merged
+    }
+
+    /// What an erasure left of an account, with the row that it has had since, if it has one.
+    pub(crate) fn added_to(&self, row: Option<Self>) -> Self {
+        row.map_or_else(|| self.clone(), |row| row.merged_with(self))
+    }
+
+    /// Notes that some of `credit` expires.
+    pub(crate) fn add_grant(&mut self, grant: Grant) {
+        if let Some(same) = self.grants.iter_mut().find(|it| it.id == grant.id) {
+            same.amount += grant.amount;
+        } else {
+            let later = self.grants.partition_point(|it| it.ends_ms <= grant.ends_ms);
+            self.grants.insert(later, grant);
+        }
+    }
+
+    /// Takes `amount` off its credit, from what expires first. Gives the parts that would have expired.
+    pub(crate) fn take_credit(&mut self, amount: u64) -> Vec<Grant> {
+        self.credit = self.credit.saturating_sub(amount);
+        let (mut rest, mut taken) = (amount, Vec::new());
+        for grant in &mut self.grants {
+            let amount = rest.min(grant.amount);
+            if amount > 0 {
+                taken.push(Grant { amount, ..grant.clone() });
+                grant.amount -= amount;
+                rest -= amount;
+            }
+        }
+        self.grants.retain(|grant| grant.amount > 0);
+        taken
+    }
+
+    /// Takes away up to `most` of one grant, or of the credit that does not expire. Gives how much there was.
+    pub(crate) fn withdraw_credit(&mut self, most: u64, grant_id: Option<&str>) -> u64 {
+        let withdrawn = if let Some(id) = grant_id {
+            self.grants.extract_if(.., |grant| *grant.id == *id).map(|grant| grant.amount).sum()
+        } else {
+            let expiring: u64 = self.grants.iter().map(|grant| grant.amount).sum();
+            most.min(self.credit.saturating_sub(expiring))
+        };
+        self.credit = self.credit.saturating_sub(withdrawn);
+        withdrawn
+    }
+
+    /// Its own limit, or else that of its budget, if this process has the budget.
+    pub(crate) fn limit_under(&self, budget_limit: Option<u64>) -> u64 {
+        self.own_limit.or(budget_limit).unwrap_or(self.limit)
     }
 
     /// All that it has had to spend in this period.

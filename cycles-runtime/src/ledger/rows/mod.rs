@@ -1,6 +1,9 @@
 //! What the ledger stores. A file keeps these types as JSON, so their fields are its format.
 
 mod account;
+mod credit;
+mod hashing;
+mod memo;
 mod reservation;
 mod stored;
 mod usage;
@@ -9,20 +12,24 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 pub(crate) use account::{Account, AccountId, Snapshot};
+pub(crate) use credit::{Funding, Grant, Share};
+pub(super) use hashing::Hashing;
+pub(super) use memo::{
+    GivenCredit, GrantEnd, Memo, Remembered, StoredDecision, credit_key, credited_path, memo_key,
+};
 pub(super) use reservation::{Extension, Reservation, State, created_ms_of, new_id};
 pub(super) use usage::Usage;
 
-use super::history::Entry;
+use super::history::{Entry, EntryId};
 use super::period::DAY_MS;
 use crate::authority::ReservationId;
 use crate::occurrence::Occurrence;
-use crate::protocol::{
-    Caps, DecisionRequest, EventCreateRequest, ReservationCreateRequest, Subject,
-};
+use crate::protocol::ReservationCreateRequest;
 
+/// An emptied account stays this long, so that a longer period can still count its spend.
+pub(super) const KEEP_EMPTIED_MS: u64 = 40 * DAY_MS;
 /// The ages are the reference server's.
 pub(super) const KEEP_FINISHED_MS: u64 = 30 * DAY_MS;
 pub(super) const KEEP_EVENT_KEYS_MS: u64 = 7 * DAY_MS;
@@ -49,62 +56,6 @@ impl Eq for ReserveKey {}
 impl Hash for ReserveKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.parts().hash(state);
-    }
-}
-
-/// Keys are per operation and tenant. A tenant has no `:`, so no two triples share a key.
-pub(super) fn memo_key(operation: &str, subject: &Subject, key: &str) -> String {
-    [operation, subject.tenant.as_deref().unwrap_or_default(), key].join(":")
-}
-
-/// What a reservation would have got.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct StoredDecision {
-    /// Why it would be denied.
-    pub(super) reason: Option<String>,
-    pub(super) retry_after_ms: Option<u64>,
-    #[serde(default, with = "stored")]
-    pub(super) caps: Option<Caps>,
-    pub(super) accounts: Vec<Snapshot>,
-}
-
-/// A request that made no reservation, and what is needed to answer its repeat.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Remembered {
-    DryRun {
-        #[serde(with = "stored")]
-        request: Arc<ReservationCreateRequest>,
-        verdict: StoredDecision,
-    },
-    Decision {
-        #[serde(with = "stored")]
-        request: Arc<DecisionRequest>,
-        verdict: StoredDecision,
-    },
-    Event {
-        #[serde(with = "stored")]
-        request: Arc<EventCreateRequest>,
-        id: String,
-        charged: u64,
-        accounts: Vec<Snapshot>,
-    },
-    Credit {
-        amount: u64,
-    },
-}
-
-/// An idempotency record: what a repeat of a request that made no reservation is answered from.
-#[derive(Clone, Debug)]
-pub(super) struct Memo {
-    pub(super) keep_until_ms: u64,
-    pub(super) remembered: Remembered,
-}
-
-impl Memo {
-    /// Whether forgetting it early could charge something twice.
-    pub(super) fn guards_money(&self) -> bool {
-        matches!(self.remembered, Remembered::Event { .. } | Remembered::Credit { .. })
     }
 }
 
@@ -142,11 +93,25 @@ pub(super) struct Rows {
     /// The latest reservation made with each key.
     pub(super) keys: HashMap<ReserveKey, ReservationId>,
     pub(super) memos: HashMap<String, Memo>,
+    /// Entries of the history that are stored already.
+    pub(super) entries: HashMap<EntryId, Entry>,
     pub(super) times: Times,
+    pub(super) format: Format,
     pub(super) changes: Changes,
 }
 
-/// What the rules have changed, for a store to write. A row may be listed more than once.
+/// What a store's rows can hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Format {
+    #[default]
+    Current,
+    /// Only what release 06194be can read and rewrite, since its replicas may share the store.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    Schema1,
+}
+
+/// What the rules have changed, for a store to write. A row may be listed more than once. One that is
+/// listed and no longer there is to be deleted.
 #[derive(Debug, Default)]
 pub(super) struct Changes {
     /// Each with the `keep_until_ms` that it had, unless it is new.
@@ -155,7 +120,11 @@ pub(super) struct Changes {
     pub(super) reservations: Vec<(ReservationId, Option<u64>)>,
     /// Each with the memo that it replaces.
     pub(super) memos: Vec<(String, Option<Memo>)>,
+    /// The reservations whose keys have changed too.
+    pub(super) relabelled: Vec<ReservationId>,
+    /// New entries, and stored ones that have changed.
     pub(super) history: Vec<Entry>,
+    pub(super) entries: Vec<EntryId>,
     /// For the client whose request it was, once the rest is written.
     pub(super) occurrences: Vec<Occurrence>,
 }
@@ -167,6 +136,12 @@ impl Rows {
             None => self.accounts.insert(id.clone(), account).map(|it| it.keep_until_ms),
         };
         self.changes.accounts.push((id, before));
+    }
+
+    pub(super) fn remove_account(&mut self, id: AccountId) {
+        if let Some(account) = self.accounts.remove(&id) {
+            self.changes.accounts.push((id, Some(account.keep_until_ms)));
+        }
     }
 
     pub(super) fn add_reservation(&mut self, reservation: Reservation) {
@@ -185,8 +160,54 @@ impl Rows {
         }
     }
 
+    /// For a change to its request. It is then no longer found by its old idempotency key.
+    pub(super) fn relabel_reservation(&mut self, id: &str, change: impl FnOnce(&mut Reservation)) {
+        let Some(reservation) = self.reservations.get(id) else { return };
+        let key = ReserveKey(Arc::clone(&reservation.request));
+        if self.keys.get(&key) == Some(&reservation.id) {
+            self.keys.remove(&key);
+        }
+        self.changes.relabelled.push(Arc::clone(&reservation.id));
+        self.change_reservation(id, change);
+    }
+
     pub(super) fn put_memo(&mut self, key: String, memo: Memo) {
         let before = self.memos.insert(key.clone(), memo);
         self.changes.memos.push((key, before));
+    }
+
+    pub(super) fn remove_memo(&mut self, key: &str) {
+        if let Some((key, before)) = self.memos.remove_entry(key) {
+            self.changes.memos.push((key, Some(before)));
+        }
+    }
+
+    pub(super) fn hashing(&self) -> Option<&Hashing> {
+        Some(self.memos.get(Hashing::MEMO_KEY)?.hashing()?)
+    }
+
+    pub(super) fn grant_end(&self, grant_id: &str) -> GrantEnd {
+        match self.memos.get(&Grant::memo_key(grant_id)).map(|memo| &memo.remembered) {
+            Some(Remembered::GrantEnd(end)) => *end,
+            _ => GrantEnd::default(),
+        }
+    }
+
+    pub(super) fn put_grant_end(&mut self, grant_id: &str, end: GrantEnd) {
+        self.put_memo(Grant::memo_key(grant_id), Memo::for_good(Remembered::GrantEnd(end)));
+    }
+
+    /// An entry that is stored, or that this transaction has made.
+    pub(super) fn entry(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(id).or_else(|| self.changes.history.iter().find(|it| *it.id == *id))
+    }
+
+    pub(super) fn change_entry(&mut self, id: &str, change: impl FnOnce(&mut Entry)) {
+        if let Some(stored) = self.entries.get_mut(id) {
+            self.changes.entries.push(Arc::clone(&stored.id));
+            change(stored);
+        } else if let Some(new) = self.changes.history.iter_mut().find(|it| *it.id == *id) {
+            change(new);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AccountId, Snapshot, stored};
+use super::{AccountId, Share, Snapshot, stored};
 use crate::authority::ReservationId;
 use crate::protocol::{
     Caps, CommitRequest, ReleaseRequest, ReservationCreateRequest, ReservationExtendRequest,
@@ -33,6 +33,9 @@ pub(crate) struct Reservation {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) extensions: Vec<Extension>,
     pub(crate) state: State,
+    /// Its estimate is charged if it expires. The process that holds it decides that, not the one that sweeps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) charges_on_expiry: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +65,9 @@ pub(crate) enum State {
     },
     Expired {
         at_ms: u64,
+        /// How its accounts paid, while its estimate is charged.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        charged: Option<Vec<Share>>,
     },
 }
 
@@ -81,10 +87,18 @@ pub(crate) fn created_ms_of(id: &str) -> Option<u64> {
 }
 
 impl Reservation {
+    pub(crate) fn end_of_grace_ms(&self) -> u64 {
+        self.expires_ms.saturating_add(self.request.grace_or_default())
+    }
+
     /// The last instant at which it can be committed, while it is active.
     pub(crate) fn deadline_ms(&self) -> Option<u64> {
-        let deadline = self.expires_ms.saturating_add(self.request.grace_or_default());
-        matches!(self.state, State::Active).then_some(deadline)
+        matches!(self.state, State::Active).then(|| self.end_of_grace_ms())
+    }
+
+    /// How its accounts paid, if it has expired and its estimate is charged.
+    pub(crate) fn charged_shares(&self) -> Option<&[Share]> {
+        if let State::Expired { charged, .. } = &self.state { charged.as_deref() } else { None }
     }
 
     pub(crate) fn is_overdue(&self, now_ms: u64) -> bool {
@@ -105,7 +119,7 @@ impl Reservation {
             State::Active => None,
             State::Committed { at_ms, .. }
             | State::Released { at_ms, .. }
-            | State::Expired { at_ms } => Some(at_ms),
+            | State::Expired { at_ms, .. } => Some(at_ms),
         }
     }
 

@@ -1,6 +1,7 @@
 //! An account's spend by time, in little space: by the quarter hour for a day, by the day for a
 //! month, and in one sum before that. So a budget can change its period and still count exactly.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
@@ -73,7 +74,6 @@ impl Usage {
         *self = Self { older: Some(older.into()), latest: Slice(at_ms, amount) };
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn merged_with(&self, other: &Self) -> Self {
         let mut slices: Vec<Slice> = self.slices().chain(other.slices()).collect();
         slices.sort_by_key(|slice| slice.0);
@@ -91,6 +91,16 @@ impl Usage {
             for slice in Arc::make_mut(older).iter_mut().rev() {
                 (rest, slice.1) = (rest.saturating_sub(slice.1), slice.1.saturating_sub(rest));
             }
+        }
+    }
+
+    /// Takes up to `amount` off the charges made in `range`, earliest first.
+    pub(crate) fn take_back_within(&mut self, range: Range<u64>, amount: u64) {
+        let older = self.older.as_mut().filter(|_| amount > 0).map(Arc::make_mut);
+        let slices = older.into_iter().flatten().chain([&mut self.latest]);
+        let mut rest = amount;
+        for slice in slices.filter(|slice| range.contains(&slice.0)) {
+            (rest, slice.1) = (rest.saturating_sub(slice.1), slice.1.saturating_sub(rest));
         }
     }
 

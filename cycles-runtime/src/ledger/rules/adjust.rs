@@ -1,12 +1,15 @@
-//! An operator's changes to one account: credit, a limit of its own, and a reset.
+//! An operator's changes to one account: credit, a limit or an anchor of its own, and a reset.
 
-use super::op::credit_key;
-use super::{Adjustment, Outcome, Rules, Stop};
+use super::{Adjustment, Outcome, Rules, Stop, Tally};
 use crate::error::{Error, ErrorKind};
-use crate::ledger::history::Entry;
-use crate::ledger::rows::{AccountId, Memo, Remembered};
-use crate::protocol::{Amount, limits};
+use crate::ledger::history::{Change, ChangeKind};
+use crate::ledger::rows::{AccountId, GivenCredit, Grant, GrantEnd, Memo, Remembered, credit_key};
+use crate::protocol::Amount;
+use crate::random::unique;
 use crate::text::excerpt;
+
+/// They are all in the account's row, which every call rewrites.
+const MAX_GRANTS: usize = 100;
 
 impl Rules<'_> {
     pub(super) fn adjust(
@@ -15,53 +18,102 @@ impl Rules<'_> {
         adjustment: &Adjustment,
     ) -> Result<Outcome, Stop> {
         let mut tally = self.tally(id.clone(), self.plan.covering(&id.path, id.unit));
-        let (before, at_ms) = (tally.account.clone(), self.now_ms);
-        match *adjustment {
-            Adjustment::Credit { amount, ref key } if !self.is_new_credit(id, amount, key)? => {
-                return Ok(Outcome::Adjusted(Box::new([before.clone(), before])));
+        let before = tally.account.clone();
+        let change = |kind| Change::new(kind, id.clone());
+        let change = match *adjustment {
+            Adjustment::Credit { amount, ref key, ends_ms } => {
+                self.credit(&mut tally, amount, key, ends_ms)?
             }
-            Adjustment::Credit { amount, .. } => tally.top_up(amount),
+            Adjustment::Revoke { ref key } => self.revoke(&mut tally, key)?,
             Adjustment::Limit(limit) => {
                 tally.account.own_limit = limit;
-                tally.bring_up_to(at_ms);
+                tally.bring_up_to(self.now_ms);
+                Some(Change { amount: limit, ..change(ChangeKind::Limit) })
+            }
+            Adjustment::Anchor(anchor_ms) if before.anchor_ms == Some(anchor_ms) => None,
+            Adjustment::Anchor(anchor_ms) => {
+                tally.set_anchor(anchor_ms);
+                Some(Change { time_ms: Some(anchor_ms), ..change(ChangeKind::Anchor) })
             }
             Adjustment::Overwrite { spent, debt, over_limit } => {
-                tally.overwrite(spent, debt, over_limit, at_ms);
+                tally.overwrite(spent, debt, over_limit);
+                Some(Change { amount: Some(spent), ..change(ChangeKind::Reset) })
             }
-        }
+        };
         let after = tally.account.clone();
-        self.save(vec![tally]);
-        self.rows.changes.history.push(Entry::Change {
-            at_ms,
-            account: id.clone(),
-            adjustment: adjustment.clone(),
-        });
+        if let Some(change) = change {
+            self.record_change(change);
+            self.save(vec![tally]);
+        }
         Ok(Outcome::Adjusted(Box::new([before, after])))
     }
 
+    /// The credit that `key` gave this account, and the key of its memo.
+    fn given_credit(&self, id: &AccountId, key: &str) -> Option<(String, GivenCredit)> {
+        match self.memo_here_or_moved(&credit_key(id, key))? {
+            (memo_key, Remembered::Credit(given)) => Some((memo_key, given.clone())),
+            _ => None,
+        }
+    }
+
     /// Remembers the key for good, since a payment may be announced again at any time.
-    fn is_new_credit(&mut self, id: &AccountId, amount: u64, key: &str) -> Result<bool, Error> {
-        let memo_key = credit_key(id, key);
-        match self.rows.memos.get(&memo_key).map(|memo| &memo.remembered) {
-            Some(&Remembered::Credit { amount: first }) if first != amount => {
-                let [first, again] = [first, amount].map(|amount| Amount::new(id.unit, amount));
+    fn credit(
+        &mut self,
+        tally: &mut Tally<'_>,
+        amount: u64,
+        key: &str,
+        ends_ms: Option<u64>,
+    ) -> Result<Option<Change>, Error> {
+        match self.given_credit(&tally.id, key) {
+            Some((_, first)) if first.amount == amount => return Ok(None),
+            Some((_, first)) => {
+                let [first, again] =
+                    [first.amount, amount].map(|it| Amount::new(tally.id.unit, it));
                 let message = format!(
                     "the key {:?} already credited this account with {first}, not {again}",
                     excerpt(key, 64)
                 );
-                Err(Error::new(ErrorKind::IdempotencyMismatch, message))
+                return Err(Error::new(ErrorKind::IdempotencyMismatch, message));
             }
-            Some(_) => Ok(false),
-            None => {
-                self.rows.put_memo(
-                    memo_key,
-                    Memo {
-                        keep_until_ms: limits::AMOUNT,
-                        remembered: Remembered::Credit { amount },
-                    },
-                );
-                Ok(true)
-            }
+            None => {}
         }
+        if ends_ms.is_some() && tally.account.grants.len() >= MAX_GRANTS {
+            return Err(Error::invalid(format!(
+                "this account has {MAX_GRANTS} credits that are yet to expire, which is the most it can have"
+            )));
+        }
+        let grant = ends_ms.map(|ends_ms| Grant { id: unique().into(), ends_ms, amount });
+        let given = GivenCredit {
+            amount,
+            grant: grant.as_ref().map(|it| it.id.clone()),
+            is_revoked: false,
+        };
+        self.rows.put_memo(credit_key(&tally.id, key), Memo::for_good(Remembered::Credit(given)));
+        tally.top_up(amount, grant);
+        let change = Change::new(ChangeKind::Credit, tally.id.clone());
+        Ok(Some(Change { amount: Some(amount), key: Some(key.into()), time_ms: ends_ms, ..change }))
+    }
+
+    fn revoke(&mut self, tally: &mut Tally<'_>, key: &str) -> Result<Option<Change>, Error> {
+        let Some((memo_key, given)) = self.given_credit(&tally.id, key) else {
+            let message = format!("no credit of this account has the key {:?}", excerpt(key, 64));
+            return Err(Error::new(ErrorKind::NotFound, message));
+        };
+        if given.is_revoked {
+            return Ok(None);
+        }
+        let mut amount = given.amount;
+        if let Some(id) = &given.grant {
+            // It may have expired just now.
+            self.save_side_effects(tally);
+            let end = GrantEnd { is_revoked: true, ..self.rows.grant_end(id) };
+            amount = amount.saturating_sub(end.expired);
+            self.rows.put_grant_end(id, end);
+        }
+        tally.revoke(amount, given.grant.as_deref());
+        let revoked = Remembered::Credit(GivenCredit { is_revoked: true, ..given });
+        self.rows.put_memo(memo_key, Memo::for_good(revoked));
+        let change = Change::new(ChangeKind::Revoke, tally.id.clone());
+        Ok(Some(Change { amount: Some(amount), key: Some(key.into()), ..change }))
     }
 }

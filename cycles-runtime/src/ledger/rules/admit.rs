@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use super::expiry::Correction;
 use super::{Rules, Stop, Tally, balances, mismatch, snapshots};
 use crate::error::{Error, ErrorKind};
-use crate::ledger::history::{Cause, Entry};
-use crate::ledger::plan::Cover;
+use crate::ledger::history::{Entry, Fact, RecordedCharge};
+use crate::ledger::key::CallKeys;
+use crate::ledger::plan::{Cover, OnExpiry};
 use crate::ledger::rows::{
-    KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Remembered, Reservation, ReserveKey, Snapshot,
-    State, StoredDecision, memo_key, new_id,
+    Format, KEEP_EVENT_KEYS_MS, KEEP_OTHER_KEYS_MS, Memo, Remembered, Reservation, ReserveKey,
+    Snapshot, State, StoredDecision, memo_key, new_id,
 };
 use crate::protocol::{
     Amount, Caps, Decision, DecisionRequest, DecisionResponse, EventCreateRequest,
     EventCreateResponse, EventStatus, ReservationCreateRequest, ReservationCreateResponse, Unit,
-    scopes,
+    scopes, superseded_ids,
 };
 use crate::random::unique_after;
 use crate::time::millis;
@@ -48,11 +50,6 @@ fn answer(verdict: StoredDecision, path: &str, estimate: Amount) -> ReservationC
 }
 
 impl<'a> Rules<'a> {
-    fn memo(&self, key: &str) -> Option<&Remembered> {
-        let memo = self.rows.memos.get(key).filter(|memo| memo.keep_until_ms >= self.now_ms)?;
-        Some(&memo.remembered)
-    }
-
     fn remember(&mut self, key: String, remembered: Remembered, for_ms: u64) {
         self.rows.put_memo(key, Memo { keep_until_ms: self.now_ms + for_ms, remembered });
     }
@@ -65,10 +62,23 @@ impl<'a> Rules<'a> {
         Ok(self.covered(cover))
     }
 
-    /// The call's accounts, if they all have room.
-    fn room(&mut self, cover: &Cover, estimate: Amount) -> Result<Vec<Tally<'a>>, Stop> {
+    /// The call's accounts, if it is not frozen and they all have room once `correction` is made.
+    fn room(
+        &mut self,
+        call: CallKeys<'_>,
+        cover: &Cover,
+        estimate: Amount,
+        correction: Option<&mut Correction<'a>>,
+    ) -> Result<Vec<Tally<'a>>, Stop> {
+        if let Some(refusal) = self.frozen(call) {
+            return Err(refusal.into());
+        }
         let mut tallies = self.accounts_of(cover, estimate.unit)?;
+        if let Some(correction) = correction {
+            self.take_back_estimates(correction, &mut tallies);
+        }
         let Some(refusal) = self.refusal(&tallies, estimate.amount) else { return Ok(tallies) };
+        let mut tallies = self.covered(cover);
         // An account must remember when its clock went back, even if it then refuses every call.
         tallies.retain(|tally| tally.account.rewound_ms.is_some());
         self.save(tallies);
@@ -86,8 +96,13 @@ impl<'a> Rules<'a> {
     }
 
     /// What a reservation would get. The state of a budget is an answer here, not an error.
-    fn evaluate(&mut self, cover: &Cover, estimate: Amount) -> Result<StoredDecision, Stop> {
-        let refusal = match self.room(cover, estimate) {
+    fn evaluate(
+        &mut self,
+        call: CallKeys<'_>,
+        cover: &Cover,
+        estimate: Amount,
+    ) -> Result<StoredDecision, Stop> {
+        let refusal = match self.room(call, cover, estimate, None) {
             Ok(_) => None,
             Err(Stop::Refused(error)) => Some(error),
             Err(stop) => return Err(stop),
@@ -133,7 +148,8 @@ impl<'a> Rules<'a> {
             }
             Some(_) => return Err(mismatch()),
             None => {
-                let verdict = self.evaluate(cover, request.estimate)?;
+                let call = CallKeys { subject: &request.subject, action: &request.action };
+                let verdict = self.evaluate(call, cover, request.estimate)?;
                 let asked =
                     Remembered::Decision { request: Arc::clone(request), verdict: verdict.clone() };
                 self.remember(key, asked, KEEP_OTHER_KEYS_MS);
@@ -187,9 +203,10 @@ impl<'a> Rules<'a> {
         request: &Arc<ReservationCreateRequest>,
         cover: &Cover,
     ) -> Result<ReservationCreateResponse, Stop> {
+        let call = CallKeys { subject: &request.subject, action: &request.action };
         if request.is_shadow {
             return Ok(answer(
-                self.predict(cover, request.estimate)?,
+                self.predict(call, cover, request.estimate)?,
                 &cover.path,
                 request.estimate,
             ));
@@ -205,7 +222,7 @@ impl<'a> Rules<'a> {
                 return Ok(self.created(first));
             }
             (None, None) if request.dry_run => {
-                let verdict = self.evaluate(cover, request.estimate)?;
+                let verdict = self.evaluate(call, cover, request.estimate)?;
                 let asked =
                     Remembered::DryRun { request: Arc::clone(request), verdict: verdict.clone() };
                 self.remember(key, asked, KEEP_OTHER_KEYS_MS);
@@ -222,7 +239,10 @@ impl<'a> Rules<'a> {
         request: &Arc<ReservationCreateRequest>,
         cover: &Cover,
     ) -> Result<ReservationCreateResponse, Stop> {
-        let mut tallies = self.room(cover, request.estimate)?;
+        let call = CallKeys { subject: &request.subject, action: &request.action };
+        let mut correction = self.begin_correction(superseded_ids(&request.metadata), call.subject);
+        let mut tallies = self.room(call, cover, request.estimate, Some(&mut correction))?;
+        self.finish_correction(correction, &mut tallies);
         for tally in &mut tallies {
             tally.account.reserved += request.estimate.amount;
         }
@@ -238,11 +258,21 @@ impl<'a> Rules<'a> {
             times_extended: 0,
             extensions: Vec::new(),
             state: State::Active,
+            charges_on_expiry: self.plan.on_expiry == OnExpiry::Charge
+                && self.rows.format == Format::Current
+                && request.estimate.amount > 0,
         };
         let answer = self.created(&reservation);
         self.save(tallies);
         self.rows.add_reservation(reservation);
         Ok(answer)
+    }
+
+    /// The id that its client expects, unless a commit has that already.
+    fn event_id(&self, event: &EventCreateRequest) -> String {
+        let hold = event.expired_hold().and_then(|id| self.rows.reservations.get(id));
+        let is_taken = hold.is_some_and(|hold| matches!(hold.state, State::Committed { .. }));
+        event.expected_id().filter(|_| !is_taken).unwrap_or_else(|| unique_after("evt_"))
     }
 
     pub(super) fn event(
@@ -258,7 +288,7 @@ impl<'a> Rules<'a> {
             charged: (charged < actual.amount).then_some(Amount::new(actual.unit, charged)),
             balances: balances(accounts, actual.unit),
         };
-        match self.memo(&key) {
+        match self.memo_here_or_moved(&key).map(|(_, remembered)| remembered) {
             Some(Remembered::Event { request: first, id, charged, accounts })
                 if first == request =>
             {
@@ -267,13 +297,16 @@ impl<'a> Rules<'a> {
             Some(_) => return Err(mismatch()),
             None => {}
         }
+        let holds = request.expired_hold().into_iter().chain(superseded_ids(&request.metadata));
+        let mut correction = self.begin_correction(holds, &request.subject);
         let mut tallies = self.accounts_of(cover, actual.unit)?;
+        self.take_back_estimates(&mut correction, &mut tallies);
         let charged = self.charge(&mut tallies, actual.amount, request.overage_policy)?;
-        let (id, accounts) = (unique_after("evt_"), snapshots(&tallies));
+        let (id, accounts) = (self.event_id(request), snapshots(&tallies));
         let answer = answer(&id, charged, &accounts);
-        self.save_charged(tallies);
-        let cause = Cause::Event(Arc::clone(request));
-        self.rows.changes.history.push(Entry::Charge { at_ms: self.now_ms, cause, charged });
+        self.finish_correction(correction, &mut tallies);
+        let charge = Fact::Charge(RecordedCharge::of_event(request, charged));
+        self.save_charged(tallies, Entry::new(id.as_str().into(), self.now_ms, charge));
         let event = Remembered::Event { request: Arc::clone(request), id, charged, accounts };
         self.remember(key, event, KEEP_EVENT_KEYS_MS);
         Ok(answer)

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use super::{Rules, Stop, Tally, balances, expire, mismatch, snapshots};
+use super::expiry::Correction;
+use super::{Rules, Stop, Tally, balances, mismatch, snapshots};
 use crate::error::{Error, ErrorKind};
-use crate::ledger::history::{Cause, Entry};
+use crate::ledger::history::{Entry, Fact, RecordedCharge};
 use crate::ledger::plan::Overage;
 use crate::ledger::rows::{
-    AccountId, Extension, KEEP_FINISHED_MS, Reservation, Snapshot, State, created_ms_of,
+    Extension, KEEP_FINISHED_MS, Reservation, Snapshot, State, created_ms_of,
 };
 use crate::protocol::{
     Amount, CommitRequest, CommitResponse, CommitStatus, ExtendStatus, OveragePolicy,
-    ReleaseRequest, ReleaseResponse, ReleaseStatus, ReservationExtendRequest,
-    ReservationExtendResponse,
+    ReleaseRequest, ReleaseResponse, ReleaseStatus, ReservationCreateRequest,
+    ReservationExtendRequest, ReservationExtendResponse, superseded_ids,
 };
 use crate::text::excerpt;
 
@@ -37,8 +38,13 @@ fn require_active(reservation: &Reservation) -> Result<(), Error> {
     Err(Error::new(ErrorKind::ReservationFinalized, format!("{} is already {how}", reservation.id)))
 }
 
+/// A hold whose estimate was charged on expiry can still be settled, which corrects that charge.
+fn require_unsettled(reservation: &Reservation) -> Result<(), Error> {
+    if reservation.charged_shares().is_some() { Ok(()) } else { require_active(reservation) }
+}
+
 impl<'a> Rules<'a> {
-    /// Call [`expire`] first, since the sweep may not have come to it yet.
+    /// Call [`expire`](Self::expire) first, since the sweep may not have come to it yet.
     fn find(&self, id: &str) -> Result<&Reservation, Error> {
         match self.rows.reservations.get(id) {
             Some(old)
@@ -64,11 +70,28 @@ impl<'a> Rules<'a> {
     }
 
     fn holding(&self, reservation: &Reservation) -> Vec<Tally<'a>> {
-        let tally = |id: AccountId| {
-            let budget = self.plan.covering(&id.path, id.unit);
-            self.tally(id, budget)
-        };
-        reservation.account_ids().map(tally).collect()
+        reservation.account_ids().map(|id| self.stored_tally(id, self.now_ms)).collect()
+    }
+
+    /// The accounts of a hold that is being settled, and the correction that this makes. If the hold
+    /// was charged on expiry, they are as if it were still held.
+    fn settling<'i>(
+        &mut self,
+        id: &'i str,
+        reserve: &ReservationCreateRequest,
+        superseded: impl Iterator<Item = &'i str>,
+    ) -> Result<(Vec<Tally<'a>>, Correction<'a>), Error> {
+        let is_charged = self.find(id)?.charged_shares().is_some();
+        let own = is_charged.then_some(id);
+        let mut correction = self.begin_correction(superseded.chain(own), &reserve.subject);
+        let mut tallies = self.holding(self.find(id)?);
+        self.take_back_estimates(&mut correction, &mut tallies);
+        if is_charged {
+            for tally in &mut tallies {
+                tally.account.reserved += reserve.estimate.amount;
+            }
+        }
+        Ok((tallies, correction))
     }
 
     pub(super) fn commit(
@@ -76,7 +99,7 @@ impl<'a> Rules<'a> {
         id: &str,
         request: &Arc<CommitRequest>,
     ) -> Result<CommitResponse, Stop> {
-        expire(self.rows, id, self.now_ms);
+        self.expire(id);
         let reservation = self.find(id)?;
         let (reserve, actual) = (Arc::clone(&reservation.request), request.actual);
         let estimate = reserve.estimate;
@@ -94,13 +117,15 @@ impl<'a> Rules<'a> {
         {
             return if first == request { Ok(answer(*charged, accounts)) } else { Err(mismatch()) };
         }
-        require_active(reservation)?;
+        require_unsettled(reservation)?;
         if actual.unit != estimate.unit {
             let message = format!("{id} is in {}, not {}", estimate.unit, actual.unit);
             return Err(Error::new(ErrorKind::UnitMismatch, message).into());
         }
 
-        let mut tallies = self.holding(reservation);
+        let charge_id = Arc::clone(&reservation.id);
+        let (mut tallies, correction) =
+            self.settling(id, &reserve, superseded_ids(&request.metadata))?;
         let extra = match (actual.amount - covered, reserve.overage_policy) {
             (0, _) => 0,
             (_, Some(OveragePolicy::Reject)) => {
@@ -116,11 +141,11 @@ impl<'a> Rules<'a> {
         }
         let (at_ms, charged, accounts) = (self.now_ms, covered + extra, snapshots(&tallies));
         let answer = answer(charged, &accounts);
-        self.save_charged(tallies);
+        self.finish_correction(correction, &mut tallies);
+        let charge = Fact::Charge(RecordedCharge::of_commit(reserve, request, charged));
+        self.save_charged(tallies, Entry::new(charge_id, at_ms, charge));
         let state = State::Committed { at_ms, request: Arc::clone(request), charged, accounts };
         self.rows.change_reservation(id, |reservation| reservation.state = state);
-        let cause = Cause::Commit(reserve, Arc::clone(request));
-        self.rows.changes.history.push(Entry::Charge { at_ms, cause, charged });
         Ok(answer)
     }
 
@@ -129,7 +154,7 @@ impl<'a> Rules<'a> {
         id: &str,
         request: &Arc<ReleaseRequest>,
     ) -> Result<ReleaseResponse, Stop> {
-        expire(self.rows, id, self.now_ms);
+        self.expire(id);
         let reservation = self.find(id)?;
         let released = reservation.request.estimate;
         let answer = |accounts: &[Snapshot]| ReleaseResponse {
@@ -143,13 +168,15 @@ impl<'a> Rules<'a> {
         {
             return if first == request { Ok(answer(accounts)) } else { Err(mismatch()) };
         }
-        require_active(reservation)?;
-        let mut tallies = self.holding(reservation);
+        require_unsettled(reservation)?;
+        let reserve = Arc::clone(&reservation.request);
+        let (mut tallies, correction) = self.settling(id, &reserve, std::iter::empty())?;
         for tally in &mut tallies {
             tally.end_hold(released.amount, 0);
         }
         let accounts = snapshots(&tallies);
         let answer = answer(&accounts);
+        self.finish_correction(correction, &mut tallies);
         self.save(tallies);
         let state = State::Released { at_ms: self.now_ms, request: Arc::clone(request), accounts };
         self.rows.change_reservation(id, |reservation| reservation.state = state);
@@ -161,7 +188,7 @@ impl<'a> Rules<'a> {
         id: &str,
         request: &Arc<ReservationExtendRequest>,
     ) -> Result<ReservationExtendResponse, Stop> {
-        expire(self.rows, id, self.now_ms);
+        self.expire(id);
         let (reservation, now_ms) = (self.find(id)?, self.now_ms);
         let answer = |extension: &Extension| ReservationExtendResponse {
             status: ExtendStatus::Active,

@@ -3,24 +3,32 @@
 
 mod adjust;
 mod admit;
+mod credit;
+mod erase;
+mod expiry;
 mod finish;
+mod freeze;
 mod op;
+mod refund;
 mod refusal;
 mod shadow;
 mod tally;
+mod wanted;
 
+pub(super) use erase::{EraseStep, Traces};
 pub(super) use finish::{expired, not_found};
 pub(crate) use op::Adjustment;
-#[cfg(feature = "cli")]
-pub(super) use op::credit_key;
-pub(super) use op::{Op, Outcome};
+pub(super) use op::{Op, Outcome, needs_upgrade};
+pub(super) use refund::no_such_charge;
 pub(crate) use tally::Tally;
 
+use super::history::{Change, ChangeKind, Entry, Fact, Warning};
 use super::plan::{Cover, Overage, Plan, Planned};
-use super::rows::{AccountId, Rows, Snapshot, State};
+use super::rows::{AccountId, Format, Memo, Remembered, Rows, Snapshot};
 use crate::authority::Response;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Balance, OveragePolicy, Unit};
+use crate::occurrence::Occurrence;
+use crate::protocol::{Amount, Balance, OveragePolicy, Unit};
 
 pub(super) struct Rules<'a> {
     pub(super) plan: &'a Plan,
@@ -56,24 +64,25 @@ fn snapshots(tallies: &[Tally<'_>]) -> Vec<Snapshot> {
     tallies.iter().map(Tally::snapshot).collect()
 }
 
-/// Gives back the hold of a reservation, if it is overdue.
-pub(super) fn expire(rows: &mut Rows, id: &str, now_ms: u64) {
-    let Some(overdue) = rows.reservations.get(id).filter(|it| it.is_overdue(now_ms)) else {
-        return;
-    };
-    let (estimate, ids): (_, Vec<_>) =
-        (overdue.request.estimate.amount, overdue.account_ids().collect());
-    for account_id in ids {
-        if let Some(mut account) = rows.accounts.get(&account_id).cloned() {
-            account.reserved = account.reserved.saturating_sub(estimate);
-            rows.put_account(account_id, account);
+impl Warning {
+    fn occurrence(&self, budget: &Planned) -> Occurrence {
+        Occurrence::BudgetWarning {
+            budget: budget.goes_by().to_owned(),
+            account: budget.holder(&self.account.path),
+            percent: self.percent,
+            spent: Amount::new(self.account.unit, self.spent),
+            limit: Amount::new(self.account.unit, self.limit),
         }
     }
-    rows.change_reservation(id, |it| it.state = State::Expired { at_ms: now_ms });
 }
 
 impl<'a> Rules<'a> {
     pub(super) fn apply(&mut self, op: &Op) -> Result<Outcome, Stop> {
+        if self.rows.format != Format::Current
+            && let Some(feature) = op.newer_feature()
+        {
+            return Err(needs_upgrade(feature).into());
+        }
         Ok(Outcome::Answered(match op {
             Op::Decide(request, cover) => Response::Decide(self.decide(request, cover)?.into()),
             Op::Reserve(request, cover) => Response::Reserve(self.reserve(request, cover)?.into()),
@@ -82,6 +91,10 @@ impl<'a> Rules<'a> {
             Op::Release(id, request) => Response::Release(self.release(id, request)?.into()),
             Op::Extend(id, request) => Response::Extend(self.extend(id, request)?.into()),
             Op::Adjust(id, adjustment) => return self.adjust(id, adjustment),
+            Op::Refund(id, accounts) => return self.refund(id, accounts),
+            Op::Freeze(target) => return Ok(self.freeze(target)),
+            Op::Unfreeze(target) => return Ok(self.unfreeze(target)),
+            Op::Erase(step) => return self.erase(step),
             Op::EndShadow(spend, cover) => {
                 self.end_shadow(spend, cover);
                 return Ok(Outcome::Done);
@@ -94,10 +107,37 @@ impl<'a> Rules<'a> {
         }))
     }
 
-    /// The account as it stands now. Its budget may be one that only other processes have.
-    fn tally(&self, id: AccountId, budget: Option<&'a Planned>) -> Tally<'a> {
+    fn memo(&self, key: &str) -> Option<&Remembered> {
+        let memo = self.rows.memos.get(key).filter(|memo| memo.keep_until_ms >= self.now_ms)?;
+        Some(&memo.remembered)
+    }
+
+    /// The memo of `key`, which an erasure may have moved, and the key that it has now.
+    fn memo_here_or_moved(&self, key: &str) -> Option<(String, &Remembered)> {
+        let moved = self.rows.hashing().map_or_else(Vec::new, |hashing| hashing.moved_keys(key));
+        let mut keys = std::iter::once(key.to_owned()).chain(moved);
+        keys.find_map(|key| self.memo(&key).map(|remembered| (key, remembered)))
+    }
+
+    /// An account that a hold or a charge names. Its budget may be one that only other processes have.
+    fn stored_tally(&self, id: AccountId, at_ms: u64) -> Tally<'a> {
         let stored = self.rows.accounts.get(&id).cloned().unwrap_or_default();
-        Tally::new(id, budget, stored, self.now_ms, self.rows.times.horizon_ms)
+        let budget = self.plan.covering(&id.path, id.unit);
+        Tally::new(id, budget, stored, at_ms, self.rows.times.horizon_ms)
+    }
+
+    /// An account that a request names, as it stands now, with anything that an erasure left of it.
+    fn tally(&self, id: AccountId, budget: Option<&'a Planned>) -> Tally<'a> {
+        let mut account = self.rows.accounts.get(&id).cloned();
+        let mut erased_as = Vec::new();
+        for key in self.rows.hashing().map_or_else(Vec::new, |hashing| hashing.account_keys(&id)) {
+            if let Some(erased) = self.rows.memos.get(&key).and_then(Memo::erased_account) {
+                account = Some(erased.added_to(account));
+                erased_as.push(key);
+            }
+        }
+        let (account, horizon_ms) = (account.unwrap_or_default(), self.rows.times.horizon_ms);
+        Tally { erased_as, ..Tally::new(id, budget, account, self.now_ms, horizon_ms) }
     }
 
     fn covered(&self, cover: &Cover) -> Vec<Tally<'a>> {
@@ -106,16 +146,54 @@ impl<'a> Rules<'a> {
         cover.accounts.iter().map(tally).collect()
     }
 
-    fn save(&mut self, tallies: Vec<Tally<'_>>) {
-        for Tally { id, account, .. } in tallies {
-            self.rows.put_account(id, account);
+    fn record(&mut self, entry: Entry) {
+        self.rows.changes.history.push(entry);
+    }
+
+    fn record_change(&mut self, change: Change) {
+        self.record(change.into_entry(self.now_ms));
+    }
+
+    /// Writes what bringing `tally` up to date has changed in other rows.
+    fn save_side_effects(&mut self, tally: &mut Tally<'_>) {
+        for key in tally.erased_as.drain(..) {
+            self.rows.put_memo(key, Memo::NOTHING);
+        }
+        for grant in tally.expired_grants.drain(..) {
+            let mut end = self.rows.grant_end(&grant.id);
+            end.expired += grant.amount;
+            self.rows.put_grant_end(&grant.id, end);
+            self.record_change(Change {
+                amount: Some(grant.amount),
+                time_ms: Some(grant.ends_ms),
+                ..Change::new(ChangeKind::CreditExpired, tally.id.clone())
+            });
         }
     }
 
-    /// Saves accounts that were charged, and warns of each threshold that they have crossed.
-    fn save_charged(&mut self, mut tallies: Vec<Tally<'_>>) {
+    fn save(&mut self, tallies: Vec<Tally<'_>>) {
+        for mut tally in tallies {
+            self.save_side_effects(&mut tally);
+            self.rows.put_account(tally.id, tally.account);
+        }
+    }
+
+    /// Saves accounts that were charged, and the `entry` of that charge. It warns of each threshold
+    /// that they have crossed.
+    fn save_charged(&mut self, mut tallies: Vec<Tally<'_>>, mut entry: Entry) {
         for tally in &mut tallies {
-            tally.warn(&mut self.rows.changes.occurrences);
+            self.save_side_effects(tally);
+        }
+        if let Fact::Charge(charge) = &mut entry.fact {
+            charge.shares = Some(tallies.iter().map(Tally::share).collect());
+        }
+        let at_ms = entry.at_ms;
+        self.record(entry);
+        for tally in &mut tallies {
+            for warning in tally.new_warnings() {
+                self.rows.changes.occurrences.extend(tally.budget.map(|it| warning.occurrence(it)));
+                self.record(warning.into_entry(at_ms));
+            }
         }
         self.save(tallies);
     }

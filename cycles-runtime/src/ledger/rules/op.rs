@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use super::EraseStep;
 use crate::authority::{Request, ReservationId, Response, ShadowSpend};
 use crate::error::{Error, ErrorKind};
+use crate::ledger::history::EntryId;
 use crate::ledger::key::CallKeys;
+use crate::ledger::key_value::KeyValue;
 use crate::ledger::plan::{Cover, Plan};
 use crate::ledger::rows::{Account, AccountId};
 use crate::protocol::{
-    Balance, CommitRequest, DecisionRequest, EventCreateRequest, ReleaseRequest,
+    Amount, Balance, CommitRequest, DecisionRequest, EventCreateRequest, ReleaseRequest,
     ReservationCreateRequest, ReservationExtendRequest,
 };
 
@@ -22,23 +25,34 @@ pub(in crate::ledger) enum Op {
     Extend(ReservationId, Arc<ReservationExtendRequest>),
     EndShadow(Arc<ShadowSpend>, Cover),
     Adjust(AccountId, Adjustment),
+    /// A charge, and the accounts that it counted on.
+    Refund(EntryId, Vec<AccountId>),
+    Freeze(KeyValue),
+    Unfreeze(KeyValue),
+    Erase(Box<EraseStep>),
     /// Changes nothing. It goes with the writes so that many share one transaction.
     Balances(Cover),
     /// Only what every transaction does, such as sweeping.
-    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
     Upkeep,
 }
 
 /// An operator's change to one account.
 #[derive(Clone, Debug)]
 pub(crate) enum Adjustment {
-    /// Adds credit, once for each key.
-    Credit { amount: u64, key: String },
+    /// Adds credit, once for each key. It may have an end.
+    Credit { amount: u64, key: String, ends_ms: Option<u64> },
+    /// Takes back the credit of a key.
+    Revoke { key: String },
+    /// Starts its periods from an instant.
+    Anchor(u64),
     /// Gives it a limit of its own, or takes that away.
     Limit(Option<u64>),
     /// Replaces what it has spent and owes. Holds stay, since their calls are still running.
-    #[cfg_attr(not(any(feature = "cli", feature = "testing")), expect(dead_code))]
     Overwrite { spent: u64, debt: u64, over_limit: bool },
+}
+
+impl Adjustment {
+    pub(crate) const RESET: Self = Self::Overwrite { spent: 0, debt: 0, over_limit: false };
 }
 
 #[derive(Debug)]
@@ -47,7 +61,10 @@ pub(in crate::ledger) enum Outcome {
     /// The account before and after.
     Adjusted(Box<[Account; 2]>),
     Balances(Vec<Balance>),
+    Refunded(Amount),
     Done,
+    /// What it asked for was so already.
+    Unchanged,
 }
 
 impl Op {
@@ -102,20 +119,17 @@ impl Op {
         })
     }
 
-    /// The key of its `Memo`. Dry runs and reservations share one space of idempotency keys.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(in crate::ledger) fn memo_key(&self) -> Option<String> {
+    /// What it is called, if a PostgreSQL schema of format 1 cannot hold what it writes.
+    pub(super) fn newer_feature(&self) -> Option<&'static str> {
         match self {
-            Self::Decide(it, _) => {
-                Some(crate::ledger::rows::memo_key("decide", &it.subject, &it.idempotency_key))
+            Self::Adjust(_, Adjustment::Credit { ends_ms: Some(_), .. }) => {
+                Some("credit that expires")
             }
-            Self::Reserve(it, _) => {
-                Some(crate::ledger::rows::memo_key("reserve", &it.subject, &it.idempotency_key))
-            }
-            Self::Event(it, _) => {
-                Some(crate::ledger::rows::memo_key("event", &it.subject, &it.idempotency_key))
-            }
-            Self::Adjust(id, Adjustment::Credit { key, .. }) => Some(credit_key(id, key)),
+            Self::Adjust(_, Adjustment::Revoke { .. }) => Some("revoking credit"),
+            Self::Adjust(_, Adjustment::Anchor(_)) => Some("an anchor"),
+            Self::Refund(..) => Some("a refund"),
+            Self::Freeze(_) | Self::Unfreeze(_) => Some("a freeze"),
+            Self::Erase(_) => Some("erasing"),
             _ => None,
         }
     }
@@ -131,34 +145,16 @@ impl Op {
     }
 }
 
-/// A path has no `*`, so no two pairs share a key.
-pub(in crate::ledger) fn credit_key(id: &AccountId, key: &str) -> String {
-    format!("credit:{}:{}*{key}", id.unit, id.path)
+pub(in crate::ledger) fn needs_upgrade(feature: &str) -> Error {
+    let message = format!(
+        "{feature} needs format 2 of the ledger's schema, which still has format 1; once no replica \
+         of an older release uses it, run `cycles upgrade`"
+    );
+    Error::new(ErrorKind::InvalidConfig, message)
 }
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Op {
-    /// The reservation that it touches, and with that the accounts which that is held on.
-    pub(in crate::ledger) fn reservation_id(&self) -> Option<&ReservationId> {
-        match self {
-            Self::Commit(id, _) | Self::Release(id, _) | Self::Extend(id, _) => Some(id),
-            _ => None,
-        }
-    }
-
-    /// The other accounts that it touches.
-    pub(in crate::ledger) fn account_ids(&self) -> Vec<&AccountId> {
-        match self {
-            Self::Decide(_, cover)
-            | Self::Reserve(_, cover)
-            | Self::EndShadow(_, cover)
-            | Self::Balances(cover)
-            | Self::Event(_, cover) => cover.accounts.iter().map(|(id, _)| id).collect(),
-            Self::Adjust(id, _) => vec![id],
-            _ => Vec::new(),
-        }
-    }
-
     /// Its metadata and its custom metrics.
     pub(in crate::ledger) fn labels(&self) -> [Option<&crate::protocol::Metadata>; 2] {
         let (metadata, metrics) = match self {
@@ -183,8 +179,18 @@ impl Op {
         matches!(self, Self::Reserve(request, _) if request.is_shadow)
     }
 
-    /// Whether what it writes must survive a power cut. A hold need not: its call does not.
+    /// Whether what it writes must survive a power cut. Holds need not, since that ends their calls.
     pub(in crate::ledger) fn moves_money(&self) -> bool {
-        matches!(self, Self::Commit(..) | Self::Event(..) | Self::Adjust(..))
+        matches!(self, Self::Commit(..) | Self::Event(..) | Self::Adjust(..)) || self.is_serial()
+    }
+
+    /// Whether it changes rows that no account's lock guards, so that such operations must take turns.
+    pub(in crate::ledger) fn is_serial(&self) -> bool {
+        matches!(self, Self::Refund(..) | Self::Freeze(_) | Self::Unfreeze(_) | Self::Erase(_))
+    }
+
+    /// Whether it shares no transaction, since it deletes rows that another request might make again.
+    pub(in crate::ledger) fn goes_alone(&self) -> bool {
+        matches!(self, Self::Erase(_))
     }
 }

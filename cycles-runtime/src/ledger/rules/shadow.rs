@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Rules, Stop, Tally, snapshots};
 use crate::authority::ShadowSpend;
-use crate::ledger::history::{Cause, Entry};
+use crate::ledger::history::{Entry, EntryId, Fact, RecordedCharge};
+use crate::ledger::key::CallKeys;
 use crate::ledger::plan::Cover;
 use crate::ledger::rows::StoredDecision;
 use crate::protocol::Amount;
@@ -25,9 +26,13 @@ impl Rules<'_> {
     /// An estimate that would have been held counts until its call ends.
     pub(super) fn predict(
         &mut self,
+        call: CallKeys<'_>,
         cover: &Cover,
         estimate: Amount,
     ) -> Result<StoredDecision, Stop> {
+        if let Some(refusal) = self.frozen(call) {
+            return self.verdict(cover, Some(refusal), Vec::new());
+        }
         let mut tallies = self.covered(cover);
         let mut as_if_real = tallies.clone();
         for tally in &mut as_if_real {
@@ -60,8 +65,8 @@ impl Rules<'_> {
             self.save(tallies);
         }
         if spend.spent.is_some() || spend.is_denied {
-            let cause = Cause::Shadow(Arc::clone(spend));
-            self.rows.changes.history.push(Entry::Charge { at_ms: self.now_ms, cause, charged: 0 });
+            let charge = Fact::Charge(RecordedCharge::of_shadow(spend));
+            self.record(Entry::new(EntryId::default(), self.now_ms, charge));
         }
     }
 }

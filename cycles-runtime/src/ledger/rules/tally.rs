@@ -1,13 +1,15 @@
 //! The arithmetic of one account under its budget.
 
+use std::sync::Arc;
+
 use jiff::tz::TimeZone;
 
 use crate::error::ErrorKind;
+use crate::ledger::history::Warning;
 use crate::ledger::period::{DAY_MS, Window};
 use crate::ledger::plan::Planned;
-use crate::ledger::rows::{Account, AccountId, Snapshot, Usage};
-use crate::occurrence::Occurrence;
-use crate::protocol::{Amount, Balance, OveragePolicy, limits};
+use crate::ledger::rows::{Account, AccountId, Funding, Grant, Share, Snapshot, Usage};
+use crate::protocol::{Balance, OveragePolicy, limits};
 
 /// No period is as long, so a clock that is this far behind an account was not merely set back.
 const FAR_MS: u64 = 40 * DAY_MS;
@@ -19,7 +21,14 @@ pub(crate) struct Tally<'a> {
     pub(crate) account: Account,
     /// A hold that another process took may be on a budget that this one lacks.
     pub(crate) budget: Option<&'a Planned>,
+    pub(super) now_ms: u64,
     pub(super) horizon_ms: u64,
+    /// What has paid for the spend since it was brought up to date.
+    pub(super) funding: Funding,
+    /// Credit that has expired, which the history is told of when the account is saved.
+    pub(super) expired_grants: Vec<Grant>,
+    /// The keys of the memos in which an erasure left it, which go when it is saved.
+    pub(super) erased_as: Vec<String>,
 }
 
 impl<'a> Tally<'a> {
@@ -30,25 +39,48 @@ impl<'a> Tally<'a> {
         now_ms: u64,
         horizon_ms: u64,
     ) -> Self {
-        let mut tally = Self { id, account, budget, horizon_ms };
+        let mut tally = Self {
+            id,
+            account,
+            budget,
+            now_ms,
+            horizon_ms,
+            funding: Funding::default(),
+            expired_grants: Vec::new(),
+            erased_as: Vec::new(),
+        };
         tally.bring_up_to(now_ms);
         tally
     }
 
+    /// Its own limit, or else its budget's.
+    pub(crate) fn limit(&self) -> u64 {
+        self.account.limit_under(self.budget.map(|budget| budget.limit.amount))
+    }
+
+    pub(super) fn unspent_allowance(&self) -> u64 {
+        self.limit().saturating_sub(self.account.allowance_spent())
+    }
+
+    /// What was spent within an `earlier` allowance is not past the limit, however low that is now.
+    pub(super) fn keep_allowance(&mut self, earlier: u64) {
+        self.account.limit = self.limit().max(earlier.min(self.account.allowance_spent()));
+    }
+
     /// Applies any change of budget, and any ends of period, since the account was written.
     pub(super) fn bring_up_to(&mut self, now_ms: u64) {
+        self.now_ms = now_ms;
+        self.expire_grants();
         let Some(budget) = self.budget else {
             // A process that has the budget recounts the spend once the stored window has ended.
             self.account.touched_ms = self.account.touched_ms.max(now_ms);
             return;
         };
         let window = self.follow_clock(budget, now_ms);
+        let (limit, earlier_allowance) = (self.limit(), self.account.limit);
+        let overdraft_limit = budget.overdraft_limit.map_or(0, |it| it.amount);
         let account = &mut self.account;
-        let (limit, overdraft_limit) = (
-            account.own_limit.unwrap_or(budget.limit.amount),
-            budget.overdraft_limit.map_or(0, |it| it.amount),
-        );
-        let raised_by = limit.saturating_sub(account.limit);
+        let raised_by = limit.saturating_sub(earlier_allowance);
         let has_reset = window.start_ms > account.touched_ms;
         let is_funded = has_reset || raised_by > 0 || overdraft_limit > account.overdraft_limit;
         (account.limit, account.overdraft_limit) = (limit, overdraft_limit);
@@ -62,8 +94,9 @@ impl<'a> Tally<'a> {
         }
         account.touched_ms = account.touched_ms.max(now_ms);
         account.keep_until_ms = account.keep_until_ms.max(window.end_ms);
+        self.keep_allowance(if has_reset { 0 } else { earlier_allowance });
         // Only what is unspent repays, so two processes with different limits forgive nothing.
-        let unspent = limit.saturating_sub(account.allowance_spent());
+        let unspent = self.unspent_allowance();
         self.repay(if has_reset { unspent } else { unspent.min(raised_by) });
         if is_funded {
             self.after_funding();
@@ -73,8 +106,13 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn after_funding(&mut self) {
+    pub(super) fn after_funding(&mut self) {
         self.account.over_limit = self.account.debt > self.account.overdraft_limit;
+        self.rearm_warnings();
+    }
+
+    /// A threshold that it is under again will be warned of again.
+    pub(super) fn rearm_warnings(&mut self) {
         self.account.warned = self.account.warned.min(self.percent_used());
     }
 
@@ -84,7 +122,9 @@ impl<'a> Tally<'a> {
     /// and is now right. So all that is dated later counts now, until the clock has run on into
     /// another period: then it was ahead, and that spend is moved back to where it belongs.
     fn follow_clock(&mut self, budget: &Planned, now_ms: u64) -> Window {
-        let (account, window) = (&mut self.account, budget.window(now_ms));
+        let anchor_ms = self.account.anchor_ms;
+        let window_at = |ms| budget.window(ms, anchor_ms);
+        let (account, window) = (&mut self.account, window_at(now_ms));
         if account.touched_ms < window.end_ms {
             account.rewound_ms = None;
             return window;
@@ -94,7 +134,7 @@ impl<'a> Tally<'a> {
             .last_before(now_ms)
             .filter(|&at_ms| account.touched_ms - now_ms > FAR_MS && now_ms - at_ms < FAR_MS);
         let rewound_ms = account.rewound_ms.or(just_before).unwrap_or(now_ms).min(now_ms);
-        let latest = budget.window(account.touched_ms);
+        let latest = window_at(account.touched_ms);
         if rewound_ms < window.start_ms && window.end_ms < latest.start_ms {
             account.usage.move_back_to(rewound_ms);
             for usage in [&mut account.credit_usage, &mut account.shadow] {
@@ -108,68 +148,61 @@ impl<'a> Tally<'a> {
         }
         account.rewound_ms = Some(rewound_ms);
         // The period just before the latest does not end in a reset, as the latest's spend follows.
-        let is_next = window.end_ms.max(budget.window(window.end_ms).end_ms) >= latest.start_ms;
+        let is_next = window.end_ms.max(window_at(window.end_ms).end_ms) >= latest.start_ms;
         Window { end_ms: if is_next { latest.end_ms } else { window.end_ms }, ..window }
     }
 
     /// Each period's allowance repays debt, also that of periods in which nothing ran.
     fn repay_while_idle(&mut self, budget: &Planned, current: Window) {
-        let account = &mut self.account;
-        let mut idle = budget.window(budget.window(account.touched_ms).end_ms);
+        let (anchor_ms, account) = (self.account.anchor_ms, &mut self.account);
+        let window_at = |ms| budget.window(ms, anchor_ms);
+        let mut idle = window_at(window_at(account.touched_ms).end_ms);
         while idle.start_ms < current.start_ms && account.debt > 0 && account.limit > 0 {
             let repaid = account.limit.min(account.debt);
             account.debt -= repaid;
             account.usage.add(idle.start_ms, repaid, &budget.zone, self.horizon_ms);
-            idle = budget.window(idle.end_ms);
+            idle = window_at(idle.end_ms);
         }
     }
 
-    fn repay(&mut self, funds: u64) {
+    pub(super) fn repay(&mut self, funds: u64) {
         let repaid = funds.min(self.account.debt);
-        self.account.debt -= repaid;
-        self.spend(repaid);
+        if repaid > 0 {
+            self.account.debt -= repaid;
+            self.spend(repaid);
+            self.funding = Funding::default();
+        }
+    }
+
+    pub(super) fn zone(&self) -> &'a TimeZone {
+        static UTC: TimeZone = TimeZone::UTC;
+        self.budget.map_or(&UTC, |budget| &budget.zone)
     }
 
     /// The period's allowance goes first, and then credit.
     pub(super) fn spend(&mut self, amount: u64) {
+        let overspent = self.overspent();
         self.count(amount);
         // Without its budget, an account whose period has ended cannot tell what is past the limit.
         if self.account.touched_ms < self.account.window.end_ms {
             self.draw_credit(amount);
+            self.funding.overspent += self.overspent().saturating_sub(overspent);
         }
     }
 
-    /// Pays from credit for up to `most` of what is spent past the limit.
-    fn draw_credit(&mut self, most: u64) {
-        let (account, utc) = (&mut self.account, TimeZone::UTC);
-        let drawn =
-            most.min(account.credit).min(account.allowance_spent().saturating_sub(account.limit));
-        if drawn > 0 {
-            let zone = self.budget.map_or(&utc, |budget| &budget.zone);
-            account.credit_usage.add(account.touched_ms, drawn, zone, self.horizon_ms);
-            (account.credit, account.credit_spent) =
-                (account.credit - drawn, account.credit_spent + drawn);
-        }
-    }
-
-    /// New credit first pays for what is spent past the limit, and for debt.
-    pub(super) fn top_up(&mut self, amount: u64) {
-        self.account.credit = self.account.credit.saturating_add(amount).min(limits::AMOUNT);
-        let repaid = amount.min(self.account.debt);
-        self.account.debt -= repaid;
-        self.count(repaid);
-        self.draw_credit(amount);
-        self.after_funding();
-    }
-
-    fn count(&mut self, amount: u64) {
+    pub(super) fn count(&mut self, amount: u64) {
         if amount == 0 {
             return;
         }
-        let (account, utc) = (&mut self.account, TimeZone::UTC);
-        let zone = self.budget.map_or(&utc, |budget| &budget.zone);
+        let (zone, account) = (self.zone(), &mut self.account);
         account.usage.add(account.touched_ms, amount, zone, self.horizon_ms);
         account.spent = account.spent.saturating_add(amount).min(limits::AMOUNT);
+    }
+
+    /// How it has paid for what it was just charged.
+    pub(super) fn share(&self) -> Share {
+        let Account { touched_ms: at_ms, resets, .. } = self.account;
+        Share { path: Arc::clone(&self.id.path), at_ms, resets, funding: self.funding.clone() }
     }
 
     /// Ends a hold of `estimate`, of which `spent` was used.
@@ -178,21 +211,30 @@ impl<'a> Tally<'a> {
         self.spend(spent);
     }
 
-    pub(super) fn overwrite(&mut self, spent: u64, debt: u64, over_limit: bool, now_ms: u64) {
-        let Account { limit, overdraft_limit, reserved, keep_until_ms, own_limit, credit, .. } =
-            self.account;
-        let (usage, touched_ms) = (Usage::of(now_ms, spent), now_ms);
-        let kept = Account {
-            limit,
-            overdraft_limit,
-            reserved,
-            own_limit,
-            credit,
-            keep_until_ms,
-            ..Account::default()
+    pub(super) fn overwrite(&mut self, spent: u64, debt: u64, over_limit: bool) {
+        self.account = Account {
+            debt,
+            over_limit,
+            usage: Usage::of(self.now_ms, spent),
+            touched_ms: self.now_ms,
+            resets: self.account.resets.wrapping_add(1),
+            window: Window::default(),
+            credit_usage: Usage::default(),
+            shadow: Usage::default(),
+            warned: 0,
+            rewound_ms: None,
+            ..self.account.clone()
         };
-        self.account = Account { debt, over_limit, usage, touched_ms, ..kept };
-        self.bring_up_to(now_ms);
+        self.bring_up_to(self.now_ms);
+    }
+
+    /// Its new period counts all that was spent in it. What was within a limit then stays so.
+    pub(super) fn set_anchor(&mut self, anchor_ms: u64) {
+        let overspent = self.overspent();
+        self.account.anchor_ms = Some(anchor_ms);
+        self.bring_up_to(self.now_ms);
+        self.keep_allowance(self.account.allowance_spent().saturating_sub(overspent));
+        self.after_funding();
     }
 
     /// Of its limit and credit together, rounded down.
@@ -202,22 +244,21 @@ impl<'a> Tally<'a> {
             .map_or(0, |percent| u8::try_from(percent).unwrap_or(u8::MAX))
     }
 
-    /// Adds a warning for each threshold that it has reached and not yet been warned of.
-    pub(super) fn warn(&mut self, occurrences: &mut Vec<Occurrence>) {
-        let Some(budget) = self.budget.filter(|budget| !budget.warn_at.is_empty()) else { return };
-        let (used, amount) = (self.percent_used(), |amount| Amount::new(self.id.unit, amount));
-        for &percent in &budget.warn_at {
-            if self.account.warned < percent && percent <= used {
+    /// Gives a warning for each threshold that it has reached and not yet been warned of.
+    pub(super) fn new_warnings(&mut self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        for &percent in self.budget.map_or(&[][..], |budget| &budget.warn_at) {
+            if self.account.warned < percent && percent <= self.percent_used() {
                 self.account.warned = percent;
-                occurrences.push(Occurrence::BudgetWarning {
-                    budget: budget.goes_by().to_owned(),
-                    account: budget.holder(&self.id.path),
+                warnings.push(Warning {
+                    account: self.id.clone(),
                     percent,
-                    spent: amount(self.account.spent.saturating_add(self.account.debt)),
-                    limit: amount(self.account.allocated()),
+                    spent: self.account.spent.saturating_add(self.account.debt),
+                    limit: self.account.allocated(),
                 });
             }
         }
+        warnings
     }
 
     fn available(&self) -> u64 {
@@ -286,6 +327,7 @@ pub(super) fn charge_what_fits(
         }
         tally.spend(charged - deficit);
         tally.account.debt += deficit;
+        tally.funding.debt += deficit;
     }
     Ok(charged)
 }

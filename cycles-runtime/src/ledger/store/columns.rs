@@ -5,13 +5,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::error::{Cause, Error, ErrorKind};
-use crate::ledger::period::DAY_MS;
-use crate::ledger::rows::{Account, AccountId, Reservation};
+use crate::ledger::rows::{Account, AccountId, KEEP_EMPTIED_MS, Reservation};
 use crate::ledger::rules::Op;
 use crate::protocol::{Metadata, ReservationStatus, Unit, limits};
 
-/// An emptied account stays this long, so that a longer period can still count its spend.
-const KEEP_EMPTIED_MS: u64 = 40 * DAY_MS;
 /// `serde_json` reads 128 levels, and a record has a few of its own.
 const MOST_LEVELS: usize = 120;
 

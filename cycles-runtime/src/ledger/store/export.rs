@@ -1,6 +1,6 @@
 //! A ledger's rows on their way from a file to a database.
 
-use super::history::HistoryRow;
+use crate::ledger::history::Entry;
 use crate::ledger::rows::{Account, AccountId, Memo, Reservation};
 
 /// Some rows of one table. Tables come in this order.
@@ -8,7 +8,7 @@ pub(super) enum Chunk {
     Header { forgotten_ms: u64, history_from_ms: u64 },
     Holds(Vec<Reservation>),
     Memos(Vec<(String, Memo)>),
-    History(Vec<HistoryRow<'static>>),
+    History(Vec<Entry>),
     Accounts(Vec<(AccountId, Account)>),
 }
 

@@ -1,23 +1,27 @@
 //! The store that lives and dies with the process. It has every row to hand, and indexes of them.
 
-use std::collections::hash_map::Entry;
+use std::collections::hash_map;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 use std::ops::Bound::{Excluded, Included, Unbounded};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::HashMap;
+use foldhash::quality::RandomState;
 
 use super::SWEEP_STEP;
+use super::recent::Recent;
 use super::totals::Totals;
 use crate::authority::ReservationId;
 use crate::error::Error;
-use crate::ledger::Setup;
+use crate::ledger::history::Entry;
+use crate::ledger::key_value::KeyValue;
 use crate::ledger::read::{HistoryScan, Line, Position, Scan, Summary, View};
 use crate::ledger::rows::{
-    Account, AccountId, KEEP_FINISHED_MS, Reservation, ReserveKey, Rows, State,
+    Account, AccountId, KEEP_FINISHED_MS, Memo, Reservation, ReserveKey, Rows, State,
 };
-use crate::ledger::rules::{Op, Outcome, Rules, Stop, expire};
+use crate::ledger::rules::{Op, Outcome, Rules, Stop, Traces};
+use crate::ledger::{Plan, Setup};
 use crate::protocol::{Unit, limits};
 use crate::sync::lock;
 
@@ -27,6 +31,9 @@ const KEEP_MEMOS: usize = 10_000;
 const KEEP_EXPIRED: usize = 100_000;
 /// The most rows of each kind that one request waits to see forgotten.
 const PRUNE_STEP: usize = 8;
+
+/// Each account, under the hash of each of its segments.
+type Segments = BTreeSet<(u64, AccountId)>;
 
 #[derive(Debug)]
 pub(in crate::ledger) struct Memory(Mutex<Tables>);
@@ -43,11 +50,11 @@ struct Tables {
     expired: VecDeque<(u64, ReservationId)>,
     /// When each memo ends: those that guard no money, and those that do.
     memo_ends: [BTreeSet<(u64, String)>; 2],
-    /// Each account, under the hash of each of its segments.
-    segments: BTreeSet<(u64, AccountId)>,
+    segments: Segments,
     account_ends: BTreeSet<(u64, AccountId)>,
-    hasher: foldhash::quality::RandomState,
+    hasher: RandomState,
     totals: Totals,
+    recent: Recent,
 }
 
 impl Memory {
@@ -64,20 +71,21 @@ impl Memory {
         loop {
             let mut tables = lock(&self.0);
             let now_ms = (setup.clock)();
-            let is_swept = tables.sweep(now_ms);
+            let is_swept = tables.sweep(&setup.plan, now_ms);
             if tables.rows.times.observe(now_ms) {
                 let before_ms = tables.rows.times.horizon_ms.saturating_sub(setup.keep_history_ms);
                 tables.totals.prune(before_ms);
+                tables.recent.prune(before_ms);
             }
             tables.prune();
+            tables.load_entries(op);
             let rows = &mut tables.rows;
             let outcome = Rules { plan: &setup.plan, rows, now_ms, is_swept }.apply(op);
             tables.index_changes();
-            let occurrences = std::mem::take(&mut tables.rows.changes.occurrences);
-            drop(tables);
-            for occurrence in &occurrences {
-                setup.reporter.report(occurrence);
+            if let (Op::Erase(step), Ok(Outcome::Done)) = (op, &outcome) {
+                tables.totals.erase(&step.target);
             }
+            report(tables, setup);
             match outcome {
                 Ok(outcome) => return Ok(outcome),
                 Err(Stop::Refused(error)) => return Err(error),
@@ -85,24 +93,69 @@ impl Memory {
             }
         }
     }
+
+    /// Ends every overdue hold, in steps between which calls go on.
+    pub(in crate::ledger) fn sweep(&self, setup: &Setup) {
+        let (now_ms, mut is_swept) = ((setup.clock)(), false);
+        while !is_swept {
+            let mut tables = lock(&self.0);
+            is_swept = tables.sweep(&setup.plan, now_ms);
+            report(tables, setup);
+        }
+    }
+}
+
+/// Unlocks the tables first, since an observer may use the client.
+fn report(mut tables: MutexGuard<'_, Tables>, setup: &Setup) {
+    let occurrences = std::mem::take(&mut tables.rows.changes.occurrences);
+    drop(tables);
+    for occurrence in &occurrences {
+        setup.reporter.report(occurrence);
+    }
 }
 
 impl Tables {
     /// Gives whether no overdue hold is left.
-    fn sweep(&mut self, now_ms: u64) -> bool {
+    fn sweep(&mut self, plan: &Plan, now_ms: u64) -> bool {
         for _ in 0..SWEEP_STEP {
             let Some((_, id)) = self.deadlines.first_key_value().filter(|(key, _)| key.0 < now_ms)
             else {
                 return true;
             };
-            expire(&mut self.rows, id, now_ms);
+            Rules { plan, rows: &mut self.rows, now_ms, is_swept: false }.expire(id);
             self.index_changes();
         }
         false
     }
 
+    fn load_entries(&mut self, op: &Op) {
+        for id in op.entry_ids(&self.rows) {
+            if let Some(entry) = self.recent.find(&id) {
+                self.rows.entries.insert(id, entry.clone());
+            }
+        }
+    }
+
+    fn unlist_segments(segments: &mut Segments, hasher: &RandomState, id: &AccountId) {
+        for segment in id.segments() {
+            segments.remove(&(hasher.hash_one(segment), id.clone()));
+        }
+    }
+
+    fn holds_with(
+        &self,
+        target: &KeyValue,
+        is_wanted: fn(&Reservation) -> bool,
+    ) -> Vec<ReservationId> {
+        let holds = self.rows.reservations.values();
+        holds
+            .filter(|it| is_wanted(it) && target.is_in_hold(it))
+            .map(|it| Arc::clone(&it.id))
+            .collect()
+    }
+
     fn index_changes(&mut self) {
-        let Rows { accounts, reservations, memos, changes, .. } = &mut self.rows;
+        let Rows { accounts, reservations, memos, entries, changes, .. } = &mut self.rows;
         for (id, deadline_before) in changes.reservations.drain(..) {
             let Some(reservation) = reservations.get_mut(&id) else { continue };
             let seq = *reservation.seq.get_or_insert_with(|| {
@@ -122,7 +175,11 @@ impl Tables {
             }
         }
         for (id, keep_until_before) in changes.accounts.drain(..) {
-            let keep_until_ms = accounts.get(&id).map_or(0, |account| account.keep_until_ms);
+            let Some(&Account { keep_until_ms, .. }) = accounts.get(&id) else {
+                Self::unlist_segments(&mut self.segments, &self.hasher, &id);
+                keep_until_before.map(|before| self.account_ends.remove(&(before, id)));
+                continue;
+            };
             match keep_until_before {
                 Some(before) if before == keep_until_ms => continue,
                 Some(before) => drop(self.account_ends.remove(&(before, id.clone()))),
@@ -143,9 +200,19 @@ impl Tables {
                 self.memo_ends[usize::from(memo.guards_money())].insert((memo.keep_until_ms, key));
             }
         }
-        for entry in changes.history.drain(..) {
-            self.totals.add(&entry);
+        for mut entry in changes.history.drain(..) {
+            self.totals.add(&mut entry);
+            if entry.is_in_feed() {
+                self.recent.add(entry);
+            }
         }
+        if !entries.is_empty() {
+            for (_, entry) in std::mem::take(entries) {
+                self.recent.replace(entry);
+            }
+        }
+        changes.entries.clear();
+        changes.relabelled.clear();
     }
 
     /// Forgets a few of the rows that are too old, or too many.
@@ -163,7 +230,8 @@ impl Tables {
             let Some(gone) = self.rows.reservations.remove(&id) else { continue };
             self.created.remove(&(gone.created_ms, gone.seq.unwrap_or(0)));
             // The key may since have been used for a newer reservation.
-            if let Entry::Occupied(latest) = self.rows.keys.entry(ReserveKey(gone.request))
+            if let hash_map::Entry::Occupied(latest) =
+                self.rows.keys.entry(ReserveKey(gone.request))
                 && *latest.get() == id
             {
                 latest.remove();
@@ -192,9 +260,7 @@ impl Tables {
                     .is_some_and(|account| account.empty_from_ms().is_some())
             {
                 self.rows.accounts.remove(&id);
-                for segment in id.segments() {
-                    self.segments.remove(&(self.hasher.hash_one(segment), id.clone()));
-                }
+                Self::unlist_segments(&mut self.segments, &self.hasher, &id);
             }
         }
     }
@@ -288,8 +354,47 @@ impl View for Memory {
         Ok(lock(&self.0).totals.whole_from_ms())
     }
 
-    fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error> {
-        while !lock(&self.0).sweep(now_ms) {}
+    /// There are none, since every read follows a sweep.
+    fn overdue(&self, _: u64) -> Result<HashMap<AccountId, u64>, Error> {
         Ok(HashMap::default())
+    }
+
+    fn memo(&self, key: &str) -> Result<Option<Memo>, Error> {
+        Ok(lock(&self.0).rows.memos.get(key).cloned())
+    }
+
+    fn entry(&self, id: &str) -> Result<Option<Entry>, Error> {
+        Ok(lock(&self.0).recent.find(id).cloned())
+    }
+
+    fn feed(&self, position: u64, most: usize) -> Result<Vec<Entry>, Error> {
+        Ok(lock(&self.0).recent.starting_at(position).take(most).cloned().collect())
+    }
+
+    fn forgotten_position(&self) -> Result<u64, Error> {
+        Ok(lock(&self.0).recent.forgotten)
+    }
+
+    /// Only the command asks, and it has no ledger in memory to ask.
+    #[cfg(feature = "cli")]
+    fn changes(&self, _: crate::ledger::Window) -> Result<Vec<Entry>, Error> {
+        Ok(Vec::new())
+    }
+
+    fn traces(&self, target: &KeyValue) -> Result<Traces, Error> {
+        let tables = lock(&self.0);
+        let memos = tables.rows.memos.iter().filter(|(key, memo)| target.is_in_memo(key, memo));
+        let entries = tables.recent.starting_at(0).filter(|entry| target.is_in_entry(entry));
+        Ok(Traces {
+            accounts: Vec::new(),
+            holds: tables.holds_with(target, |hold| hold.deadline_ms().is_none()),
+            memos: memos.map(|(key, _)| key.clone()).collect(),
+            entries: entries.map(|entry| Arc::clone(&entry.id)).collect(),
+            has_sums: tables.totals.has(target),
+        })
+    }
+
+    fn active_holds(&self, target: &KeyValue) -> Result<Vec<ReservationId>, Error> {
+        Ok(lock(&self.0).holds_with(target, |hold| hold.deadline_ms().is_some()))
     }
 }

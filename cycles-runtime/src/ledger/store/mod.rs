@@ -8,19 +8,20 @@ mod export;
 mod history;
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod needles;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod participant;
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod queue;
+mod recent;
 #[cfg(feature = "sqlite")]
 pub(super) mod sqlite;
 mod totals;
 
 #[cfg(feature = "cli")]
 pub(crate) use export::Copied;
-#[cfg(feature = "cli")]
-pub(crate) use history::Change;
 pub(super) use memory::Memory;
 
 /// Expired holds are given back so many at a time, so that no call waits long behind them.

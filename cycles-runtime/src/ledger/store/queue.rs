@@ -184,8 +184,11 @@ impl Queue {
 
     pub(super) fn take(&self, from: Priority, most: usize) -> Vec<QueuedWrite> {
         let mut waiting = lock(&self.waiting);
-        let keys: Vec<Key> =
-            waiting.jobs.range((from, 0)..).take(most).map(|(key, _)| *key).collect();
+        let mut jobs = waiting.jobs.range((from, 0)..).map(|(_, job)| job).take(most).peekable();
+        let keys: Vec<Key> = match jobs.next_if(|job| job.op.goes_alone()) {
+            Some(alone) => vec![alone.key],
+            None => jobs.take_while(|job| !job.op.goes_alone()).map(|job| job.key).collect(),
+        };
         keys.into_iter().filter_map(|key| waiting.remove(key)).collect()
     }
 

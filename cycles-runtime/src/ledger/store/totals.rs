@@ -6,18 +6,19 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 
-use crate::ledger::history::{Entry, Kind, RecordedCharge, Sums};
+use crate::ledger::history::{Entry, Fact, Kind, Labels, RecordedCharge, Refund, Sums};
 use crate::ledger::key::CallKeys;
+use crate::ledger::key_value::KeyValue;
 use crate::ledger::period::QUARTER_HOUR_MS;
 use crate::ledger::read::{Field, HistoryScan, Line};
-use crate::protocol::{Action, Subject, Unit};
+use crate::protocol::Unit;
 
 const MOST_ROWS: usize = 20_000;
 
 #[derive(Debug)]
 struct Row {
     /// What its charges have in common. It has none if there was no room to tell them apart.
-    keys: Option<Box<(Subject, Action, Option<String>)>>,
+    keys: Option<Labels>,
     unit: Unit,
     is_shadow: bool,
     first_ms: u64,
@@ -49,33 +50,83 @@ impl Row {
     }
 
     fn value(&self, field: &Field) -> Option<Cow<'_, str>> {
-        let (subject, action, model) = self.keys.as_deref()?;
+        let labels = self.keys.as_ref()?;
         match field {
-            Field::Key(key) => CallKeys { subject, action }.value(key),
-            Field::Model => model.as_deref().map(Into::into),
+            Field::Key(key) => labels.call().value(key),
+            Field::Model => labels.model().map(Into::into),
+            Field::Provider => labels.provider().map(Into::into),
         }
+    }
+
+    fn has(&self, target: &KeyValue) -> bool {
+        self.keys.as_ref().is_some_and(|labels| target.is_in_labels(labels))
     }
 }
 
 impl Totals {
-    pub(super) fn add(&mut self, entry: &Entry) {
-        let &Entry::Charge { at_ms, ref cause, charged } = entry else { return };
-        let RecordedCharge { call: CallKeys { subject, action }, model, unit, figures } =
-            cause.charge(charged);
-        let (number, is_shadow) = (at_ms / QUARTER_HOUR_MS, figures.kind != Kind::Real);
-        let row = Row {
-            keys: None,
-            unit,
-            is_shadow,
-            first_ms: at_ms,
-            last_ms: at_ms,
-            sums: figures.into(),
-        };
-        let hash =
-            self.hasher.hash_one((subject, &action.kind, &action.name, model, unit, is_shadow));
-        if let Some(same) = self.quarters.get_mut(&number).and_then(|it| it.get_mut(&hash)) {
-            return same.absorb(&row);
+    fn hash(&self, labels: &Labels, unit: Unit, is_shadow: bool) -> u64 {
+        let CallKeys { subject, action } = labels.call();
+        let texts = (&action.kind, &action.name, labels.model(), labels.provider());
+        self.hasher.hash_one((subject, texts, unit, is_shadow))
+    }
+
+    /// The entry then shares its row's labels, so that keeping it does not keep its requests.
+    pub(super) fn add(&mut self, entry: &mut Entry) {
+        match &mut entry.fact {
+            Fact::Charge(charge) => charge.labels = self.add_charge(entry.at_ms, charge),
+            Fact::Refund(refund) => self.net_out(refund),
+            Fact::Warning(_) | Fact::Change(_) => {}
         }
+    }
+
+    fn net_out(&mut self, Refund { charged_ms, charge, .. }: &Refund) {
+        let keyed = self.hash(&charge.labels, charge.unit, false);
+        let keyless = self.hasher.hash_one((charge.unit, false));
+        let Some(quarter) = self.quarters.get_mut(&(charged_ms / QUARTER_HOUR_MS)) else { return };
+        let hash = if quarter.contains_key(&keyed) { keyed } else { keyless };
+        if let Some(row) = quarter.get_mut(&hash) {
+            let sums = Sums::from(charge.figures);
+            row.sums.subtract(&sums);
+            row.sums.add(&sums.as_refunded());
+        }
+    }
+
+    pub(super) fn has(&self, target: &KeyValue) -> bool {
+        self.quarters.values().flat_map(Quarter::values).any(|row| row.has(target))
+    }
+
+    pub(super) fn erase(&mut self, target: &KeyValue) {
+        let mut quarters = std::mem::take(&mut self.quarters);
+        for quarter in quarters.values_mut() {
+            let found: Vec<(u64, Row)> = quarter.extract_if(|_, row| row.has(target)).collect();
+            for (_, mut row) in found {
+                row.keys = row.keys.map(|labels| target.labels_without_value(&labels));
+                let hash = row.keys.as_ref().map_or(0, |it| self.hash(it, row.unit, row.is_shadow));
+                if let Some(same) = quarter.get_mut(&hash) {
+                    same.absorb(&row);
+                    self.rows -= 1;
+                } else {
+                    quarter.insert(hash, row);
+                }
+            }
+        }
+        self.quarters = quarters;
+    }
+
+    /// Gives labels that are the charge's, and are shared where they can be.
+    fn add_charge(&mut self, at_ms: u64, charge: &RecordedCharge) -> Labels {
+        let (number, unit) = (at_ms / QUARTER_HOUR_MS, charge.unit);
+        let is_shadow = charge.figures.kind != Kind::Real;
+        let sums = charge.figures.into();
+        let row = Row { keys: None, unit, is_shadow, first_ms: at_ms, last_ms: at_ms, sums };
+        let hash = self.hash(&charge.labels, unit, is_shadow);
+        if let Some(same) = self.quarters.get_mut(&number).and_then(|it| it.get_mut(&hash))
+            && let Some(labels) = same.keys.clone()
+        {
+            same.absorb(&row);
+            return labels;
+        }
+        let labels = Labels::from(charge.labels.copied());
         while self.rows >= MOST_ROWS
             && let Some((&oldest, _)) =
                 self.quarters.range(self.first_keyed.min(number)..number).next()
@@ -87,16 +138,14 @@ impl Totals {
             }
         }
         if self.rows >= MOST_ROWS {
-            return self.add_without_keys(number, &row);
+            self.add_without_keys(number, &row);
+            return labels;
         }
         self.began_ms = self.began_ms.min(at_ms);
         (self.rows, self.first_keyed) = (self.rows + 1, self.first_keyed.min(number));
-        let keys =
-            (subject.clone(), Action::new(&*action.kind, &*action.name), model.map(Into::into));
-        self.quarters
-            .entry(number)
-            .or_default()
-            .insert(hash, Row { keys: Some(keys.into()), ..row });
+        let row = Row { keys: Some(labels.clone()), ..row };
+        self.quarters.entry(number).or_default().insert(hash, row);
+        labels
     }
 
     fn add_without_keys(&mut self, number: u64, row: &Row) {

@@ -2,6 +2,7 @@
 //!
 //! It takes its configuration from `cycles.toml` and `CYCLES_*`, and its job from its arguments.
 
+mod export;
 mod request_memory;
 
 use std::future::pending;
@@ -170,6 +171,8 @@ async fn on_a_runtime(job: &str) -> Result<(), Error> {
             linger().await;
         }
         "request-memory" => request_memory::report(&std::env::args().nth(2).unwrap()).await,
+        "charge-numbered" => export::charge_numbered().await?,
+        "export" => export::follow_feed().await?,
         "shadow" => in_shadow().await?,
         "metrics" => print!("{}", metrics_page().await?),
         "burst" => {

@@ -8,6 +8,7 @@ mod errors;
 mod free_models;
 mod functions;
 mod hard_limit;
+mod history;
 mod limits;
 mod litellm_sample;
 mod media;

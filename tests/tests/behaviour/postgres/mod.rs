@@ -2,7 +2,9 @@
 
 mod contention;
 mod faults;
+mod feed;
 mod fleet;
+mod rolling;
 mod setup;
 mod storage;
 mod waiting;

@@ -87,11 +87,11 @@ async fn a_newer_or_foreign_schema_is_refused_and_left_alone() {
     let (newer, foreign) = (Schema::required(), Schema::required());
     let running = replica(&newer, 100);
     running.scope(spend(10, 7)).await.unwrap();
-    newer.sql("UPDATE cycles_format SET version = 2");
+    newer.sql("UPDATE cycles_format SET version = 3");
     foreign.sql(&format!("CREATE SCHEMA {}; CREATE TABLE accounts (id int)", foreign.name));
     for (client, words) in [
-        (running, "format 2"),
-        (replica(&newer, 100), "format 2"),
+        (running, "format 3"),
+        (replica(&newer, 100), "format 3"),
         (replica(&foreign, 100), "another program"),
     ] {
         let error = client.scope(spend(10, 7)).await.unwrap_err();

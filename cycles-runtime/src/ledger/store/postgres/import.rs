@@ -14,11 +14,13 @@ use super::{Database, Shared};
 use crate::authority::Attempt;
 use crate::error::{Error, ErrorKind};
 use crate::ledger::LedgerFile;
-use crate::ledger::rows::{AccountId, Remembered, Reservation, ReserveKey};
-use crate::ledger::rules::{Op, credit_key};
-use crate::ledger::store::columns::{signed, unit_of};
+use crate::ledger::history::{ChangeKind, Entry, Fact};
+use crate::ledger::rows::{
+    AccountId, GivenCredit, Memo, Remembered, Reservation, ReserveKey, Rows, credit_key,
+};
+use crate::ledger::rules::Op;
+use crate::ledger::store::columns::signed;
 use crate::ledger::store::export::{Chunk, Copied};
-use crate::ledger::store::history::HistoryRow;
 use crate::protocol::trace::Trace;
 
 /// How long a busy file is waited for.
@@ -28,8 +30,8 @@ struct Import<'a> {
     shared: &'a Shared,
     connection: &'a Connection,
     /// The credits that both ledgers were told of, by their keys, and then by their accounts.
-    repeated: HashMap<String, u64>,
-    credited_twice: HashMap<AccountId, u64>,
+    repeated: HashMap<String, GivenCredit>,
+    credited_twice: HashMap<AccountId, Vec<GivenCredit>>,
     copied: Copied,
 }
 
@@ -38,6 +40,10 @@ impl Import<'_> {
         let mut wanted = Wanted::default();
         match &chunk {
             Chunk::Memos(memos) => {
+                // It may change the ledger's `Hashing`, as a freeze does.
+                if memos.iter().any(|(_, memo)| memo.hashing().is_some()) {
+                    wanted.take_turn();
+                }
                 wanted.memos.extend(memos.iter().map(|(key, _)| (sql::key(key), key.clone())));
             }
             Chunk::Accounts(all) => {
@@ -46,7 +52,7 @@ impl Import<'_> {
             _ => {}
         }
         let mut transaction = Transaction::load(self.shared, self.connection, "", &wanted)?;
-        let (rows, mut history) = (&mut transaction.rows, Vec::new());
+        let rows = &mut transaction.rows;
         match chunk {
             Chunk::Header { forgotten_ms, history_from_ms } => drop(self.connection.run(&format!(
                 "UPDATE {}.ledger SET forgotten_ms = greatest(forgotten_ms, {}), history_from_ms = least(history_from_ms, {})",
@@ -58,27 +64,44 @@ impl Import<'_> {
             Chunk::Holds(holds) => return self.take_holds(holds),
             Chunk::Memos(memos) => {
                 for (key, memo) in memos {
-                    match (rows.memos.contains_key(&key), &memo.remembered) {
-                        (true, &Remembered::Credit { amount }) => drop(self.repeated.insert(key, amount)),
-                        (true, _) => {}
-                        (false, _) => rows.put_memo(key, memo),
-                    }
+                    self.take_memo(rows, key, memo);
                 }
             }
-            Chunk::History(all) => history.extend(all.into_iter().filter(|row| !self.is_repeated_credit(row))),
+            Chunk::History(all) => rows.changes.history.extend(all.into_iter().filter(|it| !self.is_repeated_credit(it))),
             Chunk::Accounts(all) => {
                 self.copied.accounts += all.len();
                 for (id, mut account) in all {
                     if let Some(theirs) = rows.accounts.get(&id) {
                         self.copied.merged += 1;
-                        account = theirs.merged_with(&account, self.credited_twice.get(&id).copied().unwrap_or(0));
+                        account = theirs.merged_with(&account);
+                        for GivenCredit { amount, grant, .. } in self.credited_twice.remove(&id).unwrap_or_default() {
+                            // What was spent of the second credit is paid from the first.
+                            let unspent = account.withdraw_credit(amount, grant.as_deref());
+                            account.take_credit(amount.saturating_sub(unspent));
+                        }
                     }
                     rows.put_account(id, account);
                 }
             }
         }
-        self.copied.history += history.len();
-        self.connection.run(&transaction.save(self.shared, &history)?).map(drop)
+        self.copied.history += rows.changes.history.len();
+        self.connection.run(&transaction.save(&self.shared.address.schema)?).map(drop)
+    }
+
+    fn take_memo(&mut self, rows: &mut Rows, key: String, memo: Memo) {
+        match (rows.memos.get(&key), &memo.remembered) {
+            (None, _) => rows.put_memo(key, memo),
+            (Some(_), Remembered::Credit(given)) if !given.is_revoked => {
+                self.repeated.insert(key, given.clone());
+            }
+            (Some(theirs), Remembered::Hashing(ours)) => {
+                let both = theirs
+                    .hashing()
+                    .map_or_else(|| Arc::clone(ours), |it| it.merged_with(ours).into());
+                rows.put_memo(key, Memo::for_good(Remembered::Hashing(both)));
+            }
+            (Some(_), _) => {}
+        }
     }
 
     fn take_holds(&self, holds: Vec<Reservation>) -> Result<(), DatabaseFailure> {
@@ -87,7 +110,7 @@ impl Import<'_> {
         for hold in holds {
             // A key may have had several holds. A file's `seq` is its time, and far past any here.
             if transaction.replaced.contains_key(&ReserveKey(Arc::clone(&hold.request))) {
-                self.connection.run(&transaction.save(self.shared, &[])?)?;
+                self.connection.run(&transaction.save(&self.shared.address.schema)?)?;
                 transaction =
                     Transaction::load(self.shared, self.connection, "", &Wanted::default())?;
             }
@@ -96,15 +119,17 @@ impl Import<'_> {
                 .insert(ReserveKey(Arc::clone(&hold.request)), hold.seq.unwrap_or(0));
             transaction.rows.add_reservation(Reservation { seq: None, ..hold });
         }
-        self.connection.run(&transaction.save(self.shared, &[])?).map(drop)
+        self.connection.run(&transaction.save(&self.shared.address.schema)?).map(drop)
     }
 
-    fn is_repeated_credit(&mut self, row: &HistoryRow<'_>) -> bool {
-        let [.., Some(path), Some(key)] = &row.texts else { return false };
-        let id = AccountId { path: (**path).into(), unit: unit_of(row.unit) };
-        let Some(amount) = self.repeated.get(&credit_key(&id, key)) else { return false };
-        let sum = self.credited_twice.entry(id).or_default();
-        *sum = sum.saturating_add(*amount);
+    fn is_repeated_credit(&mut self, entry: &Entry) -> bool {
+        let Fact::Change(change) = &entry.fact else { return false };
+        let key = change.key.as_ref().filter(|_| change.kind == ChangeKind::Credit);
+        let Some(given) = key.and_then(|key| self.repeated.get(&credit_key(&change.account, key)))
+        else {
+            return false;
+        };
+        self.credited_twice.entry(change.account.clone()).or_default().push(given.clone());
         true
     }
 }
@@ -188,6 +213,12 @@ impl Database {
         file: LedgerFile,
         path: &Path,
     ) -> Result<Option<Copied>, Error> {
+        self.apart(|shared| {
+            shared.look(|snapshot| {
+                snapshot.map_or(Ok(()), |it| it.require_current("`cycles migrate`"))
+            })
+        })
+        .await?;
         // Each write gives back some expired holds, and takes in what an older release has spent.
         let mut needs_writing = file.mark()?.is_none();
         while needs_writing {

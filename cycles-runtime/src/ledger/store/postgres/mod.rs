@@ -2,13 +2,19 @@
 
 mod connection;
 mod drain;
+mod erase;
 mod failure;
+mod feed;
+mod history;
 #[cfg(feature = "cli")]
 mod import;
+mod save;
 mod schema;
 mod sql;
 mod tls;
 mod transaction;
+#[cfg(feature = "cli")]
+mod upgrade;
 mod upkeep;
 mod view;
 
@@ -162,18 +168,6 @@ impl Database {
                 Some(snapshot) => work(&Reader::at(snapshot, setup, snapshot.now_ms)),
                 None => work(&Reader::new(&Memory::keeping(0, (setup.clock)()), setup)),
             })
-        })
-        .await
-    }
-
-    /// The credits, changes of limit and resets in `range`, oldest first.
-    #[cfg(feature = "cli")]
-    pub(in crate::ledger) async fn changes(
-        &self,
-        range: crate::ledger::Window,
-    ) -> Result<Vec<super::Change>, Error> {
-        self.apart(move |shared| {
-            shared.look(|snapshot| snapshot.map_or(Ok(Vec::new()), |it| it.changes(range)))
         })
         .await
     }

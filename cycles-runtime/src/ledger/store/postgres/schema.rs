@@ -3,11 +3,19 @@
 use super::Shared;
 use super::connection::Connection;
 use super::failure::DatabaseFailure;
+use super::history::figures_and_texts;
 use super::sql::{BEGIN_WRITE, NOW_MS, literal, number};
+use crate::ledger::rows::Format;
 use crate::random::random;
 
-const FORMAT_VERSION: u32 = 1;
-const TABLES: &str = include_str!("schema.sql");
+pub(super) const FORMAT_VERSION: u32 = 2;
+const FORMAT_1: &str = include_str!("format1.sql");
+const FORMAT_2: &str = include_str!("format2.sql");
+/// The indexes that format 2 adds to `history`, by name.
+pub(super) const INDEXES: [(&str, &str); 2] = [
+    ("history_feed", "(seq) WHERE kind NOT IN ('shadow', 'denied')"),
+    ("history_by_id", "(id) WHERE id IS NOT NULL"),
+];
 /// "CYCL", which sets our advisory lock apart from those of other programs.
 const LOCK_CLASS: i32 = 0x4359_434c;
 const OLDEST_SERVER: u32 = 12;
@@ -19,13 +27,14 @@ enum Content {
     Ours,
 }
 
-pub(super) fn require_known(version: u32) -> Result<(), DatabaseFailure> {
-    if version == FORMAT_VERSION {
-        return Ok(());
+pub(super) fn format_of(version: u32) -> Result<Format, DatabaseFailure> {
+    match version {
+        1 => Ok(Format::Schema1),
+        FORMAT_VERSION => Ok(Format::Current),
+        _ => Err(DatabaseFailure::mistake(format!(
+            "the schema has format {version} and this release reads up to format {FORMAT_VERSION}; use a newer release"
+        ))),
     }
-    Err(DatabaseFailure::mistake(format!(
-        "the schema has format {version} and this release reads up to format {FORMAT_VERSION}; use a newer release"
-    )))
 }
 
 impl Shared {
@@ -57,7 +66,7 @@ impl Shared {
             _ => {
                 let version =
                     connection.row(&format!("SELECT max(version) FROM {schema}.cycles_format"))?;
-                require_known(version.number(0)?).map(|()| Content::Ours)
+                format_of(version.number(0)?).map(|_| Content::Ours)
             }
         }
     }
@@ -80,6 +89,17 @@ impl Shared {
         Ok(())
     }
 
+    /// The statements that add the columns of format 2. Each locks one table.
+    pub(super) fn new_columns(&self) -> [String; 2] {
+        let schema = self.address.schema.to_string();
+        [
+            FORMAT_2.replace("{columns}", &figures_and_texts()).replace("{schema}", &schema),
+            format!(
+                "ALTER TABLE {schema}.ledger ADD IF NOT EXISTS forgotten_position bigint NOT NULL DEFAULT 0"
+            ),
+        ]
+    }
+
     /// Within a transaction. Replicas that start together take turns, and the first one creates it.
     pub(super) fn create(&self, connection: &Connection) -> Result<(), DatabaseFailure> {
         let schema = &self.address.schema;
@@ -93,7 +113,15 @@ impl Shared {
             Content::Empty => String::new(),
             Content::Ours => return Ok(()),
         };
-        let (tables, id) = (TABLES.replace("{schema}", &schema.to_string()), random::<u64>() >> 1);
+        let index =
+            |(name, definition)| format!("CREATE INDEX {name} ON {schema}.history {definition};");
+        let tables = format!(
+            "{}{};\n{}UPDATE {schema}.cycles_format SET version = {FORMAT_VERSION};",
+            FORMAT_1.replace("{schema}", &schema.to_string()),
+            self.new_columns().join(";"),
+            INDEXES.map(index).concat()
+        );
+        let id = random::<u64>() >> 1;
         let header = format!(
             "INSERT INTO {schema}.ledger (id, history_from_ms) VALUES ({id}, coalesce({}, {NOW_MS}))",
             number(self.given_time())

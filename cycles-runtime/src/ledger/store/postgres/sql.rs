@@ -11,7 +11,7 @@ use crate::ledger::rows::AccountId;
 use crate::ledger::store::columns::{signed, to_json, unit_code};
 
 /// An index takes rows of up to 2,704 bytes, and one of ours has two keys.
-const MOST_KEY_BYTES: usize = 1_000;
+pub(super) const MOST_KEY_BYTES: usize = 1_000;
 
 /// The database's clock, in Unix milliseconds.
 pub(super) const NOW_MS: &str = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint";

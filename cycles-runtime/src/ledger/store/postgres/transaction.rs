@@ -1,26 +1,26 @@
-//! One transaction: lock and load some rows, and then write what has changed in them.
+//! One transaction: locking and loading the rows that it touches.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use serde::Serialize;
-use serde_json::{Map, Value, json};
 
-use super::Shared;
 use super::connection::{Connection, Row};
 use super::failure::DatabaseFailure;
-use super::schema::require_known;
-use super::sql::{self, account_key, storable};
+use super::schema::format_of;
+use super::sql::{self, account_key};
+use super::{Shared, history};
 use crate::authority::ReservationId;
 use crate::error::Error;
+use crate::ledger::history::EntryId;
 use crate::ledger::rows::{AccountId, Changes, Memo, Reservation, ReserveKey, Rows, Times};
 use crate::ledger::rules::Op;
 use crate::ledger::store::SWEEP_STEP;
-use crate::ledger::store::columns::{
-    droppable_ms, failed, signed, status_code, to_json, unit_code,
-};
-use crate::ledger::store::history::HistoryRow;
+use crate::ledger::store::columns::failed;
+use crate::protocol::Unit;
+
+/// No account has this path. Operations that must take turns lock it as if one did.
+const TURN: &str = "turn";
 
 /// Which holds that have expired a transaction gives back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,10 +45,22 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    pub(super) fn add(&mut self, op: &Op) {
+    pub(super) fn take_turn(&mut self) {
+        let turn = AccountId { path: TURN.into(), unit: Unit::Unknown };
+        self.accounts.insert(account_key(&turn), turn);
+    }
+
+    /// `expected` has the rows that the transaction is likely to find, which spares it a round trip.
+    pub(super) fn add(&mut self, op: &Op, expected: &Rows) {
         self.accounts.extend(op.account_ids().into_iter().map(|id| (account_key(id), id.clone())));
-        self.holds.extend(op.reservation_id().map(|id| sql::key(id)));
-        self.memos.extend(op.memo_key().map(|key| (sql::key(&key), key)));
+        self.holds.extend(op.reservation_ids().map(sql::key));
+        self.memos.extend(op.memo_keys(expected).into_iter().map(|key| (sql::key(&key), key)));
+        if op.is_serial() {
+            self.take_turn();
+        }
+        if matches!(op, Op::Upkeep) {
+            self.sweep = Sweep::Any;
+        }
         if let Op::Reserve(request, _) = op {
             self.keys.0.push(sql::key(&request.idempotency_key));
             self.keys.1.push(request.subject.tenant.clone().unwrap_or_default());
@@ -64,90 +76,14 @@ pub(super) struct Transaction {
     pub(super) plan_hash: Option<u64>,
     pub(super) overdue: Vec<ReservationId>,
     /// The accounts that do not exist, and have a row only so that they can be locked.
-    placeholders: HashSet<String>,
+    pub(super) placeholders: HashSet<String>,
     /// The `seq` of the hold that each key had.
     pub(super) replaced: HashMap<ReserveKey, u64>,
-}
-
-#[derive(Serialize)]
-struct AccountRow<'a> {
-    id: String,
-    path: &'a str,
-    unit: i64,
-    droppable_ms: Option<i64>,
-    #[serde(skip)]
-    record: String,
-}
-
-#[derive(Serialize)]
-struct HoldRow<'a> {
-    id: &'a str,
-    #[serde(flatten)]
-    origin: Option<Origin<'a>>,
-    status: Option<u8>,
-    deadline_ms: Option<i64>,
-    finished_ms: Option<i64>,
-    #[serde(skip)]
-    record: String,
-}
-
-/// The columns of a hold that never change.
-#[derive(Serialize)]
-struct Origin<'a> {
-    key: String,
-    tenant: &'a str,
-    replaces: i64,
-    accounts: Vec<String>,
-    created_ms: i64,
 }
 
 /// Reads a hold whose `seq` is in `column`, with its record after that.
 pub(super) fn hold(row: &Row, column: usize) -> Result<Reservation, Error> {
     Ok(Reservation { seq: Some(row.number(column)?), ..row.json(column + 1)? })
-}
-
-/// `replaces` is given for a new hold only.
-fn hold_row(hold: &Reservation, replaces: Option<u64>) -> Result<HoldRow<'_>, Error> {
-    Ok(HoldRow {
-        id: &hold.id,
-        origin: replaces.map(|replaces| Origin {
-            key: sql::key(&hold.request.idempotency_key),
-            tenant: hold.request.subject.tenant.as_deref().unwrap_or_default(),
-            replaces: signed(replaces),
-            accounts: hold.account_ids().map(|id| account_key(&id)).collect(),
-            created_ms: signed(hold.created_ms),
-        }),
-        status: status_code(hold),
-        deadline_ms: hold.deadline_ms().map(signed),
-        finished_ms: hold.finished_ms().map(signed),
-        record: to_json(hold)?,
-    })
-}
-
-fn history_row(row: &HistoryRow<'_>) -> Map<String, Value> {
-    let figures = HistoryRow::FIGURES
-        .into_iter()
-        .zip(row.figures)
-        .filter_map(|(name, it)| Some((name, it?.into())));
-    let texts = HistoryRow::TEXTS
-        .into_iter()
-        .zip(&row.texts)
-        .filter_map(|(name, it)| Some((name, storable(it.as_ref()?).into())));
-    let dimensions = row.dimensions.as_ref().map(|all| {
-        ("dimensions", all.iter().map(|(name, value)| (storable(name), storable(value))).collect())
-    });
-    let always = [
-        ("at_ms", signed(row.at_ms).into()),
-        ("kind", (*row.kind).into()),
-        ("unit", row.unit.into()),
-    ];
-    always
-        .into_iter()
-        .chain(figures)
-        .chain(texts)
-        .chain(dimensions)
-        .map(|(name, value)| (name.to_owned(), value))
-        .collect()
 }
 
 impl Transaction {
@@ -177,9 +113,9 @@ impl Transaction {
         let header = loaded.iter().rfind(|row| row.text(0) == Some("header"));
         let header = header.ok_or_else(|| failed("its table `ledger` is empty"))?;
         let (version, identity, seen_ms, horizon_ms, forgotten_ms, plan_hash) = header.json(3)?;
-        require_known(version)?;
+        let (times, format) = (Times { seen_ms, horizon_ms, forgotten_ms }, format_of(version)?);
         let mut transaction = Self {
-            rows: Rows { times: Times { seen_ms, horizon_ms, forgotten_ms }, ..Rows::default() },
+            rows: Rows { times, format, ..Rows::default() },
             now_ms: header.number(2)?,
             identity,
             plan_hash,
@@ -226,6 +162,43 @@ impl Transaction {
         Ok(())
     }
 
+    /// Loads the memos and entries that `ops` touch and that were not `wanted`, since they depend on other rows.
+    pub(super) fn load_further(
+        &mut self,
+        shared: &Shared,
+        connection: &Connection,
+        ops: &[&Op],
+        wanted: Wanted,
+    ) -> Result<(), DatabaseFailure> {
+        let schema = &shared.address.schema;
+        let ids: Vec<EntryId> = ops.iter().flat_map(|op| op.entry_ids(&self.rows)).collect();
+        if !ids.is_empty() {
+            for row in connection.run(&history::select(
+                schema,
+                self.rows.format,
+                &history::with_ids(&ids),
+            ))? {
+                let entry = history::entry(&row)?;
+                self.rows.entries.insert(Arc::clone(&entry.id), entry);
+            }
+        }
+        let mut sought: HashSet<String> = wanted.memos.into_values().collect();
+        loop {
+            let keys = ops.iter().flat_map(|op| op.memo_keys(&self.rows));
+            let memos =
+                keys.filter(|key| sought.insert(key.clone())).map(|key| (sql::key(&key), key));
+            let further = Wanted { memos: memos.collect(), ..Wanted::default() };
+            if further.memos.is_empty() {
+                return Ok(());
+            }
+            let loaded = connection.run(&format!(
+                "SELECT 'answer', key, keep_until_ms, record FROM {schema}.answers WHERE key = ANY ({})",
+                sql::array(further.memos.keys())
+            ))?;
+            self.fill(&loaded, &further)?;
+        }
+    }
+
     pub(super) fn stored_plan(
         shared: &Shared,
         connection: &Connection,
@@ -236,69 +209,7 @@ impl Transaction {
     }
 
     pub(super) fn has_changes(&self) -> bool {
-        let Changes { accounts, reservations, memos, history, .. } = &self.rows.changes;
-        accounts.len() + reservations.len() + memos.len() + history.len() > 0
-    }
-
-    /// The statement that writes each changed row once, and the `more` history.
-    pub(super) fn save(
-        mut self,
-        shared: &Shared,
-        more: &[HistoryRow<'_>],
-    ) -> Result<String, Error> {
-        let (rows, changes) = (&self.rows, &self.rows.changes);
-        let (mut accounts, mut segments) = (Vec::new(), Vec::new());
-        for id in changes.accounts.iter().map(|(id, _)| id).collect::<HashSet<_>>() {
-            let (key, Some(account)) = (account_key(id), rows.accounts.get(id)) else { continue };
-            if self.placeholders.remove(&key) {
-                segments.extend(
-                    id.segments().map(|it| json!({ "segment": sql::key(it), "account": key })),
-                );
-            }
-            let (unit, record) = (unit_code(id.unit), to_json(account)?);
-            accounts.push(AccountRow {
-                id: key,
-                path: &id.path,
-                unit,
-                droppable_ms: droppable_ms(account),
-                record,
-            });
-        }
-
-        let (mut new_holds, mut holds, mut saved) = (Vec::new(), Vec::new(), HashSet::default());
-        for (id, _) in changes.reservations.iter().filter(|(id, _)| saved.insert(id)) {
-            let Some(hold) = rows.reservations.get(id) else { continue };
-            if hold.seq.is_some() {
-                holds.push(hold_row(hold, None)?);
-            } else {
-                let replaces = self.replaced.get(&ReserveKey(Arc::clone(&hold.request)));
-                new_holds.push(hold_row(hold, Some(replaces.copied().unwrap_or(0)))?);
-            }
-        }
-
-        let (mut new_answers, mut answers, mut saved) =
-            (Vec::new(), Vec::new(), HashSet::default());
-        for (key, before) in changes.memos.iter().filter(|(key, _)| saved.insert(key)) {
-            let Some(Memo { keep_until_ms, remembered }) = rows.memos.get(key) else { continue };
-            let row = json!({ "key": sql::key(key), "keep_until_ms": signed(*keep_until_ms), "record": to_json(remembered)? });
-            if before.is_some() { answers.push(row) } else { new_answers.push(row) }
-        }
-
-        let history = changes.history.iter().map(|entry| history_row(&HistoryRow::of(entry)));
-        let history: Vec<_> = history.chain(more.iter().map(history_row)).collect();
-        let arguments = [
-            sql::json(&accounts)?,
-            sql::lines(accounts.iter().map(|row| &*row.record)),
-            sql::array(&self.placeholders),
-            sql::json(&segments)?,
-            sql::json(&new_holds)?,
-            sql::lines(new_holds.iter().map(|row| &*row.record)),
-            sql::json(&holds)?,
-            sql::lines(holds.iter().map(|row| &*row.record)),
-            sql::json(&new_answers)?,
-            sql::json(&answers)?,
-            sql::json(&history)?,
-        ];
-        Ok(format!("SELECT {}.save({})", shared.address.schema, arguments.join(", ")))
+        let Changes { accounts, reservations, memos, history, entries, .. } = &self.rows.changes;
+        accounts.len() + reservations.len() + memos.len() + history.len() + entries.len() > 0
     }
 }

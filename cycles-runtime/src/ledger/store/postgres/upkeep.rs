@@ -3,12 +3,18 @@
 use super::Shared;
 use super::connection::Connection;
 use super::failure::DatabaseFailure;
+use super::history::IN_FEED;
+use super::save::delete_accounts;
+use super::schema::format_of;
 use super::sql::{self, BEGIN_WRITE, NOW_MS, account_key};
 use super::transaction::{Sweep, Wanted};
 use super::view::account;
-use crate::ledger::rows::{KEEP_FINISHED_MS, Times};
+use crate::error::Error;
+use crate::ledger::rows::{Format, KEEP_FINISHED_MS, Times};
 use crate::ledger::store::SWEEP_STEP;
 use crate::ledger::store::columns::signed;
+use crate::ledger::store::history::forgettable;
+use crate::sync::lock;
 
 /// How many committed and released holds are remembered.
 const KEEP: u64 = 1_000_000;
@@ -17,10 +23,12 @@ const STEP: u64 = 2_000;
 impl Shared {
     /// Gives whether more may be left.
     pub(super) fn upkeep(&self, connection: &Connection) -> Result<bool, DatabaseFailure> {
-        let transaction =
+        let mut transaction =
             self.begin(connection, &Wanted { sweep: Sweep::Any, ..Wanted::default() })?;
         let has_more = transaction.overdue.len() == SWEEP_STEP;
+        let warnings = std::mem::take(&mut transaction.rows.changes.occurrences);
         self.commit(connection, transaction, None)?;
+        lock(&self.news).extend(warnings);
         Ok(self.prune(connection)? || has_more)
     }
 
@@ -29,7 +37,8 @@ impl Shared {
         let (schema, clock) = (&self.address.schema, sql::number(self.given_time()));
         let header = connection.run(&format!(
             "{BEGIN_WRITE}; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
-             SELECT seen_ms, horizon_ms, forgotten_ms, coalesce({clock}, {NOW_MS}) FROM {schema}.ledger FOR UPDATE SKIP LOCKED"
+             SELECT seen_ms, horizon_ms, forgotten_ms, coalesce({clock}, {NOW_MS}),
+                (SELECT version FROM {schema}.cycles_format) FROM {schema}.ledger FOR UPDATE SKIP LOCKED"
         ))?;
         let Some(header) = header.iter().find(|row| row.text(3).is_some()) else {
             return connection.run("ROLLBACK").map(|_| false);
@@ -44,6 +53,13 @@ impl Shared {
         let [horizon, finished, history] =
             [0, KEEP_FINISHED_MS, self.participant.setup.keep_history_ms].map(before);
         let [seen, forgotten] = [times.seen_ms, times.forgotten_ms].map(signed);
+        let is_forgotten = match format_of(header.number(4)?)? {
+            Format::Current => {
+                let position = self.forget_feed(connection, history.unsigned_abs(), times)?;
+                format!("(seq <= {position} OR NOT {IN_FEED})")
+            }
+            Format::Schema1 => "true".to_owned(),
+        };
         // The call of an expired hold may still be running, so that goes only by age.
         let most = connection.row(&format!(
             "WITH old AS (SELECT id FROM {schema}.holds WHERE created_ms < {finished} AND finished_ms < {finished} LIMIT {STEP}),
@@ -55,7 +71,7 @@ impl Shared {
                 answers AS (DELETE FROM {schema}.answers WHERE key = ANY (ARRAY(SELECT key FROM {schema}.answers
                     WHERE keep_until_ms < {horizon} LIMIT {STEP} FOR UPDATE SKIP LOCKED)) RETURNING 1),
                 entries AS (DELETE FROM {schema}.history WHERE ctid = ANY (ARRAY(SELECT ctid FROM {schema}.history
-                    WHERE at_ms < {history} LIMIT {STEP})) RETURNING 1)
+                    WHERE at_ms < {history} AND {is_forgotten} LIMIT {STEP})) RETURNING 1)
              UPDATE {schema}.ledger SET seen_ms = {seen}, horizon_ms = {horizon},
                 forgotten_ms = greatest(forgotten_ms, (SELECT max(created_ms) FROM holds)),
                 history_from_ms = greatest(history_from_ms, (SELECT {history} FROM entries LIMIT 1))
@@ -64,6 +80,27 @@ impl Shared {
         let has_more =
             self.drop_emptied_accounts(connection, horizon)? || most.number::<u64>(0)? >= STEP;
         connection.run("COMMIT").map(|_| has_more)
+    }
+
+    /// Gives the position up to which the feed is now forgotten.
+    fn forget_feed(
+        &self,
+        connection: &Connection,
+        before_ms: u64,
+        times: Times,
+    ) -> Result<u64, DatabaseFailure> {
+        let schema = &self.address.schema;
+        let rows = connection.run(&format!(
+            "SELECT seq, at_ms FROM {schema}.history WHERE {IN_FEED} AND seq > (SELECT forgotten_position FROM {schema}.ledger)
+                AND EXISTS (SELECT FROM {schema}.history WHERE at_ms < {before_ms}) ORDER BY seq LIMIT {STEP}"
+        ))?;
+        let oldest = rows.iter().map(|row| Ok((row.number(0)?, row.number(1)?)));
+        let position = forgettable(&oldest.collect::<Result<Vec<_>, Error>>()?, before_ms, times);
+        let kept = connection.row(&format!(
+            "UPDATE {schema}.ledger SET forgotten_position = coalesce({}, forgotten_position) RETURNING forgotten_position",
+            sql::number(position)
+        ))?;
+        Ok(kept.number(0)?)
     }
 
     /// Gives whether more may be left.
@@ -76,26 +113,15 @@ impl Shared {
         let due = connection.run(&format!(
             "SELECT path, unit, record FROM {schema}.accounts WHERE droppable_ms < {horizon_ms} LIMIT {SWEEP_STEP} FOR UPDATE SKIP LOCKED"
         ))?;
-        let (mut kept, mut dropped, mut segments, mut owners) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for row in &due {
-            let (id, account) = account(row)?;
-            if account.empty_from_ms().is_none() {
-                // It comes due again after it is next written.
-                kept.push(account_key(&id));
-                continue;
-            }
-            dropped.push(account_key(&id));
-            segments.extend(id.segments().map(sql::key));
-            owners.resize(segments.len(), account_key(&id));
-        }
+        let due = due.iter().map(account).collect::<Result<Vec<_>, _>>()?;
+        // One that is not empty comes due again after it is next written.
+        let (dropped, kept): (Vec<_>, Vec<_>) =
+            due.iter().partition(|(_, it)| it.empty_from_ms().is_some());
         if !due.is_empty() {
-            let [kept, dropped, segments, owners] =
-                [kept, dropped, segments, owners].map(sql::array);
             connection.run(&format!(
-                "UPDATE {schema}.accounts SET droppable_ms = NULL WHERE id = ANY ({kept});
-                 DELETE FROM {schema}.accounts WHERE id = ANY ({dropped});
-                 DELETE FROM {schema}.segments WHERE (segment, account) IN (SELECT * FROM unnest({segments}::text[], {owners}::text[]))"
+                "UPDATE {schema}.accounts SET droppable_ms = NULL WHERE id = ANY ({}); {}",
+                sql::array(kept.iter().map(|(id, _)| account_key(id))),
+                delete_accounts(schema, &dropped.iter().map(|(id, _)| id).collect::<Vec<_>>())
             ))?;
         }
         Ok(due.len() == SWEEP_STEP)

@@ -8,26 +8,30 @@ use foldhash::HashMap;
 use super::Shared;
 use super::connection::{Connection, Row};
 use super::failure::DatabaseFailure;
+use super::history::{self, IN_FEED};
+use super::schema::format_of;
 use super::sql::{self, NOW_MS, account_key, literal, restored, storable};
 use super::transaction::hold;
+use crate::authority::ReservationId;
 use crate::error::Error;
 use crate::ledger::SchemaName;
-use crate::ledger::history::Sums;
+use crate::ledger::history::{Entry, Sums};
 use crate::ledger::key::Key;
+use crate::ledger::key_value::KeyValue;
 use crate::ledger::period::{QUARTER_HOUR_MS, Window};
 use crate::ledger::read::{Field, HistoryScan, Line, Scan, Summary, View};
-use crate::ledger::rows::{Account, AccountId, Reservation};
-#[cfg(feature = "cli")]
-use crate::ledger::store::Change;
+use crate::ledger::rows::{Account, AccountId, Format, Memo, Reservation};
+use crate::ledger::rules::{Traces, needs_upgrade};
 use crate::ledger::store::columns::{add_held, signed, unit_of};
 use crate::ledger::store::history::column;
 
 /// A report may have months of charges to add up.
-const REPORT_TIMEOUT: Duration = Duration::from_secs(600);
+const SCAN_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(super) struct ReadTransaction<'a> {
     connection: &'a Connection,
-    schema: &'a SchemaName,
+    pub(super) schema: &'a SchemaName,
+    pub(super) format: Format,
     pub(super) now_ms: u64,
     /// What made the connection unfit for further use.
     failure: Cell<Option<DatabaseFailure>>,
@@ -55,8 +59,8 @@ impl<'a> ReadTransaction<'a> {
              SELECT coalesce({}, {NOW_MS}), version FROM {schema}.cycles_format",
             sql::number(shared.given_time())
         ))?;
-        super::schema::require_known(begun.number(1)?)?;
-        Ok(Self { connection, schema, now_ms: begun.number(0)?, failure: Cell::new(None) })
+        let format = format_of(begun.number(1)?)?;
+        Ok(Self { connection, schema, format, now_ms: begun.number(0)?, failure: Cell::new(None) })
     }
 
     pub(super) fn end(self) -> Result<(), DatabaseFailure> {
@@ -75,26 +79,21 @@ impl<'a> ReadTransaction<'a> {
         self.noting(self.connection.run(sql))
     }
 
-    #[cfg(feature = "cli")]
-    pub(super) fn changes(&self, range: Window) -> Result<Vec<Change>, Error> {
-        let sql = format!(
-            "SELECT at_ms, kind, account, unit, amount, key FROM {}.history WHERE {} AND account IS NOT NULL ORDER BY at_ms, seq",
-            self.schema,
-            within(range)
-        );
-        let change = |row: &Row| {
-            Ok(Change {
-                at_ms: row.number(0)?,
-                kind: row.text(1).unwrap_or_default().to_owned(),
-                account: AccountId {
-                    path: row.text(2).unwrap_or_default().into(),
-                    unit: unit_of(row.number(3)?),
-                },
-                amount: row.number(4).ok(),
-                key: row.text(5).map(|key| restored(key).into_owned()),
-            })
-        };
-        self.noting(self.connection.run_within(REPORT_TIMEOUT, &sql))?.iter().map(change).collect()
+    /// Like `rows`, for a query that may read a whole table.
+    pub(super) fn scan(&self, sql: &str) -> Result<Vec<Row>, Error> {
+        self.noting(self.connection.run_within(SCAN_TIMEOUT, sql))
+    }
+
+    /// `which` is the SQL that follows `WHERE`.
+    fn entries(&self, which: &str) -> Result<Vec<Entry>, Error> {
+        self.scan(&history::select(self.schema, self.format, which))?
+            .iter()
+            .map(history::entry)
+            .collect()
+    }
+
+    pub(super) fn require_current(&self, feature: &str) -> Result<(), Error> {
+        if self.format == Format::Current { Ok(()) } else { Err(needs_upgrade(feature)) }
     }
 }
 
@@ -175,50 +174,62 @@ impl View for ReadTransaction<'_> {
         scan: &HistoryScan<'_>,
         visit: &mut dyn FnMut(Line<'_>),
     ) -> Result<u64, Error> {
-        const SUMS: [&str; 9] = [
+        let read = |name| history::read_column(name, self.format);
+        let sums = [
             "count(*)",
             "sum(amount)",
             "sum(charged)",
             "sum(tokens_input)",
             "sum(tokens_output)",
+            &format!("sum({})", read("tokens_cache_read")),
+            &format!("sum({})", read("tokens_cache_write")),
             "sum(estimate)",
             "sum(amount) FILTER (WHERE estimate IS NOT NULL)",
             "count(*) FILTER (WHERE amount > estimate)",
             "count(*) FILTER (WHERE kind = 'denied')",
-        ];
+        ]
+        .map(|sum| format!("least(coalesce({sum}, 0), {})", u64::MAX));
         let field = |field: &Field| match field {
             Field::Key(Key::Dimension(name)) => {
                 format!("dimensions ->> {}", literal(&storable(name)))
             }
-            _ => column(field).to_owned(),
+            _ => read(column(field)),
         };
-        let mut groups: Vec<String> =
-            scan.fields.iter().map(field).chain(["unit".to_owned()]).collect();
+        let mut groups = Vec::from(["unit", "estimated", "refunded"].map(read));
+        let (first_group, first_field) = (sums.len() + 1, sums.len() + 1 + groups.len());
+        groups.extend(scan.fields.iter().map(field));
         // Every period, in every zone, starts on a quarter hour.
         groups.extend(scan.is_by_time.then(|| format!("at_ms / {QUARTER_HOUR_MS}")));
-        let sums = SUMS.map(|sum| format!("least(coalesce({sum}, 0), {})", u64::MAX)).join(", ");
         let (schema, groups, range) = (self.schema, groups.join(", "), within(scan.range));
         let kinds = if scan.is_shadow { "'shadow', 'denied'" } else { "'charge'" };
         let sql = format!(
-            "SELECT {sums}, min(at_ms), {groups} FROM {schema}.history WHERE {range} AND kind IN ({kinds}) GROUP BY {groups}"
+            "SELECT {}, min(at_ms), {groups} FROM {schema}.history WHERE {range} AND kind IN ({kinds}) GROUP BY {groups}",
+            sums.join(", ")
         );
-        let first_field = SUMS.len() + 1;
-        for row in self.noting(self.connection.run_within(REPORT_TIMEOUT, &sql))? {
-            let sums = Sums {
+        for row in self.scan(&sql)? {
+            let mut sums = Sums {
                 calls: row.number(0)?,
                 spent: row.number(1)?,
                 charged: row.number(2)?,
                 tokens_input: row.number(3)?,
                 tokens_output: row.number(4)?,
-                estimated: row.number(5)?,
-                spent_with_estimate: row.number(6)?,
-                over_estimate: row.number(7)?,
-                denied: row.number(8)?,
+                tokens_cache_read: row.number(5)?,
+                tokens_cache_write: row.number(6)?,
+                estimated: row.number(7)?,
+                spent_with_estimate: row.number(8)?,
+                over_estimate: row.number(9)?,
+                denied: row.number(10)?,
+                ..Sums::default()
             };
-            let unit = unit_of(row.number(first_field + scan.fields.len())?);
+            if row.text(first_group + 1).is_some() {
+                sums = sums.as_unmeasured();
+            }
+            if row.text(first_group + 2).is_some() {
+                sums = sums.as_refunded();
+            }
             visit(Line {
-                at_ms: row.number(SUMS.len())?,
-                unit,
+                at_ms: row.number(first_group - 1)?,
+                unit: unit_of(row.number(first_group)?),
                 sums,
                 value: &|at| row.text(first_field + at).map(restored),
             });
@@ -227,5 +238,46 @@ impl View for ReadTransaction<'_> {
             "SELECT least(history_from_ms, (SELECT min(at_ms) FROM {schema}.history)) FROM {schema}.ledger"
         );
         self.noting(self.connection.row(&from))?.number(0)
+    }
+
+    fn memo(&self, key: &str) -> Result<Option<Memo>, Error> {
+        let key = literal(&sql::key(key));
+        let rows = self.rows(&format!(
+            "SELECT keep_until_ms, record FROM {}.answers WHERE key = {key}",
+            self.schema
+        ))?;
+        let memo = |row: &Row| Ok(Memo { keep_until_ms: row.number(0)?, remembered: row.json(1)? });
+        rows.first().map(memo).transpose()
+    }
+
+    fn entry(&self, id: &str) -> Result<Option<Entry>, Error> {
+        self.require_current("a refund")?;
+        let found = self.entries(&history::with_ids(&[id.into()]))?;
+        Ok(found.into_iter().find(|entry| *entry.id == *id))
+    }
+
+    fn feed(&self, position: u64, most: usize) -> Result<Vec<Entry>, Error> {
+        self.entries(&format!(
+            "seq >= {} AND {IN_FEED} ORDER BY seq LIMIT {most}",
+            signed(position)
+        ))
+    }
+
+    fn forgotten_position(&self) -> Result<u64, Error> {
+        let sql = format!("SELECT forgotten_position FROM {}.ledger", self.schema);
+        self.noting(self.connection.row(&sql))?.number(0)
+    }
+
+    #[cfg(feature = "cli")]
+    fn changes(&self, range: Window) -> Result<Vec<Entry>, Error> {
+        self.entries(&format!("{} AND account IS NOT NULL ORDER BY at_ms, seq", within(range)))
+    }
+
+    fn traces(&self, target: &KeyValue) -> Result<Traces, Error> {
+        self.find_traces(target)
+    }
+
+    fn active_holds(&self, target: &KeyValue) -> Result<Vec<ReservationId>, Error> {
+        self.holds_with(target, "deadline_ms IS NOT NULL")
     }
 }

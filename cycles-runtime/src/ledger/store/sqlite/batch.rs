@@ -9,12 +9,13 @@ use super::open::WriteConnection;
 use super::tables::{Header, Tables};
 use super::{File, format1, prune};
 use crate::error::Error;
-use crate::ledger::Setup;
-use crate::ledger::rows::{AccountId, Changes, Reservation, ReserveKey, Rows};
-use crate::ledger::rules::{Op, Outcome, Rules, Stop, expire};
+use crate::ledger::history::Entry;
+use crate::ledger::rows::{AccountId, Changes, Memo, Reservation, ReserveKey, Rows};
+use crate::ledger::rules::{Op, Outcome, Rules, Stop};
 use crate::ledger::store::SWEEP_STEP;
 use crate::ledger::store::participant::{Participant, StoredPlan};
 use crate::ledger::store::queue::{Done, QueuedWrite};
+use crate::ledger::{Plan, Setup};
 use crate::occurrence::Occurrence;
 
 pub(super) struct Batch<'a> {
@@ -22,6 +23,7 @@ pub(super) struct Batch<'a> {
     rows: Rows,
     header: Header,
     is_swept: bool,
+    sought_memos: HashSet<String>,
 }
 
 /// Ends the transaction that `writer` has begun, unless it fails.
@@ -35,9 +37,10 @@ pub(super) fn write(
     tables.require_unmoved()?;
     let found = tables.header()?;
     let rows = Rows { times: found.times, ..Rows::default() };
-    let mut batch = Batch { tables: &tables, rows, header: found, is_swept: false };
+    let sought_memos = HashSet::default();
+    let mut batch = Batch { tables: &tables, rows, header: found, is_swept: false, sought_memos };
     let is_time_to_prune = batch.rows.times.observe(now_ms) || writer.has_more_to_prune;
-    batch.sweep(now_ms)?;
+    batch.sweep(&setup.plan, now_ms)?;
     if found.format_1_until_ms.is_some() {
         format1::absorb(&mut batch, setup)?;
     }
@@ -48,6 +51,8 @@ pub(super) fn write(
         occurrences.append(&mut batch.rows.changes.occurrences);
         done.push(Done { outcome, occurrences });
     }
+    let is_sync_owed =
+        !writer.is_syncing && batch.rows.changes.history.iter().any(Entry::is_in_feed);
     let mut header = batch.save()?;
     prune::by_count(&tables, &mut header, now_ms)?;
     if is_time_to_prune {
@@ -57,6 +62,10 @@ pub(super) fn write(
         tables.put_header(&header)?;
     }
     tables.execute("COMMIT", [])?;
+    if is_sync_owed {
+        // An expiry or its correction moved money unforeseen. A checkpoint syncs the log first.
+        drop(writer.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"));
+    }
     file.has_format_1.store(header.format_1_until_ms.is_some(), Ordering::SeqCst);
     Ok(done)
 }
@@ -80,13 +89,13 @@ impl Batch<'_> {
         Ok(occurrences)
     }
 
-    fn sweep(&mut self, now_ms: u64) -> Result<(), Error> {
+    fn sweep(&mut self, plan: &Plan, now_ms: u64) -> Result<(), Error> {
         let overdue = self.tables.holds_overdue(now_ms, SWEEP_STEP)?;
         self.is_swept = overdue.len() < SWEEP_STEP;
         for reservation in overdue {
             let id = Arc::clone(&reservation.id);
             self.keep(reservation)?;
-            expire(&mut self.rows, &id, now_ms);
+            Rules { plan, rows: &mut self.rows, now_ms, is_swept: false }.expire(&id);
         }
         Ok(())
     }
@@ -110,10 +119,27 @@ impl Batch<'_> {
         Ok(())
     }
 
+    /// Loads the memos and entries that `op` touches, given the rows so far. Gives whether it found any.
+    fn load_further(&mut self, op: &Op) -> Result<bool, Error> {
+        let count = self.rows.memos.len() + self.rows.entries.len();
+        for key in op.memo_keys(&self.rows) {
+            if !self.rows.memos.contains_key(&key) && self.sought_memos.insert(key.clone()) {
+                self.rows.memos.extend(self.tables.memo_by_key(&key)?.map(|memo| (key, memo)));
+            }
+        }
+        for id in op.entry_ids(&self.rows) {
+            if self.rows.entry(&id).is_none() {
+                self.rows.entries.extend(self.tables.entry_by_id(&id)?.map(|entry| (id, entry)));
+            }
+        }
+        Ok(self.rows.memos.len() + self.rows.entries.len() > count)
+    }
+
     fn load(&mut self, op: &Op) -> Result<(), Error> {
-        if let Some(id) = op.reservation_id().filter(|id| !self.rows.reservations.contains_key(*id))
-        {
-            self.tables.hold(id)?.map_or(Ok(()), |reservation| self.keep(reservation))?;
+        for id in op.reservation_ids() {
+            if !self.rows.reservations.contains_key(id) {
+                self.tables.hold(id)?.map_or(Ok(()), |reservation| self.keep(reservation))?;
+            }
         }
         if let Op::Reserve(request, _) = op
             && let key = ReserveKey(Arc::clone(request))
@@ -123,9 +149,7 @@ impl Batch<'_> {
             self.rows.keys.insert(key, Arc::clone(&earlier.id));
             self.keep(earlier)?;
         }
-        if let Some(key) = op.memo_key().filter(|key| !self.rows.memos.contains_key(key)) {
-            self.rows.memos.extend(self.tables.memo(&key)?.map(|memo| (key, memo)));
-        }
+        while self.load_further(op)? {}
         op.account_ids().into_iter().try_for_each(|id| self.load_account(id))
     }
 
@@ -139,16 +163,17 @@ impl Batch<'_> {
     /// Writes each changed row once.
     fn save(self) -> Result<Header, Error> {
         let Self { tables, mut rows, mut header, .. } = self;
-        let Changes { accounts, reservations, memos, history, .. } =
+        let Changes { accounts, reservations, relabelled, memos, history, entries, .. } =
             std::mem::take(&mut rows.changes);
         let mut is_new = HashMap::default();
         for (id, before) in accounts {
             is_new.entry(id).or_insert(before.is_none());
         }
         for (id, is_new) in is_new {
-            rows.accounts
-                .get(&id)
-                .map_or(Ok(()), |account| tables.put_balance(&id, account, is_new))?;
+            match rows.accounts.get(&id) {
+                Some(account) => tables.put_balance(&id, account, is_new)?,
+                None => tables.delete_balance(&id)?,
+            }
         }
         let (mut saved, mut last_seq) = (HashSet::default(), None);
         for (id, _) in reservations {
@@ -162,14 +187,24 @@ impl Batch<'_> {
                 header.holds_ahead += u64::from(seq > header.pruned_seq);
             }
         }
+        for id in relabelled {
+            rows.reservations.get(&id).map_or(Ok(()), |hold| tables.relabel_hold(hold))?;
+        }
         for (key, before) in memos {
-            if let Some(memo) = rows.memos.get(&key) {
-                header.questions += u64::from(before.is_none() && !memo.guards_money());
-                tables.put_memo(&key, memo)?;
+            let is_question =
+                |memo: Option<&Memo>| u64::from(memo.is_some_and(|it| !it.guards_money()));
+            let after = rows.memos.get(&key);
+            header.questions = (header.questions + is_question(after))
+                .saturating_sub(is_question(before.as_ref()));
+            match after {
+                Some(memo) => tables.put_memo(&key, memo)?,
+                None => _ = tables.execute("DELETE FROM answers WHERE key = ?", [key])?,
             }
         }
-        let mut last_seq = None;
-        history.iter().try_for_each(|entry| tables.add_history(entry, &mut last_seq))?;
+        for entry in entries.iter().filter_map(|id| rows.entries.get(id)) {
+            tables.put_entry(entry, entry.place)?;
+        }
+        tables.add_history(&history, header.forgotten_position)?;
         Ok(Header { times: rows.times, ..header })
     }
 }

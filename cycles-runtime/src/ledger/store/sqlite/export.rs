@@ -1,44 +1,20 @@
 //! Closing a file to new spend, and reading all of it out.
 
-use std::borrow::Cow;
-
 use rusqlite::Row;
 
+use super::history::{COLUMNS, entry_row};
 use super::moved::MovedMark;
 use super::open::Check;
-use super::tables::{COUNT_BITS, Tables, balance_row, hold_row, int, json, maybe_int};
-use super::{LedgerFile, format1};
+use super::tables::{Tables, balance_row, hold_row, int, json, maybe_int};
+use super::{LedgerFile, format1, format2};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::rows::Memo;
 use crate::ledger::store::columns::failed;
 use crate::ledger::store::export::Chunk;
-use crate::ledger::store::history::HistoryRow;
 use crate::ledger::timestamp;
 use crate::sync::lock;
 
 const CHUNK_ROWS: usize = 500;
-
-fn history_row(row: &Row<'_>) -> rusqlite::Result<HistoryRow<'static>> {
-    let dimensions = row
-        .get_ref("dimensions")?
-        .as_str_or_null()?
-        .map(|_| json(row, row.as_ref().column_index("dimensions")?));
-    let mut copy = HistoryRow {
-        at_ms: int(row, 0)? >> COUNT_BITS,
-        kind: Cow::Owned(row.get("kind")?),
-        unit: row.get("unit")?,
-        figures: Default::default(),
-        texts: Default::default(),
-        dimensions: dimensions.transpose()?.map(Cow::Owned),
-    };
-    for (figure, name) in copy.figures.iter_mut().zip(HistoryRow::FIGURES) {
-        *figure = row.get(name)?;
-    }
-    for (text, name) in copy.texts.iter_mut().zip(HistoryRow::TEXTS) {
-        *text = row.get::<_, Option<String>>(name)?.map(Cow::Owned);
-    }
-    Ok(copy)
-}
 
 impl Tables<'_> {
     fn in_chunks<T>(
@@ -108,6 +84,7 @@ impl LedgerFile {
                 tables.put_header(&header)?;
             }
             let mark = MovedMark { target: target.to_owned(), token: crate::random::unique() };
+            tables.execute("DROP VIEW IF EXISTS moved", [])?;
             tables.execute("CREATE TABLE moved (target TEXT NOT NULL, token TEXT NOT NULL)", [])?;
             tables
                 .execute("INSERT INTO moved VALUES (?, ?)", [&mark.target, &mark.token])
@@ -116,7 +93,12 @@ impl LedgerFile {
     }
 
     pub(in crate::ledger) fn unseal(&self) -> Result<(), Error> {
-        self.change(|tables| tables.execute("DROP TABLE IF EXISTS moved", []).map(drop))
+        self.change(|tables| {
+            if tables.mark()?.is_some() {
+                tables.execute("DROP TABLE moved", [])?;
+            }
+            tables.execute(format2::FENCE, []).map(drop)
+        })
     }
 
     pub(in crate::ledger::store) fn export(
@@ -138,9 +120,8 @@ impl LedgerFile {
             tables.in_chunks("SELECT key, keep_until_ms, record FROM answers", memo, |rows| {
                 take(Chunk::Memos(rows))
             })?;
-            tables.in_chunks("SELECT * FROM history ORDER BY seq", history_row, |rows| {
-                take(Chunk::History(rows))
-            })?;
+            let sql = format!("SELECT {} FROM history ORDER BY position", *COLUMNS);
+            tables.in_chunks(&sql, entry_row, |rows| take(Chunk::History(rows)))?;
             let sql = "SELECT path, unit, record FROM balances ORDER BY path, unit";
             tables.in_chunks(sql, balance_row, |rows| take(Chunk::Accounts(rows)))
         })

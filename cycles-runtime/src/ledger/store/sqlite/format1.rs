@@ -106,7 +106,7 @@ impl From<Reservation> for rows::Reservation {
                 request: by.request,
                 accounts: snapshots(&by.answer.balances),
             },
-            State::Expired { at_ms } => rows::State::Expired { at_ms },
+            State::Expired { at_ms } => rows::State::Expired { at_ms, charged: None },
         };
         Self {
             seq: None,
@@ -120,6 +120,7 @@ impl From<Reservation> for rows::Reservation {
             times_extended: extensions.len() as u64,
             extensions: extensions.into_iter().map(extension).collect(),
             state,
+            charges_on_expiry: false,
         }
     }
 }

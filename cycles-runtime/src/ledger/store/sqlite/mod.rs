@@ -2,9 +2,11 @@
 
 mod batch;
 mod drain;
+mod erase;
 #[cfg(feature = "cli")]
 mod export;
 mod format1;
+mod format2;
 mod history;
 mod moved;
 mod open;
@@ -178,15 +180,6 @@ impl LedgerFile {
         }
         let setup = Arc::clone(&self.participant.setup);
         self.look(move |view| work(&Reader::new(view, &setup))).await
-    }
-
-    /// The credits, changes of limit and resets in `range`, oldest first. It blocks.
-    #[cfg(feature = "cli")]
-    pub(in crate::ledger) fn changes(
-        &self,
-        range: crate::ledger::Window,
-    ) -> Result<Vec<super::Change>, Error> {
-        self.file.look(Check::Header, |tables| tables.changes(range))
     }
 
     /// Reads every page, to find damage. It blocks.

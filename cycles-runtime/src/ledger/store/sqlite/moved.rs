@@ -3,7 +3,7 @@
 use super::tables::Tables;
 use crate::error::{Error, ErrorKind};
 
-/// The one row of the table `moved`, which only such a file has.
+/// The one row of the table `moved`, which only such a file has. A view of that name is no mark.
 #[derive(Clone, Debug)]
 pub(in crate::ledger) struct MovedMark {
     pub(in crate::ledger) target: String,
@@ -15,7 +15,11 @@ pub(in crate::ledger) struct MovedMark {
 impl Tables<'_> {
     pub(super) fn mark(&self) -> Result<Option<MovedMark>, Error> {
         if self
-            .row("SELECT 1 FROM main.sqlite_schema WHERE name = 'moved'", [], |_| Ok(()))?
+            .row(
+                "SELECT 1 FROM main.sqlite_schema WHERE name = 'moved' AND type = 'table'",
+                [],
+                |_| Ok(()),
+            )?
             .is_none()
         {
             return Ok(None);

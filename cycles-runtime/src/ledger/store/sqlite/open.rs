@@ -8,8 +8,8 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::format1;
 use super::tables::{self, Tables};
+use super::{format1, format2};
 use crate::error::{Cause, Error, ErrorKind};
 use crate::ledger::store::columns::failed;
 use crate::random::random;
@@ -17,7 +17,7 @@ use crate::time::now_ms;
 
 /// "CYCL", in the header field that SQLite keeps for telling applications apart.
 const APPLICATION_ID: i32 = 0x4359_434c;
-const FORMAT_VERSION: i32 = 2;
+const FORMAT_VERSION: i32 = 3;
 /// A wait for the lock is made of slices of about this many milliseconds, so it can be cancelled.
 pub(super) const SLICE_MS: i32 = 100;
 /// How many slices opening may take, since it blocks its caller.
@@ -57,6 +57,7 @@ pub(super) enum Check {
 enum Content {
     Empty,
     Format1,
+    Format2,
     Current,
 }
 
@@ -75,6 +76,7 @@ fn judge(db: &Connection, check: Check) -> rusqlite::Result<Result<Content, Stri
     let content = match (id, version, tables) {
         (0, 0, 0) => return Ok(Ok(Content::Empty)),
         (APPLICATION_ID, 1, _) => Content::Format1,
+        (APPLICATION_ID, 2, _) => Content::Format2,
         (APPLICATION_ID, FORMAT_VERSION, _) => Content::Current,
         (APPLICATION_ID, ..) => {
             return Ok(Err(format!(
@@ -143,7 +145,9 @@ pub(super) fn snapshot(path: &Path, check: Check) -> Result<Connection, Error> {
         connect_if_there(path)?.map_or_else(|| Connection::open_in_memory().map_err(failed), Ok)?;
     db.execute_batch("BEGIN").map_err(failed)?;
     let content = examine(&db, path, check)?;
-    if content != Content::Current {
+    if content == Content::Format2 {
+        format2::show_as_current(&Tables(&db))?;
+    } else if content != Content::Current {
         // Temporary tables belong to this connection alone.
         let schema = tables::SCHEMA.replace("CREATE TABLE", "CREATE TEMP TABLE");
         Tables(&db).create(&schema, now_ms())?;
@@ -271,10 +275,11 @@ impl WriteConnection {
 }
 
 fn upgrade(db: &Connection, content: Content, now_ms: u64) -> Result<(), Error> {
-    if content == Content::Current {
-        return Ok(());
+    match content {
+        Content::Current => return Ok(()),
+        Content::Format2 => format2::upgrade(&Tables(db))?,
+        Content::Empty | Content::Format1 => Tables(db).create(tables::SCHEMA, now_ms)?,
     }
-    Tables(db).create(tables::SCHEMA, now_ms)?;
     if content == Content::Format1 {
         format1::copy(&Tables(db))?;
         format1::start_forwarding(&Tables(db), now_ms)?;

@@ -5,6 +5,7 @@ use super::tables::{COUNT_BITS, Header, Tables, balance_row, int, seq_at};
 use crate::error::Error;
 use crate::ledger::rows::KEEP_FINISHED_MS;
 use crate::ledger::store::columns::{signed, unit_code};
+use crate::ledger::store::history::forgettable;
 
 /// Of settled holds, and as many answers to dry runs and decisions.
 const KEEP: u64 = 100_000;
@@ -72,12 +73,7 @@ pub(super) fn by_age(
     header.questions = header.questions.saturating_sub(questions);
     let events = forget_answers(tables, true, horizon_ms, most)?;
 
-    let history_from_ms = horizon_ms.saturating_sub(keep_history_ms);
-    let sql = "DELETE FROM history WHERE seq IN (SELECT seq FROM history WHERE seq < ? LIMIT ?)";
-    let entries = tables.execute(sql, [seq_at(history_from_ms), most].map(signed))? as u64;
-    if entries > 0 {
-        header.history_from_ms = header.history_from_ms.max(history_from_ms);
-    }
+    let entries = forget_history(tables, header, horizon_ms.saturating_sub(keep_history_ms), most)?;
 
     if header.format_1_until_ms.take_if(|until_ms| *until_ms < horizon_ms).is_some() {
         format1::stop_forwarding(tables)?;
@@ -86,25 +82,43 @@ pub(super) fn by_age(
     Ok(accounts == STEP || [holds.len() as u64, questions, events, entries].contains(&most))
 }
 
+/// Gives how many it forgot.
+fn forget_history(
+    tables: &Tables<'_>,
+    header: &mut Header,
+    before_ms: u64,
+    most: u64,
+) -> Result<u64, Error> {
+    let sql = "SELECT position, seq FROM history WHERE position > ? ORDER BY position LIMIT ?";
+    let oldest = tables.rows(sql, [header.forgotten_position, most].map(signed), |row| {
+        Ok((int(row, 0)?, int(row, 1)? >> COUNT_BITS))
+    })?;
+    let position = forgettable(&oldest, before_ms, header.times);
+    header.forgotten_position = position.unwrap_or(header.forgotten_position);
+    let sql = "DELETE FROM history WHERE seq IN
+               (SELECT seq FROM history WHERE seq < ? AND coalesce(position, 0) <= ? LIMIT ?)";
+    let count =
+        tables.execute(sql, [seq_at(before_ms), header.forgotten_position, most].map(signed))?;
+    if count > 0 {
+        header.history_from_ms = header.history_from_ms.max(before_ms);
+    }
+    Ok(count as u64)
+}
+
 /// Gives how many it looked at.
 fn drop_emptied_accounts(tables: &Tables<'_>, horizon_ms: u64) -> Result<u64, Error> {
     let sql = "SELECT path, unit, record FROM balances WHERE droppable_ms < ? LIMIT ?";
     let due = tables.rows(sql, [horizon_ms, STEP].map(signed), balance_row)?;
     for (id, account) in &due {
-        let key = || (&id.path, unit_code(id.unit));
         if account.empty_from_ms().is_none() {
             // It comes due again after it is next written.
             tables.execute(
                 "UPDATE balances SET droppable_ms = NULL WHERE path = ? AND unit = ?",
-                key(),
+                (&id.path, unit_code(id.unit)),
             )?;
             continue;
         }
-        tables.execute("DELETE FROM balances WHERE path = ? AND unit = ?", key())?;
-        for segment in id.segments() {
-            let sql = "DELETE FROM segments WHERE segment = ? AND path = ? AND unit = ?";
-            tables.execute(sql, (segment, &id.path, unit_code(id.unit)))?;
-        }
+        tables.delete_balance(id)?;
     }
     Ok(due.len() as u64)
 }

@@ -1,4 +1,4 @@
-//! Format 2 of the file: its tables, and how each sort of row is read and written.
+//! Format 3 of the file: its tables, and how each sort of row is read and written.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ CREATE TABLE ledger (
     seen_ms INTEGER NOT NULL, horizon_ms INTEGER NOT NULL, forgotten_ms INTEGER NOT NULL,
     history_from_ms INTEGER NOT NULL, format_1_until_ms INTEGER,
     pruned_seq INTEGER NOT NULL, holds_ahead INTEGER NOT NULL, questions INTEGER NOT NULL,
-    plan_hash INTEGER, plan TEXT
+    plan_hash INTEGER, plan TEXT, forgotten_position INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE balances (
     path TEXT NOT NULL, unit INTEGER NOT NULL, droppable_ms INTEGER, record TEXT NOT NULL,
@@ -51,8 +51,16 @@ CREATE TABLE history (
     seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, unit INTEGER NOT NULL,
     amount INTEGER, charged INTEGER, estimate INTEGER, tokens_input INTEGER, tokens_output INTEGER,
     tenant TEXT, workspace TEXT, app TEXT, workflow TEXT, agent TEXT, toolset TEXT,
-    action_kind TEXT, action_name TEXT, model TEXT, dimensions TEXT, account TEXT, key TEXT
+    action_kind TEXT, action_name TEXT, model TEXT, dimensions TEXT, account TEXT, key TEXT,
+    tokens_cache_read INTEGER, tokens_cache_write INTEGER, estimated INTEGER, refunded INTEGER,
+    provider TEXT, id TEXT, detail TEXT, position INTEGER
 );
+";
+
+/// A `position` counts the entries of the feed as they are written, whatever the clock does.
+pub(super) const HISTORY_INDEXES: &str = "
+CREATE UNIQUE INDEX history_by_position ON history (position) WHERE position IS NOT NULL;
+CREATE INDEX history_by_id ON history (id) WHERE id IS NOT NULL;
 ";
 
 pub(super) fn int(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
@@ -102,6 +110,8 @@ pub(super) struct Header {
     /// How many answers are to dry runs and decisions.
     pub(super) questions: u64,
     pub(super) plan_hash: Option<u64>,
+    /// The feed has every entry after this.
+    pub(super) forgotten_position: u64,
 }
 
 pub(super) struct Tables<'a>(pub(super) &'a Connection);
@@ -135,9 +145,9 @@ impl Tables<'_> {
     }
 
     pub(super) fn create(&self, schema: &str, now_ms: u64) -> Result<(), Error> {
-        self.0.execute_batch(schema).map_err(failed)?;
+        self.0.execute_batch(&[schema, HISTORY_INDEXES].concat()).map_err(failed)?;
         self.execute(
-            "INSERT INTO ledger VALUES (0, 0, 0, ?, NULL, 0, 0, 0, NULL, NULL)",
+            "INSERT INTO ledger VALUES (0, 0, 0, ?, NULL, 0, 0, 0, NULL, NULL, 0)",
             [signed(now_ms)],
         )
         .map(drop)
@@ -145,7 +155,7 @@ impl Tables<'_> {
 
     pub(super) fn header(&self) -> Result<Header, Error> {
         let sql = "SELECT seen_ms, horizon_ms, forgotten_ms, history_from_ms, format_1_until_ms,
-                   pruned_seq, holds_ahead, questions, plan_hash FROM ledger";
+                   pruned_seq, holds_ahead, questions, plan_hash, forgotten_position FROM ledger";
         let header = self.row(sql, [], |row| {
             Ok(Header {
                 times: Times {
@@ -159,6 +169,7 @@ impl Tables<'_> {
                 holds_ahead: int(row, 6)?,
                 questions: int(row, 7)?,
                 plan_hash: maybe_int(row, 8)?,
+                forgotten_position: int(row, 9)?,
             })
         });
         header?.ok_or_else(|| failed("its table `ledger` is empty"))
@@ -166,8 +177,10 @@ impl Tables<'_> {
 
     pub(super) fn put_header(&self, header: &Header) -> Result<(), Error> {
         let Times { seen_ms, horizon_ms, forgotten_ms } = header.times;
-        let sql = "UPDATE ledger SET seen_ms = ?, horizon_ms = ?, forgotten_ms = ?, history_from_ms = ?,
-                   pruned_seq = ?, holds_ahead = ?, questions = ?, format_1_until_ms = ?, plan_hash = ?";
+        let sql =
+            "UPDATE ledger SET seen_ms = ?, horizon_ms = ?, forgotten_ms = ?, history_from_ms = ?,
+                   pruned_seq = ?, holds_ahead = ?, questions = ?, forgotten_position = ?,
+                   format_1_until_ms = ?, plan_hash = ?";
         let Header { history_from_ms, pruned_seq, holds_ahead, questions, .. } = *header;
         let numbers = [
             seen_ms,
@@ -177,6 +190,7 @@ impl Tables<'_> {
             pruned_seq,
             holds_ahead,
             questions,
+            header.forgotten_position,
         ];
         let values =
             numbers.map(Some).into_iter().chain([header.format_1_until_ms, header.plan_hash]);
@@ -215,6 +229,16 @@ impl Tables<'_> {
             )
             .map(drop)
         })
+    }
+
+    pub(super) fn delete_balance(&self, id: &AccountId) -> Result<(), Error> {
+        let unit = unit_code(id.unit);
+        self.execute("DELETE FROM balances WHERE path = ? AND unit = ?", (&id.path, unit))?;
+        for segment in id.segments() {
+            let sql = "DELETE FROM segments WHERE segment = ? AND path = ? AND unit = ?";
+            self.execute(sql, (segment, &id.path, unit))?;
+        }
+        Ok(())
     }
 
     pub(super) fn hold(&self, id: &str) -> Result<Option<Reservation>, Error> {
@@ -300,7 +324,15 @@ impl Tables<'_> {
             .map(drop)
     }
 
-    pub(super) fn memo(&self, key: &str) -> Result<Option<Memo>, Error> {
+    /// Writes the columns that only an erasure changes.
+    pub(super) fn relabel_hold(&self, reservation: &Reservation) -> Result<(), Error> {
+        let Reservation { id, request, scope_path, .. } = reservation;
+        let sql = "UPDATE holds SET key = ?, tenant = ?, scope_path = ? WHERE id = ?";
+        self.execute(sql, (&request.idempotency_key, &request.subject.tenant, scope_path, id))
+            .map(drop)
+    }
+
+    pub(super) fn memo_by_key(&self, key: &str) -> Result<Option<Memo>, Error> {
         self.row("SELECT keep_until_ms, record FROM answers WHERE key = ?", [key], |row| {
             Ok(Memo { keep_until_ms: int(row, 0)?, remembered: json(row, 1)? })
         })

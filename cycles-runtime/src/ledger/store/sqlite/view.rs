@@ -3,9 +3,13 @@
 use foldhash::HashMap;
 
 use super::tables::{COUNT_BITS, Tables, balance_row, int, json, maybe_int};
+use crate::authority::ReservationId;
 use crate::error::Error;
+use crate::ledger::history::Entry;
+use crate::ledger::key_value::KeyValue;
 use crate::ledger::read::{HistoryScan, Line, Scan, Summary, View};
-use crate::ledger::rows::{Account, AccountId, Reservation};
+use crate::ledger::rows::{Account, AccountId, Memo, Reservation};
+use crate::ledger::rules::Traces;
 use crate::ledger::store::columns::{add_held, signed, status_of, unit_code};
 use crate::protocol::Unit;
 
@@ -86,5 +90,37 @@ impl View for Tables<'_> {
             json(row, 0).map(|reservation| add_held(&mut held, &reservation))
         })?;
         Ok(held)
+    }
+
+    fn memo(&self, key: &str) -> Result<Option<Memo>, Error> {
+        self.memo_by_key(key)
+    }
+
+    fn entry(&self, id: &str) -> Result<Option<Entry>, Error> {
+        self.entry_by_id(id)
+    }
+
+    fn feed(&self, position: u64, most: usize) -> Result<Vec<Entry>, Error> {
+        // The last condition is for a file of format 2, where every row seems to have a position.
+        let which = "position >= ? AND kind NOT IN ('shadow', 'denied') ORDER BY position LIMIT ?";
+        self.entries(which, [position, most as u64].map(signed))
+    }
+
+    fn forgotten_position(&self) -> Result<u64, Error> {
+        Ok(self.header()?.forgotten_position)
+    }
+
+    #[cfg(feature = "cli")]
+    fn changes(&self, range: crate::ledger::Window) -> Result<Vec<Entry>, Error> {
+        let range = [range.start_ms, range.end_ms].map(super::tables::seq_at).map(signed);
+        self.entries("seq >= ? AND seq < ? AND account IS NOT NULL ORDER BY seq", range)
+    }
+
+    fn traces(&self, target: &KeyValue) -> Result<Traces, Error> {
+        self.find_traces(target)
+    }
+
+    fn active_holds(&self, target: &KeyValue) -> Result<Vec<ReservationId>, Error> {
+        self.holds_with(target, "deadline_ms IS NOT NULL")
     }
 }

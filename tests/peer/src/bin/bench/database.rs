@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use crate::rounds::{Bench, row};
 
-const SCHEMA: &str = "cycles_bench";
+pub const SCHEMA: &str = "cycles_bench";
 const WARM_UP: Duration = Duration::from_secs(1);
 const SPAN: Duration = Duration::from_secs(4);
 
@@ -30,6 +30,11 @@ async fn connect(url: &str) -> tokio_postgres::Client {
     let (client, io) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(io);
     client
+}
+
+#[tokio::main]
+pub async fn execute(url: &str, statements: &str) {
+    connect(url).await.batch_execute(statements).await.unwrap();
 }
 
 /// Counts the calls that end within the span after the warm-up.

@@ -38,7 +38,7 @@ async fn call(client: &Client, n: usize) {
     guard.commit(usd!("$0.006")).await;
 }
 
-async fn charge(client: &Client, count: usize) {
+pub async fn charge(client: &Client, count: usize) {
     let share = |first| {
         let client = client.clone();
         async move {

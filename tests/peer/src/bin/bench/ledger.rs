@@ -15,7 +15,7 @@ const RELEASE: &str = "372beb7";
 
 pub fn file(bench: &Bench) {
     let source = include_str!("../file_rate.rs");
-    let probe = Probe { name: "file-rate", source, feature: "sqlite", dependencies: "" };
+    let probe = Probe { name: "file-rate", source, features: &["sqlite"], dependencies: "" };
     let probes = probe.build_beside(bench, RELEASE);
     for callers in ["1", "64"] {
         let [ours, release] = bench.compare(&probes, |probe| {

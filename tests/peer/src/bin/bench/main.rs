@@ -3,6 +3,7 @@
 //! Each trial is a process of its own, against one stub in another. Within a round the trials
 //! run one after another, in an order that alternates; a ratio compares trials of one round.
 
+mod accounts;
 mod build_cost;
 mod callers;
 mod database;
@@ -97,7 +98,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 18] = [
+const SECTIONS: [Section; 20] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -111,6 +112,8 @@ const SECTIONS: [Section; 18] = [
     ("reads", ledger::reads),
     ("budgets", ledger::budgets),
     ("history", history::report),
+    ("release", accounts::calls),
+    ("accounts", accounts::growth),
     ("postgres", database::report),
     ("meter", meter::report),
     ("prices", prices::report),

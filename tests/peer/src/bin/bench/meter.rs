@@ -26,7 +26,7 @@ const RELEASE: &str = "06194be";
 pub const PROBE: Probe = Probe {
     name: "meter-cost",
     source: include_str!("../meter_cost.rs"),
-    feature: "meter",
+    features: &["meter"],
     dependencies: "async-trait = '0.1'
                    http = '1'
                    reqwest = { version = '0.13', default-features = false }

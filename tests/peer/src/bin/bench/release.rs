@@ -10,8 +10,8 @@ use crate::rounds::Bench;
 pub struct Probe {
     pub name: &'static str,
     pub source: &'static str,
-    /// The one feature of the runtime that it needs.
-    pub feature: &'static str,
+    /// Those of the runtime that it needs.
+    pub features: &'static [&'static str],
     /// Lines of its manifest.
     pub dependencies: &'static str,
 }
@@ -32,11 +32,11 @@ impl Probe {
         let name = format!("{}-{version}", self.name);
         let dir = &bench.dir.path().join(&name);
         let dependencies = format!(
-            "cycles-runtime = {{ path = '{}', default-features = false, features = ['{}'] }}
+            "cycles-runtime = {{ path = '{}', default-features = false, features = {:?} }}
              tokio = {{ version = '1', features = ['macros', 'rt-multi-thread'] }}
              {}",
             tree.join("cycles-runtime").display(),
-            self.feature,
+            self.features,
             self.dependencies
         );
         package(dir, &dependencies);

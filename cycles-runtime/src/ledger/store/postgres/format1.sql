@@ -1,4 +1,4 @@
--- Format 1 of the ledger's schema. `{schema}` stands for its quoted name.
+-- Format 1 of the ledger's schema, which format 2 adds to. `{schema}` stands for its quoted name.
 -- A `record` is the JSON of a row's Rust type. The other columns only serve to find it.
 
 CREATE TABLE {schema}.cycles_format (version integer PRIMARY KEY);

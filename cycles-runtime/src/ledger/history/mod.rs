@@ -1,0 +1,160 @@
+//! The record of each charge, refund, warning and change, written in the transaction that makes it.
+
+mod charge;
+mod sums;
+
+use std::sync::Arc;
+
+pub(crate) use charge::{Figures, Kind, Labels, OwnedLabels, RecordedCharge};
+pub(crate) use sums::Sums;
+
+use super::rows::AccountId;
+use crate::random::unique_after;
+
+/// Names an entry for good. That of a commit's charge is its reservation's id.
+pub(crate) type EntryId = Arc<str>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    /// A shadow call's is empty until a store names it.
+    pub(crate) id: EntryId,
+    pub(crate) at_ms: u64,
+    pub(crate) fact: Fact,
+    pub(crate) place: Place,
+}
+
+/// Where a store has put an entry.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Place {
+    /// The number of its row.
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
+    pub(crate) seq: u64,
+    /// Its place in the feed, from 1. Shadow calls are not in the feed.
+    pub(crate) position: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Fact {
+    Charge(RecordedCharge),
+    Refund(Box<Refund>),
+    Warning(Box<Warning>),
+    Change(Box<Change>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Refund {
+    pub(crate) charge_id: EntryId,
+    pub(crate) charged_ms: u64,
+    pub(crate) charge: RecordedCharge,
+    /// The ledger took back the estimate of an expired hold, and nobody asked for a refund.
+    pub(crate) is_correction: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Warning {
+    pub(crate) account: AccountId,
+    pub(crate) percent: u8,
+    pub(crate) spent: u64,
+    pub(crate) limit: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    pub(crate) kind: ChangeKind,
+    /// For a freeze or an erasure, the path is the one segment of its key, and there is no unit.
+    pub(crate) account: AccountId,
+    pub(crate) amount: Option<u64>,
+    /// The idempotency key of a credit.
+    pub(crate) key: Option<String>,
+    /// An anchor, or when a credit expires.
+    pub(crate) time_ms: Option<u64>,
+}
+
+/// What was changed. It prints as, and with serde is, its name in snake case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ChangeKind {
+    /// Credit was added.
+    Credit,
+    /// Credit reached its end. The amount is what was left of it.
+    CreditExpired,
+    /// Credit was taken back. The amount leaves out any that had expired.
+    Revoke,
+    /// The account got a limit of its own. With no amount, it lost that.
+    Limit,
+    /// The account's spend and debt were cleared.
+    Reset,
+    /// The account's periods now run from a time of its own.
+    Anchor,
+    /// Calls with a key's value are now refused.
+    Freeze,
+    /// They are admitted again.
+    Unfreeze,
+    /// A value of a key was erased.
+    Erase,
+}
+
+impl ChangeKind {
+    /// The stores keep these names.
+    pub(crate) const NAMES: [(&str, Self); 9] = [
+        ("credit", Self::Credit),
+        ("credit_expired", Self::CreditExpired),
+        ("revoke", Self::Revoke),
+        ("limit", Self::Limit),
+        ("reset", Self::Reset),
+        ("anchor", Self::Anchor),
+        ("freeze", Self::Freeze),
+        ("unfreeze", Self::Unfreeze),
+        ("erase", Self::Erase),
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|row| row.1 == self).map_or("", |row| row.0)
+    }
+}
+
+impl std::fmt::Display for ChangeKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl serde::Serialize for ChangeKind {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self.name())
+    }
+}
+
+impl Change {
+    pub(crate) fn new(kind: ChangeKind, account: AccountId) -> Self {
+        Self { kind, account, amount: None, key: None, time_ms: None }
+    }
+
+    pub(crate) fn into_entry(self, at_ms: u64) -> Entry {
+        Entry::new(unique_after("chg_").into(), at_ms, Fact::Change(Box::new(self)))
+    }
+}
+
+impl Warning {
+    pub(crate) fn into_entry(self, at_ms: u64) -> Entry {
+        Entry::new(unique_after("wrn_").into(), at_ms, Fact::Warning(Box::new(self)))
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(id: EntryId, at_ms: u64, fact: Fact) -> Self {
+        Self { id, at_ms, fact, place: Place::default() }
+    }
+
+    /// The charge, if this is a real one.
+    pub(crate) fn charge(&self) -> Option<&RecordedCharge> {
+        match &self.fact {
+            Fact::Charge(charge) if charge.figures.kind == Kind::Real => Some(charge),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_in_feed(&self) -> bool {
+        !matches!(self.fact, Fact::Charge(_)) || self.charge().is_some()
+    }
+}

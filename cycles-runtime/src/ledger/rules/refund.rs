@@ -1,0 +1,147 @@
+//! Giving a charge back to whatever paid for it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Outcome, Rules, Stop, Tally};
+use crate::error::{Error, ErrorKind};
+use crate::ledger::history::{Entry, Fact, RecordedCharge, Refund};
+use crate::ledger::rows::{AccountId, Funding, Grant, Share};
+use crate::protocol::Amount;
+use crate::text::excerpt;
+
+pub(in crate::ledger) fn no_such_charge(id: &str) -> Error {
+    let message = format!(
+        "there is no charge {:?}; it may not have been settled yet, or be older than the history that is kept",
+        excerpt(id, 128)
+    );
+    Error::new(ErrorKind::NotFound, message)
+}
+
+impl Tally<'_> {
+    /// Whether the charge of `share` still counts against the account.
+    fn still_counts(&self, share: &Share) -> bool {
+        share.resets == self.account.resets && share.at_ms >= self.account.window.start_ms
+    }
+
+    /// When the account's usage may have the charge of `share`. After a reset, it has none of it.
+    fn times_of(&self, share: &Share) -> Range<u64> {
+        let end_ms = if self.still_counts(share) { u64::MAX } else { self.account.window.start_ms };
+        if share.resets == self.account.resets { share.at_ms..end_ms } else { 0..0 }
+    }
+
+    /// Gives how much of `amount` the allowance could not take back, since it had not paid it.
+    fn return_allowance(&mut self, amount: u64, share: &Share) -> u64 {
+        let mut returned = amount;
+        if self.still_counts(share) {
+            returned = amount.min(self.account.allowance_spent());
+            self.account.spent -= returned;
+        }
+        self.account.usage.take_back_within(self.times_of(share), returned);
+        amount - returned
+    }
+
+    /// Credit that comes back repays debt first, unless it has expired.
+    fn return_credit(&mut self, amount: u64, grant: Option<Grant>, share: &Share) {
+        let has_expired = grant.as_ref().is_some_and(|grant| grant.ends_ms <= self.now_ms);
+        let repaid = if has_expired { 0 } else { amount.min(self.account.debt) };
+        self.account.debt -= repaid;
+        let mut uncounted = amount - repaid;
+        if self.still_counts(share) {
+            uncounted = uncounted.min(self.account.credit_spent);
+            self.account.spent -= uncounted;
+            self.account.credit_spent -= uncounted;
+        }
+        self.account.usage.take_back_within(self.times_of(share), uncounted);
+        self.account.credit_usage.take_back_within(self.times_of(share), uncounted);
+        self.add_credit(amount - repaid, grant);
+    }
+
+    /// Cancels what is still unpaid of a charge's arrears. Gives what credit has since paid of them,
+    /// and the rest, which counts against the allowance.
+    fn cancel_arrears(&mut self, share: &Share) -> (u64, u64) {
+        let Funding { overspent, debt, .. } = share.funding;
+        let cancelled = debt.min(self.account.debt);
+        self.account.debt -= cancelled;
+        let arrears = overspent.saturating_add(debt - cancelled);
+        let unpaid = if self.still_counts(share) { arrears.min(self.overspent()) } else { 0 };
+        let paid_by_credit = (arrears - unpaid).min(self.account.arrears_paid);
+        self.account.arrears_paid -= paid_by_credit;
+        (paid_by_credit, arrears - paid_by_credit)
+    }
+
+    /// The share of a charge that does not say how it was paid.
+    fn assumed_share(&self, at_ms: u64, amount: u64) -> Share {
+        let credit = if self.limit() == 0 { amount } else { 0 };
+        let funding = Funding { credit, ..Funding::default() };
+        Share { path: Arc::clone(&self.id.path), at_ms, resets: 0, funding }
+    }
+}
+
+impl Rules<'_> {
+    /// Gives one account back its share of a charge of `amount`.
+    pub(super) fn give_back(&self, tally: &mut Tally<'_>, amount: u64, share: &Share) {
+        let debt = tally.account.debt;
+        let (arrears_paid, other_arrears) = tally.cancel_arrears(share);
+        let of_allowance = amount.saturating_sub(share.funding.total()) + other_arrears;
+        let not_of_allowance =
+            tally.return_allowance(of_allowance, share).min(tally.account.credit_spent);
+        tally.return_credit(share.funding.credit + arrears_paid + not_of_allowance, None, share);
+        for grant in &share.funding.grants {
+            let end = self.rows.grant_end(&grant.id);
+            // One that has expired stays so, even if the clock has since stepped back.
+            let ends_ms =
+                if end.expired > 0 { grant.ends_ms.min(tally.now_ms) } else { grant.ends_ms };
+            // What was spent of a revoked credit was owed, so it comes back as credit that lasts.
+            let returning = (!end.is_revoked).then(|| Grant { ends_ms, ..grant.clone() });
+            tally.return_credit(grant.amount, returning, share);
+        }
+        tally.keep_allowance(tally.account.limit);
+        tally.pay_arrears(amount);
+        tally.repay(tally.unspent_allowance().min(amount));
+        if tally.account.debt < debt {
+            tally.account.over_limit &= tally.account.debt > tally.account.overdraft_limit;
+        }
+        tally.funding = Funding::default();
+    }
+
+    /// Marks the charge of `entry` as refunded, and adds the refund to the history.
+    pub(super) fn record_refund(&mut self, entry: &Entry, is_correction: bool) {
+        let Some(charge) = entry.charge() else { return };
+        let charge = RecordedCharge { shares: None, ..charge.clone() };
+        let charge_id = Arc::clone(&entry.id);
+        let refund = Refund { charge_id, charged_ms: entry.at_ms, charge, is_correction };
+        self.rows.change_entry(&entry.id, |entry| {
+            if let Fact::Charge(charge) = &mut entry.fact {
+                charge.figures.is_refunded = true;
+            }
+        });
+        let id = format!("{}-refund", entry.id).into();
+        self.record(Entry::new(id, self.now_ms, Fact::Refund(Box::new(refund))));
+    }
+
+    /// `accounts` are those that the charge counted on.
+    pub(super) fn refund(&mut self, id: &str, accounts: &[AccountId]) -> Result<Outcome, Stop> {
+        let entry = self.rows.entry(id).cloned().ok_or_else(|| no_such_charge(id))?;
+        let charge = entry.charge().ok_or_else(|| no_such_charge(id))?;
+        if charge.figures.is_refunded {
+            return Ok(Outcome::Refunded(Amount::new(charge.unit, 0)));
+        }
+        let (amount, mut tallies) = (charge.figures.charged, Vec::new());
+        for id in accounts {
+            let mut tally = self.stored_tally(id.clone(), self.now_ms);
+            let share = match &charge.shares {
+                Some(shares) => shares.iter().find(|share| share.path == id.path).cloned(),
+                None => Some(tally.assumed_share(entry.at_ms, amount)),
+            };
+            if let Some(share) = share {
+                self.give_back(&mut tally, amount, &share);
+                tally.after_funding();
+                tallies.push(tally);
+            }
+        }
+        self.record_refund(&entry, false);
+        self.save(tallies);
+        Ok(Outcome::Refunded(Amount::new(charge.unit, amount)))
+    }
+}

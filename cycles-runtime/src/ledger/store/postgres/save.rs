@@ -1,0 +1,190 @@
+//! The statements that write what a transaction has changed, each row once.
+
+use foldhash::HashSet;
+use serde::Serialize;
+use serde_json::json;
+
+use super::history;
+use super::sql::{self, account_key, literal};
+use super::transaction::Transaction;
+use crate::error::Error;
+use crate::ledger::SchemaName;
+use crate::ledger::rows::{Account, AccountId, Format, Memo, Reservation, ReserveKey};
+use crate::ledger::store::columns::{droppable_ms, signed, status_code, to_json, unit_code};
+
+#[derive(Serialize)]
+struct AccountRow<'a> {
+    id: String,
+    path: &'a str,
+    unit: i64,
+    droppable_ms: Option<i64>,
+    #[serde(skip)]
+    record: String,
+}
+
+#[derive(Serialize)]
+struct HoldRow<'a> {
+    id: &'a str,
+    #[serde(flatten)]
+    origin: Option<Origin<'a>>,
+    status: Option<u8>,
+    deadline_ms: Option<i64>,
+    finished_ms: Option<i64>,
+    #[serde(skip)]
+    record: String,
+}
+
+/// The columns of a hold that only an erasure changes.
+#[derive(Serialize)]
+struct Origin<'a> {
+    key: String,
+    tenant: &'a str,
+    replaces: i64,
+    accounts: Vec<String>,
+    created_ms: i64,
+}
+
+impl<'a> Origin<'a> {
+    fn of(hold: &'a Reservation, replaces: u64) -> Self {
+        Self {
+            key: sql::key(&hold.request.idempotency_key),
+            tenant: hold.request.subject.tenant.as_deref().unwrap_or_default(),
+            replaces: signed(replaces),
+            accounts: hold.account_ids().map(|id| account_key(&id)).collect(),
+            created_ms: signed(hold.created_ms),
+        }
+    }
+}
+
+/// `replaces` is given for a new hold only.
+fn hold_row(hold: &Reservation, replaces: Option<u64>) -> Result<HoldRow<'_>, Error> {
+    Ok(HoldRow {
+        id: &hold.id,
+        origin: replaces.map(|replaces| Origin::of(hold, replaces)),
+        status: status_code(hold),
+        deadline_ms: hold.deadline_ms().map(signed),
+        finished_ms: hold.finished_ms().map(signed),
+        record: to_json(hold)?,
+    })
+}
+
+fn account_record(account: &Account, format: Format) -> Result<String, Error> {
+    match format {
+        Format::Current => to_json(account),
+        // The operations that set its other new fields are refused.
+        Format::Schema1 => to_json(&Account { resets: 0, arrears_paid: 0, ..account.clone() }),
+    }
+}
+
+pub(super) fn delete_accounts(schema: &SchemaName, ids: &[&AccountId]) -> String {
+    let keys = sql::array(ids.iter().map(|id| account_key(id)));
+    let segments = sql::array(ids.iter().flat_map(|id| id.segments().map(sql::key)));
+    let owners = sql::array(ids.iter().flat_map(|id| id.segments().map(|_| account_key(id))));
+    format!(
+        "DELETE FROM {schema}.accounts WHERE id = ANY ({keys});
+         DELETE FROM {schema}.segments WHERE (segment, account) IN (SELECT * FROM unnest({segments}::text[], {owners}::text[]))"
+    )
+}
+
+impl Transaction {
+    pub(super) fn save(mut self, schema: &SchemaName) -> Result<String, Error> {
+        let format = self.rows.format;
+        let history =
+            self.rows.changes.history.iter().map(|entry| history::to_columns(entry, format));
+        let history = sql::json(&history.collect::<Result<Vec<_>, _>>()?)?;
+        let rows =
+            [self.account_arguments()?, self.hold_arguments()?, self.memo_arguments()?].join(", ");
+        let save = if format == Format::Current && !self.rows.changes.history.is_empty() {
+            format!("SELECT {schema}.save({rows}, NULL), {schema}.add_history({history})")
+        } else {
+            format!("SELECT {schema}.save({rows}, {history})")
+        };
+        Ok([vec![save], self.rarer_statements(schema)?].concat().join("; "))
+    }
+
+    fn account_arguments(&mut self) -> Result<String, Error> {
+        let (mut accounts, mut segments) = (Vec::new(), Vec::new());
+        for id in self.rows.changes.accounts.iter().map(|(id, _)| id).collect::<HashSet<_>>() {
+            let (key, Some(account)) = (account_key(id), self.rows.accounts.get(id)) else {
+                continue;
+            };
+            if self.placeholders.remove(&key) {
+                segments.extend(
+                    id.segments().map(|it| json!({ "segment": sql::key(it), "account": key })),
+                );
+            }
+            accounts.push(AccountRow {
+                id: key,
+                path: &id.path,
+                unit: unit_code(id.unit),
+                droppable_ms: droppable_ms(account),
+                record: account_record(account, self.rows.format)?,
+            });
+        }
+        let records = sql::lines(accounts.iter().map(|row| &*row.record));
+        let unused = sql::array(&self.placeholders);
+        Ok([sql::json(&accounts)?, records, unused, sql::json(&segments)?].join(", "))
+    }
+
+    fn hold_arguments(&self) -> Result<String, Error> {
+        let (mut new, mut changed, mut saved) = (Vec::new(), Vec::new(), HashSet::default());
+        for (id, _) in self.rows.changes.reservations.iter().filter(|(id, _)| saved.insert(id)) {
+            let Some(hold) = self.rows.reservations.get(id) else { continue };
+            if hold.seq.is_some() {
+                changed.push(hold_row(hold, None)?);
+            } else {
+                let replaces = self.replaced.get(&ReserveKey(hold.request.clone()));
+                new.push(hold_row(hold, Some(replaces.copied().unwrap_or(0)))?);
+            }
+        }
+        let records = |rows: &[HoldRow<'_>]| sql::lines(rows.iter().map(|row| &*row.record));
+        Ok([sql::json(&new)?, records(&new), sql::json(&changed)?, records(&changed)].join(", "))
+    }
+
+    fn memo_arguments(&self) -> Result<String, Error> {
+        let (mut new, mut changed, mut saved) = (Vec::new(), Vec::new(), HashSet::default());
+        for (key, before) in self.rows.changes.memos.iter().filter(|(key, _)| saved.insert(key)) {
+            let Some(Memo { keep_until_ms, remembered }) = self.rows.memos.get(key) else {
+                continue;
+            };
+            let row = json!({ "key": sql::key(key), "keep_until_ms": signed(*keep_until_ms), "record": to_json(remembered)? });
+            if before.is_some() { changed.push(row) } else { new.push(row) }
+        }
+        Ok([sql::json(&new)?, sql::json(&changed)?].join(", "))
+    }
+
+    /// What only a refund or an erasure does, and so the function `save` does not.
+    fn rarer_statements(&self, schema: &SchemaName) -> Result<Vec<String>, Error> {
+        let (rows, changes, mut statements) = (&self.rows, &self.rows.changes, Vec::new());
+        let accounts = changes.accounts.iter().map(|(id, _)| id);
+        let deleted: Vec<&AccountId> =
+            accounts.filter(|id| !rows.accounts.contains_key(id)).collect();
+        if !deleted.is_empty() {
+            statements.push(delete_accounts(schema, &deleted));
+        }
+        for (key, _) in changes.memos.iter().filter(|(key, _)| !rows.memos.contains_key(key)) {
+            statements.push(format!(
+                "DELETE FROM {schema}.answers WHERE key = {}",
+                literal(&sql::key(key))
+            ));
+        }
+        for hold in changes.relabelled.iter().filter_map(|id| rows.reservations.get(id)) {
+            let Origin { key, tenant, accounts, .. } = Origin::of(hold, 0);
+            statements.push(format!(
+                "UPDATE {schema}.holds SET key = {}, tenant = {}, accounts = {} WHERE id = {}",
+                literal(&key),
+                literal(tenant),
+                sql::array(accounts),
+                literal(&hold.id)
+            ));
+        }
+        if !changes.entries.is_empty() {
+            let ids: HashSet<_> = changes.entries.iter().collect();
+            statements.push(history::rewrite(
+                schema,
+                ids.into_iter().filter_map(|id| rows.entries.get(id)),
+            )?);
+        }
+        Ok(statements)
+    }
+}
