@@ -16,7 +16,7 @@ pub(crate) struct RecordedCharge {
     pub(crate) unit: Unit,
     pub(crate) figures: Figures,
     /// How each account paid for it. A charge that release 06194be made does not say.
-    pub(crate) shares: Option<Vec<Share>>,
+    pub(crate) shares: Option<Arc<[Share]>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

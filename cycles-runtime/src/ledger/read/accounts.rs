@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
         let hashing = hashing.as_ref().and_then(Memo::hashing);
         for key in hashing.map_or_else(Vec::new, |hashing| hashing.account_keys(id)) {
             if let Some(erased) = self.view.memo(&key)?.as_ref().and_then(Memo::erased_account) {
-                account = Some(erased.added_to(account));
+                account = Some(erased.added_to(account.as_ref()));
             }
         }
         Ok(account)

@@ -120,7 +120,7 @@ impl Account {
     }
 
     /// What an erasure left of an account, with the row that it has had since, if it has one.
-    pub(crate) fn added_to(&self, row: Option<Self>) -> Self {
+    pub(crate) fn added_to(&self, row: Option<&Self>) -> Self {
         row.map_or_else(|| self.clone(), |row| row.merged_with(self))
     }
 

@@ -48,8 +48,9 @@ impl Funding {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Share {
     pub(crate) path: Arc<str>,
-    /// The account's own time, which tells the period.
-    pub(crate) at_ms: u64,
+    /// How far the account's own time, which tells the period, was ahead of the charge's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) ahead_ms: u64,
     /// How often the account had been reset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resets: u32,

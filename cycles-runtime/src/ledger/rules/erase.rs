@@ -89,7 +89,8 @@ impl KeyValue {
     fn erase_from_charge(&self, charge: &mut RecordedCharge) {
         charge.labels = self.labels_without_value(&charge.labels);
         if let Some(shares) = &mut charge.shares {
-            shares.retain(|share| !self.is_in_path(&share.path));
+            *shares =
+                shares.iter().filter(|share| !self.is_in_path(&share.path)).cloned().collect();
         }
     }
 

@@ -49,7 +49,7 @@ impl<'a> Rules<'a> {
                 tally
             };
             let tallies: Vec<Tally<'_>> = ids.into_iter().map(end_hold).collect();
-            let shares = tallies.iter().map(Tally::share).collect();
+            let shares = tallies.iter().map(|tally| tally.share(entry.at_ms)).collect();
             self.save_charged(tallies, entry);
             Some(shares)
         } else {
@@ -110,7 +110,7 @@ impl<'a> Rules<'a> {
                     others.push(self.stored_tally(id.clone(), self.now_ms));
                 }
                 for tally in tallies.iter_mut().chain(others).filter(|tally| tally.id == id) {
-                    self.give_back(tally, estimate.amount, share);
+                    self.give_back(tally, estimate.amount, hold.end_of_grace_ms(), share);
                 }
             }
         }

@@ -15,6 +15,8 @@ mod shadow;
 mod tally;
 mod wanted;
 
+use std::borrow::Cow;
+
 pub(super) use erase::{EraseStep, Traces};
 pub(super) use finish::{expired, not_found};
 pub(crate) use op::Adjustment;
@@ -128,16 +130,18 @@ impl<'a> Rules<'a> {
 
     /// An account that a request names, as it stands now, with anything that an erasure left of it.
     fn tally(&self, id: AccountId, budget: Option<&'a Planned>) -> Tally<'a> {
-        let mut account = self.rows.accounts.get(&id).cloned();
+        let mut account = self.rows.accounts.get(&id).map(Cow::Borrowed);
         let mut erased_as = Vec::new();
         for key in self.rows.hashing().map_or_else(Vec::new, |hashing| hashing.account_keys(&id)) {
             if let Some(erased) = self.rows.memos.get(&key).and_then(Memo::erased_account) {
-                account = Some(erased.added_to(account));
+                account = Some(Cow::Owned(erased.added_to(account.as_deref())));
                 erased_as.push(key);
             }
         }
-        let (account, horizon_ms) = (account.unwrap_or_default(), self.rows.times.horizon_ms);
-        Tally { erased_as, ..Tally::new(id, budget, account, self.now_ms, horizon_ms) }
+        let account = account.map(Cow::into_owned).unwrap_or_default();
+        let mut tally = Tally::new(id, budget, account, self.now_ms, self.rows.times.horizon_ms);
+        tally.erased_as = erased_as;
+        tally
     }
 
     fn covered(&self, cover: &Cover) -> Vec<Tally<'a>> {
@@ -185,7 +189,7 @@ impl<'a> Rules<'a> {
             self.save_side_effects(tally);
         }
         if let Fact::Charge(charge) = &mut entry.fact {
-            charge.shares = Some(tallies.iter().map(Tally::share).collect());
+            charge.shares = Some(tallies.iter().map(|tally| tally.share(entry.at_ms)).collect());
         }
         let at_ms = entry.at_ms;
         self.record(entry);

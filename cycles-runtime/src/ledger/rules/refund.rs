@@ -18,75 +18,91 @@ pub(in crate::ledger) fn no_such_charge(id: &str) -> Error {
     Error::new(ErrorKind::NotFound, message)
 }
 
+/// When an account counted a charge: by its own time, and after how many resets.
+#[derive(Clone, Copy)]
+struct Counted {
+    at_ms: u64,
+    resets: u32,
+}
+
 impl Tally<'_> {
-    /// Whether the charge of `share` still counts against the account.
-    fn still_counts(&self, share: &Share) -> bool {
-        share.resets == self.account.resets && share.at_ms >= self.account.window.start_ms
+    /// Whether a charge still counts against the account.
+    fn still_counts(&self, counted: Counted) -> bool {
+        counted.resets == self.account.resets && counted.at_ms >= self.account.window.start_ms
     }
 
-    /// When the account's usage may have the charge of `share`. After a reset, it has none of it.
-    fn times_of(&self, share: &Share) -> Range<u64> {
-        let end_ms = if self.still_counts(share) { u64::MAX } else { self.account.window.start_ms };
-        if share.resets == self.account.resets { share.at_ms..end_ms } else { 0..0 }
+    /// When the account's usage may have a charge. After a reset, it has none of it.
+    fn times_of(&self, counted: Counted) -> Range<u64> {
+        let end_ms =
+            if self.still_counts(counted) { u64::MAX } else { self.account.window.start_ms };
+        if counted.resets == self.account.resets { counted.at_ms..end_ms } else { 0..0 }
     }
 
     /// Gives how much of `amount` the allowance could not take back, since it had not paid it.
-    fn return_allowance(&mut self, amount: u64, share: &Share) -> u64 {
+    fn return_allowance(&mut self, amount: u64, counted: Counted) -> u64 {
         let mut returned = amount;
-        if self.still_counts(share) {
+        if self.still_counts(counted) {
             returned = amount.min(self.account.allowance_spent());
             self.account.spent -= returned;
         }
-        self.account.usage.take_back_within(self.times_of(share), returned);
+        self.account.usage.take_back_within(self.times_of(counted), returned);
         amount - returned
     }
 
     /// Credit that comes back repays debt first, unless it has expired.
-    fn return_credit(&mut self, amount: u64, grant: Option<Grant>, share: &Share) {
+    fn return_credit(&mut self, amount: u64, grant: Option<Grant>, counted: Counted) {
         let has_expired = grant.as_ref().is_some_and(|grant| grant.ends_ms <= self.now_ms);
         let repaid = if has_expired { 0 } else { amount.min(self.account.debt) };
         self.account.debt -= repaid;
         let mut uncounted = amount - repaid;
-        if self.still_counts(share) {
+        if self.still_counts(counted) {
             uncounted = uncounted.min(self.account.credit_spent);
             self.account.spent -= uncounted;
             self.account.credit_spent -= uncounted;
         }
-        self.account.usage.take_back_within(self.times_of(share), uncounted);
-        self.account.credit_usage.take_back_within(self.times_of(share), uncounted);
+        self.account.usage.take_back_within(self.times_of(counted), uncounted);
+        self.account.credit_usage.take_back_within(self.times_of(counted), uncounted);
         self.add_credit(amount - repaid, grant);
     }
 
     /// Cancels what is still unpaid of a charge's arrears. Gives what credit has since paid of them,
     /// and the rest, which counts against the allowance.
-    fn cancel_arrears(&mut self, share: &Share) -> (u64, u64) {
-        let Funding { overspent, debt, .. } = share.funding;
+    fn cancel_arrears(&mut self, funding: &Funding, counted: Counted) -> (u64, u64) {
+        let Funding { overspent, debt, .. } = *funding;
         let cancelled = debt.min(self.account.debt);
         self.account.debt -= cancelled;
         let arrears = overspent.saturating_add(debt - cancelled);
-        let unpaid = if self.still_counts(share) { arrears.min(self.overspent()) } else { 0 };
+        let unpaid = if self.still_counts(counted) { arrears.min(self.overspent()) } else { 0 };
         let paid_by_credit = (arrears - unpaid).min(self.account.arrears_paid);
         self.account.arrears_paid -= paid_by_credit;
         (paid_by_credit, arrears - paid_by_credit)
     }
 
     /// The share of a charge that does not say how it was paid.
-    fn assumed_share(&self, at_ms: u64, amount: u64) -> Share {
+    fn assumed_share(&self, amount: u64) -> Share {
         let credit = if self.limit() == 0 { amount } else { 0 };
         let funding = Funding { credit, ..Funding::default() };
-        Share { path: Arc::clone(&self.id.path), at_ms, resets: 0, funding }
+        Share { path: Arc::clone(&self.id.path), ahead_ms: 0, resets: 0, funding }
     }
 }
 
 impl Rules<'_> {
     /// Gives one account back its share of a charge of `amount`.
-    pub(super) fn give_back(&self, tally: &mut Tally<'_>, amount: u64, share: &Share) {
+    pub(super) fn give_back(
+        &self,
+        tally: &mut Tally<'_>,
+        amount: u64,
+        charged_ms: u64,
+        share: &Share,
+    ) {
+        let counted =
+            Counted { at_ms: charged_ms.saturating_add(share.ahead_ms), resets: share.resets };
         let debt = tally.account.debt;
-        let (arrears_paid, other_arrears) = tally.cancel_arrears(share);
+        let (arrears_paid, other_arrears) = tally.cancel_arrears(&share.funding, counted);
         let of_allowance = amount.saturating_sub(share.funding.total()) + other_arrears;
         let not_of_allowance =
-            tally.return_allowance(of_allowance, share).min(tally.account.credit_spent);
-        tally.return_credit(share.funding.credit + arrears_paid + not_of_allowance, None, share);
+            tally.return_allowance(of_allowance, counted).min(tally.account.credit_spent);
+        tally.return_credit(share.funding.credit + arrears_paid + not_of_allowance, None, counted);
         for grant in &share.funding.grants {
             let end = self.rows.grant_end(&grant.id);
             // One that has expired stays so, even if the clock has since stepped back.
@@ -94,7 +110,7 @@ impl Rules<'_> {
                 if end.expired > 0 { grant.ends_ms.min(tally.now_ms) } else { grant.ends_ms };
             // What was spent of a revoked credit was owed, so it comes back as credit that lasts.
             let returning = (!end.is_revoked).then(|| Grant { ends_ms, ..grant.clone() });
-            tally.return_credit(grant.amount, returning, share);
+            tally.return_credit(grant.amount, returning, counted);
         }
         tally.keep_allowance(tally.account.limit);
         tally.pay_arrears(amount);
@@ -132,10 +148,10 @@ impl Rules<'_> {
             let mut tally = self.stored_tally(id.clone(), self.now_ms);
             let share = match &charge.shares {
                 Some(shares) => shares.iter().find(|share| share.path == id.path).cloned(),
-                None => Some(tally.assumed_share(entry.at_ms, amount)),
+                None => Some(tally.assumed_share(amount)),
             };
             if let Some(share) = share {
-                self.give_back(&mut tally, amount, &share);
+                self.give_back(&mut tally, amount, entry.at_ms, &share);
                 tally.after_funding();
                 tallies.push(tally);
             }

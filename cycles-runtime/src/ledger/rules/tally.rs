@@ -199,10 +199,14 @@ impl<'a> Tally<'a> {
         account.spent = account.spent.saturating_add(amount).min(limits::AMOUNT);
     }
 
-    /// How it has paid for what it was just charged.
-    pub(super) fn share(&self) -> Share {
-        let Account { touched_ms: at_ms, resets, .. } = self.account;
-        Share { path: Arc::clone(&self.id.path), at_ms, resets, funding: self.funding.clone() }
+    /// How it has paid for what it was just charged, in a charge that is dated `charged_ms`.
+    pub(super) fn share(&self, charged_ms: u64) -> Share {
+        Share {
+            path: Arc::clone(&self.id.path),
+            ahead_ms: self.account.touched_ms.saturating_sub(charged_ms),
+            resets: self.account.resets,
+            funding: self.funding.clone(),
+        }
     }
 
     /// Ends a hold of `estimate`, of which `spent` was used.

@@ -60,9 +60,9 @@ pub(super) fn forgettable(oldest: &[(u64, u64)], before_ms: u64, times: Times) -
 /// What no query looks into, as the JSON of the column `detail`.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Detail<'a> {
+struct Detail {
     #[serde(skip_serializing_if = "is_default")]
-    shares: Option<Cow<'a, [Share]>>,
+    shares: Option<Arc<[Share]>>,
     /// Of a refund.
     #[serde(skip_serializing_if = "is_default")]
     charge_id: EntryId,
@@ -159,7 +159,7 @@ impl<'a> HistoryRow<'a> {
         match &entry.fact {
             Fact::Charge(charge) => {
                 row = Self::of_charge(charge);
-                detail.shares = charge.shares.as_deref().map(Cow::Borrowed);
+                detail.shares.clone_from(&charge.shares);
             }
             Fact::Refund(refund) => {
                 row = Self { kind: REFUND, ..Self::of_charge(&refund.charge) };
@@ -214,7 +214,7 @@ impl<'a> HistoryRow<'a> {
         let Self { at_ms, kind, unit, figures, texts, dimensions } = self;
         let [levels @ .., action_kind, action_name, model, provider, account, key, id, detail] =
             texts.map(|text| text.map(Cow::into_owned));
-        let detail: Detail<'_> =
+        let detail: Detail =
             serde_json::from_str(detail.as_deref().unwrap_or("{}")).map_err(failed)?;
         let (unit, amount) = (unit_of(unit), figures[0].map(i64::unsigned_abs));
         let charge = |kind: Kind| {
@@ -224,8 +224,12 @@ impl<'a> HistoryRow<'a> {
             let action =
                 Action::new(action_kind.unwrap_or_default(), action_name.unwrap_or_default());
             let labels = OwnedLabels { subject, action, model, provider }.into();
-            let shares = detail.shares.map(Cow::into_owned);
-            RecordedCharge { labels, unit, figures: figures_of(kind, figures), shares }
+            RecordedCharge {
+                labels,
+                unit,
+                figures: figures_of(kind, figures),
+                shares: detail.shares,
+            }
         };
         let fact = if let Some(&(_, kind)) = KINDS.iter().find(|known| known.0 == kind) {
             Fact::Charge(charge(kind))

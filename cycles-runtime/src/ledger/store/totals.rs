@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -11,6 +12,7 @@ use crate::ledger::key::CallKeys;
 use crate::ledger::key_value::KeyValue;
 use crate::ledger::period::QUARTER_HOUR_MS;
 use crate::ledger::read::{Field, HistoryScan, Line};
+use crate::ledger::rows::Share;
 use crate::protocol::Unit;
 
 const MOST_ROWS: usize = 20_000;
@@ -19,6 +21,8 @@ const MOST_ROWS: usize = 20_000;
 struct Row {
     /// What its charges have in common. It has none if there was no room to tell them apart.
     keys: Option<Labels>,
+    /// Those of its first charge, which most of the others have too.
+    shares: Option<Arc<[Share]>>,
     unit: Unit,
     is_shadow: bool,
     first_ms: u64,
@@ -70,10 +74,10 @@ impl Totals {
         self.hasher.hash_one((subject, texts, unit, is_shadow))
     }
 
-    /// The entry then shares its row's labels, so that keeping it does not keep its requests.
+    /// The entry then points at its row's labels, so that keeping it keeps neither its requests nor a copy.
     pub(super) fn add(&mut self, entry: &mut Entry) {
         match &mut entry.fact {
-            Fact::Charge(charge) => charge.labels = self.add_charge(entry.at_ms, charge),
+            Fact::Charge(charge) => self.add_charge(entry.at_ms, charge),
             Fact::Refund(refund) => self.net_out(refund),
             Fact::Warning(_) | Fact::Change(_) => {}
         }
@@ -101,6 +105,7 @@ impl Totals {
             let found: Vec<(u64, Row)> = quarter.extract_if(|_, row| row.has(target)).collect();
             for (_, mut row) in found {
                 row.keys = row.keys.map(|labels| target.labels_without_value(&labels));
+                row.shares = None;
                 let hash = row.keys.as_ref().map_or(0, |it| self.hash(it, row.unit, row.is_shadow));
                 if let Some(same) = quarter.get_mut(&hash) {
                     same.absorb(&row);
@@ -113,20 +118,30 @@ impl Totals {
         self.quarters = quarters;
     }
 
-    /// Gives labels that are the charge's, and are shared where they can be.
-    fn add_charge(&mut self, at_ms: u64, charge: &RecordedCharge) -> Labels {
+    fn add_charge(&mut self, at_ms: u64, charge: &mut RecordedCharge) {
         let (number, unit) = (at_ms / QUARTER_HOUR_MS, charge.unit);
         let is_shadow = charge.figures.kind != Kind::Real;
         let sums = charge.figures.into();
-        let row = Row { keys: None, unit, is_shadow, first_ms: at_ms, last_ms: at_ms, sums };
+        let row = Row {
+            keys: None,
+            shares: None,
+            unit,
+            is_shadow,
+            first_ms: at_ms,
+            last_ms: at_ms,
+            sums,
+        };
         let hash = self.hash(&charge.labels, unit, is_shadow);
         if let Some(same) = self.quarters.get_mut(&number).and_then(|it| it.get_mut(&hash))
-            && let Some(labels) = same.keys.clone()
+            && let Some(labels) = &same.keys
         {
-            same.absorb(&row);
-            return labels;
+            charge.labels = labels.clone();
+            if charge.shares == same.shares {
+                charge.shares.clone_from(&same.shares);
+            }
+            return same.absorb(&row);
         }
-        let labels = Labels::from(charge.labels.copied());
+        charge.labels = charge.labels.copied().into();
         while self.rows >= MOST_ROWS
             && let Some((&oldest, _)) =
                 self.quarters.range(self.first_keyed.min(number)..number).next()
@@ -138,14 +153,12 @@ impl Totals {
             }
         }
         if self.rows >= MOST_ROWS {
-            self.add_without_keys(number, &row);
-            return labels;
+            return self.add_without_keys(number, &row);
         }
         self.began_ms = self.began_ms.min(at_ms);
         (self.rows, self.first_keyed) = (self.rows + 1, self.first_keyed.min(number));
-        let row = Row { keys: Some(labels.clone()), ..row };
+        let row = Row { keys: Some(charge.labels.clone()), shares: charge.shares.clone(), ..row };
         self.quarters.entry(number).or_default().insert(hash, row);
-        labels
     }
 
     fn add_without_keys(&mut self, number: u64, row: &Row) {
@@ -156,7 +169,7 @@ impl Totals {
         );
         match quarter.get_mut(&hash) {
             Some(same) => same.absorb(row),
-            None => drop(quarter.insert(hash, Row { keys: None, ..*row })),
+            None => drop(quarter.insert(hash, Row { keys: None, shares: None, ..*row })),
         }
     }
 
