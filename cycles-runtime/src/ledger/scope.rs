@@ -17,9 +17,15 @@ pub(crate) fn has_segments(path: &str, filter: &[String]) -> bool {
 
 /// Whether `path` matches `pattern`, segment for segment.
 pub(super) fn fits(path: &str, pattern: &str) -> bool {
-    let mut segments = path.split('/');
-    pattern.split('/').all(|wanted| segments.next().is_some_and(|it| matches(it, wanted)))
-        && segments.next().is_none()
+    let mut rest = path.bytes().peekable();
+    for wanted in pattern.bytes() {
+        if wanted == b'*' {
+            while rest.next_if(|&byte| byte != b'/').is_some() {}
+        } else if rest.next() != Some(wanted) {
+            return false;
+        }
+    }
+    rest.next().is_none()
 }
 
 /// What each `*` of `pattern` stands for in `path`, which fits it.

@@ -71,7 +71,7 @@ pub(crate) struct Plan {
     /// Scope paths with a wildcard, in order of precedence.
     wildcards: Vec<BudgetIndex>,
     /// The others, by their owner segment.
-    owners: HashMap<String, Vec<BudgetIndex>>,
+    owners: HashMap<Vec<u8>, Vec<BudgetIndex>>,
     index: Index,
     gaps: Gaps,
 }
@@ -116,7 +116,7 @@ impl Plan {
                 _ if !budget.has_many_accounts() => {
                     plan.exact.entry(budget.pattern.as_str().into()).or_default()
                 }
-                Some(owner) => plan.owners.entry(owner.clone()).or_default(),
+                Some(owner) => plan.owners.entry(owner.clone().into_bytes()).or_default(),
                 None => &mut plan.wildcards,
             };
             list.push(BudgetIndex(index));
@@ -138,7 +138,8 @@ impl Plan {
         let counts = |index: &&BudgetIndex| self.budget(**index).limit.unit == unit;
         let exact = self.exact.get(path).and_then(|indexes| indexes.iter().find(counts));
         let among_many = || {
-            let owner = path.split('/').find(|segment| segment.starts_with(OWNER));
+            let mut segments = path.as_bytes().split(|&byte| byte == b'/');
+            let owner = segments.find(|segment| segment.starts_with(OWNER.as_bytes()));
             let candidates = owner.map_or(Some(&self.wildcards), |owner| self.owners.get(owner))?;
             candidates.iter().filter(counts).find(|it| self.budget(**it).has_account(path))
         };

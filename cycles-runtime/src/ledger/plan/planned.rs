@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Deref;
+use std::sync::{Arc, Mutex};
 
 use jiff::tz::TimeZone;
 
@@ -12,6 +13,7 @@ use crate::ledger::period::{Window, time_zone};
 use crate::ledger::scope;
 use crate::ledger::{Budget, canonical_scope, percentage};
 use crate::protocol::{Level, Unit, limits};
+use crate::sync::lock;
 use crate::text::excerpt;
 
 /// Starts the *owner segment* of an account's path, which names its budget. Only a budget with a
@@ -33,6 +35,8 @@ pub(crate) struct Planned {
     pub(super) owner: Option<String>,
     /// The narrowest level of its scope.
     pub(super) narrowest: Level,
+    /// The period of the calendar that was last asked for, which nearly every call asks for again.
+    last_window: Arc<Mutex<Window>>,
 }
 
 /// What must be unique to each budget in a plan.
@@ -129,7 +133,16 @@ impl Planned {
         let pattern = owner
             .as_ref()
             .map_or_else(|| budget.scope.clone(), |it| format!("{}/{it}{tail}", budget.scope));
-        Ok(Self { budget, zone, conditions, open, pattern, owner, narrowest })
+        Ok(Self {
+            budget,
+            zone,
+            conditions,
+            open,
+            pattern,
+            owner,
+            narrowest,
+            last_window: Arc::default(),
+        })
     }
 
     pub(crate) fn identity(&self) -> Identity {
@@ -156,7 +169,13 @@ impl Planned {
     pub(in crate::ledger) fn window(&self, ms: u64, anchor_ms: Option<u64>) -> Window {
         match (self.period, anchor_ms) {
             (None, _) => Window::ALL_TIME,
-            (Some(period), None) => period.around(ms, &self.zone),
+            (Some(period), None) => {
+                let mut window = lock(&self.last_window);
+                if !(window.start_ms..window.end_ms).contains(&ms) {
+                    *window = period.around(ms, &self.zone);
+                }
+                *window
+            }
             (Some(period), Some(anchor_ms)) => period.anchored(anchor_ms, ms, &self.zone),
         }
     }

@@ -78,10 +78,10 @@ impl<'a> Rules<'a> {
     fn settling<'i>(
         &mut self,
         id: &'i str,
+        is_charged: bool,
         reserve: &ReservationCreateRequest,
         superseded: impl Iterator<Item = &'i str>,
     ) -> Result<(Vec<Tally<'a>>, Correction<'a>), Error> {
-        let is_charged = self.find(id)?.charged_shares().is_some();
         let own = is_charged.then_some(id);
         let mut correction = self.begin_correction(superseded.chain(own), &reserve.subject);
         let mut tallies = self.holding(self.find(id)?);
@@ -123,9 +123,10 @@ impl<'a> Rules<'a> {
             return Err(Error::new(ErrorKind::UnitMismatch, message).into());
         }
 
-        let charge_id = Arc::clone(&reservation.id);
+        let (charge_id, is_charged) =
+            (Arc::clone(&reservation.id), reservation.charged_shares().is_some());
         let (mut tallies, correction) =
-            self.settling(id, &reserve, superseded_ids(&request.metadata))?;
+            self.settling(id, is_charged, &reserve, superseded_ids(&request.metadata))?;
         let extra = match (actual.amount - covered, reserve.overage_policy) {
             (0, _) => 0,
             (_, Some(OveragePolicy::Reject)) => {
@@ -169,8 +170,10 @@ impl<'a> Rules<'a> {
             return if first == request { Ok(answer(accounts)) } else { Err(mismatch()) };
         }
         require_unsettled(reservation)?;
-        let reserve = Arc::clone(&reservation.request);
-        let (mut tallies, correction) = self.settling(id, &reserve, std::iter::empty())?;
+        let (reserve, is_charged) =
+            (Arc::clone(&reservation.request), reservation.charged_shares().is_some());
+        let (mut tallies, correction) =
+            self.settling(id, is_charged, &reserve, std::iter::empty())?;
         for tally in &mut tallies {
             tally.end_hold(released.amount, 0);
         }

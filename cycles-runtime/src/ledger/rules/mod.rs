@@ -160,10 +160,10 @@ impl<'a> Rules<'a> {
 
     /// Writes what bringing `tally` up to date has changed in other rows.
     fn save_side_effects(&mut self, tally: &mut Tally<'_>) {
-        for key in tally.erased_as.drain(..) {
+        while let Some(key) = tally.erased_as.pop() {
             self.rows.put_memo(key, Memo::NOTHING);
         }
-        for grant in tally.expired_grants.drain(..) {
+        while let Some(grant) = tally.expired_grants.pop() {
             let mut end = self.rows.grant_end(&grant.id);
             end.expired += grant.amount;
             self.rows.put_grant_end(&grant.id, end);
@@ -175,10 +175,12 @@ impl<'a> Rules<'a> {
         }
     }
 
-    fn save(&mut self, tallies: Vec<Tally<'_>>) {
-        for mut tally in tallies {
-            self.save_side_effects(&mut tally);
-            self.rows.put_account(tally.id, tally.account);
+    fn save(&mut self, mut tallies: Vec<Tally<'_>>) {
+        for tally in &mut tallies {
+            self.save_side_effects(tally);
+        }
+        for Tally { id, account, .. } in tallies {
+            self.rows.put_account(id, account);
         }
     }
 

@@ -77,7 +77,7 @@ impl Memory {
                 tables.totals.prune(before_ms);
                 tables.recent.prune(before_ms);
             }
-            tables.prune();
+            let forgotten = tables.prune();
             tables.load_entries(op);
             let rows = &mut tables.rows;
             let outcome = Rules { plan: &setup.plan, rows, now_ms, is_swept }.apply(op);
@@ -86,6 +86,8 @@ impl Memory {
                 tables.totals.erase(&step.target);
             }
             report(tables, setup);
+            // Freeing it takes long enough that other threads should not wait for that.
+            drop(forgotten);
             match outcome {
                 Ok(outcome) => return Ok(outcome),
                 Err(Stop::Refused(error)) => return Err(error),
@@ -215,9 +217,9 @@ impl Tables {
         changes.relabelled.clear();
     }
 
-    /// Forgets a few of the rows that are too old, or too many.
-    fn prune(&mut self) {
-        let horizon_ms = self.rows.times.horizon_ms;
+    /// Forgets a few of the rows that are too old, or too many. Gives the last reservation among them.
+    fn prune(&mut self) -> Option<Box<Reservation>> {
+        let (horizon_ms, mut forgotten) = (self.rows.times.horizon_ms, None);
         let surplus = |past: &mut VecDeque<(u64, ReservationId)>, most| {
             let is_surplus = past.len() > most || past.front()?.0 + KEEP_FINISHED_MS < horizon_ms;
             is_surplus.then(|| past.pop_front())?
@@ -231,11 +233,12 @@ impl Tables {
             self.created.remove(&(gone.created_ms, gone.seq.unwrap_or(0)));
             // The key may since have been used for a newer reservation.
             if let hash_map::Entry::Occupied(latest) =
-                self.rows.keys.entry(ReserveKey(gone.request))
+                self.rows.keys.entry(ReserveKey(Arc::clone(&gone.request)))
                 && *latest.get() == id
             {
                 latest.remove();
             }
+            forgotten = Some(gone);
         }
         for ends in &mut self.memo_ends {
             for _ in 0..PRUNE_STEP {
@@ -263,6 +266,7 @@ impl Tables {
                 Self::unlist_segments(&mut self.segments, &self.hasher, &id);
             }
         }
+        forgotten
     }
 }
 

@@ -7,7 +7,7 @@ ALTER TABLE {schema}.history
 
 -- Takes the place of the last argument of `save`.
 CREATE OR REPLACE FUNCTION {schema}.add_history(new_history json) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     INSERT INTO {schema}.history (at_ms, kind, unit, dimensions, {columns})
     SELECT at_ms, kind, unit, dimensions, {columns}
