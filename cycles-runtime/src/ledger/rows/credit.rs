@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocol::is_default;
 
 /// Some of one credit that expires: what is left of it, or what a charge took.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Grant {
     pub(crate) id: Arc<str>,
     pub(crate) ends_ms: u64,
@@ -22,7 +22,7 @@ impl Grant {
 }
 
 /// The parts of a charge that the period's allowance did not pay for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Funding {
     /// Credit that does not expire.
@@ -45,7 +45,7 @@ impl Funding {
 }
 
 /// One account's part in a charge: all that a refund needs to know.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Share {
     pub(crate) path: Arc<str>,
     /// How far the account's own time, which tells the period, was ahead of the charge's.

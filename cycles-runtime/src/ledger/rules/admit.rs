@@ -29,6 +29,9 @@ fn is_repeat(first: &ReservationCreateRequest, again: &ReservationCreateRequest)
 
 fn answer(verdict: StoredDecision, path: &str, estimate: Amount) -> ReservationCreateResponse {
     let StoredDecision { reason, retry_after_ms, caps, accounts } = verdict;
+    // The call would shrink a longer one, which fragments the heap.
+    let mut affected_scopes = Vec::with_capacity(scopes(path).count());
+    affected_scopes.extend(scopes(path).map(str::to_owned));
     ReservationCreateResponse {
         decision: match (&reason, &caps) {
             (Some(_), _) => Decision::Deny,
@@ -39,7 +42,7 @@ fn answer(verdict: StoredDecision, path: &str, estimate: Amount) -> ReservationC
         reserved: reason.is_none().then_some(estimate),
         expires_at_ms: None,
         remaining_ttl_ms: None,
-        affected_scopes: scopes(path).map(str::to_owned).collect(),
+        affected_scopes,
         scope_path: Some(path.to_owned()),
         caps,
         balances: balances(&accounts, estimate.unit),

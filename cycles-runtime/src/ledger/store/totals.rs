@@ -21,8 +21,8 @@ const MOST_ROWS: usize = 20_000;
 struct Row {
     /// What its charges have in common. It has none if there was no room to tell them apart.
     keys: Option<Labels>,
-    /// Those of its first charge, which most of the others have too.
-    shares: Option<Arc<[Share]>>,
+    /// Those of its first charge, which most of the others have too, and their hash.
+    shares: Option<(u64, Arc<[Share]>)>,
     unit: Unit,
     is_shadow: bool,
     first_ms: u64,
@@ -132,12 +132,13 @@ impl Totals {
             sums,
         };
         let hash = self.hash(&charge.labels, unit, is_shadow);
+        let shares_hash = self.hasher.hash_one(&charge.shares);
         if let Some(same) = self.quarters.get_mut(&number).and_then(|it| it.get_mut(&hash))
             && let Some(labels) = &same.keys
         {
             charge.labels = labels.clone();
-            if charge.shares == same.shares {
-                charge.shares.clone_from(&same.shares);
+            if let Some((_, shares)) = same.shares.as_ref().filter(|it| it.0 == shares_hash) {
+                charge.shares = Some(Arc::clone(shares));
             }
             return same.absorb(&row);
         }
@@ -157,7 +158,8 @@ impl Totals {
         }
         self.began_ms = self.began_ms.min(at_ms);
         (self.rows, self.first_keyed) = (self.rows + 1, self.first_keyed.min(number));
-        let row = Row { keys: Some(charge.labels.clone()), shares: charge.shares.clone(), ..row };
+        let shares = charge.shares.clone().map(|shares| (shares_hash, shares));
+        let row = Row { keys: Some(charge.labels.clone()), shares, ..row };
         self.quarters.entry(number).or_default().insert(hash, row);
     }
 
