@@ -133,7 +133,7 @@ impl Tables {
     fn load_entries(&mut self, op: &Op) {
         for id in op.entry_ids(&self.rows) {
             if let Some(entry) = self.recent.find(&id) {
-                self.rows.entries.insert(id, entry.clone());
+                self.rows.entries.insert(id, entry);
             }
         }
     }
@@ -368,11 +368,11 @@ impl View for Memory {
     }
 
     fn entry(&self, id: &str) -> Result<Option<Entry>, Error> {
-        Ok(lock(&self.0).recent.find(id).cloned())
+        Ok(lock(&self.0).recent.find(id))
     }
 
     fn feed(&self, position: u64, most: usize) -> Result<Vec<Entry>, Error> {
-        Ok(lock(&self.0).recent.starting_at(position).take(most).cloned().collect())
+        Ok(lock(&self.0).recent.starting_at(position).take(most).collect())
     }
 
     fn forgotten_position(&self) -> Result<u64, Error> {
@@ -393,7 +393,7 @@ impl View for Memory {
             accounts: Vec::new(),
             holds: tables.holds_with(target, |hold| hold.deadline_ms().is_none()),
             memos: memos.map(|(key, _)| key.clone()).collect(),
-            entries: entries.map(|entry| Arc::clone(&entry.id)).collect(),
+            entries: entries.map(|entry| entry.id).collect(),
             has_sums: tables.totals.has(target),
         })
     }

@@ -2,54 +2,67 @@
 
 use std::collections::VecDeque;
 
-use crate::ledger::history::Entry;
+use crate::ledger::history::{Entry, Fact, Place};
 
 const MAX_ENTRIES: usize = 10_000;
+
+/// An entry that has a copy of its id. To share the hold's own would pin small blocks all over the heap.
+#[derive(Debug)]
+struct Slot {
+    id: String,
+    at_ms: u64,
+    fact: Fact,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Recent {
     /// Their positions follow `forgotten` without a gap.
-    entries: VecDeque<Entry>,
+    slots: VecDeque<Slot>,
     pub(super) forgotten: u64,
 }
 
 impl Recent {
-    pub(super) fn add(&mut self, mut entry: Entry) {
-        if self.entries.len() == MAX_ENTRIES {
-            self.forget_oldest();
-        }
-        entry.place.position = self.forgotten + self.entries.len() as u64 + 1;
-        self.entries.push_back(entry);
+    pub(super) fn add(&mut self, entry: Entry) {
+        let oldest = (self.slots.len() == MAX_ENTRIES).then(|| self.forget_oldest()).flatten();
+        let mut id = oldest.map(|slot| slot.id).unwrap_or_default();
+        (*entry.id).clone_into(&mut id);
+        self.slots.push_back(Slot { id, at_ms: entry.at_ms, fact: entry.fact });
     }
 
-    fn forget_oldest(&mut self) {
-        self.entries.pop_front();
+    fn forget_oldest(&mut self) -> Option<Slot> {
         self.forgotten += 1;
+        self.slots.pop_front()
     }
 
     pub(super) fn prune(&mut self, before_ms: u64) {
-        while self.entries.front().is_some_and(|oldest| oldest.at_ms < before_ms) {
+        while self.slots.front().is_some_and(|oldest| oldest.at_ms < before_ms) {
             self.forget_oldest();
         }
     }
 
     fn index_of(&self, position: u64) -> usize {
         let index = position.saturating_sub(self.forgotten + 1);
-        usize::try_from(index).unwrap_or(usize::MAX).min(self.entries.len())
+        usize::try_from(index).unwrap_or(usize::MAX).min(self.slots.len())
     }
 
-    pub(super) fn starting_at(&self, position: u64) -> impl Iterator<Item = &Entry> {
-        self.entries.range(self.index_of(position)..)
+    fn entry(&self, index: usize) -> Option<Entry> {
+        let Slot { id, at_ms, fact } = self.slots.get(index)?;
+        let place = Place { position: self.forgotten + index as u64 + 1, ..Place::default() };
+        Some(Entry { id: id.as_str().into(), at_ms: *at_ms, fact: fact.clone(), place })
     }
 
-    pub(super) fn find(&self, id: &str) -> Option<&Entry> {
-        self.entries.iter().rfind(|entry| *entry.id == *id)
+    pub(super) fn starting_at(&self, position: u64) -> impl Iterator<Item = Entry> {
+        (self.index_of(position)..).map_while(|index| self.entry(index))
+    }
+
+    pub(super) fn find(&self, id: &str) -> Option<Entry> {
+        self.entry(self.slots.iter().rposition(|slot| slot.id == id)?)
     }
 
     pub(super) fn replace(&mut self, entry: Entry) {
         let index = self.index_of(entry.place.position);
-        if let Some(kept) = self.entries.get_mut(index).filter(|kept| kept.id == entry.id) {
-            *kept = entry;
+        if let Some(slot) = self.slots.get_mut(index).filter(|slot| slot.id == *entry.id) {
+            slot.fact = entry.fact;
         }
     }
 }
