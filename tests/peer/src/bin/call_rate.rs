@@ -39,6 +39,6 @@ async fn main() {
         url => builder.ledger_url(url).ledger_schema("cycles_bench").journal_dir(dir),
     };
     cycles_runtime::set_default_client(builder.build().unwrap());
-    rate(callers, Duration::from_millis(500)).await;
-    println!("{}", rate(callers, Duration::from_secs(3)).await);
+    rate(callers, Duration::from_millis(300)).await;
+    println!("{}", rate(callers, Duration::from_millis(700)).await);
 }

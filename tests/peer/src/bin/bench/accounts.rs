@@ -27,7 +27,7 @@ pub fn calls(bench: &Bench) {
     let probes = probe.build_beside(bench, RELEASE);
     for (name, store) in [("memory", "memory".to_owned())].into_iter().chain(stores()) {
         for callers in ["1", "64"] {
-            let [ours, release] = bench.compare(&probes, |probe| {
+            let [ours, release] = bench.compare_repeatedly(7, &probes, |probe| {
                 if name == "PostgreSQL" {
                     execute(&store, &format!("DROP SCHEMA IF EXISTS {SCHEMA} CASCADE; CHECKPOINT"));
                 }

@@ -35,8 +35,18 @@ impl Bench {
         contenders: &[T; N],
         measure: impl Fn(&T) -> f64,
     ) -> [Vec<f64>; N] {
+        self.compare_repeatedly(1, contenders, measure)
+    }
+
+    /// With `times` as many rounds, for a difference that is small beside the machine's drift.
+    pub fn compare_repeatedly<T, const N: usize>(
+        &self,
+        times: usize,
+        contenders: &[T; N],
+        measure: impl Fn(&T) -> f64,
+    ) -> [Vec<f64>; N] {
         let mut figures = [const { Vec::new() }; N];
-        for round in 0..self.count {
+        for round in 0..self.count * times {
             for turn in 0..N {
                 let at = if round % 2 == 0 { turn } else { N - 1 - turn };
                 figures[at].push(measure(&contenders[at]));
