@@ -5,7 +5,9 @@ mod sums;
 
 use std::sync::Arc;
 
-pub(crate) use charge::{Figures, Kind, Labels, OwnedLabels, RecordedCharge};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use charge::OwnedLabels;
+pub(crate) use charge::{Figures, Kind, Labels, RecordedCharge};
 pub(crate) use sums::Sums;
 
 use super::rows::AccountId;
