@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Usage};
+use super::{Arrears, Grant, Usage};
 use crate::ledger::period::Window;
 use crate::protocol::{Amount, Balance, SignedAmount, Unit, is_default, limits};
 
@@ -74,9 +74,8 @@ pub(crate) struct Account {
     /// How often it has been reset. A charge from before a reset no longer counts.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) resets: u32,
-    /// What credit has paid for afterwards, and so what a refund of overspending may give back as credit.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) arrears_paid: u64,
+    pub(crate) arrears: Arrears,
 }
 
 impl Account {
@@ -84,8 +83,8 @@ impl Account {
     pub(crate) fn empty_from_ms(&self) -> Option<u64> {
         let ends = (1..limits::AMOUNT).contains(&self.keep_until_ms);
         let has_settings = self.own_limit.is_some() || self.anchor_ms.is_some();
-        let sums = [self.reserved, self.debt, self.credit, self.arrears_paid];
-        let is_bare = sums == [0; 4] && !has_settings;
+        let sums = [self.reserved, self.debt, self.credit];
+        let is_bare = sums == [0; 3] && self.arrears.is_empty() && !has_settings;
         (ends && is_bare).then_some(self.keep_until_ms)
     }
 
@@ -110,7 +109,7 @@ impl Account {
             touched_ms: self.touched_ms.max(other.touched_ms),
             keep_until_ms: self.keep_until_ms.max(other.keep_until_ms),
             anchor_ms: self.anchor_ms.or(other.anchor_ms),
-            arrears_paid: sum(self.arrears_paid, other.arrears_paid),
+            arrears: self.arrears.merged_with(&other.arrears),
             ..self.clone()
         };
         for grant in &other.grants {

@@ -1,6 +1,7 @@
 //! What the ledger stores. A file keeps these types as JSON, so their fields are its format.
 
 mod account;
+mod arrears;
 mod credit;
 mod hashing;
 mod memo;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub(crate) use account::{Account, AccountId, Snapshot};
+pub(crate) use arrears::{Arrears, Counted};
 pub(crate) use credit::{Funding, Grant, Share};
 pub(super) use hashing::Hashing;
 pub(super) use memo::{

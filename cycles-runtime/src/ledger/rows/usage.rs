@@ -85,23 +85,26 @@ impl Usage {
 
     /// Takes up to `amount` off the latest charges.
     pub(crate) fn take_back(&mut self, amount: u64) {
-        let mut rest = amount.saturating_sub(self.latest.1);
-        self.latest.1 = self.latest.1.saturating_sub(amount);
-        if let Some(older) = self.older.as_mut().filter(|_| rest > 0) {
-            for slice in Arc::make_mut(older).iter_mut().rev() {
-                (rest, slice.1) = (rest.saturating_sub(slice.1), slice.1.saturating_sub(rest));
-            }
+        self.take_back_before(u64::MAX, amount);
+    }
+
+    /// The same for the latest that were made before `ms`.
+    pub(crate) fn take_back_before(&mut self, ms: u64, amount: u64) {
+        if amount > 0 {
+            take_off(self.slices_mut().rev().filter(|slice| slice.0 < ms), amount);
         }
     }
 
-    /// Takes up to `amount` off the charges made in `range`, earliest first.
-    pub(crate) fn take_back_within(&mut self, range: Range<u64>, amount: u64) {
-        let older = self.older.as_mut().filter(|_| amount > 0).map(Arc::make_mut);
-        let slices = older.into_iter().flatten().chain([&mut self.latest]);
-        let mut rest = amount;
-        for slice in slices.filter(|slice| range.contains(&slice.0)) {
-            (rest, slice.1) = (rest.saturating_sub(slice.1), slice.1.saturating_sub(rest));
+    /// Takes up to `amount` off the charges made in `range`, earliest first. Gives what they lacked.
+    pub(crate) fn take_back_within(&mut self, range: Range<u64>, amount: u64) -> u64 {
+        if amount == 0 {
+            return 0;
         }
+        take_off(self.slices_mut().filter(|slice| range.contains(&slice.0)), amount)
+    }
+
+    fn slices_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Slice> {
+        self.older.as_mut().map(Arc::make_mut).into_iter().flatten().chain([&mut self.latest])
     }
 
     /// Moves all that is dated after `ms` to then.
@@ -109,4 +112,13 @@ impl Usage {
         let older: Arc<[Slice]> = self.slices().filter(|slice| slice.0 < ms).collect();
         *self = Self { latest: Slice(ms, self.since(ms)), older: Some(older) };
     }
+}
+
+/// Gives the part of `amount` that `slices` did not have.
+fn take_off<'a>(slices: impl Iterator<Item = &'a mut Slice>, amount: u64) -> u64 {
+    slices.fold(amount, |rest, slice| {
+        let taken = rest.min(slice.1);
+        slice.1 -= taken;
+        rest - taken
+    })
 }

@@ -27,7 +27,7 @@ impl Tally<'_> {
     /// Credit that has just come pays for what is spent past the limit.
     pub(super) fn pay_arrears(&mut self, most: u64) {
         let paid = self.draw_credit(most);
-        self.account.arrears_paid = self.account.arrears_paid.saturating_add(paid);
+        self.account.arrears.add_paid(self.account.window, self.account.resets, paid);
     }
 
     /// Adds credit. With a `grant`, which has the same amount, it expires.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Outcome, Rules, Stop, Tally};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::history::{Entry, Fact, RecordedCharge, Refund};
-use crate::ledger::rows::{AccountId, Funding, Grant, Share};
+use crate::ledger::rows::{AccountId, Counted, Funding, Grant, Share};
 use crate::protocol::Amount;
 use crate::text::excerpt;
 
@@ -16,13 +16,6 @@ pub(in crate::ledger) fn no_such_charge(id: &str) -> Error {
         excerpt(id, 128)
     );
     Error::new(ErrorKind::NotFound, message)
-}
-
-/// When an account counted a charge: by its own time, and after how many resets.
-#[derive(Clone, Copy)]
-struct Counted {
-    at_ms: u64,
-    resets: u32,
 }
 
 impl Tally<'_> {
@@ -60,8 +53,11 @@ impl Tally<'_> {
             self.account.spent -= uncounted;
             self.account.credit_spent -= uncounted;
         }
-        self.account.usage.take_back_within(self.times_of(counted), uncounted);
-        self.account.credit_usage.take_back_within(self.times_of(counted), uncounted);
+        let times = self.times_of(counted);
+        self.account.usage.take_back_within(times.clone(), uncounted);
+        let rest = self.account.credit_usage.take_back_within(times.clone(), uncounted);
+        // A period's arrears are paid as one sum, and maybe before this charge was made.
+        self.account.credit_usage.take_back_before(times.start, rest);
         self.add_credit(amount - repaid, grant);
     }
 
@@ -72,9 +68,12 @@ impl Tally<'_> {
         let cancelled = debt.min(self.account.debt);
         self.account.debt -= cancelled;
         let arrears = overspent.saturating_add(debt - cancelled);
-        let unpaid = if self.still_counts(counted) { arrears.min(self.overspent()) } else { 0 };
-        let paid_by_credit = (arrears - unpaid).min(self.account.arrears_paid);
-        self.account.arrears_paid -= paid_by_credit;
+        let unpaid = if self.still_counts(counted) {
+            arrears.min(self.overspent())
+        } else {
+            self.account.arrears.take_unpaid(counted, arrears)
+        };
+        let paid_by_credit = self.account.arrears.take_paid(counted, debt > 0, arrears - unpaid);
         (paid_by_credit, arrears - paid_by_credit)
     }
 

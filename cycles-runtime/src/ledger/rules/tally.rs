@@ -71,6 +71,9 @@ impl<'a> Tally<'a> {
     pub(super) fn bring_up_to(&mut self, now_ms: u64) {
         self.now_ms = now_ms;
         self.expire_grants();
+        // Its period may be about to end.
+        let overspent = self.overspent();
+        self.account.arrears.set_unpaid(self.account.window, self.account.resets, overspent);
         let Some(budget) = self.budget else {
             // A process that has the budget recounts the spend once the stored window has ended.
             self.account.touched_ms = self.account.touched_ms.max(now_ms);

@@ -112,6 +112,29 @@ async fn overspending_that_a_top_up_paid_for_comes_back_as_credit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn overspending_that_nothing_paid_for_gives_no_credit() {
+    // The top-up pays for other overspending: of the same period, of an earlier one, or of a later one.
+    for (paid_month, unpaid_month) in [(0, 0), (0, 1), (1, 0)] {
+        in_every_store(with_plan(0), async |kit| {
+            let mut unpaid = String::new();
+            for month in 0..2 {
+                if month == paid_month {
+                    overspend(kit.client(), ADA, 0, 7).await.unwrap();
+                    ada(kit).credit(Amount::tokens(7), "invoice").await.unwrap();
+                }
+                if month == unpaid_month {
+                    unpaid = overspend(kit.client(), ADA, 0, 5).await.unwrap();
+                }
+                kit.advance(DAY * 31);
+            }
+            kit.client().refund(&unpaid).await.unwrap();
+            assert_eq!(figures(&ada(kit)).await, (0, 0, 0), "{paid_month} {unpaid_month}");
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_empty_account_remembers_what_a_top_up_paid_for() {
     in_every_store(with_plan(0), async |kit| {
         let id = overspend(kit.client(), ADA, 0, 5).await.unwrap();

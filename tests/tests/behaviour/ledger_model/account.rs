@@ -1,5 +1,7 @@
 //! One account as plain lists: every sum that it has spent, and every credit that it was given.
 
+use std::ops::Range;
+
 use cycles_runtime::Period;
 use jiff::{Timestamp, ToSpan};
 
@@ -35,6 +37,14 @@ pub(super) struct Payment {
     unpaid: i64,
 }
 
+/// A period's overspending: what credit paid for afterwards, and what was left unpaid.
+struct Arrears {
+    period: Range<i64>,
+    resets: u32,
+    paid: i64,
+    unpaid: i64,
+}
+
 pub(super) struct Account<'a> {
     rule: &'a Rule,
     now: i64,
@@ -48,8 +58,7 @@ pub(super) struct Account<'a> {
     credits: Vec<Credit>,
     lasting: i64,
     debt: i64,
-    /// Overspending that credit paid for afterwards.
-    paid_late: i64,
+    arrears: Vec<Arrears>,
     resets: u32,
     warned: i64,
 }
@@ -76,7 +85,7 @@ impl<'a> Account<'a> {
             credits: Vec::new(),
             lasting: 0,
             debt: 0,
-            paid_late: 0,
+            arrears: Vec::new(),
             resets: 0,
             warned: 0,
         };
@@ -97,7 +106,16 @@ impl<'a> Account<'a> {
         anchor.checked_add(span).unwrap().timestamp().as_millisecond()
     }
 
+    fn present_arrears(&mut self) -> Option<&mut Arrears> {
+        let present = (self.start_of(self.period), self.resets);
+        self.arrears.iter_mut().find(|it| (it.period.start, it.resets) == present)
+    }
+
     pub(super) fn advance_to(&mut self, now: i64) {
+        let overspent = self.overspent();
+        if let Some(arrears) = self.present_arrears() {
+            arrears.unpaid = overspent;
+        }
         while self.start_of(self.period + 1) <= now {
             self.period += 1;
             (self.now, self.allowance, self.warned) = (self.start_of(self.period), self.limit(), 0);
@@ -197,7 +215,26 @@ impl<'a> Account<'a> {
     fn pay_late(&mut self, most: i64) {
         let before = self.credit();
         self.draw_credit(most);
-        self.paid_late += before - self.credit();
+        let paid = before - self.credit();
+        if let Some(arrears) = self.present_arrears() {
+            arrears.paid += paid;
+        } else if paid > 0 {
+            let period = self.start_of(self.period)..self.start_of(self.period + 1);
+            self.arrears.push(Arrears { period, resets: self.resets, paid, unpaid: 0 });
+        }
+    }
+
+    /// Cancels what is still unpaid of a charge first. Gives what credit had paid of the rest.
+    fn cancel_arrears(&mut self, payment: &Payment, counts: bool) -> i64 {
+        let mut overspent = self.overspent();
+        let mut own: Vec<&mut Arrears> = self.arrears.iter_mut().collect();
+        own.retain(|it| it.resets == payment.resets && it.period.contains(&payment.at));
+        let unpaid =
+            if counts { Some(&mut overspent) } else { own.last_mut().map(|it| &mut it.unpaid) };
+        let rest = payment.unpaid - unpaid.map_or(0, |unpaid| take(unpaid, payment.unpaid));
+        let paid = own.into_iter().fold(0, |paid, it| paid + take(&mut it.paid, rest - paid));
+        self.arrears.retain(|it| it.paid > 0);
+        paid
     }
 
     pub(super) fn charge(&mut self, amount: i64) -> Payment {
@@ -272,8 +309,7 @@ impl<'a> Account<'a> {
     pub(super) fn give_back(&mut self, payment: &Payment, amount: i64) {
         let is_listed = payment.resets == self.resets;
         let counts = is_listed && payment.at >= self.start_of(self.period);
-        let still_unpaid = if counts { payment.unpaid.min(self.overspent()) } else { 0 };
-        let paid_late = take(&mut self.paid_late, payment.unpaid - still_unpaid);
+        let paid_late = self.cancel_arrears(payment, counts);
         let claimed = payment.of_allowance + payment.unpaid - paid_late;
         let of_allowance = if counts { claimed.min(self.sums().0) } else { claimed };
         if is_listed {

@@ -121,7 +121,7 @@ async fn replicas_of_the_release_share_the_schema_and_nothing_is_lost() {
     charge(&new, ADA, 6).await.unwrap();
     let fields = "SELECT DISTINCT json_object_keys(record::json) FROM (SELECT record FROM accounts UNION SELECT record FROM holds) t";
     let written = schema.sql(fields);
-    for field in ["resets", "arrears_paid", "grants", "anchor_ms", "charges_on_expiry"] {
+    for field in ["resets", "arrears", "grants", "anchor_ms", "charges_on_expiry"] {
         assert!(!written.contains(&field.to_owned()), "{field}");
     }
 

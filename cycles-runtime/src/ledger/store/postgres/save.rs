@@ -9,7 +9,7 @@ use super::sql::{self, account_key, literal};
 use super::transaction::Transaction;
 use crate::error::Error;
 use crate::ledger::SchemaName;
-use crate::ledger::rows::{Account, AccountId, Format, Memo, Reservation, ReserveKey};
+use crate::ledger::rows::{Account, AccountId, Arrears, Format, Memo, Reservation, ReserveKey};
 use crate::ledger::store::columns::{droppable_ms, signed, status_code, to_json, unit_code};
 
 #[derive(Serialize)]
@@ -72,7 +72,9 @@ fn account_record(account: &Account, format: Format) -> Result<String, Error> {
     match format {
         Format::Current => to_json(account),
         // The operations that set its other new fields are refused.
-        Format::Schema1 => to_json(&Account { resets: 0, arrears_paid: 0, ..account.clone() }),
+        Format::Schema1 => {
+            to_json(&Account { resets: 0, arrears: Arrears::default(), ..account.clone() })
+        }
     }
 }
 

@@ -1,0 +1,87 @@
+//! Spend past the limit that a top-up paid for afterwards. A refund gives that back as credit.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::period::Window;
+
+/// They are all in the account's row, which every call rewrites.
+const MAX_PERIODS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct PeriodArrears {
+    window: Window,
+    /// How often the account had been reset.
+    resets: u32,
+    paid: u64,
+    /// What was still past the limit when the period ended.
+    unpaid: u64,
+}
+
+/// The periods in which credit paid arrears, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Arrears(Vec<PeriodArrears>);
+
+/// When an account counted a charge: by its own time, and after how many resets.
+#[derive(Clone, Copy)]
+pub(crate) struct Counted {
+    pub(crate) at_ms: u64,
+    pub(crate) resets: u32,
+}
+
+impl Arrears {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn merged_with(&self, other: &Self) -> Self {
+        Self([&other.0[..], &self.0].concat())
+    }
+
+    fn of_period(&mut self, window: Window, resets: u32) -> Option<&mut PeriodArrears> {
+        self.0.iter_mut().rfind(|it| (it.window.start_ms, it.resets) == (window.start_ms, resets))
+    }
+
+    pub(crate) fn add_paid(&mut self, window: Window, resets: u32, paid: u64) {
+        if let Some(period) = self.of_period(window, resets) {
+            period.paid = period.paid.saturating_add(paid);
+        } else if paid > 0 {
+            self.0.drain(..self.0.len().saturating_sub(MAX_PERIODS - 1));
+            self.0.push(PeriodArrears { window, resets, paid, unpaid: 0 });
+        }
+    }
+
+    pub(crate) fn set_unpaid(&mut self, window: Window, resets: u32, unpaid: u64) {
+        if let Some(period) = self.of_period(window, resets) {
+            period.unpaid = unpaid;
+        }
+    }
+
+    /// The period of a charge, and the later ones.
+    fn since(&mut self, charge: Counted) -> impl Iterator<Item = &mut PeriodArrears> {
+        let periods = self.0.iter_mut();
+        periods.filter(move |it| it.resets == charge.resets && charge.at_ms < it.window.end_ms)
+    }
+
+    /// Takes up to `most` off what the ended period of a charge left unpaid. Gives what it took.
+    pub(crate) fn take_unpaid(&mut self, charge: Counted, most: u64) -> u64 {
+        let own = self.since(charge).filter(|it| it.window.start_ms <= charge.at_ms).last();
+        own.map_or(0, |period| take(&mut period.unpaid, most))
+    }
+
+    /// Takes up to `most` off what may have been paid for a charge. Only debt outlives its period.
+    pub(crate) fn take_paid(&mut self, charge: Counted, has_debt: bool, most: u64) -> u64 {
+        let mut rest = most;
+        for period in self.since(charge).filter(|it| has_debt || it.window.start_ms <= charge.at_ms)
+        {
+            rest -= take(&mut period.paid, rest);
+        }
+        self.0.retain(|period| period.paid > 0);
+        most - rest
+    }
+}
+
+fn take(from: &mut u64, most: u64) -> u64 {
+    let taken = most.min(*from);
+    *from -= taken;
+    taken
+}
