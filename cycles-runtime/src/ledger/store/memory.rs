@@ -18,7 +18,8 @@ use crate::ledger::history::Entry;
 use crate::ledger::key_value::KeyValue;
 use crate::ledger::read::{HistoryScan, Line, Position, Scan, Summary, View};
 use crate::ledger::rows::{
-    Account, AccountId, KEEP_FINISHED_MS, Memo, Reservation, ReserveKey, Rows, State,
+    Account, AccountId, KEEP_EMPTIED_MS, KEEP_FINISHED_MS, Memo, Reservation, ReserveKey, Rows,
+    State,
 };
 use crate::ledger::rules::{Op, Outcome, Rules, Stop, Traces};
 use crate::ledger::{Plan, Setup};
@@ -114,6 +115,14 @@ fn report(mut tables: MutexGuard<'_, Tables>, setup: &Setup) {
     for occurrence in &occurrences {
         setup.reporter.report(occurrence);
     }
+}
+
+/// An emptied account stays for one more period, since an anchor can start its next one in the last.
+/// It gets a quarter more, as months and days differ in length.
+fn droppable_ms(account: &Account) -> Option<u64> {
+    let length_ms = account.window.end_ms.saturating_sub(account.window.start_ms);
+    let reach_ms = length_ms.saturating_add(length_ms / 4).min(KEEP_EMPTIED_MS);
+    Some(account.empty_from_ms()?.saturating_add(reach_ms))
 }
 
 impl Tables {
@@ -255,15 +264,14 @@ impl Tables {
                 break;
             }
             // One that is not empty comes back here when it is next written, in a later period.
-            if let Some((_, id)) = self.account_ends.pop_first()
-                && self
-                    .rows
-                    .accounts
-                    .get(&id)
-                    .is_some_and(|account| account.empty_from_ms().is_some())
-            {
-                self.rows.accounts.remove(&id);
-                Self::unlist_segments(&mut self.segments, &self.hasher, &id);
+            let Some((_, id)) = self.account_ends.pop_first() else { break };
+            match self.rows.accounts.get(&id).and_then(droppable_ms) {
+                Some(from_ms) if from_ms <= horizon_ms => {
+                    self.rows.accounts.remove(&id);
+                    Self::unlist_segments(&mut self.segments, &self.hasher, &id);
+                }
+                Some(from_ms) => drop(self.account_ends.insert((from_ms, id))),
+                None => {}
             }
         }
         forgotten

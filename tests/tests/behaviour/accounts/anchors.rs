@@ -103,3 +103,17 @@ async fn an_anchor_that_can_have_no_effect_is_refused() {
     let far = client.budget("plan").of(ADA).set_anchor(milliseconds_as_seconds).await.unwrap_err();
     assert!(far.to_string().contains("9999"), "{far}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_anchor_counts_what_an_idle_account_spent_in_the_period_before() {
+    in_every_store(with_plan(10), async |kit| {
+        charge(kit.client(), ADA, 7).await.unwrap();
+        for _ in 0..4 {
+            kit.advance(DAY * 5);
+            charge(kit.client(), BOB, 0).await.unwrap();
+        }
+        ada(kit).set_anchor(monday() - DAY).await.unwrap();
+        assert_eq!(figures(&ada(kit)).await, (7, 0, 3));
+    })
+    .await;
+}
