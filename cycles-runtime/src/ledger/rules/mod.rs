@@ -160,10 +160,10 @@ impl<'a> Rules<'a> {
 
     /// Writes what bringing `tally` up to date has changed in other rows.
     fn save_side_effects(&mut self, tally: &mut Tally<'_>) {
-        while let Some(key) = tally.erased_as.pop() {
+        for key in tally.erased_as.drain(..) {
             self.rows.put_memo(key, Memo::NOTHING);
         }
-        while let Some(grant) = tally.expired_grants.pop() {
+        for grant in tally.expired_grants.drain(..) {
             let mut end = self.rows.grant_end(&grant.id);
             end.expired += grant.amount;
             self.rows.put_grant_end(&grant.id, end);

@@ -136,3 +136,16 @@ async fn a_limit_lowered_in_the_configuration_leaves_only_real_overspending_to_p
     ada(&lowered).credit(Amount::tokens(10), "invoice").await.unwrap();
     assert_eq!(figures(&ada(&lowered)).await, (103, 7, 7));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_feed_has_expired_credits_in_the_order_of_their_ends() {
+    in_every_store(with_plan(10), async |kit| {
+        ada(kit).credit_until(Amount::tokens(5), "later", monday() + DAY * 2).await.unwrap();
+        ada(kit).credit_until(Amount::tokens(3), "sooner", monday() + DAY).await.unwrap();
+        kit.advance(DAY * 3);
+        charge(kit.client(), ADA, 1).await.unwrap();
+        let told = story(kit.client()).await;
+        assert_eq!(told[2..], ["credit_expired 3", "credit_expired 5", "charge 1"]);
+    })
+    .await;
+}
