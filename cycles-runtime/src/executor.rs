@@ -105,6 +105,12 @@ impl Executor {
         work()
     }
 
+    /// Waits for `work`, whose timers and sockets are this executor's. Call it only on a thread for blocking work.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.handle.block_on(work)
+    }
+
     /// Starts `work`. Dropping the result does not stop it.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,

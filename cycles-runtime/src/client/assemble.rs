@@ -82,7 +82,7 @@ pub(crate) fn ledger(
                 connect: settings.connect_timeout.value,
                 statement: settings.read_timeout.value,
             };
-            Ok(Ledger::in_database(setup, address, timeouts, opening))
+            Ledger::in_database(setup, address, timeouts, opening)
         }
         #[cfg(not(feature = "postgres"))]
         Storage::Database(address) => Err(lacks_feature("postgres", "url", &address.url)),

@@ -136,12 +136,10 @@ impl Ledger {
         address: Address,
         timeouts: Timeouts,
         opening: Opening,
-    ) -> Self {
+    ) -> Result<Self, Error> {
         let setup = Arc::new(setup);
-        Self {
-            store: Store::Database(Database::new(Arc::clone(&setup), address, timeouts, opening)),
-            setup,
-        }
+        let database = Database::new(Arc::clone(&setup), address, timeouts, opening)?;
+        Ok(Self { store: Store::Database(database), setup })
     }
 
     #[cfg(feature = "sqlite")]

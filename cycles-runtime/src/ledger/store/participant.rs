@@ -62,6 +62,12 @@ impl Participant {
         lock(&self.told).identity.replace(identity).is_some_and(|before| before != identity)
     }
 
+    /// Whether the store has a plan that differs from this client's, and that it has not been told of.
+    pub(super) fn has_new_difference(&self, stored_hash: Option<u64>) -> bool {
+        let differs = self.plan.as_ref().zip(stored_hash).is_some_and(|(ours, it)| ours.hash != it);
+        differs && stored_hash != lock(&self.told).plan
+    }
+
     /// Gives a notice of how the store's plan differs, and a plan to put in its place.
     ///
     /// A client's first write leaves its plan there, so that it and the others each name a
@@ -73,9 +79,8 @@ impl Participant {
         stored_terms: impl FnOnce() -> Result<BTreeMap<String, String>, Error>,
     ) -> Result<(Option<Occurrence>, Option<&StoredPlan>), Error> {
         let Some(ours) = &self.plan else { return Ok((None, None)) };
-        let (mut told, mut notice) = (lock(&self.told), None);
-        let differs = stored_hash.is_some_and(|stored| stored != ours.hash);
-        if differs && stored_hash != told.plan {
+        let mut notice = None;
+        if self.has_new_difference(stored_hash) {
             let mut named = differences(&stored_terms()?, &self.setup.plan.terms());
             let more = named.len().saturating_sub(MOST_DIFFERENCES_NAMED);
             named.splice(named.len() - more.., (more > 0).then(|| format!("and {more} more")));
@@ -86,6 +91,8 @@ impl Participant {
             );
             notice = Some(Occurrence::Notice { message });
         }
+        let mut told = lock(&self.told);
+        let differs = stored_hash != Some(ours.hash);
         let replaces = stored_hash.is_none() || (differs && told.plan.is_none());
         told.plan = if replaces { Some(ours.hash) } else { stored_hash };
         Ok((notice, replaces.then_some(ours)))

@@ -1,9 +1,9 @@
 //! The requests that wait for a store. Those that wait together share a transaction and a sync.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
 
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::columns::{check_storable, failed};
 use super::participant::Participant;
@@ -49,7 +49,7 @@ pub(super) fn fail(jobs: Vec<QueuedWrite>, error: &Error) -> Vec<(QueuedWrite, D
 #[derive(Default)]
 pub(super) struct Queue {
     waiting: Mutex<Waiting>,
-    gathered: Condvar,
+    gathered: Notify,
 }
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ struct Waiting {
     starting: usize,
     count: u64,
     is_draining: bool,
-    /// The writing thread wants to hear when there are so many jobs.
+    /// The writer wants to hear when there are so many jobs.
     awaited: usize,
 }
 
@@ -117,17 +117,17 @@ impl Drop for QueuePlace<'_> {
     }
 }
 
-/// The one thread that is writing. If it is dropped unfinished, all who wait are told.
-struct Drain(Option<Arc<Queue>>);
+/// Held by the one writer. If it is dropped unfinished, all who wait are told.
+pub(super) struct WriterTurn(Option<Arc<Queue>>);
 
-impl Drain {
-    fn run(mut self, work: impl FnOnce()) {
-        work();
+impl WriterTurn {
+    /// Call it once [`Queue::first`] has given nothing.
+    pub(super) fn finish(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Drain {
+impl Drop for WriterTurn {
     fn drop(&mut self) {
         if let Some(queue) = &self.0 {
             let mut waiting = lock(&queue.waiting);
@@ -137,13 +137,13 @@ impl Drop for Drain {
 }
 
 impl Queue {
-    /// Unless a thread is writing, it starts one on `drain`, which must go on until
+    /// Unless there is a writer, it has `start_writer` start one, which must go on until
     /// [`first`](Self::first) gives nothing.
     pub(super) fn submit(
         self: &Arc<Self>,
         op: Op,
         participant: Arc<Participant>,
-        drain: impl FnOnce() + Send + 'static,
+        start_writer: impl FnOnce(WriterTurn),
     ) -> Result<QueuePlace<'_>, Error> {
         check_storable(&op)?;
         let priority = match (op.moves_money(), op.is_starting()) {
@@ -164,16 +164,15 @@ impl Queue {
         let is_gathered = waiting.jobs.len() == waiting.awaited;
         drop(waiting);
         if is_gathered {
-            self.gathered.notify_one();
+            self.gathered.notify_waiters();
         }
         if !was_draining {
-            let thread = Drain(Some(Arc::clone(self)));
-            tokio::task::spawn_blocking(move || thread.run(drain));
+            start_writer(WriterTurn(Some(Arc::clone(self))));
         }
         Ok(QueuePlace { queue: self, participant, key: Some(key), done })
     }
 
-    /// Whose request is next. If there is none, the thread that asked has stopped writing.
+    /// Whose request is next. If there is none, the writer that asked has stopped.
     pub(super) fn first(&self) -> Option<(Priority, Arc<Participant>)> {
         let mut waiting = lock(&self.waiting);
         let first =
@@ -199,10 +198,12 @@ impl Queue {
 
     /// Waits until there are `count` jobs, for no longer than `most`.
     #[cfg(feature = "postgres")]
-    pub(super) fn gather(&self, count: usize, most: std::time::Duration) {
-        let mut waiting = lock(&self.waiting);
-        waiting.awaited = count;
-        drop(self.gathered.wait_timeout_while(waiting, most, |waiting| waiting.jobs.len() < count));
+    pub(super) async fn gather(&self, count: usize, most: std::time::Duration) {
+        let gathered = self.gathered.notified();
+        lock(&self.waiting).awaited = count;
+        if self.len() < count {
+            drop(tokio::time::timeout(most, gathered).await);
+        }
     }
 
     /// The job keeps its old place.
@@ -210,18 +211,21 @@ impl Queue {
         lock(&self.waiting).push(job);
     }
 
-    /// An observer may use the client, so hold no lock while calling this.
-    pub(super) fn answer(&self, job: QueuedWrite, Done { outcome, occurrences }: Done) {
+    /// Gives the occurrences that no caller will report, and so the writer must.
+    #[must_use]
+    pub(super) fn answer(
+        &self,
+        job: QueuedWrite,
+        Done { outcome, occurrences }: Done,
+    ) -> Vec<Occurrence> {
         let outcome = match outcome {
             Ok(outcome) => Ok(outcome),
             Err(Stop::Refused(error)) => Err(error),
             Err(Stop::Unswept) => {
-                job.participant.report(&occurrences);
-                return self.put_back(job);
+                self.put_back(job);
+                return occurrences;
             }
         };
-        if let Err((_, unheard)) = job.done.send((outcome, occurrences)) {
-            job.participant.report(&unheard);
-        }
+        job.done.send((outcome, occurrences)).err().map_or_else(Vec::new, |(_, unheard)| unheard)
     }
 }

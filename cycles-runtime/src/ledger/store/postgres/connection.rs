@@ -1,200 +1,111 @@
-//! Connections that block their thread, and the pool that keeps them.
+//! One connection, and running statements on it.
 //!
-//! Statements go as plain queries and leave nothing in the session, so a pooler in transaction mode
-//! may give each transaction another server connection.
+//! No statement is prepared or leaves anything in the session, so a pooler in transaction mode may
+//! give each transaction another server connection.
 
-use std::str::FromStr;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::config::SslMode;
-use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use futures_util::future::join_all;
+use tokio::task::AbortHandle;
+use tokio_postgres::Client;
 
-use super::failure::{DatabaseFailure, Remedy};
-use super::tls;
-use crate::error::Error;
-use crate::executor::no_thread;
-use crate::ledger::DatabaseUrl;
+use super::failure::DatabaseFailure;
+use super::row::Row;
+use super::sql::{Parameter, Query, Statement};
+use crate::ledger::rows::Format;
 use crate::ledger::store::columns::failed;
 use crate::sync::lock;
-use crate::text::causes;
-
-/// Below the minute after which many load balancers drop a connection without a word.
-const IDLE: Duration = Duration::from_secs(30);
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Timeouts {
-    pub(crate) connect: Duration,
-    pub(crate) statement: Duration,
-}
-
-pub(super) fn driver_config(url: &DatabaseUrl) -> Result<Config, String> {
-    let mut config =
-        Config::from_str(&url.expose_without(&tls::PARAMETERS)).map_err(|cause| causes(&cause))?;
-    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-        return Err("the URL names no host".to_owned());
-    }
-    config.ssl_mode(tls::TlsMode::of(url)?.for_driver());
-    Ok(config)
-}
-
-/// Runs a connection's I/O on the thread that waits for it.
-struct Driver(Option<Runtime>);
-
-impl Driver {
-    fn wait<T>(
-        &self,
-        timeout: Duration,
-        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
-    ) -> Result<T, DatabaseFailure> {
-        let done = self
-            .0
-            .as_ref()
-            .and_then(|it| it.block_on(async { tokio::time::timeout(timeout, work).await.ok() }));
-        Ok(done.ok_or_else(|| DatabaseFailure::timeout(timeout))??)
-    }
-}
-
-/// A plain drop would panic on a thread of another runtime.
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.0.take().map(Runtime::shutdown_background).unwrap_or_default();
-    }
-}
 
 pub(super) struct Connection {
     client: Client,
-    driver: Driver,
+    /// The task that reads and writes its socket.
+    io: AbortHandle,
+    /// For one round trip.
     timeout: Duration,
-    /// The schema was found, and is of a format that this release knows.
-    pub(super) has_schema: bool,
+    /// That of the schema, once it has been found.
+    format: Mutex<Option<Format>>,
 }
 
-pub(super) struct Row(SimpleQueryRow);
-
-impl Row {
-    pub(super) fn text(&self, column: usize) -> Option<&str> {
-        self.0.try_get(column).ok().flatten()
+/// Closing the socket rolls back, also when the server is not answering.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.io.abort();
     }
+}
 
-    pub(super) fn number<T: FromStr>(&self, column: usize) -> Result<T, Error> {
-        self.text(column)
-            .and_then(|text| text.parse().ok())
-            .ok_or_else(|| failed("a number is missing or out of range"))
-    }
-
-    pub(super) fn json<T: serde::de::DeserializeOwned>(&self, column: usize) -> Result<T, Error> {
-        serde_json::from_str(self.text(column).unwrap_or_default()).map_err(failed)
-    }
+pub(super) async fn within<T>(
+    timeout: Duration,
+    work: impl Future<Output = Result<T, DatabaseFailure>>,
+) -> Result<T, DatabaseFailure> {
+    tokio::time::timeout(timeout, work).await.map_err(|_| DatabaseFailure::timeout(timeout))?
 }
 
 impl Connection {
-    fn open(url: &DatabaseUrl, timeouts: Timeouts) -> Result<Self, DatabaseFailure> {
-        let mut config = driver_config(url).map_err(DatabaseFailure::mistake)?;
-        if config.get_password().is_none()
-            && let Ok(password) = std::env::var("PGPASSWORD")
-        {
-            config.password(password);
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("cycles");
-        }
-        if url.parameter("keepalives_idle").is_none() {
-            config.keepalives_idle(KEEP_ALIVE);
-        }
-        if config.get_keepalives_interval().is_none() {
-            config.keepalives_interval(KEEP_ALIVE);
-        }
-        let for_each_host = config.get_connect_timeout().copied().unwrap_or(timeouts.connect);
-        config.connect_timeout(for_each_host);
-        let hosts = u32::try_from(config.get_hosts().len().max(1)).unwrap_or(u32::MAX);
-        let timeout = for_each_host.saturating_mul(hosts).max(timeouts.statement);
+    pub(super) fn new(
+        client: Client,
+        io: impl Future<Output: Send> + Send + 'static,
+        timeout: Duration,
+    ) -> Self {
+        Self { client, io: tokio::spawn(io).abort_handle(), timeout, format: Mutex::default() }
+    }
 
-        let tls = tls::config(url).map_err(DatabaseFailure::mistake)?;
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let driver = Driver(Some(runtime.map_err(no_thread)?));
-        let client = driver.wait(timeout, async {
-            if let Some(tls) = tls {
-                let (client, io) = config.connect(MakeRustlsConnect::new(tls)).await?;
-                tokio::spawn(io);
-                return Ok(client);
+    pub(super) fn format(&self) -> Option<Format> {
+        *lock(&self.format)
+    }
+
+    pub(super) fn set_format(&self, format: Option<Format>) {
+        *lock(&self.format) = format;
+    }
+
+    /// The statement is sent when this is first polled.
+    async fn send(&self, statement: &Statement) -> Result<Vec<Row>, DatabaseFailure> {
+        match statement {
+            Statement::Script(text) => {
+                self.client.batch_execute(text).await?;
+                Ok(Vec::new())
             }
-            let (client, io) = config.ssl_mode(SslMode::Disable).connect(NoTls).await?;
-            tokio::spawn(io);
-            Ok(client)
-        })?;
-        Ok(Self { client, driver, timeout: timeouts.statement, has_schema: false })
+            Statement::Query(Query { text, parameters }) => {
+                let parameters: Vec<_> = parameters.iter().map(Parameter::typed).collect();
+                let rows = self.client.query_typed(text, &parameters).await?;
+                Ok(rows.into_iter().map(Row).collect())
+            }
+        }
     }
 
-    /// Runs one or more statements in one round trip, and gives the rows of them all.
-    pub(super) fn run(&self, sql: &str) -> Result<Vec<Row>, DatabaseFailure> {
-        self.run_within(self.timeout, sql)
+    /// Runs the statements in order and in one round trip, and gives the rows of them all.
+    ///
+    /// Those after a failure are sent too. In a transaction they fail as well, and `COMMIT` rolls back.
+    pub(super) async fn pipeline(
+        &self,
+        statements: &[Statement],
+    ) -> Result<Vec<Row>, DatabaseFailure> {
+        let all = async {
+            let mut rows = Vec::new();
+            for outcome in join_all(statements.iter().map(|it| self.send(it))).await {
+                rows.append(&mut outcome?);
+            }
+            Ok(rows)
+        };
+        within(self.timeout, all).await
     }
 
-    pub(super) fn run_within(
+    pub(super) async fn run(
+        &self,
+        statement: impl Into<Statement>,
+    ) -> Result<Vec<Row>, DatabaseFailure> {
+        self.run_within(self.timeout, statement).await
+    }
+
+    pub(super) async fn run_within(
         &self,
         timeout: Duration,
-        sql: &str,
+        statement: impl Into<Statement>,
     ) -> Result<Vec<Row>, DatabaseFailure> {
-        let row = |message| match message {
-            SimpleQueryMessage::Row(row) => Some(Row(row)),
-            _ => None,
-        };
-        Ok(self
-            .driver
-            .wait(timeout, self.client.simple_query(sql))?
-            .into_iter()
-            .filter_map(row)
-            .collect())
+        within(timeout, self.send(&statement.into())).await
     }
 
-    pub(super) fn row(&self, sql: &str) -> Result<Row, DatabaseFailure> {
-        Ok(self.run(sql)?.pop().ok_or_else(|| failed("a row is missing"))?)
-    }
-}
-
-pub(super) struct Pool {
-    url: DatabaseUrl,
-    timeouts: Timeouts,
-    idle: Mutex<Vec<(Instant, Connection)>>,
-}
-
-impl Pool {
-    pub(super) fn new(url: DatabaseUrl, timeouts: Timeouts) -> Self {
-        Self { url, timeouts, idle: Mutex::default() }
-    }
-
-    pub(super) fn open(&self) -> Result<Connection, DatabaseFailure> {
-        Connection::open(&self.url, self.timeouts)
-    }
-
-    /// Runs `work`, which must end any transaction that it begins, unless it fails. If a kept
-    /// connection proves dead, it runs again on a new one.
-    pub(super) fn with<T>(
-        &self,
-        mut work: impl FnMut(&mut Connection) -> Result<T, DatabaseFailure>,
-    ) -> Result<T, DatabaseFailure> {
-        let mut idle = lock(&self.idle);
-        idle.retain(|(since, _)| since.elapsed() < IDLE);
-        let kept = idle.pop();
-        drop(idle);
-        let mut attempt = |mut connection: Connection| {
-            let outcome = work(&mut connection);
-            match &outcome {
-                Ok(_) => lock(&self.idle).push((Instant::now(), connection)),
-                // Closing it rolls back. What broke it has probably broken the others.
-                Err(_) => lock(&self.idle).clear(),
-            }
-            outcome
-        };
-        match kept.map(|(_, connection)| attempt(connection)) {
-            None | Some(Err(DatabaseFailure { remedy: Remedy::Reconnect, .. })) => {
-                attempt(self.open()?)
-            }
-            Some(outcome) => outcome,
-        }
+    pub(super) async fn row(&self, query: Query) -> Result<Row, DatabaseFailure> {
+        Ok(self.run(query).await?.pop().ok_or_else(|| failed("a row is missing"))?)
     }
 }

@@ -1,6 +1,6 @@
 //! Finding the rows that have a value.
 
-use super::sql::{MOST_KEY_BYTES, literal, restored, storable};
+use super::sql::{MOST_KEY_BYTES, query, restored, storable};
 use super::view::ReadTransaction;
 use crate::authority::ReservationId;
 use crate::error::Error;
@@ -14,15 +14,13 @@ use crate::ledger::store::needles::Needles;
 /// So much of a segment is looked for in a memo's key, since a long key is stored cut short.
 const SEGMENT_START: usize = 300;
 
-fn has(column: &str, needle: &str) -> String {
-    format!("strpos({column}, {}) > 0", literal(&storable(needle)))
-}
-
-fn record_has(needles: &Needles) -> String {
-    has(
-        if needles.ignores_case { "lower(record COLLATE \"C\")" } else { "record" },
-        &needles.in_request,
-    )
+/// The condition that a record has `$1`, which is the needle `in_request`.
+fn record_has(needles: &Needles) -> &'static str {
+    if needles.ignores_case {
+        "strpos(lower(record COLLATE \"C\"), $1) > 0"
+    } else {
+        "strpos(record, $1) > 0"
+    }
 }
 
 impl ReadTransaction<'_> {
@@ -32,20 +30,21 @@ impl ReadTransaction<'_> {
         target: &KeyValue,
         which: &str,
     ) -> Result<Vec<ReservationId>, Error> {
-        let has_value = record_has(&Needles::of(target));
-        let rows = self
-            .scan(&format!("SELECT id FROM {}.holds WHERE {which} AND {has_value}", self.schema))?;
+        let needles = Needles::of(target);
+        let (schema, has_value) = (self.schema, record_has(&needles));
+        let select = query(format!("SELECT id FROM {schema}.holds WHERE {which} AND {has_value}"));
+        let rows = self.scan(select.text(storable(&needles.in_request)))?;
         Ok(rows.iter().filter_map(|row| row.text(0)).map(Into::into).collect())
     }
 
     fn memos_with(&self, target: &KeyValue) -> Result<Vec<String>, Error> {
         let start = target.segment.get(..SEGMENT_START).unwrap_or(&target.segment);
-        let rows = self.scan(&format!(
-            "SELECT key FROM {}.answers WHERE {} OR {}",
-            self.schema,
-            record_has(&Needles::of(target)),
-            has("key", start)
-        ))?;
+        let needles = Needles::of(target);
+        let (schema, has_value) = (self.schema, record_has(&needles));
+        let select = query(format!(
+            "SELECT key FROM {schema}.answers WHERE {has_value} OR strpos(key, $2) > 0"
+        ));
+        let rows = self.scan(select.text(storable(&needles.in_request)).text(storable(start)))?;
         let keys = || rows.iter().filter_map(|row| row.text(0));
         if keys().any(|key| key.len() >= MOST_KEY_BYTES) {
             return Err(Error::invalid(format!(
@@ -58,18 +57,20 @@ impl ReadTransaction<'_> {
 
     pub(super) fn find_traces(&self, target: &KeyValue) -> Result<Traces, Error> {
         self.require_current("erasing")?;
-        let held_in = match &target.key {
-            Key::Dimension(name) => format!("dimensions ->> {}", literal(&storable(name))),
-            key => column(&Field::Key(key.clone())).to_owned(),
+        let (held_in, dimension) = match &target.key {
+            Key::Dimension(name) => ("dimensions ->> $1", &**name),
+            key => (column(&Field::Key(key.clone())), ""),
         };
-        let rows = self.scan(&format!(
+        let select = query(format!(
             "SELECT id, at_ms, seq FROM {}.history
-             WHERE {held_in} = {} OR {} OR kind = 'warning' AND {}",
+             WHERE {held_in} = $2 OR strpos(account, $3) > 0 OR kind = 'warning' AND strpos(detail, $4) > 0",
             self.schema,
-            literal(&storable(&target.value)),
-            has("account", &target.segment),
-            has("detail", &Needles::of(target).in_json_path),
-        ))?;
+        ))
+        .text(storable(dimension))
+        .text(storable(&target.value))
+        .text(storable(&target.segment))
+        .text(storable(&Needles::of(target).in_json_path));
+        let rows = self.scan(select)?;
         let mut entries = Vec::with_capacity(rows.len());
         for row in &rows {
             entries.push(entry_id(

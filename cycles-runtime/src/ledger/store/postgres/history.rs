@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::connection::Row;
-use super::sql::{self, literal, restored, storable};
+use super::row::Row;
+use super::sql::{Query, Statement, query, restored, storable};
 use crate::error::Error;
 use crate::ledger::SchemaName;
 use crate::ledger::history::{Entry, EntryId, Fact, Place};
@@ -37,27 +37,29 @@ pub(super) fn figures_and_texts() -> String {
     [&FIGURES[..], &TEXTS].concat().join(", ")
 }
 
-/// The SQL that reads a column.
+/// The SQL that reads a column, as `bigint` or as `text`.
 pub(super) fn read_column(name: &str, format: Format) -> String {
+    let is_number = FIGURES.contains(&name) || ["at_ms", "seq", "unit"].contains(&name);
+    let sort = if is_number { "bigint" } else { "text" };
     if format == Format::Current || !NEW_COLUMNS.contains(&name) {
-        return name.to_owned();
+        return format!("{name}::{sort}");
     }
-    let sort = if FIGURES.contains(&name) { "bigint" } else { "text" };
     format!("(CASE WHEN account IS NULL THEN key END::json ->> '{name}')::{sort}")
 }
 
 /// The query for the rows that [`entry`] reads. `which` follows `WHERE`.
-pub(super) fn select(schema: &SchemaName, format: Format, which: &str) -> String {
+pub(super) fn select(schema: &SchemaName, format: Format, which: &str) -> Query {
     let columns = FIRST.iter().chain(&FIGURES).chain(&TEXTS).map(|name| read_column(name, format));
-    format!("SELECT {} FROM {schema}.history WHERE {which}", columns.collect::<Vec<_>>().join(", "))
+    let columns = columns.collect::<Vec<_>>().join(", ");
+    query(format!("SELECT {columns} FROM {schema}.history WHERE {which}"))
 }
 
-/// The condition for the entries with these ids.
-pub(super) fn with_ids(ids: &[EntryId]) -> String {
+pub(super) fn select_by_ids(schema: &SchemaName, format: Format, ids: &[EntryId]) -> Query {
     let unnamed = ids.iter().filter_map(|id| unnamed_row(id));
     let unnamed: String =
         unnamed.map(|row| format!(" OR (at_ms, seq) = {row:?}")).collect::<Vec<_>>().concat();
-    format!("id = ANY ({}){unnamed}", sql::array(ids.iter().map(|id| storable(id))))
+    select(schema, format, &format!("id = ANY ($1){unnamed}"))
+        .texts(ids.iter().map(|id| storable(id)))
 }
 
 pub(super) fn entry(row: &Row) -> Result<Entry, Error> {
@@ -70,7 +72,7 @@ pub(super) fn entry(row: &Row) -> Result<Entry, Error> {
         at_ms: row.number(0)?,
         kind: row.text(2).unwrap_or_default(),
         unit: row.number(3)?,
-        figures: std::array::from_fn(|at| row.number(FIRST.len() + at).ok()),
+        figures: std::array::from_fn(|at| row.optional_number(FIRST.len() + at)),
         texts: std::array::from_fn(|at| row.text(FIRST.len() + FIGURES.len() + at).map(restored)),
         dimensions: dimensions.map(|all| Cow::Owned(all.into_iter().map(restore).collect())),
     };
@@ -106,7 +108,7 @@ pub(super) fn to_columns(entry: &Entry, format: Format) -> Result<Map<String, Va
 pub(super) fn rewrite<'a>(
     schema: &SchemaName,
     entries: impl Iterator<Item = &'a Entry>,
-) -> Result<String, Error> {
+) -> Result<Statement, Error> {
     let mut rows = Vec::new();
     for entry in entries {
         let mut columns = to_columns(entry, Format::Current)?;
@@ -115,10 +117,10 @@ pub(super) fn rewrite<'a>(
     }
     let names = || FIGURES.into_iter().chain(TEXTS).chain(["dimensions"]);
     let assignments: Vec<String> = names().map(|name| format!("{name} = new.{name}")).collect();
-    Ok(format!(
-        "UPDATE {schema}.history SET {} FROM json_populate_recordset(NULL::{schema}.history, {}) new
+    let update = query(format!(
+        "UPDATE {schema}.history SET {} FROM json_populate_recordset(NULL::{schema}.history, $1::json) new
          WHERE (history.at_ms, history.seq) = (new.at_ms, new.seq)",
         assignments.join(", "),
-        literal(&Value::Array(rows).to_string())
-    ))
+    ));
+    Ok(update.json(&rows)?.into())
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::connection::Connection;
 use super::failure::DatabaseFailure;
-use super::sql::{self, BEGIN_WRITE, account_key, literal, storable};
+use super::sql::{self, BEGIN_WRITE, account_key, query, script, storable};
 use super::transaction::{Transaction, Wanted};
 use super::{Database, Shared};
 use crate::authority::Attempt;
@@ -16,10 +16,10 @@ use crate::error::{Error, ErrorKind};
 use crate::ledger::LedgerFile;
 use crate::ledger::history::{ChangeKind, Entry, Fact};
 use crate::ledger::rows::{
-    AccountId, GivenCredit, Memo, Remembered, Reservation, ReserveKey, Rows, credit_key,
+    AccountId, Format, GivenCredit, Memo, Remembered, Reservation, ReserveKey, Rows, credit_key,
 };
-use crate::ledger::rules::Op;
-use crate::ledger::store::columns::signed;
+use crate::ledger::rules::{Op, needs_upgrade};
+use crate::ledger::store::columns::failed;
 use crate::ledger::store::export::{Chunk, Copied};
 use crate::protocol::trace::Trace;
 
@@ -36,7 +36,15 @@ struct Import<'a> {
 }
 
 impl Import<'_> {
-    fn take(&mut self, chunk: Chunk) -> Result<(), DatabaseFailure> {
+    async fn load(&self, wanted: &Wanted) -> Result<Transaction, DatabaseFailure> {
+        Transaction::load(self.shared, self.connection, None, wanted).await
+    }
+
+    async fn save(&self, transaction: Transaction) -> Result<(), DatabaseFailure> {
+        self.connection.pipeline(&transaction.save(&self.shared.address.schema)?).await.map(drop)
+    }
+
+    async fn take(&mut self, chunk: Chunk) -> Result<(), DatabaseFailure> {
         let mut wanted = Wanted::default();
         match &chunk {
             Chunk::Memos(memos) => {
@@ -51,30 +59,36 @@ impl Import<'_> {
             }
             _ => {}
         }
-        let mut transaction = Transaction::load(self.shared, self.connection, "", &wanted)?;
+        let mut transaction = self.load(&wanted).await?;
         let rows = &mut transaction.rows;
         match chunk {
-            Chunk::Header { forgotten_ms, history_from_ms } => drop(self.connection.run(&format!(
-                "UPDATE {}.ledger SET forgotten_ms = greatest(forgotten_ms, {}), history_from_ms = least(history_from_ms, {})",
-                self.shared.address.schema,
-                signed(forgotten_ms),
-                signed(history_from_ms)
-            ))?),
+            Chunk::Header { forgotten_ms, history_from_ms } => {
+                let update = query(format!(
+                    "UPDATE {}.ledger SET forgotten_ms = greatest(forgotten_ms, $1), history_from_ms = least(history_from_ms, $2)",
+                    self.shared.address.schema,
+                ));
+                self.connection.run(update.number(forgotten_ms).number(history_from_ms)).await?;
+            }
             // They come along so that a commit which is still in a journal is not charged again.
-            Chunk::Holds(holds) => return self.take_holds(holds),
+            Chunk::Holds(holds) => return self.take_holds(holds).await,
             Chunk::Memos(memos) => {
                 for (key, memo) in memos {
                     self.take_memo(rows, key, memo);
                 }
             }
-            Chunk::History(all) => rows.changes.history.extend(all.into_iter().filter(|it| !self.is_repeated_credit(it))),
+            Chunk::History(all) => rows
+                .changes
+                .history
+                .extend(all.into_iter().filter(|it| !self.is_repeated_credit(it))),
             Chunk::Accounts(all) => {
                 self.copied.accounts += all.len();
                 for (id, mut account) in all {
                     if let Some(theirs) = rows.accounts.get(&id) {
                         self.copied.merged += 1;
                         account = theirs.merged_with(&account);
-                        for GivenCredit { amount, grant, .. } in self.credited_twice.remove(&id).unwrap_or_default() {
+                        for GivenCredit { amount, grant, .. } in
+                            self.credited_twice.remove(&id).unwrap_or_default()
+                        {
                             // What was spent of the second credit is paid from the first.
                             let unspent = account.withdraw_credit(amount, grant.as_deref());
                             account.take_credit(amount.saturating_sub(unspent));
@@ -85,7 +99,7 @@ impl Import<'_> {
             }
         }
         self.copied.history += rows.changes.history.len();
-        self.connection.run(&transaction.save(&self.shared.address.schema)?).map(drop)
+        self.save(transaction).await
     }
 
     fn take_memo(&mut self, rows: &mut Rows, key: String, memo: Memo) {
@@ -104,22 +118,20 @@ impl Import<'_> {
         }
     }
 
-    fn take_holds(&self, holds: Vec<Reservation>) -> Result<(), DatabaseFailure> {
-        let mut transaction =
-            Transaction::load(self.shared, self.connection, "", &Wanted::default())?;
+    async fn take_holds(&self, holds: Vec<Reservation>) -> Result<(), DatabaseFailure> {
+        let mut transaction = self.load(&Wanted::default()).await?;
         for hold in holds {
             // A key may have had several holds. A file's `seq` is its time, and far past any here.
             if transaction.replaced.contains_key(&ReserveKey(Arc::clone(&hold.request))) {
-                self.connection.run(&transaction.save(&self.shared.address.schema)?)?;
-                transaction =
-                    Transaction::load(self.shared, self.connection, "", &Wanted::default())?;
+                self.save(transaction).await?;
+                transaction = self.load(&Wanted::default()).await?;
             }
             transaction
                 .replaced
                 .insert(ReserveKey(Arc::clone(&hold.request)), hold.seq.unwrap_or(0));
             transaction.rows.add_reservation(Reservation { seq: None, ..hold });
         }
-        self.connection.run(&transaction.save(&self.shared.address.schema)?).map(drop)
+        self.save(transaction).await
     }
 
     fn is_repeated_credit(&mut self, entry: &Entry) -> bool {
@@ -136,12 +148,8 @@ impl Import<'_> {
 
 impl Shared {
     fn has_taken(&self, connection: &Connection, token: &str) -> Result<bool, DatabaseFailure> {
-        let sql = format!(
-            "SELECT 1 FROM {}.migrations WHERE token = {}",
-            self.address.schema,
-            literal(&storable(token))
-        );
-        Ok(!connection.run(&sql)?.is_empty())
+        let select = format!("SELECT FROM {}.migrations WHERE token = $1", self.address.schema);
+        Ok(!self.executor.block_on(connection.run(query(select).text(storable(token))))?.is_empty())
     }
 
     /// Leaves the transaction open.
@@ -152,12 +160,13 @@ impl Shared {
         path: &Path,
         token: &str,
     ) -> Result<Copied, Error> {
-        let [token, path] = [token, &path.to_string_lossy()].map(|text| literal(&storable(text)));
-        let begin = format!(
-            "{BEGIN_WRITE}; SET LOCAL idle_in_transaction_session_timeout = '30s'; INSERT INTO {}.migrations VALUES ({token}, {path})",
-            self.address.schema
-        );
-        connection.run(&begin).map_err(|failure| self.naming(failure))?;
+        let begin = format!("{BEGIN_WRITE}; SET LOCAL idle_in_transaction_session_timeout = '30s'");
+        let insert =
+            query(format!("INSERT INTO {}.migrations VALUES ($1, $2)", self.address.schema))
+                .text(storable(token))
+                .text(storable(&path.to_string_lossy()));
+        let inserted = self.executor.block_on(connection.pipeline(&[script(begin), insert.into()]));
+        inserted.map_err(|failure| self.naming(failure))?;
         let (repeated, credited_twice) = Default::default();
         let mut import = Import {
             shared: self,
@@ -166,7 +175,9 @@ impl Shared {
             credited_twice,
             copied: Copied::default(),
         };
-        file.export(&mut |chunk| import.take(chunk).map_err(|failure| self.naming(failure)))?;
+        file.export(&mut |chunk| {
+            self.executor.block_on(import.take(chunk)).map_err(|failure| self.naming(failure))
+        })?;
         Ok(import.copied)
     }
 
@@ -174,12 +185,12 @@ impl Shared {
     /// database will lack.
     fn import(
         &self,
-        connection: &mut Connection,
+        connection: &Connection,
         file: &LedgerFile,
         path: &Path,
     ) -> Result<Option<Copied>, Error> {
         let naming = |failure| self.naming(failure);
-        self.create_if_missing(connection).map_err(naming)?;
+        self.executor.block_on(self.create_if_missing(connection)).map_err(naming)?;
         let (target, was_marked) = (self.address.to_string(), file.mark()?.is_some());
         let mark = file.seal(&target)?;
         if self.has_taken(connection, &mark.token).map_err(naming)? {
@@ -191,16 +202,18 @@ impl Shared {
         }
         let copied = self.copy(connection, file, path, &mark.token).or_else(|error| {
             // Another run of the command may have been the quicker one.
-            let is_taken =
-                connection.run("ROLLBACK").and_then(|_| self.has_taken(connection, &mark.token));
+            let is_taken = self
+                .executor
+                .block_on(connection.run(script("ROLLBACK")))
+                .and_then(|_| self.has_taken(connection, &mark.token));
             if was_marked || is_taken.unwrap_or(true) {
                 return Err(error.with_note("run `cycles migrate` again"));
             }
             file.unseal()
                 .and(Err(error.with_note("nothing was copied, and the file is still in use")))
         })?;
-        connection
-            .run("COMMIT")
+        self.executor
+            .block_on(connection.run(script("COMMIT")))
             .map_err(|failure| naming(failure).with_note("run `cycles migrate` again"))?;
         Ok(Some(copied))
     }
@@ -213,23 +226,20 @@ impl Database {
         file: LedgerFile,
         path: &Path,
     ) -> Result<Option<Copied>, Error> {
-        self.apart(|shared| {
-            shared.look(|snapshot| {
-                snapshot.map_or(Ok(()), |it| it.require_current("`cycles migrate`"))
-            })
-        })
-        .await?;
+        if self.run(|shared| async move { shared.format().await }).await? == Some(Format::Schema1) {
+            return Err(needs_upgrade("`cycles migrate`"));
+        }
         // Each write gives back some expired holds, and takes in what an older release has spent.
         let mut needs_writing = file.mark()?.is_none();
         while needs_writing {
             file.write(Op::Upkeep, Attempt::new(Trace::fresh(), PATIENCE)).await?;
             needs_writing = file.has_overdue_holds()?;
         }
-        let path = path.to_owned();
-        self.apart(move |shared| {
-            let mut connection = shared.pool.open().map_err(|failure| shared.naming(failure))?;
-            shared.import(&mut connection, &file, &path)
-        })
-        .await
+        let (shared, path) = (Arc::clone(&self.0), path.to_owned());
+        let import = move || {
+            let connection = shared.executor.block_on(shared.pool.open());
+            shared.import(&*connection.map_err(|failure| shared.naming(failure))?, &file, &path)
+        };
+        tokio::task::spawn_blocking(import).await.map_err(failed)?
     }
 }

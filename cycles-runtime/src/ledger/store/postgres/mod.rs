@@ -1,13 +1,16 @@
 //! The store in PostgreSQL, which machines share.
 
+mod batch;
+mod connect;
 mod connection;
-mod drain;
 mod erase;
 mod failure;
 mod feed;
 mod history;
 #[cfg(feature = "cli")]
 mod import;
+mod pool;
+mod row;
 mod save;
 mod schema;
 mod sql;
@@ -17,17 +20,18 @@ mod transaction;
 mod upgrade;
 mod upkeep;
 mod view;
+mod writer;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 
 use tokio::sync::Semaphore;
 
-pub(crate) use self::connection::Timeouts;
+pub(crate) use self::connect::Timeouts;
 
-use self::connection::{Connection, Pool};
-use self::drain::Chores;
-use self::failure::{DatabaseFailure, Remedy};
+use self::batch::Chores;
+use self::failure::DatabaseFailure;
+use self::pool::Pool;
 use self::view::ReadTransaction;
 use super::Memory;
 use super::columns::failed;
@@ -35,6 +39,7 @@ use super::participant::Participant;
 use super::queue::Queue;
 use crate::authority::{Attempt, timed_out};
 use crate::error::{Error, ErrorKind};
+use crate::executor::Executor;
 use crate::ledger::read::Reader;
 use crate::ledger::rules::{Op, Outcome};
 use crate::ledger::{Address, DatabaseUrl, Opening, Setup};
@@ -43,10 +48,13 @@ use crate::occurrence::Occurrence;
 /// With the one that writes, a client has five connections at most.
 const MOST_READERS: usize = 4;
 
-/// What a client's threads share.
+/// What a client's tasks share.
 struct Shared {
     address: Address,
     participant: Arc<Participant>,
+    /// The process's own, and not the client's. A slow observer or a test's paused clock must not
+    /// stall a transaction that holds locks.
+    executor: Executor,
     pool: Pool,
     queue: Arc<Queue>,
     readers: Arc<Semaphore>,
@@ -62,7 +70,7 @@ pub(crate) struct Database(Arc<Shared>);
 
 /// Refuses a URL that no connection could be made with.
 pub(in crate::ledger) fn check(url: &DatabaseUrl) -> Result<(), String> {
-    connection::driver_config(url).map(drop)
+    connect::driver_config(url).map(drop)
 }
 
 impl Shared {
@@ -76,26 +84,14 @@ impl Shared {
         failure.error.with_note(&format!("the ledger is {}", self.address))
     }
 
-    /// Runs `work` on one snapshot, or on none if there is no ledger yet.
-    fn look<T>(
-        &self,
-        work: impl FnOnce(Option<&ReadTransaction<'_>>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let mut work = Some(work);
-        let looked = self.pool.with(|connection: &mut Connection| {
-            let snapshot = self
-                .has_schema(connection)?
-                .then(|| ReadTransaction::begin(self, connection))
-                .transpose()?;
-            let seen = work.take().map(|work| work(snapshot.as_ref()));
-            let ended = snapshot.map_or(Ok(()), ReadTransaction::end);
-            ended
-                .map(|()| seen)
-                .map_err(|failure| DatabaseFailure { remedy: Remedy::None, ..failure })
-        });
-        looked
-            .map_err(|failure| self.naming(failure))?
-            .unwrap_or_else(|| Err(failed("it was read twice")))
+    /// Until the result is dropped, a test's paused clock does not leap to its next timer. Tokio
+    /// holds it for as long as a blocking task runs.
+    fn hold_paused_clock(&self) -> Option<mpsc::Sender<()>> {
+        self.participant.setup.is_clock_scripted.then(|| {
+            let (holding, released) = mpsc::channel();
+            tokio::task::spawn_blocking(move || released.recv());
+            holding
+        })
     }
 }
 
@@ -106,8 +102,9 @@ impl Database {
         address: Address,
         timeouts: Timeouts,
         opening: Opening,
-    ) -> Self {
-        Self(Arc::new(Shared {
+    ) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Shared {
+            executor: Executor::shared()?,
             pool: Pool::new(address.url.clone(), timeouts),
             address,
             participant: Arc::new(Participant::new(setup, opening)),
@@ -116,7 +113,7 @@ impl Database {
             chores: Mutex::default(),
             news: Mutex::default(),
             batches: 0.into(),
-        }))
+        })))
     }
 
     pub(in crate::ledger) async fn write(
@@ -124,10 +121,11 @@ impl Database {
         op: Op,
         mut attempt: Attempt,
     ) -> Result<Outcome, Error> {
-        let (shared, writer, timeout) = (&*self.0, Arc::clone(&self.0), attempt.timeout);
+        let (shared, timeout) = (&self.0, attempt.timeout);
+        let _clock = shared.hold_paused_clock();
         let batches = shared.batches.load(Ordering::SeqCst);
-        let mut place =
-            shared.queue.submit(op, Arc::clone(&shared.participant), move || writer.drain())?;
+        let participant = Arc::clone(&shared.participant);
+        let mut place = shared.queue.submit(op, participant, |turn| shared.start_writer(turn))?;
         if let Ok(outcome) =
             tokio::time::timeout(timeout, place.outcome_if_wanted(&mut attempt)).await
         {
@@ -144,43 +142,37 @@ impl Database {
         Err(Error::new(ErrorKind::Overloaded, message))
     }
 
-    /// Runs work that blocks, on a thread of its own.
-    async fn apart<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Shared) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let shared = Arc::clone(&self.0);
-        let turn = Arc::clone(&shared.readers).acquire_owned().await.map_err(failed)?;
-        let done = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            work(&shared)
-        });
-        done.await.map_err(failed)?
+    /// Runs `work` on the store's executor, as one of its readers.
+    async fn run<T, F>(&self, work: impl FnOnce(Arc<Shared>) -> F) -> Result<T, Error>
+    where
+        T: Send + Unpin + 'static,
+        F: Future<Output = Result<T, DatabaseFailure>> + Send + 'static,
+    {
+        let shared = &self.0;
+        let _clock = shared.hold_paused_clock();
+        let _turn = shared.readers.acquire().await.map_err(failed)?;
+        let outcome = shared.executor.spawn(work(Arc::clone(shared))).await?;
+        outcome.map_err(|failure| shared.naming(failure))
     }
 
+    /// Runs `work` on one snapshot. It gets a thread, since it may decode a million rows, which
+    /// would hold up calls and heartbeats.
     pub(in crate::ledger) async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.apart(|shared| {
-            let setup = &*shared.participant.setup;
-            shared.look(|snapshot| match snapshot {
-                Some(snapshot) => work(&Reader::at(snapshot, setup, snapshot.now_ms)),
-                None => work(&Reader::new(&Memory::keeping(0, (setup.clock)()), setup)),
-            })
-        })
-        .await
-    }
-
-    /// Tries all that a client needs to do, and keeps none of it. Gives the server's version.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn rehearse(&self) -> Result<String, Error> {
-        self.apart(|shared| {
-            shared
-                .pool
-                .with(|connection| shared.rehearse(connection))
-                .map_err(|failure| shared.naming(failure))
-        })
-        .await
+        let shared = Arc::clone(&self.0);
+        let turn = Arc::clone(&shared.readers).acquire_owned().await.map_err(failed)?;
+        let read = move || {
+            let (_turn, setup) = (turn, &*shared.participant.setup);
+            let Some(snapshot) = ReadTransaction::begin(&shared).map_err(|it| shared.naming(it))?
+            else {
+                return work(&Reader::new(&Memory::keeping(0, (setup.clock)()), setup));
+            };
+            let seen = work(&Reader::at(&snapshot, setup, snapshot.now_ms));
+            snapshot.end().map_err(|failure| shared.naming(failure))?;
+            seen
+        };
+        tokio::task::spawn_blocking(read).await.map_err(failed)?
     }
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::history;
-use super::sql::{self, account_key, literal};
+use super::sql::{self, Query, Statement, account_key, query};
 use super::transaction::Transaction;
 use crate::error::Error;
 use crate::ledger::SchemaName;
@@ -78,33 +78,36 @@ fn account_record(account: &Account, format: Format) -> Result<String, Error> {
     }
 }
 
-pub(super) fn delete_accounts(schema: &SchemaName, ids: &[&AccountId]) -> String {
-    let keys = sql::array(ids.iter().map(|id| account_key(id)));
-    let segments = sql::array(ids.iter().flat_map(|id| id.segments().map(sql::key)));
-    let owners = sql::array(ids.iter().flat_map(|id| id.segments().map(|_| account_key(id))));
-    format!(
-        "DELETE FROM {schema}.accounts WHERE id = ANY ({keys});
-         DELETE FROM {schema}.segments WHERE (segment, account) IN (SELECT * FROM unnest({segments}::text[], {owners}::text[]))"
-    )
+pub(super) fn delete_accounts(schema: &SchemaName, ids: &[&AccountId]) -> Statement {
+    query(format!(
+        "WITH deleted AS (DELETE FROM {schema}.accounts WHERE id = ANY ($1))
+         DELETE FROM {schema}.segments WHERE (segment, account) IN (SELECT * FROM unnest($2, $3))"
+    ))
+    .texts(ids.iter().map(|id| account_key(id)))
+    .texts(ids.iter().flat_map(|id| id.segments().map(sql::key)))
+    .texts(ids.iter().flat_map(|id| id.segments().map(|_| account_key(id))))
+    .into()
 }
 
 impl Transaction {
-    pub(super) fn save(mut self, schema: &SchemaName) -> Result<String, Error> {
+    pub(super) fn save(mut self, schema: &SchemaName) -> Result<Vec<Statement>, Error> {
         let format = self.rows.format;
         let history =
             self.rows.changes.history.iter().map(|entry| history::to_columns(entry, format));
-        let history = sql::json(&history.collect::<Result<Vec<_>, _>>()?)?;
-        let rows =
-            [self.account_arguments()?, self.hold_arguments()?, self.memo_arguments()?].join(", ");
-        let save = if format == Format::Current && !self.rows.changes.history.is_empty() {
-            format!("SELECT {schema}.save({rows}, NULL), {schema}.add_history({history})")
+        let history = history.collect::<Result<Vec<_>, _>>()?;
+        let rows = "$1::json, $2, $3, $4::json, $5::json, $6, $7::json, $8, $9::json, $10::json";
+        let save = query(if format == Format::Current && !history.is_empty() {
+            format!("SELECT {schema}.save({rows}, NULL), {schema}.add_history($11::json)")
         } else {
-            format!("SELECT {schema}.save({rows}, {history})")
-        };
-        Ok([vec![save], self.rarer_statements(schema)?].concat().join("; "))
+            format!("SELECT {schema}.save({rows}, $11::json)")
+        });
+        let save = self.bind_accounts(save)?;
+        let save = self.bind_holds(save)?;
+        let save = self.bind_memos(save)?.json(&history)?;
+        Ok([save.into()].into_iter().chain(self.rarer_statements(schema)?).collect())
     }
 
-    fn account_arguments(&mut self) -> Result<String, Error> {
+    fn bind_accounts(&mut self, save: Query) -> Result<Query, Error> {
         let (mut accounts, mut segments) = (Vec::new(), Vec::new());
         for id in self.rows.changes.accounts.iter().map(|(id, _)| id).collect::<HashSet<_>>() {
             let (key, Some(account)) = (account_key(id), self.rows.accounts.get(id)) else {
@@ -123,12 +126,13 @@ impl Transaction {
                 record: account_record(account, self.rows.format)?,
             });
         }
-        let records = sql::lines(accounts.iter().map(|row| &*row.record));
-        let unused = sql::array(&self.placeholders);
-        Ok([sql::json(&accounts)?, records, unused, sql::json(&segments)?].join(", "))
+        save.json(&accounts)?
+            .lines(accounts.iter().map(|row| &*row.record))
+            .texts(&self.placeholders)
+            .json(&segments)
     }
 
-    fn hold_arguments(&self) -> Result<String, Error> {
+    fn bind_holds(&self, save: Query) -> Result<Query, Error> {
         let (mut new, mut changed, mut saved) = (Vec::new(), Vec::new(), HashSet::default());
         for (id, _) in self.rows.changes.reservations.iter().filter(|(id, _)| saved.insert(id)) {
             let Some(hold) = self.rows.reservations.get(id) else { continue };
@@ -139,11 +143,11 @@ impl Transaction {
                 new.push(hold_row(hold, Some(replaces.copied().unwrap_or(0)))?);
             }
         }
-        let records = |rows: &[HoldRow<'_>]| sql::lines(rows.iter().map(|row| &*row.record));
-        Ok([sql::json(&new)?, records(&new), sql::json(&changed)?, records(&changed)].join(", "))
+        let save = save.json(&new)?.lines(new.iter().map(|row| &*row.record));
+        Ok(save.json(&changed)?.lines(changed.iter().map(|row| &*row.record)))
     }
 
-    fn memo_arguments(&self) -> Result<String, Error> {
+    fn bind_memos(&self, save: Query) -> Result<Query, Error> {
         let (mut new, mut changed, mut saved) = (Vec::new(), Vec::new(), HashSet::default());
         for (key, before) in self.rows.changes.memos.iter().filter(|(key, _)| saved.insert(key)) {
             let Some(Memo { keep_until_ms, remembered }) = self.rows.memos.get(key) else {
@@ -152,11 +156,11 @@ impl Transaction {
             let row = json!({ "key": sql::key(key), "keep_until_ms": signed(*keep_until_ms), "record": to_json(remembered)? });
             if before.is_some() { changed.push(row) } else { new.push(row) }
         }
-        Ok([sql::json(&new)?, sql::json(&changed)?].join(", "))
+        save.json(&new)?.json(&changed)
     }
 
     /// What only a refund or an erasure does, and so the function `save` does not.
-    fn rarer_statements(&self, schema: &SchemaName) -> Result<Vec<String>, Error> {
+    fn rarer_statements(&self, schema: &SchemaName) -> Result<Vec<Statement>, Error> {
         let (rows, changes, mut statements) = (&self.rows, &self.rows.changes, Vec::new());
         let accounts = changes.accounts.iter().map(|(id, _)| id);
         let deleted: Vec<&AccountId> =
@@ -165,20 +169,15 @@ impl Transaction {
             statements.push(delete_accounts(schema, &deleted));
         }
         for (key, _) in changes.memos.iter().filter(|(key, _)| !rows.memos.contains_key(key)) {
-            statements.push(format!(
-                "DELETE FROM {schema}.answers WHERE key = {}",
-                literal(&sql::key(key))
-            ));
+            let delete = query(format!("DELETE FROM {schema}.answers WHERE key = $1"));
+            statements.push(delete.text(sql::key(key)).into());
         }
         for hold in changes.relabelled.iter().filter_map(|id| rows.reservations.get(id)) {
             let Origin { key, tenant, accounts, .. } = Origin::of(hold, 0);
-            statements.push(format!(
-                "UPDATE {schema}.holds SET key = {}, tenant = {}, accounts = {} WHERE id = {}",
-                literal(&key),
-                literal(tenant),
-                sql::array(accounts),
-                literal(&hold.id)
+            let update = query(format!(
+                "UPDATE {schema}.holds SET key = $1, tenant = $2, accounts = $3 WHERE id = $4"
             ));
+            statements.push(update.text(key).text(tenant).texts(accounts).text(&*hold.id).into());
         }
         if !changes.entries.is_empty() {
             let ids: HashSet<_> = changes.entries.iter().collect();

@@ -1,10 +1,12 @@
 //! Telling that a schema is ours, and creating it once.
 
+use std::sync::Arc;
+
 use super::Shared;
 use super::connection::Connection;
 use super::failure::DatabaseFailure;
 use super::history::figures_and_texts;
-use super::sql::{BEGIN_WRITE, NOW_MS, literal, number};
+use super::sql::{BEGIN_WRITE, NOW_MS, query, script};
 use crate::ledger::rows::Format;
 use crate::random::random;
 
@@ -24,7 +26,7 @@ const OLDEST_SERVER: u32 = 12;
 enum Content {
     NoSchema,
     Empty,
-    Ours,
+    Ours(Format),
 }
 
 pub(super) fn format_of(version: u32) -> Result<Format, DatabaseFailure> {
@@ -38,13 +40,14 @@ pub(super) fn format_of(version: u32) -> Result<Format, DatabaseFailure> {
 }
 
 impl Shared {
-    fn examine(&self, connection: &Connection) -> Result<Content, DatabaseFailure> {
-        let (schema, name) = (&self.address.schema, literal(self.address.schema.as_str()));
-        let found = connection.row(&format!(
-            "SELECT current_setting('server_version_num'), current_setting('server_encoding'),
+    async fn examine(&self, connection: &Connection) -> Result<Content, DatabaseFailure> {
+        let schema = &self.address.schema;
+        let survey = query(
+            "SELECT current_setting('server_version_num')::bigint, current_setting('server_encoding'),
                 count(n.oid), count(c.oid), count(*) FILTER (WHERE relname = 'cycles_format')
-             FROM pg_namespace n LEFT JOIN pg_class c ON relnamespace = n.oid WHERE nspname = {name}"
-        ))?;
+             FROM pg_namespace n LEFT JOIN pg_class c ON relnamespace = n.oid WHERE nspname = $1",
+        );
+        let found = connection.row(survey.text(schema.as_str())).await?;
         if found.number::<u32>(0)? / 10_000 < OLDEST_SERVER {
             return Err(DatabaseFailure::mistake(format!(
                 "the ledger needs PostgreSQL {OLDEST_SERVER} or later"
@@ -64,27 +67,43 @@ impl Shared {
                 "the schema has another program's tables, and is left as it is; set ledger.schema to a new name",
             )),
             _ => {
-                let version =
-                    connection.row(&format!("SELECT max(version) FROM {schema}.cycles_format"))?;
-                format_of(version.number(0)?).map(|_| Content::Ours)
+                let version = format!("SELECT max(version)::bigint FROM {schema}.cycles_format");
+                format_of(connection.row(query(version)).await?.number(0)?).map(Content::Ours)
             }
         }
     }
 
-    pub(super) fn has_schema(&self, connection: &mut Connection) -> Result<bool, DatabaseFailure> {
-        connection.has_schema = connection.has_schema || self.examine(connection)? == Content::Ours;
-        Ok(connection.has_schema)
+    /// The schema's format as the connection last saw it, or nothing if there is no ledger yet.
+    pub(super) async fn known_format(
+        &self,
+        connection: &Connection,
+    ) -> Result<Option<Format>, DatabaseFailure> {
+        if connection.format().is_none()
+            && let Content::Ours(format) = self.examine(connection).await?
+        {
+            connection.set_format(Some(format));
+        }
+        Ok(connection.format())
     }
 
-    pub(super) fn create_if_missing(
+    /// The schema's format now, or nothing if there is no ledger yet.
+    pub(super) async fn format(&self) -> Result<Option<Format>, DatabaseFailure> {
+        let examine = |connection: Arc<Connection>| async move {
+            connection.set_format(None);
+            self.known_format(&connection).await
+        };
+        self.pool.with(examine).await
+    }
+
+    pub(super) async fn create_if_missing(
         &self,
-        connection: &mut Connection,
+        connection: &Connection,
     ) -> Result<(), DatabaseFailure> {
-        if !self.has_schema(connection)? {
-            connection.run(BEGIN_WRITE)?;
-            self.create(connection)?;
-            connection.run("COMMIT")?;
-            connection.has_schema = true;
+        if self.known_format(connection).await?.is_none() {
+            connection.run(script(BEGIN_WRITE)).await?;
+            let format = self.create(connection).await?;
+            connection.run(script("COMMIT")).await?;
+            connection.set_format(Some(format));
         }
         Ok(())
     }
@@ -101,17 +120,15 @@ impl Shared {
     }
 
     /// Within a transaction. Replicas that start together take turns, and the first one creates it.
-    pub(super) fn create(&self, connection: &Connection) -> Result<(), DatabaseFailure> {
+    pub(super) async fn create(&self, connection: &Connection) -> Result<Format, DatabaseFailure> {
         let schema = &self.address.schema;
-        connection.run(&format!(
-            "SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext({}))",
-            literal(schema.as_str())
-        ))?;
+        let take_turn = query(format!("SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext($1))"));
+        connection.run(take_turn.text(schema.as_str())).await?;
         // Even `IF NOT EXISTS` takes the right to create schemas, which the owner of one may lack.
-        let start = match self.examine(connection)? {
+        let start = match self.examine(connection).await? {
             Content::NoSchema => format!("CREATE SCHEMA {schema};"),
             Content::Empty => String::new(),
-            Content::Ours => return Ok(()),
+            Content::Ours(format) => return Ok(format),
         };
         let index =
             |(name, definition)| format!("CREATE INDEX {name} ON {schema}.history {definition};");
@@ -121,12 +138,12 @@ impl Shared {
             self.new_columns().join(";"),
             INDEXES.map(index).concat()
         );
-        let id = random::<u64>() >> 1;
-        let header = format!(
-            "INSERT INTO {schema}.ledger (id, history_from_ms) VALUES ({id}, coalesce({}, {NOW_MS}))",
-            number(self.given_time())
-        );
-        connection.run(&format!("{start}\n{tables}{header}")).map(drop).map_err(|mut failure| {
+        let header = query(format!(
+            "INSERT INTO {schema}.ledger (id, history_from_ms) VALUES ($1, coalesce($2, {NOW_MS}))"
+        ));
+        let header = header.number(random::<u64>() >> 1).number(self.given_time());
+        let statements = [script(format!("{start}\n{tables}")), header.into()];
+        connection.pipeline(&statements).await.map(|_| Format::Current).map_err(|mut failure| {
             failure.error = failure.error.with_note(&format!(
                 "to create the ledger, its user needs CREATE on the database, or to own an empty schema {schema}"
             ));
@@ -137,16 +154,16 @@ impl Shared {
 
 #[cfg(feature = "cli")]
 impl Shared {
-    pub(super) fn rehearse(&self, connection: &Connection) -> Result<String, DatabaseFailure> {
-        connection.run(&format!("{BEGIN_WRITE}; SET TRANSACTION READ WRITE"))?;
-        self.create(connection)?;
-        let lacking = connection.run(&format!(
-            "SELECT right_name || ' on ' || relname FROM pg_class, unnest('{{SELECT,INSERT,UPDATE,DELETE}}'::text[]) right_name
-             WHERE relnamespace = {0}::regnamespace AND relkind = 'r' AND NOT has_table_privilege(oid, right_name)
+    async fn rehearse(&self, connection: Arc<Connection>) -> Result<String, DatabaseFailure> {
+        connection.run(script(format!("{BEGIN_WRITE}; SET TRANSACTION READ WRITE"))).await?;
+        self.create(&connection).await?;
+        let lacking = query(
+            "SELECT right_name || ' on ' || relname FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) right_name
+             WHERE relnamespace = $1::regnamespace AND relkind = 'r' AND NOT has_table_privilege(oid, right_name)
              UNION ALL SELECT 'EXECUTE on ' || proname FROM pg_proc
-             WHERE pronamespace = {0}::regnamespace AND NOT has_function_privilege(oid, 'EXECUTE')",
-            literal(&self.address.schema.to_string())
-        ))?;
+             WHERE pronamespace = $1::regnamespace AND NOT has_function_privilege(oid, 'EXECUTE')",
+        );
+        let lacking = connection.run(lacking.text(self.address.schema.to_string())).await?;
         if !lacking.is_empty() {
             let rights: Vec<&str> = lacking.iter().filter_map(|row| row.text(0)).collect();
             return Err(DatabaseFailure::mistake(format!(
@@ -154,7 +171,16 @@ impl Shared {
                 rights.join(", ")
             )));
         }
-        let version = connection.row("ROLLBACK; SHOW server_version")?;
+        connection.run(script("ROLLBACK")).await?;
+        let version = connection.row(query("SHOW server_version")).await?;
         Ok(version.text(0).unwrap_or_default().to_owned())
+    }
+}
+
+#[cfg(feature = "cli")]
+impl super::Database {
+    /// Tries all that a client needs to do, and keeps none of it. Gives the server's version.
+    pub(crate) async fn rehearse(&self) -> Result<String, crate::error::Error> {
+        self.run(|shared| async move { shared.pool.with(|it| shared.rehearse(it)).await }).await
     }
 }

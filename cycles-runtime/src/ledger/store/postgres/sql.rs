@@ -1,10 +1,10 @@
-//! Values as SQL, in the forms that PostgreSQL can store and index.
+//! Statements, and values in the forms that PostgreSQL can store and index.
 
 use std::borrow::Cow;
 
-use postgres_protocol::escape::escape_literal;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use tokio_postgres::types::{ToSql, Type};
 
 use crate::error::Error;
 use crate::ledger::rows::AccountId;
@@ -25,6 +25,80 @@ pub(super) const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
     SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL tcp_user_timeout = '2s'; \
     SET LOCAL lock_timeout = '3s'; \
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// The value of a parameter. Its text must be [`storable`].
+pub(super) enum Parameter {
+    Text(Option<String>),
+    Texts(Vec<String>),
+    Number(Option<i64>),
+}
+
+impl Parameter {
+    pub(super) fn typed(&self) -> (&(dyn ToSql + Sync), Type) {
+        match self {
+            Self::Text(text) => (text, Type::TEXT),
+            Self::Texts(texts) => (texts, Type::TEXT_ARRAY),
+            Self::Number(number) => (number, Type::INT8),
+        }
+    }
+}
+
+/// SQL to run. Only the schema's name and this crate's own words and numbers are in its text.
+pub(super) enum Statement {
+    /// One or more statements with no parameters, whose rows are not wanted.
+    Script(String),
+    Query(Query),
+}
+
+pub(super) struct Query {
+    pub(super) text: String,
+    pub(super) parameters: Vec<Parameter>,
+}
+
+pub(super) fn script(text: impl Into<String>) -> Statement {
+    Statement::Script(text.into())
+}
+
+pub(super) fn query(text: impl Into<String>) -> Query {
+    Query { text: text.into(), parameters: Vec::new() }
+}
+
+/// Each method binds the next parameter, starting at `$1`.
+impl Query {
+    fn bind(mut self, parameter: Parameter) -> Self {
+        self.parameters.push(parameter);
+        self
+    }
+
+    pub(super) fn text(self, text: impl Into<String>) -> Self {
+        self.bind(Parameter::Text(Some(text.into())))
+    }
+
+    pub(super) fn texts(self, texts: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.bind(Parameter::Texts(texts.into_iter().map(Into::into).collect()))
+    }
+
+    pub(super) fn number(self, number: impl Into<Option<u64>>) -> Self {
+        self.bind(Parameter::Number(number.into().map(signed)))
+    }
+
+    /// As the text of a JSON array. No rows are `NULL`.
+    pub(super) fn json(self, rows: &[impl Serialize]) -> Result<Self, Error> {
+        let text = if rows.is_empty() { None } else { Some(to_json(&rows)?) };
+        Ok(self.bind(Parameter::Text(text)))
+    }
+
+    /// Records travel as lines of one text, since escaping them inside JSON would double the work.
+    pub(super) fn lines<'a>(self, records: impl IntoIterator<Item = &'a str>) -> Self {
+        self.text(records.into_iter().collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl From<Query> for Statement {
+    fn from(query: Query) -> Self {
+        Self::Query(query)
+    }
+}
 
 /// PostgreSQL's text cannot have U+0000, so U+0001 escapes that and itself.
 pub(super) fn storable(text: &str) -> Cow<'_, str> {
@@ -56,29 +130,4 @@ pub(super) fn key(text: &str) -> String {
 /// These sort as ids do, since a tab comes before every character of a path.
 pub(super) fn account_key(id: &AccountId) -> String {
     format!("{}\t{}", key(&id.path), unit_code(id.unit))
-}
-
-/// Takes text that is [`storable`].
-pub(super) fn literal(text: &str) -> String {
-    let is_plain = !text.contains('\'') && !text.contains('\\');
-    if is_plain { ["'", text, "'"].concat() } else { escape_literal(text) }
-}
-
-pub(super) fn array(items: impl IntoIterator<Item: AsRef<str>>) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| literal(item.as_ref())).collect();
-    if items.is_empty() { "'{}'".to_owned() } else { format!("ARRAY[{}]", items.join(",")) }
-}
-
-/// No rows are `NULL`.
-pub(super) fn json(rows: &[impl Serialize]) -> Result<String, Error> {
-    Ok(if rows.is_empty() { "NULL".to_owned() } else { literal(&to_json(&rows)?) })
-}
-
-/// Records travel as lines of one text, since escaping them inside JSON would double the work.
-pub(super) fn lines<'a>(records: impl IntoIterator<Item = &'a str>) -> String {
-    literal(&records.into_iter().collect::<Vec<_>>().join("\n"))
-}
-
-pub(super) fn number(value: Option<u64>) -> String {
-    value.map_or("NULL".to_owned(), |value| signed(value).to_string())
 }

@@ -1,14 +1,14 @@
 //! One transaction: locking and loading the rows that it touches.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::connection::{Connection, Row};
+use super::connection::Connection;
 use super::failure::DatabaseFailure;
+use super::row::Row;
 use super::schema::format_of;
-use super::sql::{self, account_key};
+use super::sql::{self, account_key, query, script};
 use super::{Shared, history};
 use crate::authority::ReservationId;
 use crate::error::Error;
@@ -87,11 +87,11 @@ pub(super) fn hold(row: &Row, column: usize) -> Result<Reservation, Error> {
 }
 
 impl Transaction {
-    /// `begin` is the SQL that begins it, or nothing if that was done before.
-    pub(super) fn load(
+    /// `begin` is the SQL that begins it, unless that was done before.
+    pub(super) async fn load(
         shared: &Shared,
         connection: &Connection,
-        begin: &str,
+        begin: Option<&str>,
         wanted: &Wanted,
     ) -> Result<Self, DatabaseFailure> {
         let sweep = match wanted.sweep {
@@ -99,17 +99,19 @@ impl Transaction {
             Sweep::Near => "near",
             Sweep::Any => "any",
         };
-        let loaded = connection.run(&format!(
-            "{begin}; SELECT * FROM {}.load({}, {}, {}, {}, {}, '{sweep}', {SWEEP_STEP}, {}, {})",
+        let load = query(format!(
+            "SELECT * FROM {}.load($1, $2, $3, $4, $5, '{sweep}', {SWEEP_STEP}, $6, {})",
             shared.address.schema,
-            sql::array(wanted.accounts.keys()),
-            sql::array(&wanted.holds),
-            sql::array(&wanted.keys.0),
-            sql::array(&wanted.keys.1),
-            sql::array(wanted.memos.keys()),
-            sql::number(shared.given_time()),
-            !begin.is_empty(),
-        ))?;
+            begin.is_some(),
+        ))
+        .texts(wanted.accounts.keys())
+        .texts(&wanted.holds)
+        .texts(&wanted.keys.0)
+        .texts(&wanted.keys.1)
+        .texts(wanted.memos.keys())
+        .number(shared.given_time());
+        let statements: Vec<_> = begin.map(script).into_iter().chain([load.into()]).collect();
+        let loaded = connection.pipeline(&statements).await?;
         let header = loaded.iter().rfind(|row| row.text(0) == Some("header"));
         let header = header.ok_or_else(|| failed("its table `ledger` is empty"))?;
         let (version, identity, seen_ms, horizon_ms, forgotten_ms, plan_hash) = header.json(3)?;
@@ -163,7 +165,7 @@ impl Transaction {
     }
 
     /// Loads the memos and entries that `ops` touch and that were not `wanted`, since they depend on other rows.
-    pub(super) fn load_further(
+    pub(super) async fn load_further(
         &mut self,
         shared: &Shared,
         connection: &Connection,
@@ -173,11 +175,8 @@ impl Transaction {
         let schema = &shared.address.schema;
         let ids: Vec<EntryId> = ops.iter().flat_map(|op| op.entry_ids(&self.rows)).collect();
         if !ids.is_empty() {
-            for row in connection.run(&history::select(
-                schema,
-                self.rows.format,
-                &history::with_ids(&ids),
-            ))? {
+            let entries = history::select_by_ids(schema, self.rows.format, &ids);
+            for row in connection.run(entries).await? {
                 let entry = history::entry(&row)?;
                 self.rows.entries.insert(Arc::clone(&entry.id), entry);
             }
@@ -191,21 +190,12 @@ impl Transaction {
             if further.memos.is_empty() {
                 return Ok(());
             }
-            let loaded = connection.run(&format!(
-                "SELECT 'answer', key, keep_until_ms, record FROM {schema}.answers WHERE key = ANY ({})",
-                sql::array(further.memos.keys())
-            ))?;
+            let memos = query(format!(
+                "SELECT 'answer', key, keep_until_ms, record FROM {schema}.answers WHERE key = ANY ($1)"
+            ));
+            let loaded = connection.run(memos.texts(further.memos.keys())).await?;
             self.fill(&loaded, &further)?;
         }
-    }
-
-    pub(super) fn stored_plan(
-        shared: &Shared,
-        connection: &Connection,
-    ) -> Result<BTreeMap<String, String>, Error> {
-        let row = connection
-            .row(&format!("SELECT coalesce(plan, '{{}}') FROM {}.ledger", shared.address.schema));
-        row.map_err(|failure| failure.error)?.json(0)
     }
 
     pub(super) fn has_changes(&self) -> bool {

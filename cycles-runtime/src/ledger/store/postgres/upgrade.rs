@@ -4,10 +4,10 @@
 
 use std::time::Duration;
 
-use super::connection::Connection;
 use super::failure::DatabaseFailure;
 use super::history::{IN_FEED, NEW_COLUMNS};
 use super::schema::{FORMAT_VERSION, INDEXES};
+use super::sql::script;
 use super::{Database, Shared};
 use crate::error::Error;
 use crate::ledger::rows::Format;
@@ -28,44 +28,40 @@ impl Shared {
         )
     }
 
-    fn upgrade(&self, connection: &Connection) -> Result<(), DatabaseFailure> {
+    async fn upgrade(&self) -> Result<(), DatabaseFailure> {
+        let connection = self.pool.open().await?;
         let schema = &self.address.schema;
         for statements in self.new_columns() {
-            connection.run(&format!("{BEGIN}; {statements}; COMMIT"))?;
+            connection.run(script(format!("{BEGIN}; {statements}; COMMIT"))).await?;
         }
         for (name, definition) in INDEXES {
             // A run that was cut short leaves an index that is not valid.
-            connection
-                .run_within(SLOW, &format!("DROP INDEX CONCURRENTLY IF EXISTS {schema}.{name}"))?;
+            let drop_old = format!("DROP INDEX CONCURRENTLY IF EXISTS {schema}.{name}");
+            connection.run_within(SLOW, script(drop_old)).await?;
             let create =
                 format!("CREATE INDEX CONCURRENTLY {name} ON {schema}.history {definition}");
-            connection.run_within(SLOW, &create)?;
+            connection.run_within(SLOW, script(create)).await?;
         }
-        let settled = self.settled_position(connection)?;
-        connection.run_within(SLOW, &self.unpack("true"))?;
+        let settled = self.settled_position(&connection).await?;
+        connection.run_within(SLOW, script(self.unpack("true"))).await?;
         // Every transaction reads the format, so the lock waits for those that took it to be 1.
         let raise = format!(
             "{BEGIN}; LOCK {schema}.cycles_format; {}; UPDATE {schema}.cycles_format SET version = {FORMAT_VERSION}; COMMIT",
             self.unpack(&format!("seq > {settled} AND {IN_FEED}"))
         );
-        connection.run_within(SLOW, &raise).map(drop)
+        connection.run_within(SLOW, script(raise)).await.map(drop)
     }
 }
 
 impl Database {
     /// Gives false if there was nothing to raise.
     pub(crate) async fn upgrade(&self) -> Result<bool, Error> {
-        self.apart(|shared| {
-            if shared.look(|snapshot| Ok(snapshot.map(|it| it.format)))? != Some(Format::Schema1) {
-                return Ok(false);
-            }
-            let upgraded = shared.pool.open().and_then(|connection| shared.upgrade(&connection));
-            upgraded.map(|()| true).map_err(|failure| {
-                shared
-                    .naming(failure)
-                    .with_note("replicas are not affected; run `cycles upgrade` again")
-            })
+        if self.run(|shared| async move { shared.format().await }).await? != Some(Format::Schema1) {
+            return Ok(false);
+        }
+        let upgraded = self.run(|shared| async move { shared.upgrade().await }).await;
+        upgraded.map(|()| true).map_err(|error| {
+            error.with_note("replicas are not affected; run `cycles upgrade` again")
         })
-        .await
     }
 }

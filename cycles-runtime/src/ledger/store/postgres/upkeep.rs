@@ -1,12 +1,14 @@
 //! Sweeping and forgetting, in small steps that any replica takes.
 
+use std::sync::Arc;
+
 use super::Shared;
 use super::connection::Connection;
 use super::failure::DatabaseFailure;
 use super::history::IN_FEED;
 use super::save::delete_accounts;
 use super::schema::format_of;
-use super::sql::{self, BEGIN_WRITE, NOW_MS, account_key};
+use super::sql::{BEGIN_WRITE, NOW_MS, account_key, query, script};
 use super::transaction::{Sweep, Wanted};
 use super::view::account;
 use crate::error::Error;
@@ -21,27 +23,37 @@ const KEEP: u64 = 1_000_000;
 const STEP: u64 = 2_000;
 
 impl Shared {
+    pub(super) async fn do_upkeep_if_due(&self) {
+        let is_due = std::mem::take(&mut lock(&self.chores).is_upkeep_due);
+        if is_due {
+            // If it fails, the next batch finds it due again.
+            let has_more = self.pool.with(|connection| self.upkeep(connection)).await;
+            lock(&self.chores).is_upkeep_due = has_more.unwrap_or(false);
+        }
+    }
+
     /// Gives whether more may be left.
-    pub(super) fn upkeep(&self, connection: &Connection) -> Result<bool, DatabaseFailure> {
-        let mut transaction =
-            self.begin(connection, &Wanted { sweep: Sweep::Any, ..Wanted::default() })?;
+    async fn upkeep(&self, connection: Arc<Connection>) -> Result<bool, DatabaseFailure> {
+        let wanted = Wanted { sweep: Sweep::Any, ..Wanted::default() };
+        let mut transaction = self.begin(&connection, &wanted).await?;
         let has_more = transaction.overdue.len() == SWEEP_STEP;
         let warnings = std::mem::take(&mut transaction.rows.changes.occurrences);
-        self.commit(connection, transaction, None)?;
+        self.commit(&connection, transaction, None).await?;
         lock(&self.news).extend(warnings);
-        Ok(self.prune(connection)? || has_more)
+        Ok(self.prune(&connection).await? || has_more)
     }
 
     /// One replica does it at a time. It passes over locked rows, so it waits for nobody.
-    fn prune(&self, connection: &Connection) -> Result<bool, DatabaseFailure> {
-        let (schema, clock) = (&self.address.schema, sql::number(self.given_time()));
-        let header = connection.run(&format!(
-            "{BEGIN_WRITE}; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
-             SELECT seen_ms, horizon_ms, forgotten_ms, coalesce({clock}, {NOW_MS}),
-                (SELECT version FROM {schema}.cycles_format) FROM {schema}.ledger FOR UPDATE SKIP LOCKED"
-        ))?;
-        let Some(header) = header.iter().find(|row| row.text(3).is_some()) else {
-            return connection.run("ROLLBACK").map(|_| false);
+    async fn prune(&self, connection: &Connection) -> Result<bool, DatabaseFailure> {
+        let schema = &self.address.schema;
+        let begin = format!("{BEGIN_WRITE}; SET LOCAL enable_seqscan = off; SET LOCAL jit = off");
+        let header = query(format!(
+            "SELECT seen_ms, horizon_ms, forgotten_ms, coalesce($1, {NOW_MS}),
+                (SELECT version::bigint FROM {schema}.cycles_format) FROM {schema}.ledger FOR UPDATE SKIP LOCKED"
+        ));
+        let statements = [script(begin), header.number(self.given_time()).into()];
+        let Some(header) = connection.pipeline(&statements).await?.pop() else {
+            return connection.run(script("ROLLBACK")).await.map(|_| false);
         };
         let mut times = Times {
             seen_ms: header.number(0)?,
@@ -55,13 +67,13 @@ impl Shared {
         let [seen, forgotten] = [times.seen_ms, times.forgotten_ms].map(signed);
         let is_forgotten = match format_of(header.number(4)?)? {
             Format::Current => {
-                let position = self.forget_feed(connection, history.unsigned_abs(), times)?;
+                let position = self.forget_feed(connection, history.unsigned_abs(), times).await?;
                 format!("(seq <= {position} OR NOT {IN_FEED})")
             }
             Format::Schema1 => "true".to_owned(),
         };
         // The call of an expired hold may still be running, so that goes only by age.
-        let most = connection.row(&format!(
+        let delete = query(format!(
             "WITH old AS (SELECT id FROM {schema}.holds WHERE created_ms < {finished} AND finished_ms < {finished} LIMIT {STEP}),
                 settled AS (SELECT id, seq FROM {schema}.holds WHERE created_ms >= {forgotten} AND status >= 2
                     ORDER BY created_ms, seq LIMIT {STEP}),
@@ -76,53 +88,56 @@ impl Shared {
                 forgotten_ms = greatest(forgotten_ms, (SELECT max(created_ms) FROM holds)),
                 history_from_ms = greatest(history_from_ms, (SELECT {history} FROM entries LIMIT 1))
              RETURNING greatest((SELECT count(*) FROM holds), (SELECT count(*) FROM answers), (SELECT count(*) FROM entries))"
-        ))?;
+        ));
+        let most_deleted: u64 = connection.row(delete).await?.number(0)?;
         let has_more =
-            self.drop_emptied_accounts(connection, horizon)? || most.number::<u64>(0)? >= STEP;
-        connection.run("COMMIT").map(|_| has_more)
+            self.drop_emptied_accounts(connection, horizon).await? || most_deleted >= STEP;
+        connection.run(script("COMMIT")).await.map(|_| has_more)
     }
 
     /// Gives the position up to which the feed is now forgotten.
-    fn forget_feed(
+    async fn forget_feed(
         &self,
         connection: &Connection,
         before_ms: u64,
         times: Times,
     ) -> Result<u64, DatabaseFailure> {
         let schema = &self.address.schema;
-        let rows = connection.run(&format!(
+        let oldest = query(format!(
             "SELECT seq, at_ms FROM {schema}.history WHERE {IN_FEED} AND seq > (SELECT forgotten_position FROM {schema}.ledger)
                 AND EXISTS (SELECT FROM {schema}.history WHERE at_ms < {before_ms}) ORDER BY seq LIMIT {STEP}"
-        ))?;
+        ));
+        let rows = connection.run(oldest).await?;
         let oldest = rows.iter().map(|row| Ok((row.number(0)?, row.number(1)?)));
         let position = forgettable(&oldest.collect::<Result<Vec<_>, Error>>()?, before_ms, times);
-        let kept = connection.row(&format!(
-            "UPDATE {schema}.ledger SET forgotten_position = coalesce({}, forgotten_position) RETURNING forgotten_position",
-            sql::number(position)
-        ))?;
-        Ok(kept.number(0)?)
+        let update = query(format!(
+            "UPDATE {schema}.ledger SET forgotten_position = coalesce($1, forgotten_position) RETURNING forgotten_position"
+        ));
+        Ok(connection.row(update.number(position)).await?.number(0)?)
     }
 
     /// Gives whether more may be left.
-    fn drop_emptied_accounts(
+    async fn drop_emptied_accounts(
         &self,
         connection: &Connection,
         horizon_ms: i64,
     ) -> Result<bool, DatabaseFailure> {
         let schema = &self.address.schema;
-        let due = connection.run(&format!(
-            "SELECT path, unit, record FROM {schema}.accounts WHERE droppable_ms < {horizon_ms} LIMIT {SWEEP_STEP} FOR UPDATE SKIP LOCKED"
-        ))?;
+        let due = query(format!(
+            "SELECT path, unit::bigint, record FROM {schema}.accounts WHERE droppable_ms < {horizon_ms} LIMIT {SWEEP_STEP} FOR UPDATE SKIP LOCKED"
+        ));
+        let due = connection.run(due).await?;
         let due = due.iter().map(account).collect::<Result<Vec<_>, _>>()?;
         // One that is not empty comes due again after it is next written.
         let (dropped, kept): (Vec<_>, Vec<_>) =
             due.iter().partition(|(_, it)| it.empty_from_ms().is_some());
         if !due.is_empty() {
-            connection.run(&format!(
-                "UPDATE {schema}.accounts SET droppable_ms = NULL WHERE id = ANY ({}); {}",
-                sql::array(kept.iter().map(|(id, _)| account_key(id))),
-                delete_accounts(schema, &dropped.iter().map(|(id, _)| id).collect::<Vec<_>>())
-            ))?;
+            let dropped: Vec<_> = dropped.iter().map(|(id, _)| id).collect();
+            let keep = query(format!(
+                "UPDATE {schema}.accounts SET droppable_ms = NULL WHERE id = ANY ($1)"
+            ));
+            let keep = keep.texts(kept.iter().map(|(id, _)| account_key(id)));
+            connection.pipeline(&[keep.into(), delete_accounts(schema, &dropped)]).await?;
         }
         Ok(due.len() == SWEEP_STEP)
     }

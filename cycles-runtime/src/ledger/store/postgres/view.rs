@@ -1,16 +1,18 @@
 //! The database as a reader sees it: one snapshot, which holds up no writer.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::Shared;
-use super::connection::{Connection, Row};
+use super::connection::Connection;
 use super::failure::DatabaseFailure;
 use super::history::{self, IN_FEED};
+use super::row::Row;
 use super::schema::format_of;
-use super::sql::{self, NOW_MS, account_key, literal, restored, storable};
+use super::sql::{self, NOW_MS, Query, account_key, query, restored, script, storable};
 use super::transaction::hold;
 use crate::authority::ReservationId;
 use crate::error::Error;
@@ -28,8 +30,10 @@ use crate::ledger::store::history::column;
 /// A report may have months of charges to add up.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// Its methods block the reader's thread.
 pub(super) struct ReadTransaction<'a> {
-    connection: &'a Connection,
+    shared: &'a Shared,
+    connection: Arc<Connection>,
     pub(super) schema: &'a SchemaName,
     pub(super) format: Format,
     pub(super) now_ms: u64,
@@ -37,7 +41,7 @@ pub(super) struct ReadTransaction<'a> {
     failure: Cell<Option<DatabaseFailure>>,
 }
 
-/// Reads `path, unit, record`.
+/// Reads `path, unit::bigint, record`.
 pub(super) fn account(row: &Row) -> Result<(AccountId, Account), Error> {
     let id =
         AccountId { path: row.text(0).unwrap_or_default().into(), unit: unit_of(row.number(1)?) };
@@ -49,47 +53,63 @@ fn within(Window { start_ms, end_ms }: Window) -> String {
 }
 
 impl<'a> ReadTransaction<'a> {
-    pub(super) fn begin(
-        shared: &'a Shared,
-        connection: &'a Connection,
-    ) -> Result<Self, DatabaseFailure> {
+    /// Gives nothing if there is no ledger yet.
+    pub(super) fn begin(shared: &'a Shared) -> Result<Option<Self>, DatabaseFailure> {
         let schema = &shared.address.schema;
-        let begun = connection.row(&format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '1min';
-             SELECT coalesce({}, {NOW_MS}), version FROM {schema}.cycles_format",
-            sql::number(shared.given_time())
-        ))?;
-        let format = format_of(begun.number(1)?)?;
-        Ok(Self { connection, schema, format, now_ms: begun.number(0)?, failure: Cell::new(None) })
+        let begin = |connection: Arc<Connection>| async move {
+            if shared.known_format(&connection).await?.is_none() {
+                return Ok(None);
+            }
+            let begin = script(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '1min'",
+            );
+            let header = query(format!(
+                "SELECT coalesce($1, {NOW_MS}), (SELECT version::bigint FROM {schema}.cycles_format)"
+            ));
+            Ok(connection
+                .pipeline(&[begin, header.number(shared.given_time()).into()])
+                .await?
+                .pop())
+        };
+        let (connection, header) = shared.executor.block_on(shared.pool.check_out(begin))?;
+        let Some(header) = header else {
+            shared.pool.keep(connection);
+            return Ok(None);
+        };
+        let (now_ms, format) = (header.number(0)?, format_of(header.number(1)?)?);
+        Ok(Some(Self { shared, connection, schema, format, now_ms, failure: Cell::new(None) }))
     }
 
     pub(super) fn end(self) -> Result<(), DatabaseFailure> {
-        self.failure.take().map_or_else(|| self.connection.run("COMMIT").map(drop), Err)
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
+        self.shared.executor.block_on(self.connection.run(script("COMMIT")))?;
+        self.shared.pool.keep(self.connection);
+        Ok(())
     }
 
-    fn noting<T>(&self, outcome: Result<T, DatabaseFailure>) -> Result<T, Error> {
-        outcome.map_err(|failure| {
+    fn wait<T>(&self, work: impl Future<Output = Result<T, DatabaseFailure>>) -> Result<T, Error> {
+        self.shared.executor.block_on(work).map_err(|failure| {
             let error = failure.error.clone();
             self.failure.set(Some(failure));
             error
         })
     }
 
-    fn rows(&self, sql: &str) -> Result<Vec<Row>, Error> {
-        self.noting(self.connection.run(sql))
+    fn rows(&self, query: Query) -> Result<Vec<Row>, Error> {
+        self.wait(self.connection.run(query))
     }
 
     /// Like `rows`, for a query that may read a whole table.
-    pub(super) fn scan(&self, sql: &str) -> Result<Vec<Row>, Error> {
-        self.noting(self.connection.run_within(SCAN_TIMEOUT, sql))
+    pub(super) fn scan(&self, query: Query) -> Result<Vec<Row>, Error> {
+        self.wait(self.connection.run_within(SCAN_TIMEOUT, query))
     }
 
     /// `which` is the SQL that follows `WHERE`.
     fn entries(&self, which: &str) -> Result<Vec<Entry>, Error> {
-        self.scan(&history::select(self.schema, self.format, which))?
-            .iter()
-            .map(history::entry)
-            .collect()
+        let rows = self.scan(history::select(self.schema, self.format, which))?;
+        rows.iter().map(history::entry).collect()
     }
 
     pub(super) fn require_current(&self, feature: &str) -> Result<(), Error> {
@@ -99,12 +119,8 @@ impl<'a> ReadTransaction<'a> {
 
 impl View for ReadTransaction<'_> {
     fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error> {
-        let sql = format!(
-            "SELECT seq, record FROM {}.holds WHERE id = {}",
-            self.schema,
-            literal(&sql::key(id))
-        );
-        self.rows(&sql)?.first().map(|row| hold(row, 0)).transpose()
+        let select = query(format!("SELECT seq, record FROM {}.holds WHERE id = $1", self.schema));
+        self.rows(select.text(sql::key(id)))?.first().map(|row| hold(row, 0)).transpose()
     }
 
     fn reservations(
@@ -113,27 +129,23 @@ impl View for ReadTransaction<'_> {
         visit: &mut dyn FnMut(Summary<'_>),
     ) -> Result<(), Error> {
         let (beyond, order) = if scan.newest_first { ("<", "DESC") } else { (">", "ASC") };
-        let key = scan.key.map(|key| format!("AND key = {}", literal(&sql::key(key))));
+        let has_key = if scan.key.is_some() { "key = $1" } else { "true" };
         let after = scan.after.map(|(ms, seq)| {
             format!("AND (created_ms, seq) {beyond} ({}, {})", signed(ms), signed(seq))
         });
-        let sql = format!(
-            "SELECT seq, record FROM {}.holds WHERE true {} {} ORDER BY created_ms {order}, seq {order} LIMIT {}",
+        let select = query(format!(
+            "SELECT seq, record FROM {}.holds WHERE {has_key} {} ORDER BY created_ms {order}, seq {order} LIMIT {}",
             self.schema,
-            key.unwrap_or_default(),
             after.unwrap_or_default(),
             scan.most
-        );
-        self.rows(&sql)?.iter().try_for_each(|row| hold(row, 0).map(|hold| visit(hold.summary())))
+        ));
+        let rows = self.rows(select.text(sql::key(scan.key.unwrap_or_default())))?;
+        rows.iter().try_for_each(|row| hold(row, 0).map(|hold| visit(hold.summary())))
     }
 
     fn account(&self, id: &AccountId) -> Result<Option<Account>, Error> {
-        let sql = format!(
-            "SELECT record FROM {}.accounts WHERE id = {}",
-            self.schema,
-            literal(&account_key(id))
-        );
-        self.rows(&sql)?.first().map(|row| row.json(0)).transpose()
+        let select = query(format!("SELECT record FROM {}.accounts WHERE id = $1", self.schema));
+        self.rows(select.text(account_key(id)))?.first().map(|row| row.json(0)).transpose()
     }
 
     fn accounts(
@@ -142,27 +154,27 @@ impl View for ReadTransaction<'_> {
         after: Option<&AccountId>,
         most: usize,
     ) -> Result<Vec<(AccountId, Account)>, Error> {
-        let (schema, after) = (self.schema, literal(&after.map(account_key).unwrap_or_default()));
-        let which = match segment.map(|segment| literal(&sql::key(segment))) {
-            Some(segment) => format!(
+        let schema = self.schema;
+        let which = match segment {
+            Some(_) => format!(
                 "id = ANY (ARRAY(SELECT account FROM {schema}.segments
-                 WHERE segment = {segment} AND account > {after} ORDER BY account LIMIT {most}))"
+                 WHERE segment = $1 AND account > $2 ORDER BY account LIMIT {most}))"
             ),
-            None => format!("id > {after}"),
+            None => "id > $2".to_owned(),
         };
-        let sql = format!(
-            "SELECT path, unit, record FROM {schema}.accounts WHERE {which} ORDER BY id LIMIT {most}"
-        );
-        self.rows(&sql)?.iter().map(account).collect()
+        let select = query(format!(
+            "SELECT path, unit::bigint, record FROM {schema}.accounts WHERE {which} ORDER BY id LIMIT {most}"
+        ))
+        .text(sql::key(segment.unwrap_or_default()))
+        .text(after.map(account_key).unwrap_or_default());
+        self.rows(select)?.iter().map(account).collect()
     }
 
     fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error> {
+        let select =
+            query(format!("SELECT record FROM {}.holds WHERE deadline_ms < $1", self.schema));
         let mut held = HashMap::default();
-        for row in self.rows(&format!(
-            "SELECT record FROM {}.holds WHERE deadline_ms < {}",
-            self.schema,
-            signed(now_ms)
-        ))? {
+        for row in self.rows(select.number(now_ms))? {
             add_held(&mut held, &row.json(0)?);
         }
         Ok(held)
@@ -188,10 +200,12 @@ impl View for ReadTransaction<'_> {
             "count(*) FILTER (WHERE amount > estimate)",
             "count(*) FILTER (WHERE kind = 'denied')",
         ]
-        .map(|sum| format!("least(coalesce({sum}, 0), {})", u64::MAX));
+        .map(|sum| format!("least(coalesce({sum}, 0), {})::text", u64::MAX));
+        let mut dimensions = Vec::new();
         let field = |field: &Field| match field {
             Field::Key(Key::Dimension(name)) => {
-                format!("dimensions ->> {}", literal(&storable(name)))
+                dimensions.push(storable(name).into_owned());
+                format!("dimensions ->> $1[{}]", dimensions.len())
             }
             _ => read(column(field)),
         };
@@ -202,29 +216,30 @@ impl View for ReadTransaction<'_> {
         groups.extend(scan.is_by_time.then(|| format!("at_ms / {QUARTER_HOUR_MS}")));
         let (schema, groups, range) = (self.schema, groups.join(", "), within(scan.range));
         let kinds = if scan.is_shadow { "'shadow', 'denied'" } else { "'charge'" };
-        let sql = format!(
+        let select = query(format!(
             "SELECT {}, min(at_ms), {groups} FROM {schema}.history WHERE {range} AND kind IN ({kinds}) GROUP BY {groups}",
             sums.join(", ")
-        );
-        for row in self.scan(&sql)? {
+        ));
+        for row in self.scan(select.texts(dimensions))? {
+            // A sum may be too large for `bigint`, so it comes as text.
             let mut sums = Sums {
-                calls: row.number(0)?,
-                spent: row.number(1)?,
-                charged: row.number(2)?,
-                tokens_input: row.number(3)?,
-                tokens_output: row.number(4)?,
-                tokens_cache_read: row.number(5)?,
-                tokens_cache_write: row.number(6)?,
-                estimated: row.number(7)?,
-                spent_with_estimate: row.number(8)?,
-                over_estimate: row.number(9)?,
-                denied: row.number(10)?,
+                calls: row.json(0)?,
+                spent: row.json(1)?,
+                charged: row.json(2)?,
+                tokens_input: row.json(3)?,
+                tokens_output: row.json(4)?,
+                tokens_cache_read: row.json(5)?,
+                tokens_cache_write: row.json(6)?,
+                estimated: row.json(7)?,
+                spent_with_estimate: row.json(8)?,
+                over_estimate: row.json(9)?,
+                denied: row.json(10)?,
                 ..Sums::default()
             };
-            if row.text(first_group + 1).is_some() {
+            if row.optional_number::<i64>(first_group + 1).is_some() {
                 sums = sums.as_unmeasured();
             }
-            if row.text(first_group + 2).is_some() {
+            if row.optional_number::<i64>(first_group + 2).is_some() {
                 sums = sums.as_refunded();
             }
             visit(Line {
@@ -237,22 +252,21 @@ impl View for ReadTransaction<'_> {
         let from = format!(
             "SELECT least(history_from_ms, (SELECT min(at_ms) FROM {schema}.history)) FROM {schema}.ledger"
         );
-        self.noting(self.connection.row(&from))?.number(0)
+        self.wait(self.connection.row(query(from)))?.number(0)
     }
 
     fn memo(&self, key: &str) -> Result<Option<Memo>, Error> {
-        let key = literal(&sql::key(key));
-        let rows = self.rows(&format!(
-            "SELECT keep_until_ms, record FROM {}.answers WHERE key = {key}",
-            self.schema
-        ))?;
+        let select =
+            format!("SELECT keep_until_ms, record FROM {}.answers WHERE key = $1", self.schema);
+        let rows = self.rows(query(select).text(sql::key(key)))?;
         let memo = |row: &Row| Ok(Memo { keep_until_ms: row.number(0)?, remembered: row.json(1)? });
         rows.first().map(memo).transpose()
     }
 
     fn entry(&self, id: &str) -> Result<Option<Entry>, Error> {
         self.require_current("a refund")?;
-        let found = self.entries(&history::with_ids(&[id.into()]))?;
+        let rows = self.scan(history::select_by_ids(self.schema, self.format, &[id.into()]))?;
+        let found = rows.iter().map(history::entry).collect::<Result<Vec<_>, _>>()?;
         Ok(found.into_iter().find(|entry| *entry.id == *id))
     }
 
@@ -265,7 +279,7 @@ impl View for ReadTransaction<'_> {
 
     fn forgotten_position(&self) -> Result<u64, Error> {
         let sql = format!("SELECT forgotten_position FROM {}.ledger", self.schema);
-        self.noting(self.connection.row(&sql))?.number(0)
+        self.wait(self.connection.row(query(sql)))?.number(0)
     }
 
     #[cfg(feature = "cli")]

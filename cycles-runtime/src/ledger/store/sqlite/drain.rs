@@ -1,11 +1,12 @@
 //! The thread that takes the file's lock and writes what is waiting.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::open::{WriteConnection, is_busy};
 use super::{File, batch};
 use crate::ledger::store::columns::failed;
-use crate::ledger::store::queue::{Done, Priority, QueuedWrite, fail};
+use crate::ledger::store::queue::{Done, Priority, QueuedWrite, WriterTurn, fail};
 use crate::sync::lock;
 
 const MOST_IN_A_BATCH: usize = 512;
@@ -14,11 +15,21 @@ const LONGEST_TURN: Duration = Duration::from_millis(50);
 const PAUSE: Duration = Duration::from_micros(1_500);
 
 impl File {
-    pub(super) fn drain(&self) {
+    pub(super) fn start_writer(self: &Arc<Self>, turn: WriterTurn) {
+        let file = Arc::clone(self);
+        tokio::task::spawn_blocking(move || {
+            file.drain();
+            turn.finish();
+        });
+    }
+
+    fn drain(&self) {
         let mut turn_began = Instant::now();
         while let Some((priority, participant)) = self.queue.first() {
             for (job, done) in self.write_next(priority, (participant.setup.clock)()) {
-                self.queue.answer(job, done);
+                // An observer may use the client, so no lock is held here.
+                let participant = Arc::clone(&job.participant);
+                participant.report(&self.queue.answer(job, done));
             }
             if turn_began.elapsed() > LONGEST_TURN {
                 std::thread::sleep(PAUSE);

@@ -151,9 +151,8 @@ impl LedgerFile {
         mut attempt: Attempt,
     ) -> Result<Outcome, Error> {
         let (is_starting, timeout) = (op.is_starting() && !op.is_shadow(), attempt.timeout);
-        let file = Arc::clone(&self.file);
-        let mut place =
-            self.file.queue.submit(op, Arc::clone(&self.participant), move || file.drain())?;
+        let (file, participant) = (&self.file, Arc::clone(&self.participant));
+        let mut place = file.queue.submit(op, participant, |turn| file.start_writer(turn))?;
         if !is_starting {
             let locked = |_| timed_out(timeout).with_note("the ledger's file is locked");
             return tokio::time::timeout(timeout, place.outcome()).await.map_err(locked)?;

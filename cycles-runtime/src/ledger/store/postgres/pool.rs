@@ -1,0 +1,81 @@
+//! Keeps connections between uses.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::connect::{self, Timeouts};
+use super::connection::Connection;
+use super::failure::{DatabaseFailure, Remedy};
+use crate::ledger::DatabaseUrl;
+use crate::sync::lock;
+
+/// Below the minute after which many load balancers drop a connection without a word.
+const IDLE: Duration = Duration::from_secs(30);
+
+pub(super) struct Pool {
+    url: DatabaseUrl,
+    timeouts: Timeouts,
+    idle: Mutex<Vec<(Instant, Arc<Connection>)>>,
+}
+
+impl Pool {
+    pub(super) fn new(url: DatabaseUrl, timeouts: Timeouts) -> Self {
+        Self { url, timeouts, idle: Mutex::default() }
+    }
+
+    pub(super) async fn open(&self) -> Result<Arc<Connection>, DatabaseFailure> {
+        Box::pin(connect::open(&self.url, self.timeouts)).await.map(Arc::new)
+    }
+
+    fn take_idle(&self) -> Option<Arc<Connection>> {
+        let mut idle = lock(&self.idle);
+        idle.retain(|(since, _)| since.elapsed() < IDLE);
+        idle.pop().map(|(_, connection)| connection)
+    }
+
+    /// Takes back a connection that is in no transaction.
+    pub(super) fn keep(&self, connection: Arc<Connection>) {
+        lock(&self.idle).push((Instant::now(), connection));
+    }
+
+    /// Runs `work`, and gives the connection with its result. If a kept connection proves dead, it
+    /// runs again on a new one.
+    pub(super) async fn check_out<T, F>(
+        &self,
+        work: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<(Arc<Connection>, T), DatabaseFailure>
+    where
+        F: Future<Output = Result<T, DatabaseFailure>>,
+    {
+        let mut kept = self.take_idle();
+        loop {
+            let was_kept = kept.is_some();
+            let connection = match kept.take() {
+                Some(connection) => connection,
+                None => self.open().await?,
+            };
+            let failure = match work(Arc::clone(&connection)).await {
+                Ok(output) => return Ok((connection, output)),
+                Err(failure) => failure,
+            };
+            // Closing it rolls back. What broke it has probably broken the others.
+            lock(&self.idle).clear();
+            if !was_kept || failure.remedy != Remedy::Reconnect {
+                return Err(failure);
+            }
+        }
+    }
+
+    /// Like `check_out`, for work that ends any transaction that it begins, unless it fails.
+    pub(super) async fn with<T, F>(
+        &self,
+        work: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T, DatabaseFailure>
+    where
+        F: Future<Output = Result<T, DatabaseFailure>>,
+    {
+        let (connection, output) = self.check_out(work).await?;
+        self.keep(connection);
+        Ok(output)
+    }
+}
