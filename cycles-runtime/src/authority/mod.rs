@@ -122,13 +122,16 @@ pub(crate) struct Attempt {
     pub(crate) timeout: Duration,
     /// The attempt just before this one may have landed, or died with its connection.
     pub(crate) is_repeat: bool,
+    /// Calls on other accounts are waiting for it, so it is not to wait for one that is locked.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(crate) holds_up_others: bool,
     /// Closed once nobody wants the answer.
     pub(crate) caller: Option<oneshot::Sender<()>>,
 }
 
 impl Attempt {
     pub(crate) fn new(trace: Trace, timeout: Duration) -> Self {
-        Self { trace, timeout, is_repeat: false, caller: None }
+        Self { trace, timeout, is_repeat: false, holds_up_others: false, caller: None }
     }
 
     /// Waits in a queue, and leaves it if the caller goes away first.

@@ -65,9 +65,8 @@ pub(super) async fn reserve(
                 }
                 Err(error) => error,
             };
-        if !error.is_outage()
-            && !matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::ShutDown)
-        {
+        let is_unsent = matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::ShutDown);
+        if error.is_locked() || !(error.is_outage() || is_unsent) {
             settler.call_answered();
             settler.heard(Some(&error));
         }

@@ -58,8 +58,8 @@ pub enum ErrorKind {
     ShutDown,
     /// An error code from a newer server; see `Error::code`.
     Unknown,
-    /// This client has more to send than it can in time, so it did not ask. The authority is
-    /// answering, so this is no outage.
+    /// This client has more to send than it can in time, or another database session has
+    /// locked the call's account. The authority is answering, so this is no outage.
     Overloaded,
     /// The authority is down, and calls have used up the `outage_limit`.
     OutageLimit,

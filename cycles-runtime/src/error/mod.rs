@@ -32,6 +32,7 @@ struct Inner {
     message: String,
     code: Option<String>,
     is_busy: bool,
+    is_locked: bool,
     info: ReplyInfo,
     details: Metadata,
     decision: Option<Decision>,
@@ -82,7 +83,7 @@ impl Error {
     /// Whether the authority is down, overloaded or throttling, so that a later try may work.
     ///
     /// A mistake in the setup, such as an untrusted certificate, is no outage. Nor is a client that
-    /// is itself [`Overloaded`](ErrorKind::Overloaded).
+    /// is itself [`Overloaded`](ErrorKind::Overloaded), or an account that is locked.
     #[must_use]
     pub fn is_outage(&self) -> bool {
         self.is_ambiguous() || self.is_throttled()
@@ -154,6 +155,7 @@ impl Error {
             message: lines.join("\n"),
             code: None,
             is_busy: false,
+            is_locked: false,
             info: ReplyInfo::default(),
             details: Metadata::new(),
             decision: None,
@@ -165,6 +167,18 @@ impl Error {
 
     pub(crate) fn invalid(message: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    /// The database is answering, and another session has locked a row that the request needs.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn locked(message: impl AsRef<str>) -> Self {
+        let mut error = Self::new(ErrorKind::Overloaded, message);
+        error.0.is_locked = true;
+        error
+    }
+
+    pub(crate) fn is_locked(&self) -> bool {
+        self.0.is_locked
     }
 
     pub(crate) fn from_response(body: ErrorResponse, mut info: ReplyInfo) -> Self {

@@ -109,10 +109,13 @@ impl Leases {
         }
         let grace = Duration::from_millis(request.grace_or_default());
         let may_still_hold = self.shared.executor.now() < after(expiry.at, grace + LEEWAY);
-        let attempt = Attempt::new(kept.held.trace, self.timeout);
+        let attempt =
+            Attempt { holds_up_others: true, ..Attempt::new(kept.held.trace, self.timeout) };
         let answer =
             kept.held.authority.send(Request::Reserve(Arc::clone(&request)), attempt).await;
         let reply = match typed::<Arc<ReservationCreateResponse>>(answer) {
+            // Its old hold is not given back while its account is locked.
+            Err(error) if error.is_locked() => return Ok(()),
             Err(error) if error.is_outage() || error.kind() == ErrorKind::Overloaded => {
                 return Err(error);
             }

@@ -172,7 +172,7 @@ impl Heartbeat {
                 | ErrorKind::TenantClosed
                 | ErrorKind::NotFound
         );
-        if permanent || !error.is_outage() {
+        if permanent || !(error.is_outage() || error.is_locked()) {
             return Err(Halt::Refused);
         }
         let retry_after = error.retry_after().map(ceil_ms).filter(|_| error.is_throttled());

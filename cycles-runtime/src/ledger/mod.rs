@@ -212,8 +212,15 @@ impl Ledger {
     /// Under [`OnExpiry::Charge`], sweeps first, so that a read finds what expired holds are charged.
     /// If that cannot be written, the read goes on without it.
     async fn charge_expired_holds(&self) {
-        let is_swept = |reader: &Reader<'_>| Ok(reader.view.overdue(reader.now_ms)?.is_empty());
-        while self.charges_on_expiry() && !self.read(is_swept).await.unwrap_or(true) {
+        let mut before = None;
+        while self.charges_on_expiry() {
+            let overdue = self.read(|reader| reader.view.overdue(reader.now_ms)).await;
+            let overdue = overdue.unwrap_or_default();
+            // The sweep leaves those on a locked account.
+            if overdue.is_empty() || before.as_ref() == Some(&overdue) {
+                break;
+            }
+            before = Some(overdue);
             if self.write(Op::Upkeep, Attempt::new(Trace::fresh(), SWEEP_TIMEOUT)).await.is_err() {
                 break;
             }

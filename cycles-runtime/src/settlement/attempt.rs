@@ -135,7 +135,7 @@ impl Settler {
                 None
             }
             // It was not sent. Reserves wait behind it, so the queue that it rejoins is shrinking.
-            Err(error) if error.kind() == ErrorKind::Overloaded => Some(job),
+            Err(error) if error.kind() == ErrorKind::Overloaded && !error.is_locked() => Some(job),
             Err(error) if job.record().is_some() => Box::pin(self.spend_failed(job, error)).await,
             Err(error) => {
                 self.release_failed(job, error);

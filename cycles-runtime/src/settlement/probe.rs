@@ -34,7 +34,7 @@ pub(crate) struct Began {
 
 /// Whether the authority itself gave this error.
 fn is_answer(error: &Error) -> bool {
-    error.kind().code().is_some() && !error.is_outage()
+    error.is_locked() || (error.kind().code().is_some() && !error.is_outage())
 }
 
 impl Settler {
@@ -136,7 +136,11 @@ impl Settler {
         let (action, nothing) = (Action::new("cycles", "probe"), Amount::new(estimate.unit, 0));
         let mut request = ReservationCreateRequest::new(subject.clone(), action, nothing);
         request.dry_run = true;
-        let attempt = Attempt { is_repeat: true, ..Attempt::new(Trace::fresh(), self.timeout) };
+        let attempt = Attempt {
+            is_repeat: true,
+            holds_up_others: true,
+            ..Attempt::new(Trace::fresh(), self.timeout)
+        };
         let began = self.begin_reserve();
         match asking.authority.send(Request::Reserve(Arc::new(request)), attempt).await {
             Err(error) if error.is_ambiguous() => {
@@ -145,7 +149,7 @@ impl Settler {
                 }
                 Err(error)
             }
-            Err(error) if error.kind() == ErrorKind::Overloaded => Err(error),
+            Err(error) if error.kind() == ErrorKind::Overloaded && !error.is_locked() => Err(error),
             answer => {
                 self.reserve_answered();
                 self.close_limit_if_settled();

@@ -36,7 +36,7 @@ pub(super) fn judge(error: &Error, mode: RecordMode) -> Verdict {
         _ if error.is_throttled() => {
             error.retry_after().map_or(Verdict::Retry, |w| Verdict::Throttled(w.min(LONGEST_FLOOR)))
         }
-        _ if error.is_ambiguous() => Verdict::Retry,
+        _ if error.is_ambiguous() || error.is_locked() => Verdict::Retry,
         _ if matches!(status, Some(401 | 403)) => Verdict::Keep,
         kind if status == Some(410) || kind == ErrorKind::ReservationExpired => match mode {
             RecordMode::Commit => Verdict::Expired,

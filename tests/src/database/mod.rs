@@ -5,6 +5,7 @@ mod server;
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc;
 use std::time::SystemTime;
 
 use cycles_runtime::ClientBuilder;
@@ -26,6 +27,12 @@ pub fn sql(url: &str, statements: &str) -> Vec<String> {
     };
     let said = apart(|| postgres::Client::connect(url, NoTls)?.simple_query(statements));
     said.unwrap().into_iter().filter_map(first).collect()
+}
+
+/// Another session's transaction, which is rolled back when this is dropped.
+#[derive(Debug)]
+pub struct OpenTransaction {
+    _end: mpsc::Sender<()>,
 }
 
 /// A schema name that no other test has. The schema is dropped with this.
@@ -56,6 +63,22 @@ impl Schema {
     /// Tables need no schema's name here.
     pub fn sql(&self, statements: &str) -> Vec<String> {
         sql(&self.url, &format!("SET search_path = {}; {statements}", self.name))
+    }
+}
+
+impl Schema {
+    /// Runs `statements` in a transaction that stays open, as someone might in `psql`.
+    pub fn leave_open(&self, statements: &str) -> OpenTransaction {
+        let ((end, ended), (began, has_begun)) = (mpsc::channel(), mpsc::channel());
+        let url = self.url.clone();
+        let statements = format!("SET search_path = {}; BEGIN; {statements}", self.name);
+        std::thread::spawn(move || {
+            let mut session = postgres::Client::connect(&url, NoTls).unwrap();
+            began.send(session.batch_execute(&statements)).unwrap();
+            ended.recv().unwrap_err();
+        });
+        has_begun.recv().unwrap().unwrap();
+        OpenTransaction { _end: end }
     }
 }
 

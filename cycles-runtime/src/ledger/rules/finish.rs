@@ -61,6 +61,12 @@ impl<'a> Rules<'a> {
         }
     }
 
+    /// Whether only the history has the reservation, since a store keeps only so many that are finished.
+    fn was_charged_and_forgotten(&self, id: &str) -> bool {
+        let is_recent = |entry: &Entry| entry.at_ms + KEEP_FINISHED_MS >= self.now_ms;
+        !self.rows.reservations.contains_key(id) && self.rows.entries.get(id).is_some_and(is_recent)
+    }
+
     /// The `remaining_ttl_ms` of an answer that gave `expires_ms`.
     pub(super) fn time_left(&self, reservation: &Reservation, expires_ms: u64) -> u64 {
         match reservation.state {
@@ -100,6 +106,10 @@ impl<'a> Rules<'a> {
         request: &Arc<CommitRequest>,
     ) -> Result<CommitResponse, Stop> {
         self.expire(id);
+        if self.was_charged_and_forgotten(id) {
+            let message = format!("{id} is already charged, and its answer is no longer kept");
+            return Err(Error::new(ErrorKind::IdempotencyMismatch, message).into());
+        }
         let reservation = self.find(id)?;
         let (reserve, actual) = (Arc::clone(&reservation.request), request.actual);
         let estimate = reserve.estimate;

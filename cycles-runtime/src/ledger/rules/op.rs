@@ -174,9 +174,16 @@ impl Op {
     }
 
     /// Whether its caller would go on without an answer.
-    #[cfg(feature = "sqlite")]
     pub(in crate::ledger) fn is_shadow(&self) -> bool {
         matches!(self, Self::Reserve(request, _) if request.is_shadow)
+    }
+
+    /// Whether it should wait for a locked account, since its caller can only fail without it. The
+    /// others are tried again, and while they waited would take the turns of other accounts' requests.
+    #[cfg(feature = "postgres")]
+    pub(in crate::ledger) fn is_worth_a_wait(&self) -> bool {
+        let is_asking = matches!(self, Self::Decide(..) | Self::Reserve(..)) && !self.is_shadow();
+        is_asking || matches!(self, Self::Adjust(..)) || self.is_serial()
     }
 
     /// Whether what it writes must survive a power cut. Holds need not, since that ends their calls.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot};
 
@@ -31,7 +32,19 @@ pub(super) struct QueuedWrite {
     key: Key,
     pub(super) op: Op,
     pub(super) participant: Arc<Participant>,
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(super) submitted: Instant,
+    /// How long it is to wait for an account that another database session has locked.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(super) lock_wait: Duration,
     done: oneshot::Sender<Answer>,
+}
+
+#[cfg(feature = "postgres")]
+impl QueuedWrite {
+    pub(super) fn refuse(self, error: Error) {
+        drop(self.done.send((Err(error), Vec::new())));
+    }
 }
 
 /// What a transaction made of one job.
@@ -41,6 +54,7 @@ pub(super) struct Done {
 }
 
 /// Gives each job the same error.
+#[cfg(feature = "sqlite")]
 pub(super) fn fail(jobs: Vec<QueuedWrite>, error: &Error) -> Vec<(QueuedWrite, Done)> {
     let failure = || Done { outcome: Err(error.clone().into()), occurrences: Vec::new() };
     jobs.into_iter().map(|job| (job, failure())).collect()
@@ -143,6 +157,7 @@ impl Queue {
         self: &Arc<Self>,
         op: Op,
         participant: Arc<Participant>,
+        lock_wait: Duration,
         start_writer: impl FnOnce(WriterTurn),
     ) -> Result<QueuePlace<'_>, Error> {
         check_storable(&op)?;
@@ -159,7 +174,14 @@ impl Queue {
         }
         waiting.count += 1;
         let (key, (sender, done)) = ((priority, waiting.count), oneshot::channel());
-        waiting.push(QueuedWrite { key, op, participant: Arc::clone(&participant), done: sender });
+        waiting.push(QueuedWrite {
+            key,
+            op,
+            participant: Arc::clone(&participant),
+            submitted: Instant::now(),
+            lock_wait,
+            done: sender,
+        });
         let was_draining = std::mem::replace(&mut waiting.is_draining, true);
         let is_gathered = waiting.jobs.len() == waiting.awaited;
         drop(waiting);
@@ -198,11 +220,29 @@ impl Queue {
 
     /// Waits until there are `count` jobs, for no longer than `most`.
     #[cfg(feature = "postgres")]
-    pub(super) async fn gather(&self, count: usize, most: std::time::Duration) {
+    pub(super) async fn gather(&self, count: usize, most: Duration) {
         let gathered = self.gathered.notified();
         lock(&self.waiting).awaited = count;
         if self.len() < count {
             drop(tokio::time::timeout(most, gathered).await);
+        }
+    }
+
+    /// Like `put_back`, for one who is not the writer.
+    #[cfg(feature = "postgres")]
+    pub(super) fn resubmit(
+        self: &Arc<Self>,
+        jobs: Vec<QueuedWrite>,
+        start_writer: impl FnOnce(WriterTurn),
+    ) {
+        let mut waiting = lock(&self.waiting);
+        let needs_writer = !jobs.is_empty() && !std::mem::replace(&mut waiting.is_draining, true);
+        for job in jobs {
+            waiting.push(job);
+        }
+        drop(waiting);
+        if needs_writer {
+            start_writer(WriterTurn(Some(Arc::clone(self))));
         }
     }
 

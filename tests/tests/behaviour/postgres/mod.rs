@@ -4,6 +4,7 @@ mod contention;
 mod faults;
 mod feed;
 mod fleet;
+mod locks;
 mod rolling;
 mod setup;
 mod storage;

@@ -12,7 +12,7 @@ use crate::accounts::released::{BUDGETS, assert_new_operations_work, assert_whol
 use crate::accounts::{ADA, BOB, USER, call, charge, figures, story, whole_feed, with_plan};
 use crate::process::{Running, finish, old_replica};
 
-fn fixture() -> Schema {
+pub(super) fn fixture() -> Schema {
     let schema = Schema::required();
     schema.sql(
         &include_str!("../../../fixtures/schema-format-1.sql").replace("fixture", &schema.name),

@@ -1,7 +1,8 @@
 //! What the tables keep, and for how long.
 
+use cycles_runtime::protocol::CommitRequest;
 use cycles_runtime::testing::TestKit;
-use cycles_runtime::{Amount, Budget, Period, Subject};
+use cycles_runtime::{Amount, Budget, ErrorKind, Period, Subject};
 use cycles_tests::database::Schema;
 use cycles_tests::{builder_with, monday, reserve_request, secs, spend, until};
 
@@ -93,15 +94,15 @@ async fn old_rows_go_by_themselves_and_a_refused_stranger_leaves_none() {
 
 #[tokio::test]
 #[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
-async fn only_the_last_million_settled_holds_are_kept() {
+async fn only_the_last_250_000_settled_holds_are_kept() {
     let schema = Schema::required();
     let kit = kit(&schema, cycles_tests::tokens(100));
     kit.scope(spend(1, 1)).await.unwrap();
     kit.client().api().create_reservation(&reserve_request(1)).await.unwrap();
-    schema.sql("ALTER TABLE holds ALTER seq RESTART WITH 1000003");
+    schema.sql("ALTER TABLE holds ALTER seq RESTART WITH 250003");
     kit.advance(secs(120));
     kit.scope(spend(1, 1)).await.unwrap();
-    until(|| schema.sql("SELECT seq FROM holds ORDER BY seq") == ["2", "1000003"]).await;
+    until(|| schema.sql("SELECT seq FROM holds ORDER BY seq") == ["2", "250003"]).await;
 }
 
 #[tokio::test]
@@ -120,4 +121,41 @@ async fn a_damaged_row_fails_only_the_calls_that_touch_it() {
         futures_util::future::join_all(names.map(call)).await,
         names.map(|name| name != "ada")
     );
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_commit_that_is_repeated_after_its_hold_is_forgotten_is_known_to_be_charged() {
+    let schema = Schema::required();
+    let kit = kit(&schema, cycles_tests::tokens(100));
+    let api = kit.client().api();
+    let held = api.create_reservation(&reserve_request(10)).await.unwrap();
+    let (id, commit) =
+        (held.reservation_id.clone().unwrap(), CommitRequest::new(Amount::tokens(7)));
+    api.commit_reservation(&id, &commit).await.unwrap();
+    schema.sql("ALTER TABLE holds ALTER seq RESTART WITH 250003");
+    kit.advance(secs(120));
+    kit.scope(spend(1, 1)).await.unwrap();
+    until(|| schema.sql("SELECT seq FROM holds") == ["250003"]).await;
+
+    let repeated = api.commit_reservation(&id, &commit).await.unwrap_err();
+    assert_eq!(repeated.kind(), ErrorKind::IdempotencyMismatch, "{repeated}");
+    assert_eq!(kit.client().spend().await.unwrap().rows[0].amount, 8);
+}
+
+/// While a snapshot is open, each search for an account passes all the versions that its row has had since.
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_transaction_searches_for_its_account_only_once() {
+    let schema = Schema::required();
+    let client = super::replica(&schema, 1_000);
+    for _ in 0..50 {
+        client.scope(spend(1, 1)).await.unwrap();
+    }
+    drop(client);
+    let counts = "SELECT idx_scan + seq_scan FROM pg_stat_user_tables
+                  WHERE relid = 'accounts'::regclass AND n_tup_upd >= 100";
+    until(|| !schema.sql(counts).is_empty()).await;
+    let searches: u32 = schema.sql(counts)[0].parse().unwrap();
+    assert!(searches < 120, "100 transactions made {searches} searches");
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::connection::Connection;
 use super::failure::{DatabaseFailure, Remedy};
-use super::sql::{BEGIN_LOAD, query, script};
-use super::transaction::{Sweep, Transaction, Wanted};
+use super::sql::{query, script};
+use super::transaction::{LockWaits, Sweep, Transaction, Wanted};
 use crate::ledger::plan::OnExpiry;
 use crate::ledger::rows::{Format, Hashing, Memo, Rows};
 use crate::ledger::rules::{Op, Rules, needs_upgrade};
@@ -19,6 +20,8 @@ use crate::sync::lock;
 
 /// Only a refusal depends on expired holds. Without one, they are looked for this often.
 const SWEEP_EVERY_MS: u64 = 1_000;
+/// The least time that a holder of a lock is given. Other accounts' calls lose it once for each stuck account.
+const LEAST_HOLDER_WAIT: Duration = Duration::from_millis(100);
 
 /// What the writer remembers from one batch to the next.
 #[derive(Clone, Default)]
@@ -27,12 +30,25 @@ pub(super) struct Chores {
     /// By this process's clock.
     swept_ms: u64,
     pub(super) is_upkeep_due: bool,
+    pub(super) upkeep_failed: Option<Instant>,
+    /// How long the last batch kept its locks.
+    held_locks_for: Duration,
     /// The ledger's `Hashing`, when it was last loaded.
     hashing: Option<Memo>,
     has_warned_of_expiry: bool,
 }
 
 impl Shared {
+    pub(super) fn lock_waits(&self) -> LockWaits {
+        // Other replicas are likely to be as far from the database as this one.
+        let (like_ours, queue) = (lock(&self.chores).held_locks_for * 4, self.longest_lock_wait());
+        LockWaits { holder: like_ours.max(LEAST_HOLDER_WAIT).min(queue / 4), queue }
+    }
+
+    pub(super) fn nothing_wanted(&self) -> Wanted {
+        Wanted { locked: lock(&self.locked).keys(), ..Wanted::default() }
+    }
+
     pub(super) async fn batch(
         &self,
         connection: Arc<Connection>,
@@ -41,7 +57,7 @@ impl Shared {
         let connection = &*connection;
         self.create_if_missing(connection).await?;
         let (mut chores, setup) = (lock(&self.chores).clone(), &self.participant.setup);
-        let (mut wanted, local_ms) = (Wanted::default(), (setup.clock)());
+        let (mut wanted, local_ms) = (self.nothing_wanted(), (setup.clock)());
         if chores.has_refused || local_ms.abs_diff(chores.swept_ms) >= SWEEP_EVERY_MS {
             (wanted.sweep, chores.swept_ms) = (Sweep::Near, local_ms);
         }
@@ -74,7 +90,9 @@ impl Shared {
         chores.has_refused = done.iter().any(|done| done.outcome.is_err());
         chores.hashing = rows.memos.get(Hashing::MEMO_KEY).cloned().or(chores.hashing);
         chores.is_upkeep_due |= rows.times.observe(*now_ms);
+        let locked_at = transaction.locked_at;
         self.commit(connection, transaction, plan).await?;
+        chores.held_locks_for = locked_at.elapsed();
         *lock(&self.chores) = chores;
         Ok(done)
     }
@@ -85,7 +103,8 @@ impl Shared {
         connection: &Connection,
         wanted: &Wanted,
     ) -> Result<Transaction, DatabaseFailure> {
-        let mut transaction = Transaction::load(self, connection, Some(BEGIN_LOAD), wanted).await?;
+        let mut transaction =
+            Transaction::load(self, connection, Some(self.lock_waits()), wanted).await?;
         let Transaction { rows, now_ms, overdue, .. } = &mut transaction;
         let plan = &self.participant.setup.plan;
         let mut rules = Rules { plan, rows, now_ms: *now_ms, is_swept: false };

@@ -30,6 +30,8 @@ pub(super) enum Remedy {
     Repeat,
     /// It wrote nothing, and the cause may lie in only one of its requests.
     Split,
+    /// It gave up waiting for a lock, and wrote nothing.
+    AvoidLock,
 }
 
 impl DatabaseFailure {
@@ -69,6 +71,11 @@ impl DatabaseFailure {
             };
         };
         let (code, message) = (said.code().code(), said.message());
+        // A lock timeout, or a statement timeout that was running while it waited.
+        if ["55P03", "57014"].contains(&code) {
+            let error = Error::locked(format!("PostgreSQL says: {message}"));
+            return Self { error, remedy: Remedy::AvoidLock };
+        }
         // PgBouncer gives one code for everything.
         let is_bad_login = ["authentication failed", "no such ", "unsupported startup"]
             .iter()

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::connection::Connection;
 use super::failure::DatabaseFailure;
-use super::sql::{self, BEGIN_WRITE, account_key, query, script, storable};
+use super::sql::{self, account_key, begin_write, query, script, storable};
 use super::transaction::{Transaction, Wanted};
 use super::{Database, Shared};
 use crate::authority::Attempt;
@@ -160,7 +160,8 @@ impl Shared {
         path: &Path,
         token: &str,
     ) -> Result<Copied, Error> {
-        let begin = format!("{BEGIN_WRITE}; SET LOCAL idle_in_transaction_session_timeout = '30s'");
+        let begin = begin_write(self.longest_lock_wait());
+        let begin = format!("{begin}; SET LOCAL idle_in_transaction_session_timeout = '30s'");
         let insert =
             query(format!("INSERT INTO {}.migrations VALUES ($1, $2)", self.address.schema))
                 .text(storable(token))

@@ -9,7 +9,9 @@ mod feed;
 mod history;
 #[cfg(feature = "cli")]
 mod import;
+mod locked;
 mod pool;
+mod probe;
 mod row;
 mod save;
 mod schema;
@@ -24,6 +26,7 @@ mod writer;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
@@ -31,6 +34,7 @@ pub(crate) use self::connect::Timeouts;
 
 use self::batch::Chores;
 use self::failure::DatabaseFailure;
+use self::locked::LockedAccounts;
 use self::pool::Pool;
 use self::view::ReadTransaction;
 use super::Memory;
@@ -45,7 +49,7 @@ use crate::ledger::rules::{Op, Outcome};
 use crate::ledger::{Address, DatabaseUrl, Opening, Setup};
 use crate::occurrence::Occurrence;
 
-/// With the one that writes, a client has five connections at most.
+/// With one to write and one to probe locked accounts, a client has six connections at most.
 const MOST_READERS: usize = 4;
 
 /// What a client's tasks share.
@@ -55,14 +59,16 @@ struct Shared {
     /// The process's own, and not the client's. A slow observer or a test's paused clock must not
     /// stall a transaction that holds locks.
     executor: Executor,
+    timeouts: Timeouts,
     pool: Pool,
     queue: Arc<Queue>,
     readers: Arc<Semaphore>,
     chores: Mutex<Chores>,
     /// What to report once no row is locked.
     news: Mutex<Vec<Occurrence>>,
-    /// How many have been written.
-    batches: AtomicU64,
+    locked: Mutex<LockedAccounts>,
+    /// How often the database has answered the writer, or a probe.
+    answers: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -78,6 +84,11 @@ impl Shared {
     fn given_time(&self) -> Option<u64> {
         let setup = &self.participant.setup;
         setup.is_clock_scripted.then(|| (setup.clock)())
+    }
+
+    /// The database gives up on a lock before this client gives up on the database, which would be an outage.
+    fn longest_lock_wait(&self) -> Duration {
+        self.timeouts.statement / 5 * 4
     }
 
     fn naming(&self, failure: DatabaseFailure) -> Error {
@@ -107,12 +118,14 @@ impl Database {
             executor: Executor::shared()?,
             pool: Pool::new(address.url.clone(), timeouts),
             address,
+            timeouts,
             participant: Arc::new(Participant::new(setup, opening)),
             queue: Arc::default(),
             readers: Arc::new(Semaphore::new(MOST_READERS)),
             chores: Mutex::default(),
             news: Mutex::default(),
-            batches: 0.into(),
+            locked: Mutex::default(),
+            answers: 0.into(),
         })))
     }
 
@@ -123,19 +136,25 @@ impl Database {
     ) -> Result<Outcome, Error> {
         let (shared, timeout) = (&self.0, attempt.timeout);
         let _clock = shared.hold_paused_clock();
-        let batches = shared.batches.load(Ordering::SeqCst);
+        let answers = shared.answers.load(Ordering::SeqCst);
         let participant = Arc::clone(&shared.participant);
-        let mut place = shared.queue.submit(op, participant, |turn| shared.start_writer(turn))?;
+        let lock_wait = if op.is_worth_a_wait() && !attempt.holds_up_others {
+            timeout.min(shared.timeouts.statement)
+        } else {
+            Duration::ZERO
+        };
+        let mut place =
+            shared.queue.submit(op, participant, lock_wait, |turn| shared.start_writer(turn))?;
         if let Ok(outcome) =
             tokio::time::timeout(timeout, place.outcome_if_wanted(&mut attempt)).await
         {
             return outcome;
         }
-        if shared.batches.load(Ordering::SeqCst) == batches {
+        if shared.answers.load(Ordering::SeqCst) == answers {
             return Err(timed_out(timeout).with_note(&format!("the ledger is {}", shared.address)));
         }
         if !place.leave() {
-            // The database is answering, and this is the batch that it is working on.
+            // The database is answering, and this request is being written or waits for a lock.
             return place.outcome().await;
         }
         let message = "this client is overloaded: more calls are waiting for the ledger than it can write in time";

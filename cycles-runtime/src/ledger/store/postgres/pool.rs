@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::connect::{self, Timeouts};
 use super::connection::Connection;
 use super::failure::{DatabaseFailure, Remedy};
+use super::sql::script;
 use crate::ledger::DatabaseUrl;
 use crate::sync::lock;
 
@@ -58,6 +59,12 @@ impl Pool {
                 Ok(output) => return Ok((connection, output)),
                 Err(failure) => failure,
             };
+            if failure.remedy == Remedy::AvoidLock
+                && connection.run(script("ROLLBACK")).await.is_ok()
+            {
+                self.keep(connection);
+                return Err(failure);
+            }
             // Closing it rolls back. What broke it has probably broken the others.
             lock(&self.idle).clear();
             if !was_kept || failure.remedy != Remedy::Reconnect {

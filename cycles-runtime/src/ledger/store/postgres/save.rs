@@ -10,7 +10,9 @@ use super::transaction::Transaction;
 use crate::error::Error;
 use crate::ledger::SchemaName;
 use crate::ledger::rows::{Account, AccountId, Arrears, Format, Memo, Reservation, ReserveKey};
-use crate::ledger::store::columns::{droppable_ms, signed, status_code, to_json, unit_code};
+use crate::ledger::store::columns::{
+    droppable_ms, failed, signed, status_code, to_json, unit_code,
+};
 
 #[derive(Serialize)]
 struct AccountRow<'a> {
@@ -95,20 +97,19 @@ impl Transaction {
         let history =
             self.rows.changes.history.iter().map(|entry| history::to_columns(entry, format));
         let history = history.collect::<Result<Vec<_>, _>>()?;
-        let rows = "$1::json, $2, $3, $4::json, $5::json, $6, $7::json, $8, $9::json, $10::json";
-        let save = query(if format == Format::Current && !history.is_empty() {
-            format!("SELECT {schema}.save({rows}, NULL), {schema}.add_history($11::json)")
-        } else {
-            format!("SELECT {schema}.save({rows}, $11::json)")
-        });
-        let save = self.bind_accounts(save)?;
+        let places = if format == Format::Current { ", $12::tid[]" } else { "" };
+        let save = query(format!(
+            "SELECT {schema}.save($1::json, $2, $3, $4::json, $5::json, $6, $7::json, $8, $9::json, $10::json, $11::json{places})"
+        ));
+        let (save, places) = self.bind_accounts(save)?;
         let save = self.bind_holds(save)?;
-        let save = self.bind_memos(save)?.json(&history)?;
+        let save = self.bind_memos(save)?.json(&history)?.texts(places);
         Ok([save.into()].into_iter().chain(self.rarer_statements(schema)?).collect())
     }
 
-    fn bind_accounts(&mut self, save: Query) -> Result<Query, Error> {
-        let (mut accounts, mut segments) = (Vec::new(), Vec::new());
+    /// Also gives the places of their rows.
+    fn bind_accounts(&mut self, save: Query) -> Result<(Query, Vec<String>), Error> {
+        let (mut accounts, mut segments, mut places) = (Vec::new(), Vec::new(), Vec::new());
         for id in self.rows.changes.accounts.iter().map(|(id, _)| id).collect::<HashSet<_>>() {
             let (key, Some(account)) = (account_key(id), self.rows.accounts.get(id)) else {
                 continue;
@@ -116,6 +117,11 @@ impl Transaction {
             if self.placeholders.remove(&key) {
                 segments.extend(
                     id.segments().map(|it| json!({ "segment": sql::key(it), "account": key })),
+                );
+            }
+            if self.rows.format == Format::Current {
+                places.push(
+                    self.places.remove(&key).ok_or_else(|| failed("an account is not locked"))?,
                 );
             }
             accounts.push(AccountRow {
@@ -126,10 +132,12 @@ impl Transaction {
                 record: account_record(account, self.rows.format)?,
             });
         }
-        save.json(&accounts)?
+        let save = save
+            .json(&accounts)?
             .lines(accounts.iter().map(|row| &*row.record))
             .texts(&self.placeholders)
-            .json(&segments)
+            .json(&segments)?;
+        Ok((save, places))
     }
 
     fn bind_holds(&self, save: Query) -> Result<Query, Error> {

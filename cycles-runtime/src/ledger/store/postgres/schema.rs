@@ -6,13 +6,14 @@ use super::Shared;
 use super::connection::Connection;
 use super::failure::DatabaseFailure;
 use super::history::figures_and_texts;
-use super::sql::{BEGIN_WRITE, NOW_MS, query, script};
+use super::sql::{NOW_MS, begin_write, query, script};
 use crate::ledger::rows::Format;
 use crate::random::random;
 
 pub(super) const FORMAT_VERSION: u32 = 2;
 const FORMAT_1: &str = include_str!("format1.sql");
 const FORMAT_2: &str = include_str!("format2.sql");
+const FUNCTIONS: &str = include_str!("functions.sql");
 /// The indexes that format 2 adds to `history`, by name.
 pub(super) const INDEXES: [(&str, &str); 2] = [
     ("history_feed", "(seq) WHERE kind NOT IN ('shadow', 'denied')"),
@@ -100,7 +101,7 @@ impl Shared {
         connection: &Connection,
     ) -> Result<(), DatabaseFailure> {
         if self.known_format(connection).await?.is_none() {
-            connection.run(script(BEGIN_WRITE)).await?;
+            connection.run(script(begin_write(self.longest_lock_wait()))).await?;
             let format = self.create(connection).await?;
             connection.run(script("COMMIT")).await?;
             connection.set_format(Some(format));
@@ -108,11 +109,12 @@ impl Shared {
         Ok(())
     }
 
-    /// The statements that add the columns of format 2. Each locks one table.
-    pub(super) fn new_columns(&self) -> [String; 2] {
+    /// The statements that add the columns and functions of format 2. Each locks one table at most.
+    pub(super) fn additions(&self) -> [String; 3] {
         let schema = self.address.schema.to_string();
         [
-            FORMAT_2.replace("{columns}", &figures_and_texts()).replace("{schema}", &schema),
+            FORMAT_2.replace("{schema}", &schema),
+            FUNCTIONS.replace("{columns}", &figures_and_texts()).replace("{schema}", &schema),
             format!(
                 "ALTER TABLE {schema}.ledger ADD IF NOT EXISTS forgotten_position bigint NOT NULL DEFAULT 0"
             ),
@@ -135,7 +137,7 @@ impl Shared {
         let tables = format!(
             "{}{};\n{}UPDATE {schema}.cycles_format SET version = {FORMAT_VERSION};",
             FORMAT_1.replace("{schema}", &schema.to_string()),
-            self.new_columns().join(";"),
+            self.additions().join(";"),
             INDEXES.map(index).concat()
         );
         let header = query(format!(
@@ -155,7 +157,8 @@ impl Shared {
 #[cfg(feature = "cli")]
 impl Shared {
     async fn rehearse(&self, connection: Arc<Connection>) -> Result<String, DatabaseFailure> {
-        connection.run(script(format!("{BEGIN_WRITE}; SET TRANSACTION READ WRITE"))).await?;
+        let begin = begin_write(self.longest_lock_wait());
+        connection.run(script(format!("{begin}; SET TRANSACTION READ WRITE"))).await?;
         self.create(&connection).await?;
         let lacking = query(
             "SELECT right_name || ' on ' || relname FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) right_name

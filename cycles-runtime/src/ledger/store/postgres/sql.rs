@@ -1,6 +1,7 @@
 //! Statements, and values in the forms that PostgreSQL can store and index.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -9,6 +10,7 @@ use tokio_postgres::types::{ToSql, Type};
 use crate::error::Error;
 use crate::ledger::rows::AccountId;
 use crate::ledger::store::columns::{signed, to_json, unit_code};
+use crate::time::millis;
 
 /// An index takes rows of up to 2,704 bytes, and one of ours has two keys.
 pub(super) const MOST_KEY_BYTES: usize = 1_000;
@@ -16,15 +18,22 @@ pub(super) const MOST_KEY_BYTES: usize = 1_000;
 /// The database's clock, in Unix milliseconds.
 pub(super) const NOW_MS: &str = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
-/// Begins a transaction whose first statement calls `load`, which makes the settings of [`BEGIN_WRITE`].
-pub(super) const BEGIN_LOAD: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+/// Begins a transaction that writes, and that waits `lock_wait` for each lock. A client that stalls in
+/// it is cut off, which frees its locks. What it commits is on disk, whatever the server's default.
+pub(super) fn begin_write(lock_wait: Duration) -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; \
+         SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL tcp_user_timeout = '2s'; \
+         SET LOCAL lock_timeout = {}; \
+         SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
+        timeout_ms(lock_wait)
+    )
+}
 
-/// Begins a transaction that writes. A client that stalls in it is cut off, which frees its locks
-/// before those who wait for them give up. What it commits is on disk, whatever the server's default.
-pub(super) const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
-    SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL tcp_user_timeout = '2s'; \
-    SET LOCAL lock_timeout = '3s'; \
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+/// A timeout as PostgreSQL takes it. Zero would mean none.
+pub(super) fn timeout_ms(timeout: Duration) -> u64 {
+    millis(timeout).clamp(1, i32::MAX.unsigned_abs().into())
+}
 
 /// The value of a parameter. Its text must be [`storable`].
 pub(super) enum Parameter {

@@ -1,19 +1,20 @@
 //! One transaction: locking and loading the rows that it touches.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
 use super::connection::Connection;
-use super::failure::DatabaseFailure;
+use super::failure::{DatabaseFailure, Remedy};
 use super::row::Row;
 use super::schema::format_of;
-use super::sql::{self, account_key, query, script};
+use super::sql::{self, Statement, account_key, begin_write, query, script, timeout_ms};
 use super::{Shared, history};
 use crate::authority::ReservationId;
 use crate::error::Error;
 use crate::ledger::history::EntryId;
-use crate::ledger::rows::{AccountId, Changes, Memo, Reservation, ReserveKey, Rows, Times};
+use crate::ledger::rows::{AccountId, Changes, Format, Memo, Reservation, ReserveKey, Rows, Times};
 use crate::ledger::rules::Op;
 use crate::ledger::store::SWEEP_STEP;
 use crate::ledger::store::columns::failed;
@@ -32,6 +33,15 @@ pub(super) enum Sweep {
     Any,
 }
 
+/// How long a call's transaction waits for locks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LockWaits {
+    /// For any one holder of a lock. One that takes longer is not another replica's call.
+    pub(super) holder: Duration,
+    /// For its turn, behind replicas that each take theirs.
+    pub(super) queue: Duration,
+}
+
 /// The rows that a transaction asks for.
 #[derive(Default)]
 pub(super) struct Wanted {
@@ -42,12 +52,21 @@ pub(super) struct Wanted {
     /// By their keys as stored.
     pub(super) memos: HashMap<String, String>,
     pub(super) sweep: Sweep,
+    /// Accounts that another session keeps locked, whose holds the sweep leaves for later.
+    pub(super) locked: Vec<String>,
+}
+
+fn turn() -> AccountId {
+    AccountId { path: TURN.into(), unit: Unit::Unknown }
+}
+
+pub(super) fn turn_key() -> String {
+    account_key(&turn())
 }
 
 impl Wanted {
     pub(super) fn take_turn(&mut self) {
-        let turn = AccountId { path: TURN.into(), unit: Unit::Unknown };
-        self.accounts.insert(account_key(&turn), turn);
+        self.accounts.insert(turn_key(), turn());
     }
 
     /// `expected` has the rows that the transaction is likely to find, which spares it a round trip.
@@ -77,6 +96,10 @@ pub(super) struct Transaction {
     pub(super) overdue: Vec<ReservationId>,
     /// The accounts that do not exist, and have a row only so that they can be locked.
     pub(super) placeholders: HashSet<String>,
+    /// The `ctid` of each account's row. Format 1 does not tell it.
+    pub(super) places: HashMap<String, String>,
+    /// When it was known to have its locks.
+    pub(super) locked_at: Instant,
     /// The `seq` of the hold that each key had.
     pub(super) replaced: HashMap<ReserveKey, u64>,
 }
@@ -86,36 +109,66 @@ pub(super) fn hold(row: &Row, column: usize) -> Result<Reservation, Error> {
     Ok(Reservation { seq: Some(row.number(column)?), ..row.json(column + 1)? })
 }
 
-impl Transaction {
-    /// `begin` is the SQL that begins it, unless that was done before.
-    pub(super) async fn load(
-        shared: &Shared,
-        connection: &Connection,
-        begin: Option<&str>,
-        wanted: &Wanted,
-    ) -> Result<Self, DatabaseFailure> {
-        let sweep = match wanted.sweep {
-            Sweep::None => "none",
-            Sweep::Near => "near",
-            Sweep::Any => "any",
-        };
-        let load = query(format!(
-            "SELECT * FROM {}.load($1, $2, $3, $4, $5, '{sweep}', {SWEEP_STEP}, $6, {})",
-            shared.address.schema,
-            begin.is_some(),
-        ))
+/// The statements that lock and load `wanted`. With `waits`, they begin the transaction too.
+fn load_statements(
+    shared: &Shared,
+    format: Option<Format>,
+    waits: Option<LockWaits>,
+    wanted: &Wanted,
+) -> Vec<Statement> {
+    let is_format_1 = format == Some(Format::Schema1);
+    let sweep = match wanted.sweep {
+        // That format's function would wait for the locked accounts.
+        _ if is_format_1 && !wanted.locked.is_empty() => "none",
+        Sweep::None => "none",
+        Sweep::Near => "near",
+        Sweep::Any => "any",
+    };
+    let arguments = if is_format_1 {
+        format!("'{sweep}', {SWEEP_STEP}, $6, false")
+    } else {
+        format!("$6, '{sweep}', {SWEEP_STEP}, $7, $8, $9")
+    };
+    let schema = &shared.address.schema;
+    let load = query(format!("SELECT * FROM {schema}.load($1, $2, $3, $4, $5, {arguments})"))
         .texts(wanted.accounts.keys())
         .texts(&wanted.holds)
         .texts(&wanted.keys.0)
         .texts(&wanted.keys.1)
         .texts(wanted.memos.keys())
-        .number(shared.given_time());
-        let statements: Vec<_> = begin.map(script).into_iter().chain([load.into()]).collect();
+        .number(shared.given_time())
+        .texts(&wanted.locked)
+        .number(waits.map(|waits| timeout_ms(waits.holder)))
+        .number(waits.map(|waits| timeout_ms(waits.queue)));
+    let begin = match waits {
+        None => return vec![load.into()],
+        Some(LockWaits { holder, queue }) if is_format_1 => {
+            format!("{}; SET LOCAL statement_timeout = {}", begin_write(holder), timeout_ms(queue))
+        }
+        // The function makes the settings of `begin_write`, in less time.
+        Some(_) => "BEGIN ISOLATION LEVEL READ COMMITTED".to_owned(),
+    };
+    vec![script(begin), load.into()]
+}
+
+impl Transaction {
+    /// With no `waits`, it goes on with a transaction that has begun.
+    pub(super) async fn load(
+        shared: &Shared,
+        connection: &Connection,
+        waits: Option<LockWaits>,
+        wanted: &Wanted,
+    ) -> Result<Self, DatabaseFailure> {
+        let statements = load_statements(shared, connection.format(), waits, wanted);
         let loaded = connection.pipeline(&statements).await?;
         let header = loaded.iter().rfind(|row| row.text(0) == Some("header"));
         let header = header.ok_or_else(|| failed("its table `ledger` is empty"))?;
         let (version, identity, seen_ms, horizon_ms, forgotten_ms, plan_hash) = header.json(3)?;
         let (times, format) = (Times { seen_ms, horizon_ms, forgotten_ms }, format_of(version)?);
+        if Some(format) != connection.format() {
+            let error = failed("its schema has just been upgraded");
+            return Err(DatabaseFailure { error, remedy: Remedy::Repeat });
+        }
         let mut transaction = Self {
             rows: Rows { times, format, ..Rows::default() },
             now_ms: header.number(2)?,
@@ -123,6 +176,8 @@ impl Transaction {
             plan_hash,
             overdue: Vec::new(),
             placeholders: HashSet::default(),
+            places: HashMap::default(),
+            locked_at: Instant::now(),
             replaced: HashMap::default(),
         };
         transaction.fill(&loaded, wanted)?;
@@ -132,6 +187,9 @@ impl Transaction {
     fn fill(&mut self, loaded: &[Row], wanted: &Wanted) -> Result<(), Error> {
         let (rows, mut accounts) = (&mut self.rows, HashMap::default());
         for row in loaded {
+            if let Some((key, place)) = row.text(1).zip(row.text(4)) {
+                self.places.insert(key.to_owned(), place.to_owned());
+            }
             match (row.text(0), row.text(1)) {
                 (Some("account"), Some(key)) if row.text(3).is_none() => {
                     self.placeholders.insert(key.to_owned());
@@ -173,7 +231,15 @@ impl Transaction {
         wanted: Wanted,
     ) -> Result<(), DatabaseFailure> {
         let schema = &shared.address.schema;
-        let ids: Vec<EntryId> = ops.iter().flat_map(|op| op.entry_ids(&self.rows)).collect();
+        let mut ids: Vec<EntryId> = ops.iter().flat_map(|op| op.entry_ids(&self.rows)).collect();
+        for op in ops.iter().filter(|_| self.rows.format == Format::Current) {
+            // Its hold may have been forgotten since it was charged, and its entry then shows that.
+            if let Op::Commit(id, _) = op
+                && !self.rows.reservations.contains_key(id)
+            {
+                ids.push(Arc::clone(id));
+            }
+        }
         if !ids.is_empty() {
             let entries = history::select_by_ids(schema, self.rows.format, &ids);
             for row in connection.run(entries).await? {

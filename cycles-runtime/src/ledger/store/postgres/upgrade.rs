@@ -12,7 +12,7 @@ use super::{Database, Shared};
 use crate::error::Error;
 use crate::ledger::rows::Format;
 
-/// Calls queue behind a statement that waits for a table, and give up after 3 s themselves.
+/// Calls queue behind a statement that waits for a table, so it gives up before they would.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'";
 /// For a statement that reads the whole history.
 const SLOW: Duration = Duration::from_secs(6 * 3_600);
@@ -31,7 +31,7 @@ impl Shared {
     async fn upgrade(&self) -> Result<(), DatabaseFailure> {
         let connection = self.pool.open().await?;
         let schema = &self.address.schema;
-        for statements in self.new_columns() {
+        for statements in self.additions() {
             connection.run(script(format!("{BEGIN}; {statements}; COMMIT"))).await?;
         }
         for (name, definition) in INDEXES {

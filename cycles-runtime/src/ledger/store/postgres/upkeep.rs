@@ -1,14 +1,15 @@
 //! Sweeping and forgetting, in small steps that any replica takes.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::connection::Connection;
-use super::failure::DatabaseFailure;
+use super::failure::{DatabaseFailure, Remedy};
 use super::history::IN_FEED;
 use super::save::delete_accounts;
 use super::schema::format_of;
-use super::sql::{BEGIN_WRITE, NOW_MS, account_key, query, script};
+use super::sql::{NOW_MS, account_key, begin_write, query, script};
 use super::transaction::{Sweep, Wanted};
 use super::view::account;
 use crate::error::Error;
@@ -18,23 +19,39 @@ use crate::ledger::store::columns::signed;
 use crate::ledger::store::history::forgettable;
 use crate::sync::lock;
 
-/// How many committed and released holds are remembered.
-const KEEP: u64 = 1_000_000;
+/// How many committed and released holds are remembered. The history tells that an older one was charged.
+const KEEP: u64 = 250_000;
+/// The history of format 1 has no index of ids, and cannot tell that.
+const KEEP_IN_FORMAT_1: u64 = 1_000_000;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const STEP: u64 = 2_000;
 
 impl Shared {
-    pub(super) async fn do_upkeep_if_due(&self) {
-        let is_due = std::mem::take(&mut lock(&self.chores).is_upkeep_due);
-        if is_due {
-            // If it fails, the next batch finds it due again.
-            let has_more = self.pool.with(|connection| self.upkeep(connection)).await;
-            lock(&self.chores).is_upkeep_due = has_more.unwrap_or(false);
+    pub(super) async fn do_upkeep_if_due(self: &Arc<Self>) {
+        let is_due = {
+            let chores = lock(&self.chores);
+            let is_pausing =
+                chores.upkeep_failed.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILURE);
+            chores.is_upkeep_due && !is_pausing
+        };
+        if !is_due {
+            return;
+        }
+        match self.pool.with(|connection| self.upkeep(connection)).await {
+            Ok(has_more) => lock(&self.chores).is_upkeep_due = has_more,
+            Err(failure) => {
+                lock(&self.chores).upkeep_failed = Some(Instant::now());
+                if failure.remedy == Remedy::AvoidLock {
+                    drop(self.note_locks(&self.nothing_wanted()).await);
+                }
+            }
         }
     }
 
     /// Gives whether more may be left.
     async fn upkeep(&self, connection: Arc<Connection>) -> Result<bool, DatabaseFailure> {
-        let wanted = Wanted { sweep: Sweep::Any, ..Wanted::default() };
+        let wanted = Wanted { sweep: Sweep::Any, ..self.nothing_wanted() };
+        self.known_format(&connection).await?;
         let mut transaction = self.begin(&connection, &wanted).await?;
         let has_more = transaction.overdue.len() == SWEEP_STEP;
         let warnings = std::mem::take(&mut transaction.rows.changes.occurrences);
@@ -46,7 +63,8 @@ impl Shared {
     /// One replica does it at a time. It passes over locked rows, so it waits for nobody.
     async fn prune(&self, connection: &Connection) -> Result<bool, DatabaseFailure> {
         let schema = &self.address.schema;
-        let begin = format!("{BEGIN_WRITE}; SET LOCAL enable_seqscan = off; SET LOCAL jit = off");
+        let begin = begin_write(self.lock_waits().holder);
+        let begin = format!("{begin}; SET LOCAL enable_seqscan = off; SET LOCAL jit = off");
         let header = query(format!(
             "SELECT seen_ms, horizon_ms, forgotten_ms, coalesce($1, {NOW_MS}),
                 (SELECT version::bigint FROM {schema}.cycles_format) FROM {schema}.ledger FOR UPDATE SKIP LOCKED"
@@ -65,12 +83,12 @@ impl Shared {
         let [horizon, finished, history] =
             [0, KEEP_FINISHED_MS, self.participant.setup.keep_history_ms].map(before);
         let [seen, forgotten] = [times.seen_ms, times.forgotten_ms].map(signed);
-        let is_forgotten = match format_of(header.number(4)?)? {
+        let (keep, is_forgotten) = match format_of(header.number(4)?)? {
             Format::Current => {
                 let position = self.forget_feed(connection, history.unsigned_abs(), times).await?;
-                format!("(seq <= {position} OR NOT {IN_FEED})")
+                (KEEP, format!("(seq <= {position} OR NOT {IN_FEED})"))
             }
-            Format::Schema1 => "true".to_owned(),
+            Format::Schema1 => (KEEP_IN_FORMAT_1, "true".to_owned()),
         };
         // The call of an expired hold may still be running, so that goes only by age.
         let delete = query(format!(
@@ -78,7 +96,7 @@ impl Shared {
                 settled AS (SELECT id, seq FROM {schema}.holds WHERE created_ms >= {forgotten} AND status >= 2
                     ORDER BY created_ms, seq LIMIT {STEP}),
                 surplus AS (SELECT id FROM settled
-                    WHERE seq < (SELECT seq FROM {schema}.holds ORDER BY created_ms DESC, seq DESC LIMIT 1) - {KEEP}),
+                    WHERE seq < (SELECT seq FROM {schema}.holds ORDER BY created_ms DESC, seq DESC LIMIT 1) - {keep}),
                 holds AS (DELETE FROM {schema}.holds WHERE id = ANY (ARRAY(TABLE old UNION TABLE surplus)) RETURNING created_ms),
                 answers AS (DELETE FROM {schema}.answers WHERE key = ANY (ARRAY(SELECT key FROM {schema}.answers
                     WHERE keep_until_ms < {horizon} LIMIT {STEP} FOR UPDATE SKIP LOCKED)) RETURNING 1),

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Shared;
-use super::failure::Remedy;
-use crate::ledger::store::queue::{Done, Priority, QueuedWrite, WriterTurn, fail};
+use super::failure::{DatabaseFailure, Remedy};
+use crate::ledger::rows::Rows;
+use crate::ledger::store::queue::{Priority, QueuedWrite, WriterTurn};
 use crate::sync::lock;
 
 /// A larger one would keep other replicas from a shared account for longer, and gain little.
@@ -26,14 +27,9 @@ impl Shared {
     async fn drain(self: &Arc<Self>) {
         while self.queue.first().is_some() {
             let jobs = self.queue.take(Priority::Charging, MOST_IN_A_BATCH);
-            let began = Instant::now();
-            let written = self.write(jobs).await;
-            let (took, busy) = (began.elapsed(), written.len() + self.queue.len());
-            self.report_news().await;
-            for (job, done) in written {
-                let mut unheard = self.queue.answer(job, done);
-                lock(&self.news).append(&mut unheard);
-            }
+            let (began, taken) = (Instant::now(), jobs.len());
+            let waiting = self.write(jobs).await;
+            let (took, busy) = (began.elapsed(), taken + waiting);
             self.do_upkeep_if_due().await;
             self.report_news().await;
             // Callers that were just answered often ask again at once. Without this short wait, they
@@ -54,14 +50,26 @@ impl Shared {
         }
     }
 
-    async fn write(&self, jobs: Vec<QueuedWrite>) -> Vec<(QueuedWrite, Done)> {
-        let (mut written, mut batches, mut collisions) = (Vec::new(), vec![jobs], 0);
-        while let Some(jobs) = batches.pop().filter(|jobs| !jobs.is_empty()) {
+    /// Writes `jobs` in one transaction, or in several if that fails. Gives how many other requests
+    /// were waiting before the last of them was answered.
+    async fn write(self: &Arc<Self>, jobs: Vec<QueuedWrite>) -> usize {
+        let (began, mut batches) = (Instant::now(), vec![jobs]);
+        let (mut collisions, mut waiting) = (0, 0);
+        while let Some(jobs) = batches.pop() {
+            let jobs = lock(&self.locked).hold_back(jobs);
+            self.refuse_overdue();
+            if jobs.is_empty() {
+                continue;
+            }
             let failure = match self.pool.with(|connection| self.batch(connection, &jobs)).await {
                 Ok(done) => {
-                    self.batches.fetch_add(1, Ordering::SeqCst);
-                    written.extend(jobs.into_iter().zip(done));
-                    collisions = 0;
+                    self.answers.fetch_add(1, Ordering::SeqCst);
+                    (collisions, waiting) = (0, self.queue.len());
+                    self.report_news().await;
+                    for (job, done) in jobs.into_iter().zip(done) {
+                        let mut unheard = self.queue.answer(job, done);
+                        lock(&self.news).append(&mut unheard);
+                    }
                     continue;
                 }
                 Err(failure) => failure,
@@ -74,9 +82,54 @@ impl Shared {
                 Remedy::Split if jobs.len() > 1 => {
                     batches.extend(jobs.into_iter().rev().map(|job| vec![job]));
                 }
-                _ => written.extend(fail(jobs, &self.naming(failure))),
+                Remedy::AvoidLock => batches.extend(self.avoid_lock(jobs, failure, began).await),
+                _ => {
+                    let error = self.naming(failure);
+                    for job in jobs {
+                        job.refuse(error.clone());
+                    }
+                }
             }
         }
-        written
+        waiting
+    }
+
+    /// Finds what a batch that was first tried at `began` waited for. Gives the batches to try next,
+    /// the last one first.
+    async fn avoid_lock(
+        self: &Arc<Self>,
+        mut jobs: Vec<QueuedWrite>,
+        failure: DatabaseFailure,
+        began: Instant,
+    ) -> Vec<Vec<QueuedWrite>> {
+        self.answers.fetch_add(1, Ordering::SeqCst);
+        let mut wanted = self.nothing_wanted();
+        for job in &jobs {
+            wanted.add(&job.op, &Rows::default());
+        }
+        let locked_accounts = self.note_locks(&wanted).await;
+        let (now, error) = (Instant::now(), self.naming(failure));
+        jobs = lock(&self.locked).hold_back(jobs);
+        if !matches!(locked_accounts, Ok(1..)) {
+            for job in jobs.extract_if(.., |job| job.gives_up(began, now)) {
+                job.refuse(error.clone());
+            }
+        }
+        match locked_accounts {
+            // The lock has just ended, or is on some other row, which only one request may need.
+            Ok(0) if jobs.len() > 1 => {
+                let later = jobs.split_off(jobs.len() / 2);
+                vec![later, jobs]
+            }
+            Ok(0) if now - began > self.lock_waits().holder * 2 => {
+                for job in jobs {
+                    lock(&self.locked).rest(job, now);
+                }
+                self.watch_locks();
+                Vec::new()
+            }
+            // If the search failed, a whole table is locked, or the next try will tell what is wrong.
+            _ => vec![jobs],
+        }
     }
 }

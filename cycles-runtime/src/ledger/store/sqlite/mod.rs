@@ -152,7 +152,8 @@ impl LedgerFile {
     ) -> Result<Outcome, Error> {
         let (is_starting, timeout) = (op.is_starting() && !op.is_shadow(), attempt.timeout);
         let (file, participant) = (&self.file, Arc::clone(&self.participant));
-        let mut place = file.queue.submit(op, participant, |turn| file.start_writer(turn))?;
+        let mut place =
+            file.queue.submit(op, participant, Duration::MAX, |turn| file.start_writer(turn))?;
         if !is_starting {
             let locked = |_| timed_out(timeout).with_note("the ledger's file is locked");
             return tokio::time::timeout(timeout, place.outcome()).await.map_err(locked)?;
