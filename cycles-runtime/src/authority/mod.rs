@@ -61,6 +61,11 @@ pub(crate) trait Authority: Send + Sync {
         scopes(&subject.scope_path()).map(Into::into).collect()
     }
 
+    /// Fails if it is known without asking that no budget covers `call`.
+    fn require_budget(&self, _: &ReservationCreateRequest) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// The balances that `call` would be held on, as far as it tells them. Poll it as for `send`.
     fn balances_of(
         &self,

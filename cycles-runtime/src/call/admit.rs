@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::context::Context;
+use super::denials::Caller;
 use super::hold::Unheld;
 use super::outage::OutageHold;
 use super::outcome::Terms;
@@ -24,7 +25,7 @@ use crate::lease::{HoldRef, LeaseTerms};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
 use crate::protocol::{
-    Decision, Metrics, Reply, ReservationCreateRequest, ReservationCreateResponse,
+    Balance, Decision, Metrics, Reply, ReservationCreateRequest, ReservationCreateResponse,
 };
 use crate::random::unique;
 use crate::settlement::{Asking, Delivery, FailedReserve, Phase, Receipts, Settle};
@@ -208,6 +209,15 @@ impl Admission {
         self.ask()
     }
 
+    /// Like `denied`, for a server's refusal that was remembered as lasting before its balances showed otherwise.
+    pub(super) fn denied_for_now(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::BudgetExceeded {
+            return self.denied(error);
+        }
+        self.remember_allowed(&[]);
+        self.denied(self.remembering(error))
+    }
+
     fn refused(mut self: Box<Self>, error: Error) -> Verdict {
         // It holds nothing while it waits, so two calls cannot each wait for the other.
         self.run_hold = None;
@@ -218,10 +228,6 @@ impl Admission {
     }
 
     pub(super) fn denied(&self, error: Error) -> Error {
-        if error.is_busy() && error.kind() == ErrorKind::BudgetExceeded {
-            // A server's refusal was remembered as lasting, before its balances showed otherwise.
-            self.remember(Some(&error));
-        }
         let outcome = if error.is_ceiling() { "denied" } else { "refused" };
         self.span.refused(outcome, &error);
         if self.role == Role::Call {
@@ -280,6 +286,9 @@ impl Admission {
             Ok(reply) => return Verdict::Decided(self.accept(reply)),
             Err(NotReserved::Outage(failure)) => match self.hold_in_outage(&failure) {
                 Ok(hold) => return Verdict::Decided(Ok(self.run_in_outage(hold))),
+                Err(error) if self.leniency == Leniency::Free && has_no_room(&error) => {
+                    return Verdict::Decided(Ok(self.open(None)));
+                }
                 Err(error) => return Verdict::Decided(Err(self.denied(error))),
             },
             Err(NotReserved::Refused(error))
@@ -292,16 +301,17 @@ impl Admission {
         self.refused(error)
     }
 
-    pub(super) fn remember(&self, denial: Option<&Error>) {
-        let Engine { allowance, settler, .. } = self.host.engine();
-        if let Some(allowance) = allowance {
-            allowance.remember(&self.request, denial, settler.executor.now());
+    pub(super) fn remember_allowed(&self, balances: &[Balance]) {
+        if let Some(allowance) = &self.host.engine().allowance {
+            allowance.allowed(&self.request, &*self.delivery.route.authority, balances);
         }
     }
 
     fn remembering(&self, error: Error) -> Error {
-        if error.is_ceiling() {
-            self.remember(Some(&error));
+        let Engine { allowance, settler, .. } = self.host.engine();
+        if let Some(allowance) = allowance.as_ref().filter(|_| error.is_ceiling()) {
+            let caller = Caller::new(&self.request, &*self.delivery.route.authority);
+            allowance.denied(&caller, &error, settler.executor.now());
         }
         error
     }
@@ -311,15 +321,18 @@ impl Admission {
         let allowance = allowance.as_ref().filter(|_| !self.request.dry_run);
         let allowance = allowance.ok_or_else(|| failure.error.clone())?;
         let authority = Arc::clone(&self.delivery.route.authority);
+        // Nothing could ever be charged for such a call.
+        authority.require_budget(&self.request)?;
+        let caller = Caller::new(&self.request, &*authority);
         let asking = Asking { authority, request: Arc::clone(&self.request) };
         let outage = settler.declare_outage(failure, &asking);
-        allowance.admit(&self.request, &failure.error, outage, settler.executor.now())
+        allowance.admit(&caller, &failure.error, outage, settler.executor.now())
     }
 
     fn run_in_outage(self: Box<Self>, hold: OutageHold) -> Hold {
         let ReservationCreateRequest { subject, action, estimate, .. } = (*self.request).clone();
         self.host.engine().report(&Occurrence::AllowedInOutage { subject, action, estimate });
-        self.open(None).with(Unheld::InOutage { _hold: hold })
+        self.open(None).with(Unheld::InOutage(hold))
     }
 
     fn accept(mut self: Box<Self>, reply: Reserved) -> Result<Hold, Error> {
@@ -348,7 +361,7 @@ impl Admission {
                 let held = HoldRef { id: id.into(), authority, trace, request };
                 self.delivery.lease =
                     Some(self.host.engine().settler.leases.keep(held, LeaseTerms::of(&reply)));
-                self.remember(None);
+                self.remember_allowed(&reply.balances);
                 self.report_hold(id);
                 return Ok(self.open(Some(reply.body)));
             }

@@ -50,7 +50,7 @@ impl Admission {
         let need = Need { demand, parent: self.parent_on(&at.limit), enclosing: at.enclosing };
         self.delivery.tracked.enter(Phase::Waiting);
         // It has the money, so an outage must not take its refusal for a lasting one.
-        self.remember(None);
+        self.remember_allowed(&[]);
         place.wait(at.limit.clone(), need, self.read_room(&at.source)).await
     }
 
@@ -109,7 +109,9 @@ impl Admission {
                     turn.await.unwrap_or(demand.wanted)
                 }
                 (Fit::Now(_) | Fit::Later(_), None) => {
-                    return Err(self.denied(place.busy(outlook.add_figures(refusal, asked))));
+                    return Err(
+                        self.denied_for_now(place.busy(outlook.add_figures(refusal, asked)))
+                    );
                 }
                 // The refusal of the least that it could run with says when that would fit. But with
                 // no balances to go by, it might be admitted, and shortened for nothing.
@@ -125,6 +127,7 @@ impl Admission {
                             "the calls that it is made in hold what it needs, so waiting cannot \
                              help; lower their estimates",
                         );
+                        return Err(self.denied_for_now(refusal));
                     }
                     return Err(self.denied(refusal));
                 }

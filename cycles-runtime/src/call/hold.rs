@@ -28,7 +28,7 @@ pub struct Hold {
 
 /// What a call has in place of a hold.
 pub(super) enum Unheld {
-    InOutage { _hold: OutageHold },
+    InOutage(OutageHold),
     InShadow(Prediction),
 }
 

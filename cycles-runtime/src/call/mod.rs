@@ -4,6 +4,7 @@
 mod admit;
 mod answer;
 pub(crate) mod context;
+mod denials;
 mod find_room;
 mod grow;
 mod guard;

@@ -1,17 +1,16 @@
 //! What calls may spend while the authority is down, for a program that chooses to let them run.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
+use super::denials::{Caller, Cause, Denials};
+use crate::authority::Authority;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Amount, ReservationCreateRequest, Subject, Unit};
+use crate::ledger::{AccountId, KeyValue};
+use crate::protocol::{Amount, Balance, ReservationCreateRequest};
 use crate::sync::lock;
-use crate::time::after;
-
-/// So many subjects' denials are remembered, and up to as many older ones.
-const MOST_DENIALS: usize = 10_000;
+use crate::time::now_ms;
 
 /// What becomes of a call when the authority is down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,15 +23,6 @@ pub enum OnOutage {
     Allow,
 }
 
-#[derive(Debug)]
-struct Denial {
-    estimate: u64,
-    error: Error,
-    until: Option<Instant>,
-}
-
-type Denials = HashMap<(Subject, String, Unit), Denial>;
-
 #[derive(Debug, Default)]
 struct State {
     /// The number of the outage that `spent` belongs to.
@@ -40,7 +30,6 @@ struct State {
     spent: u64,
     held: u64,
     denials: Denials,
-    older_denials: Denials,
 }
 
 #[derive(Debug)]
@@ -54,10 +43,7 @@ pub(crate) struct Allowance {
 pub(super) struct OutageHold {
     allowance: Arc<Allowance>,
     estimate: u64,
-}
-
-fn asker(request: &ReservationCreateRequest) -> (Subject, String, Unit) {
-    (request.subject.clone(), request.action.name.clone(), request.estimate.unit)
+    causes: Vec<Cause>,
 }
 
 impl Allowance {
@@ -75,46 +61,51 @@ impl Allowance {
         }
     }
 
-    /// Remembers a caller's latest denial, or forgets it on `None`, so that an outage does not undo one.
-    pub(super) fn remember(
+    /// Remembers a denial, so that an outage does not undo it.
+    pub(super) fn denied(&self, caller: &Caller<'_>, denial: &Error, now: Instant) {
+        lock(&self.state).denials.denied(caller, denial, now, now_ms());
+    }
+
+    /// Hears that a call has the money, with its `balances` if it has been given its hold.
+    pub(super) fn allowed(
         &self,
         request: &ReservationCreateRequest,
-        denial: Option<&Error>,
-        now: Instant,
+        authority: &dyn Authority,
+        balances: &[Balance],
     ) {
-        let (estimate, state) = (request.estimate.amount, &mut *lock(&self.state));
-        if denial.is_none() && state.denials.is_empty() && state.older_denials.is_empty() {
-            return;
+        if !lock(&self.state).denials.is_empty() {
+            let caller = Caller::new(request, authority);
+            lock(&self.state).denials.allowed(&caller, balances);
         }
-        let asker = asker(request);
-        state.older_denials.remove(&asker);
-        let Some(error) = denial.cloned() else { return drop(state.denials.remove(&asker)) };
-        if state.denials.len() >= MOST_DENIALS {
-            state.older_denials = std::mem::take(&mut state.denials);
-        }
-        let until = error.retry_after().map(|wait| after(now, wait));
-        state.denials.insert(asker, Denial { estimate, error, until });
+    }
+
+    /// Hears that this client has given an account more room.
+    pub(crate) fn funded(&self, id: &AccountId) {
+        lock(&self.state).denials.forget(&Cause::Account(id.unit, Arc::clone(&id.path)));
+    }
+
+    pub(crate) fn frozen(&self, target: &KeyValue) {
+        let cause = Cause::Freeze(target.key.clone(), target.value.clone());
+        lock(&self.state).denials.block(cause, target.key.frozen(&target.value));
+    }
+
+    pub(crate) fn unfrozen(&self, target: &KeyValue) {
+        lock(&self.state).denials.forget(&Cause::Freeze(target.key.clone(), target.value.clone()));
     }
 
     /// Lets a call run that met `failure`, in the outage with this number.
     pub(super) fn admit(
         self: &Arc<Self>,
-        request: &ReservationCreateRequest,
+        caller: &Caller<'_>,
         failure: &Error,
         outage: u64,
         now: Instant,
     ) -> Result<OutageHold, Error> {
-        let (asked, limit, caller) = (request.estimate, self.limit, asker(request));
+        let (asked, limit) = (caller.request.estimate, self.limit);
         let mut state = lock(&self.state);
-        if let Some(denial) =
-            state.denials.get(&caller).or_else(|| state.older_denials.get(&caller))
-            && asked.amount >= denial.estimate
-            && denial.until.is_none_or(|until| now < until)
-        {
-            return Err(denial
-                .error
-                .clone()
-                .with_note("that was the last answer before an outage"));
+        let causes = state.denials.causes(caller);
+        if let Some(denial) = state.denials.refusal(&causes, asked.amount, now) {
+            return Err(denial.with_note("that was the last answer before an outage"));
         }
         if asked.unit != limit.unit {
             let note = format!(
@@ -138,7 +129,8 @@ impl Allowance {
             return Err(if is_busy { refusal.into_busy() } else { refusal });
         }
         state.held += asked.amount;
-        Ok(OutageHold { allowance: Arc::clone(self), estimate: asked.amount })
+        state.denials.draw(&causes, asked.amount.into());
+        Ok(OutageHold { allowance: Arc::clone(self), estimate: asked.amount, causes })
     }
 
     pub(super) fn count(&self, spent: u64) {
@@ -147,8 +139,17 @@ impl Allowance {
     }
 }
 
+impl OutageHold {
+    pub(super) fn count(&self, spent: u64) {
+        self.allowance.count(spent);
+        lock(&self.allowance.state).denials.draw(&self.causes, spent.into());
+    }
+}
+
 impl Drop for OutageHold {
     fn drop(&mut self) {
-        lock(&self.allowance.state).held -= self.estimate;
+        let mut state = lock(&self.allowance.state);
+        state.held -= self.estimate;
+        state.denials.draw(&self.causes, -i128::from(self.estimate));
     }
 }

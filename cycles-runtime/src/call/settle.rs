@@ -117,8 +117,8 @@ impl Open {
                 );
                 return recorded.filter(|_| self.settle == Settle::Await);
             }
-            (None, Some(Unheld::InOutage { .. })) => {
-                engine.allowance.as_ref()?.count(amount.ok()?);
+            (None, Some(Unheld::InOutage(hold))) => {
+                hold.count(amount.ok()?);
                 call.outage_id().into()
             }
             // It was let past a spent budget since its price is nothing, and has a cost after all.

@@ -174,6 +174,14 @@ impl BudgetAccount {
     ) -> Result<[Standing; 2], Error> {
         let budget = self.ledger()?.plan().covering(&id.path, id.unit);
         let accounts = self.client.operate(|ledger| ledger.adjust(id.clone(), adjustment)).await?;
+        let [before, after] = &accounts;
+        let has_more_room =
+            after.remaining() > before.remaining() || (before.over_limit && !after.over_limit);
+        if let Some(allowance) =
+            self.client.0.core.engine.allowance.as_ref().filter(|_| has_more_room)
+        {
+            allowance.funded(&id);
+        }
         Ok(accounts.map(|account| Standing::of(&id, &account, budget)))
     }
 

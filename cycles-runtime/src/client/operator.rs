@@ -58,7 +58,11 @@ impl Client {
     /// If the key is misspelt, or the authority is a Cycles server.
     pub async fn freeze(&self, key: &str, value: impl Display) -> Result<bool, Error> {
         let target = KeyValue::parse(key, &value.to_string())?;
-        self.operate(|ledger| ledger.freeze(target)).await
+        let is_new = self.operate(|ledger| ledger.freeze(target.clone())).await?;
+        if let Some(allowance) = &self.0.core.engine.allowance {
+            allowance.frozen(&target);
+        }
+        Ok(is_new)
     }
 
     /// Ends a [`freeze`](Self::freeze). It returns false if the value was not frozen.
@@ -68,7 +72,11 @@ impl Client {
     /// As for `freeze`.
     pub async fn unfreeze(&self, key: &str, value: impl Display) -> Result<bool, Error> {
         let target = KeyValue::parse(key, &value.to_string())?;
-        self.operate(|ledger| ledger.unfreeze(target)).await
+        let was_frozen = self.operate(|ledger| ledger.unfreeze(target.clone())).await?;
+        if let Some(allowance) = &self.0.core.engine.allowance {
+            allowance.unfrozen(&target);
+        }
+        Ok(was_frozen)
     }
 
     /// Removes `value` of `key` from the ledger's accounts, history and finished holds, and from a

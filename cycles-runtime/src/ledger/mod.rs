@@ -340,6 +340,16 @@ impl Authority for Ledger {
         cover.accounts.into_iter().map(|(id, _)| id.path).collect()
     }
 
+    fn require_budget(&self, call: &ReservationCreateRequest) -> Result<(), Error> {
+        let ReservationCreateRequest { subject, action, estimate, .. } = call;
+        let cover = self.plan().accounts(CallKeys { subject, action }, estimate.unit);
+        if cover.accounts.is_empty() {
+            Err(self.plan().no_budget(&cover, estimate.unit))
+        } else {
+            Ok(())
+        }
+    }
+
     fn balances_of(
         &self,
         call: Arc<ReservationCreateRequest>,

@@ -212,6 +212,10 @@ impl Authority for Direct {
         self.0.ledger.accounts(subject, action, unit)
     }
 
+    fn require_budget(&self, call: &ReservationCreateRequest) -> Result<(), Error> {
+        self.0.ledger.require_budget(call)
+    }
+
     fn balances_of(
         &self,
         call: Arc<ReservationCreateRequest>,

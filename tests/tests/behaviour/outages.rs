@@ -121,7 +121,38 @@ async fn a_denial_a_mistake_and_another_unit_are_never_let_through() {
     assert_eq!(run_until_refused(kit.client()).await, (0, ErrorKind::BudgetExceeded));
     let error = kit.client().reserve(usd!("$1")).await.unwrap_err();
     assert!(error.to_string().contains("outage_limit is in TOKENS"), "{error}");
-    kit.client().reserve(Amount::tokens(10)).agent("another").await.unwrap().release().await;
+    let on_the_same_account = kit.client().reserve(Amount::tokens(10)).agent("another");
+    assert_eq!(on_the_same_account.await.unwrap_err().kind(), ErrorKind::BudgetExceeded);
+}
+
+#[tokio::test]
+async fn a_servers_denial_is_remembered_by_the_scope_that_it_names_or_else_the_narrowest() {
+    for (message, refused) in [("No room", [true, false]), ("No room in tenant:test", [true, true])]
+    {
+        let served = Served::new(1_000);
+        let client = allowing(served.journaled(), 1_000).build().unwrap();
+        let call =
+            |agent, chat| client.reserve(Amount::tokens(10)).agent(agent).dimension("chat", chat);
+        let body = serde_json::json!({ "error": "BUDGET_EXCEEDED", "message": message, "request_id": "r" });
+        served.kit.script(Reserve, Fault::reply(409, &[], body.to_string()));
+        assert!(call("ada", "1").await.unwrap_err().is_ceiling());
+
+        served.kit.intercept(|_| Some(Fault::lose_request()));
+        assert_eq!([call("ada", "2").await.is_err(), call("bob", "3").await.is_err()], refused);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_denial_of_a_call_that_no_period_has_room_for_ends_at_the_reset() {
+    let daily = tokens(20).period(cycles_runtime::Period::Day);
+    let kit = TestKit::from_builder(allowing(cycles_tests::builder_with(&[daily]), 1_000)).unwrap();
+    kit.set_time(std::time::SystemTime::now() + secs(60));
+    kit.scope(spend(20, 20)).await.unwrap();
+    assert_eq!(kit.scope(spend(21, 21)).await.unwrap_err().retry_after(), None);
+    kit.intercept(|_| Some(Fault::lose_request()));
+    assert!(kit.scope(spend(1, 1)).await.unwrap_err().is_ceiling());
+    tokio::time::advance(secs(2 * 86_400)).await;
+    kit.scope(spend(1, 1)).await.unwrap();
 }
 
 #[tokio::test]

@@ -60,7 +60,7 @@ impl<'a> Rules<'a> {
     /// The call's accounts, of which there must be one.
     fn accounts_of(&self, cover: &Cover, unit: Unit) -> Result<Vec<Tally<'a>>, Stop> {
         if cover.accounts.is_empty() {
-            return Err(self.no_budget(cover, unit).into());
+            return Err(self.plan.no_budget(cover, unit).into());
         }
         Ok(self.covered(cover))
     }

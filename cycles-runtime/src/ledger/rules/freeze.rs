@@ -9,6 +9,16 @@ use crate::ledger::key::{CallKeys, Key};
 use crate::ledger::key_value::KeyValue;
 use crate::ledger::rows::{Hashing, Memo, Remembered};
 
+impl Key {
+    /// The refusal of a call that has `value`, which is frozen.
+    pub(crate) fn frozen(&self, value: &str) -> Error {
+        let value = self.show(value).into_owned();
+        Error::new(ErrorKind::BudgetFrozen, format!("calls with {self} = {value:?} are frozen"))
+            .with_detail("key", self.to_string())
+            .with_detail("value", value)
+    }
+}
+
 impl Rules<'_> {
     /// The ledger's `Hashing`, made if it has none, with `key` in the list that `keys` chooses.
     pub(super) fn start_hashing(
@@ -34,10 +44,7 @@ impl Rules<'_> {
         let mut freezes = self.rows.hashing()?.freezes_of(call);
         let (key, _) =
             freezes.find(|(_, memo_keys)| memo_keys.iter().any(|it| self.is_freeze(it)))?;
-        let value = key.show(&call.value(key)?).into_owned();
-        let message = format!("calls with {key} = {value:?} are frozen");
-        let error = Error::new(ErrorKind::BudgetFrozen, message);
-        Some(error.with_detail("key", key.to_string()).with_detail("value", value))
+        Some(key.frozen(&call.value(key)?))
     }
 
     /// The keys of the memos that freeze `target`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Rules, Tally};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::period::timestamp;
-use crate::ledger::plan::Cover;
+use crate::ledger::plan::{Cover, Plan};
 use crate::protocol::{Amount, Unit, scopes};
 
 /// A debt that takes more periods than this to repay gets no forecast.
@@ -97,8 +97,10 @@ impl Rules<'_> {
             None => error,
         })
     }
+}
 
-    pub(super) fn no_budget(&self, cover: &Cover, asked: Unit) -> Error {
+impl Plan {
+    pub(in crate::ledger) fn no_budget(&self, cover: &Cover, asked: Unit) -> Error {
         let mismatch = |which: String, scope: &str, units: Vec<&str>| {
             let message = format!(
                 "the budget {which} counts {}, not {asked}; change the call's `unit`, \
@@ -112,13 +114,13 @@ impl Rules<'_> {
         };
         let path = &*cover.path;
         for scope in scopes(path) {
-            let units = Unit::KNOWN.into_iter().filter(|&u| self.plan.covering(scope, u).is_some());
+            let units = Unit::KNOWN.into_iter().filter(|&u| self.covering(scope, u).is_some());
             let units: Vec<&str> = units.map(Unit::as_str).collect();
             if !units.is_empty() {
                 return mismatch(format!("of {scope}"), scope, units);
             }
         }
-        if let Some(budget) = cover.in_other_unit.map(|index| self.plan.budget(index)) {
+        if let Some(budget) = cover.in_other_unit.map(|index| self.budget(index)) {
             return mismatch(budget.to_string(), &budget.scope, vec![budget.limit.unit.as_str()]);
         }
         let tried = scopes(path).collect::<Vec<_>>().join(" or ");

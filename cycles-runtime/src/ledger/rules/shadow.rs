@@ -39,7 +39,7 @@ impl Rules<'_> {
             tally.spend(tally.shadow_spent());
         }
         let refusal = match self.refusal(&as_if_real, estimate.amount) {
-            _ if tallies.is_empty() => Some(self.no_budget(cover, estimate.unit)),
+            _ if tallies.is_empty() => Some(self.plan.no_budget(cover, estimate.unit)),
             Some(_) if !self.is_swept => return Err(Stop::Unswept),
             refusal => refusal,
         };

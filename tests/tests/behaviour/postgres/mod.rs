@@ -5,6 +5,7 @@ mod faults;
 mod feed;
 mod fleet;
 mod locks;
+mod outages;
 mod rolling;
 mod setup;
 mod storage;

@@ -1,0 +1,192 @@
+//! The denials that an outage must not undo, by the account or the freeze that gave them. No I/O and no clock.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::authority::Authority;
+use crate::error::{Error, ErrorKind};
+use crate::ledger::{CallKeys, Key};
+use crate::protocol::{Balance, ReservationCreateRequest, Unit};
+use crate::time::after;
+
+/// So many are remembered, and up to as many older ones.
+const MAX_DENIALS: usize = 10_000;
+
+/// What refused a call, and would refuse others.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Cause {
+    Account(Unit, Arc<str>),
+    /// A frozen value of a key.
+    Freeze(Key, String),
+    /// A server's policy, which is known only to cover this scope and this action's name.
+    Policy(String, String),
+}
+
+/// A call, and the paths of the accounts that it counts on, widest first.
+pub(super) struct Caller<'a> {
+    pub(super) request: &'a ReservationCreateRequest,
+    accounts: Vec<Arc<str>>,
+}
+
+impl<'a> Caller<'a> {
+    pub(super) fn new(request: &'a ReservationCreateRequest, authority: &dyn Authority) -> Self {
+        let accounts = authority.accounts(&request.subject, &request.action, request.estimate.unit);
+        Self { request, accounts }
+    }
+
+    fn account(&self, path: &Arc<str>) -> Cause {
+        Cause::Account(self.request.estimate.unit, Arc::clone(path))
+    }
+
+    fn freeze(&self, key: &Key) -> Option<Cause> {
+        let call = CallKeys { subject: &self.request.subject, action: &self.request.action };
+        Some(Cause::Freeze(key.clone(), call.value(key)?.into_owned()))
+    }
+
+    fn policy(&self) -> Cause {
+        Cause::Policy(self.request.subject.scope_path(), self.request.action.name.clone())
+    }
+
+    fn cause_of(&self, denial: &Error) -> Option<Cause> {
+        let detail = |name| denial.details().get(name)?.as_str();
+        if denial.kind() == ErrorKind::Denied {
+            return Some(self.policy());
+        }
+        if let Some(key) = detail("key").filter(|_| denial.kind() == ErrorKind::BudgetFrozen) {
+            return self.freeze(&Key::parse(key, &[]).ok()?);
+        }
+        // A server may name the scope only in its own message, which comes before this client's notes.
+        let message = denial.to_string();
+        let words = || message.split(';').next().unwrap_or_default().split([' ', ',']);
+        let is_named = |path: &str| match detail("scope") {
+            Some(scope) => scope == path,
+            None => words().any(|word| word == path),
+        };
+        let named = self.accounts.iter().rfind(|path| is_named(path));
+        // If it names none, the narrowest refuses the fewest who have the money.
+        named.or(self.accounts.last()).map(|path| self.account(path))
+    }
+}
+
+#[derive(Debug)]
+struct Denial {
+    /// What calls may still have of it. If this is negative, not even a free call fits.
+    room: i128,
+    /// The estimate that was refused.
+    refused: u64,
+    error: Error,
+    until: Option<Instant>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Denials {
+    recent: HashMap<Cause, Denial>,
+    older: HashMap<Cause, Denial>,
+    /// The keys that some freeze is on.
+    frozen_keys: BTreeSet<Key>,
+}
+
+/// What the account that refused `estimate` has for other calls, once today's holds are given back.
+fn room_after(denial: &Error, estimate: u64) -> i128 {
+    let just_short = i128::from(estimate) - 1;
+    let unheld = denial.figure("remaining").zip(denial.figure("held"));
+    match denial.kind() {
+        ErrorKind::BudgetExceeded => {
+            unheld.map_or(just_short, |(left, held)| (left + held).min(just_short))
+        }
+        ErrorKind::Denied => just_short,
+        _ => -1,
+    }
+}
+
+impl Denials {
+    pub(super) fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.older.is_empty()
+    }
+
+    /// All that could refuse `caller`.
+    pub(super) fn causes(&self, caller: &Caller<'_>) -> Vec<Cause> {
+        let freezes = self.frozen_keys.iter().filter_map(|key| caller.freeze(key));
+        let accounts = caller.accounts.iter().map(|path| caller.account(path));
+        freezes.chain(accounts).chain([caller.policy()]).collect()
+    }
+
+    fn get_mut(&mut self, cause: &Cause) -> Option<&mut Denial> {
+        self.recent.get_mut(cause).or_else(|| self.older.get_mut(cause))
+    }
+
+    fn insert(&mut self, cause: Cause, denial: Denial) {
+        if let Cause::Freeze(key, _) = &cause {
+            self.frozen_keys.insert(key.clone());
+        }
+        self.older.remove(&cause);
+        if self.recent.len() >= MAX_DENIALS {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        self.recent.insert(cause, denial);
+    }
+
+    pub(super) fn forget(&mut self, cause: &Cause) {
+        self.recent.remove(cause);
+        self.older.remove(cause);
+    }
+
+    /// Refuses every call that `cause` covers, until one is answered otherwise.
+    pub(super) fn block(&mut self, cause: Cause, error: Error) {
+        self.insert(cause, Denial { room: -1, refused: 0, error, until: None });
+    }
+
+    pub(super) fn denied(&mut self, caller: &Caller<'_>, error: &Error, now: Instant, now_ms: u64) {
+        let Some(cause) = caller.cause_of(error) else { return };
+        let refused = caller.request.estimate.amount;
+        // A call that is too large for any period has no `retry_after`, and smaller ones fit after the reset.
+        let resets_in = error.figure("resets_at_ms").map(|at_ms| at_ms - i128::from(now_ms));
+        let resets_in = resets_in.and_then(|ms| u64::try_from(ms).ok()).map(Duration::from_millis);
+        let until = error.retry_after().or(resets_in).map(|wait| after(now, wait));
+        let room = room_after(error, refused);
+        self.insert(cause, Denial { room, refused, error: error.clone(), until });
+    }
+
+    /// Takes in that `caller` has the money. An account stays if `balances` show that it is still short.
+    pub(super) fn allowed(&mut self, caller: &Caller<'_>, balances: &[Balance]) {
+        let estimate = i128::from(caller.request.estimate.amount);
+        for cause in self.causes(caller) {
+            let is_its =
+                |it: &&Balance| cause == Cause::Account(it.remaining.unit, (*it.scope_path).into());
+            let room = balances.iter().find(is_its).map(|balance| {
+                let held = balance.reserved.map_or(estimate, |held| held.amount.into());
+                i128::from(balance.remaining.amount) + held - estimate
+            });
+            match self.get_mut(&cause).zip(room) {
+                Some((denial, room)) if room < denial.refused.into() => denial.room = room,
+                _ => self.forget(&cause),
+            }
+        }
+    }
+
+    /// The denial that a call for `estimate` would most likely get again.
+    pub(super) fn refusal(
+        &mut self,
+        causes: &[Cause],
+        estimate: u64,
+        now: Instant,
+    ) -> Option<Error> {
+        causes.iter().find_map(|cause| {
+            let denial = self.get_mut(cause)?;
+            let holds = denial.until.is_none_or(|until| now < until);
+            (holds && i128::from(estimate) > denial.room).then(|| denial.error.clone())
+        })
+    }
+
+    /// Takes `amount` off the room of the accounts among `causes`. A negative one gives room back.
+    pub(super) fn draw(&mut self, causes: &[Cause], amount: i128) {
+        for cause in causes.iter().filter(|cause| matches!(cause, Cause::Account(..))) {
+            if let Some(denial) = self.get_mut(cause) {
+                denial.room -= amount;
+            }
+        }
+    }
+}
