@@ -57,6 +57,10 @@ pub(crate) struct Account {
     /// The percentage up to which it has been warned of in this period.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) warned: u8,
+    /// Each limit that it was warned under in this period, with that percentage. Processes may have
+    /// different limits, and then the higher one lowers `warned`. Release 06194be drops this field.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) warned_under: Vec<(u64, u8)>,
     /// The latest time it was written. It goes back only once that time has proved false.
     pub(crate) touched_ms: u64,
     /// The true time of what was written while the clock was ahead, as far as it can be told.
@@ -168,7 +172,12 @@ impl Account {
 
     /// All that it has had to spend in this period.
     pub(crate) fn allocated(&self) -> u64 {
-        self.limit.saturating_add(self.credit).saturating_add(self.credit_spent).min(limits::AMOUNT)
+        self.allocated_with(self.limit)
+    }
+
+    /// What that would be with another allowance.
+    pub(crate) fn allocated_with(&self, allowance: u64) -> u64 {
+        allowance.saturating_add(self.credit).saturating_add(self.credit_spent).min(limits::AMOUNT)
     }
 
     /// What counts against the period's allowance.

@@ -27,6 +27,8 @@ impl Rules<'_> {
             Adjustment::Revoke { ref key } => self.revoke(&mut tally, key)?,
             Adjustment::Limit(limit) => {
                 tally.account.own_limit = limit;
+                // This is a change for every process, and not one limit beside another.
+                tally.account.warned_under.clear();
                 tally.bring_up_to(self.now_ms);
                 Some(Change { amount: limit, ..change(ChangeKind::Limit) })
             }

@@ -14,6 +14,7 @@ mod refusal;
 mod shadow;
 mod tally;
 mod wanted;
+mod warn;
 
 use std::borrow::Cow;
 

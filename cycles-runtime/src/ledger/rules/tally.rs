@@ -5,7 +5,6 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 
 use crate::error::ErrorKind;
-use crate::ledger::history::Warning;
 use crate::ledger::period::{DAY_MS, Window};
 use crate::ledger::plan::Planned;
 use crate::ledger::rows::{Account, AccountId, Funding, Grant, Share, Snapshot, Usage};
@@ -106,17 +105,13 @@ impl<'a> Tally<'a> {
         }
         if has_reset {
             self.account.warned = 0;
+            self.account.warned_under.clear();
         }
     }
 
     pub(super) fn after_funding(&mut self) {
         self.account.over_limit = self.account.debt > self.account.overdraft_limit;
         self.rearm_warnings();
-    }
-
-    /// A threshold that it is under again will be warned of again.
-    pub(super) fn rearm_warnings(&mut self) {
-        self.account.warned = self.account.warned.min(self.percent_used());
     }
 
     /// Gives the time to count spend over.
@@ -229,6 +224,7 @@ impl<'a> Tally<'a> {
             credit_usage: Usage::default(),
             shadow: Usage::default(),
             warned: 0,
+            warned_under: Vec::new(),
             rewound_ms: None,
             ..self.account.clone()
         };
@@ -242,30 +238,6 @@ impl<'a> Tally<'a> {
         self.bring_up_to(self.now_ms);
         self.keep_allowance(self.account.allowance_spent().saturating_sub(overspent));
         self.after_funding();
-    }
-
-    /// Of its limit and credit together, rounded down.
-    fn percent_used(&self) -> u8 {
-        let used = (u128::from(self.account.spent) + u128::from(self.account.debt)) * 100;
-        used.checked_div(self.account.allocated().into())
-            .map_or(0, |percent| u8::try_from(percent).unwrap_or(u8::MAX))
-    }
-
-    /// Gives a warning for each threshold that it has reached and not yet been warned of.
-    pub(super) fn new_warnings(&mut self) -> Vec<Warning> {
-        let mut warnings = Vec::new();
-        for &percent in self.budget.map_or(&[][..], |budget| &budget.warn_at) {
-            if self.account.warned < percent && percent <= self.percent_used() {
-                self.account.warned = percent;
-                warnings.push(Warning {
-                    account: self.id.clone(),
-                    percent,
-                    spent: self.account.spent.saturating_add(self.account.debt),
-                    limit: self.account.allocated(),
-                });
-            }
-        }
-        warnings
     }
 
     fn available(&self) -> u64 {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use cycles_runtime::{Amount, Budget, Client, Subject};
+use cycles_runtime::{Amount, Budget, Client, Occurrence, Subject};
 use cycles_tests::database::{Schema, Server, sql};
 use cycles_tests::{reserve_request, spend, until};
 use futures_util::future::join_all;
@@ -226,4 +226,56 @@ async fn replicas_with_other_budgets_name_the_difference_and_count_all_spend() {
     said.retain(|text| text.contains("other budgets"));
     assert!(said.len() == 1 && said[0].contains("limit 100 tokens"), "{said:?}");
     assert_eq!(spent_and_held(&other).await, (21, 0));
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn replicas_with_two_limits_warn_once_for_each() {
+    for schema in [Schema::required(), super::rolling::fixture()] {
+        let warnings = Arc::new(Mutex::new(Vec::new()));
+        let [low, high] = [100, 120].map(|limit| {
+            let heard = Arc::clone(&warnings);
+            let budget =
+                Budget::new("tenant:rolling", Amount::tokens(limit)).name("plan").warn_at([80]);
+            let builder = schema.of(builder(&schema.url, 1)).tenant("rolling").budget(budget);
+            let builder = builder.observer(move |it| {
+                if let Occurrence::BudgetWarning { spent, limit, .. } = it {
+                    heard.lock().unwrap().push((spent.amount, limit.amount));
+                }
+            });
+            builder.build().unwrap()
+        });
+        let take_turns = async |rounds| {
+            for replica in [&high, &low].repeat(rounds) {
+                replica.scope(spend(1, 1)).await.unwrap();
+            }
+        };
+        take_turns(50).await;
+        assert_eq!(*warnings.lock().unwrap(), [(80, 100), (97, 120)]);
+
+        // A top-up takes it under both thresholds, so each is crossed again.
+        high.budget("plan").credit(Amount::tokens(40), "invoice").await.unwrap();
+        take_turns(15).await;
+        assert_eq!(warnings.lock().unwrap()[2..], [(112, 140), (129, 160)]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_new_budget_misses_the_calls_of_replicas_that_lack_it_and_the_notice_says_so() {
+    let (schema, notices) = (Schema::required(), Arc::new(Mutex::new(String::new())));
+    let (old, heard) = (replica(&schema, 100), Arc::clone(&notices));
+    let added = Budget::new("tenant:test", Amount::tokens(50)).name("added");
+    let new = schema.of(builder(&schema.url, 100)).budget(added);
+    let new =
+        new.observer(move |it| heard.lock().unwrap().push_str(&it.to_string())).build().unwrap();
+    for replica in [&old, &new, &old] {
+        replica.scope(spend(10, 7)).await.unwrap();
+    }
+    assert_eq!(new.budget("added").standing().await.unwrap().spent.amount, 7);
+    let said = notices.lock().unwrap();
+    assert!(
+        said.contains("missing there") && said.contains("misses those of the others"),
+        "{said}"
+    );
 }
