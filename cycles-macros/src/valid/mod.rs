@@ -287,6 +287,13 @@ impl Checker<'_> {
             if pairs[..at].iter().any(|earlier| earlier.key.value() == key.value()) {
                 self.errors.at(key, "this key is given twice; keep one");
             }
+            if is_dimensions && key.value().encode_utf16().count() > limits::DIMENSION_CHARS {
+                let most = limits::DIMENSION_CHARS;
+                self.errors.at(
+                    key,
+                    format!("a dimension's name has at most {most} characters; shorten it"),
+                );
+            }
             let value = self.value(value);
             self.options.steps.push(if is_dimensions {
                 self.errors.take(literal::text(

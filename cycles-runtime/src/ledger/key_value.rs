@@ -24,7 +24,9 @@ pub(crate) struct KeyValue {
 impl KeyValue {
     pub(crate) fn parse(name: &str, value: &str) -> Result<Self, Error> {
         let key = Key::parse(name, &[])?;
-        limits::length("key", name, limits::DIMENSION_CHARS).map_err(Error::invalid)?;
+        if let Key::Dimension(name) = &key {
+            limits::length("key", name, limits::DIMENSION_CHARS).map_err(Error::invalid)?;
+        }
         limits::length("value", value, limits::DIMENSION_CHARS).map_err(Error::invalid)?;
         let value = key.normalize(value);
         Ok(Self { segment: key.segment(&value), key, value })

@@ -159,3 +159,20 @@ async fn a_transaction_searches_for_its_account_only_once() {
     let searches: u32 = schema.sql(counts)[0].parse().unwrap();
     assert!(searches < 120, "100 transactions made {searches} searches");
 }
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_dimensions_name_past_its_limit_is_refused_before_anything_is_stored() {
+    let schema = Schema::required();
+    let client = super::replica(&schema, 100);
+    let call = |length| client.reserve(Amount::tokens(1)).dimension("n".repeat(length), "value");
+    call(256).await.unwrap().commit(1).await;
+    for length in [257, 30_000_000] {
+        let refused = call(length).await.unwrap_err();
+        let said = refused.to_string();
+        assert_eq!(refused.kind(), ErrorKind::InvalidRequest);
+        assert!(said.len() < 200 && said.contains("the most allowed is 256"), "{said}");
+    }
+    assert_eq!(schema.sql("SELECT count(*) FROM holds"), ["1"]);
+    assert!(client.freeze(&format!("dimensions.{}", "n".repeat(256)), "value").await.unwrap());
+}
