@@ -5,13 +5,18 @@ use crate::protocol::limits;
 /// Reads a whole number, which may have `,` or `_` between its thousands.
 pub(crate) fn count(text: &str) -> Result<u64, &'static str> {
     // In much of the world "1.000" is a thousand, so a point is refused even before zeros.
-    let number = if text.contains('.') { Err(Flaw::TooFine) } else { scaled(text.as_bytes(), 0) };
+    let number = if text.contains('.') && !is_negative(text) {
+        Err(Flaw::TooFine)
+    } else {
+        scaled(text.as_bytes(), 0)
+    };
     number.map_err(Flaw::message)
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Flaw {
     NotANumber,
+    Negative,
     Comma,
     TooFine,
     TooLarge,
@@ -20,7 +25,8 @@ pub(crate) enum Flaw {
 impl Flaw {
     pub(crate) const fn message(self) -> &'static str {
         match self {
-            Self::NotANumber => "the number must be zero or more, in digits",
+            Self::NotANumber => "the number must be in digits",
+            Self::Negative => "it is negative, and must be zero or more",
             Self::Comma => "a comma may only separate thousands; write decimals with a point",
             Self::TooFine => "the number must be whole, with no point",
             Self::TooLarge => "the number is above the largest amount, 2^63 - 1 of its unit",
@@ -28,8 +34,23 @@ impl Flaw {
     }
 }
 
+/// A hyphen, or the minus sign that a word processor puts in its place.
+const fn starts_with_minus(text: &[u8]) -> bool {
+    matches!(text, [b'-', ..] | [0xE2, 0x88, 0x92, ..])
+}
+
+/// Whether a number or an amount is written with a minus, before or after its dollar sign.
+pub(crate) const fn is_negative(text: &str) -> bool {
+    match text.as_bytes().trim_ascii() {
+        [b'$', number @ ..] | number => starts_with_minus(number),
+    }
+}
+
 /// Reads a decimal number as a count of its `places`-th decimal place.
 pub(crate) const fn scaled(mut text: &[u8], mut places: u32) -> Result<u64, Flaw> {
+    if starts_with_minus(text) {
+        return Err(Flaw::Negative);
+    }
     let mut value: u64 = 0;
     let (mut any_digit, mut past_point) = (false, false);
     while let [byte, rest @ ..] = text {

@@ -25,7 +25,14 @@ pub(crate) fn excerpt(text: &str, most: usize) -> String {
     }
 }
 
-/// The known name that `typed` was most likely meant to be.
+/// Whether one could be a slip for the other: at most one letter in four differs.
+pub(crate) fn is_near(typed: &str, name: &str) -> bool {
+    let [typed, name] = [typed, name].map(|text| excerpt(text, 128).to_lowercase());
+    let longer = typed.chars().count().max(name.chars().count());
+    strsim::damerau_levenshtein(&typed, &name) <= longer / 4
+}
+
+/// The known name that `typed` was most likely meant to be, if any is near.
 pub(crate) fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
     let typed = excerpt(typed, 64).to_lowercase();
     let last = |name: &str| name.rsplit('.').next().unwrap_or(name).to_owned();
@@ -35,7 +42,13 @@ pub(crate) fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item 
         let whole = strsim::damerau_levenshtein(&typed, &name);
         whole.min(strsim::damerau_levenshtein(&last(&typed), &last(&name)) + 1)
     };
-    known.into_iter().min_by_key(distance)
+    // A section that both have does not make two keys alike.
+    let is_a_slip = |name: &T| {
+        let name = name.as_ref();
+        is_near(&last(&typed), &last(name))
+            || typed.replace(['_', '-'], ".") == name.replace('_', ".")
+    };
+    known.into_iter().filter(is_a_slip).min_by_key(distance)
 }
 
 /// An error and all that caused it, on one line.

@@ -90,10 +90,14 @@ pub(super) fn nearest(typed: &str) -> Option<&'static str> {
     }
     let typed = plain(typed);
     let distance = |name: &&str| strsim::damerau_levenshtein(&typed, &plain(name));
-    let slip =
-        names().min_by_key(distance).filter(|name| distance(name) <= typed.len().div_ceil(3));
+    // A slip seldom changes the first letter: `grace` and `rate` are no slips for `crate`.
+    let is_near = |name: &&str| {
+        distance(name) <= typed.len().div_ceil(3) && name.chars().next() == typed.chars().next()
+    };
+    let slip = names().filter(is_near).min_by_key(distance);
     let synonym = SYNONYMS.into_iter().find(|synonym| synonym.0 == typed).map(|synonym| synonym.1);
-    let part = names().find(|name| typed.len() > 2 && plain(name).contains(&typed));
+    let starts_a_word = |name: &&str| name.split('_').any(|word| word.starts_with(&typed));
+    let part = names().find(|name| typed.len() > 2 && starts_a_word(name));
     synonym.or(slip).or(part)
 }
 

@@ -9,6 +9,7 @@ use crate::client::account::NO_ACCOUNTS;
 use crate::client::{BudgetAccount, Client};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::{AccountId, Adjustment, Key, Reader, filter_segments};
+use crate::number::is_negative;
 use crate::protocol::{Amount, Unit, id::id};
 use crate::text::{excerpt, printable};
 
@@ -59,7 +60,7 @@ fn title(client: &Client, id: &AccountId) -> String {
     budget.map_or_else(|| id.path.to_string(), |budget| budget.title(&id.path))
 }
 
-/// For an account that has never been used: its holder, and the nearest other holder if any.
+/// For an account that has never been used: its holder, and the other holder that was most likely meant, if any.
 async fn if_unused(
     client: &Client,
     id: &AccountId,
@@ -83,7 +84,9 @@ async fn if_unused(
             nearest = nearest
                 .take()
                 .into_iter()
-                .chain(holder.map(|it| (distance(&typed, &it), it)))
+                .chain(
+                    holder.filter(|it| is_alike(&typed, it)).map(|it| (distance(&typed, &it), it)),
+                )
                 .min();
             ControlFlow::Continue(())
         })?;
@@ -96,11 +99,21 @@ fn distance(typed: &str, other: &str) -> usize {
     strsim::osa_distance(&excerpt(typed, 100).to_lowercase(), &excerpt(other, 100).to_lowercase())
 }
 
-/// Ids that are handed out in turn differ only in their digits, and are no slips of each other.
-fn is_slip(typed: &str, other: &str) -> bool {
+/// Whether they may be one customer. Ids that are handed out in turn differ only in their digits, and
+/// colleagues' addresses only before the `@`.
+fn is_alike(typed: &str, other: &str) -> bool {
     let letters = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
-    distance(typed, other) <= if typed.len() < 8 { 1 } else { 2 }
+    let [(name, domain), (other_name, other_domain)] =
+        [typed, other].map(|text| text.split_once('@').unwrap_or((text, "")));
+    let slips = distance(name, other_name);
+    slips <= 2
+        && slips * 2 < name.len().max(other_name.len())
+        && distance(domain, other_domain) <= 3
         && letters(typed) != letters(other)
+}
+
+fn is_slip(typed: &str, other: &str) -> bool {
+    distance(typed, other) <= if typed.len() < 8 { 1 } else { 2 }
 }
 
 /// The account to change. One that is new is fine, unless it looks like a slip for another.
@@ -131,9 +144,13 @@ fn amount_last(words: &[String]) -> Result<(&[String], Amount), Error> {
         .split_last()
         .filter(|(_, account)| !account.is_empty())
         .ok_or_else(|| Error::invalid("write an amount last, or --clear"))?;
-    let amount = last
-        .parse()
-        .map_err(|error: Error| error.with_note("a shell needs single quotes around '$5'"))?;
+    let amount = last.parse().map_err(|error: Error| {
+        if is_negative(last) {
+            error
+        } else {
+            error.with_note("a shell needs single quotes around '$5'")
+        }
+    })?;
     Ok((account, amount))
 }
 

@@ -12,6 +12,7 @@ mod range;
 mod report;
 mod run;
 mod table;
+mod usage;
 mod watch;
 
 use std::io::{IsTerminal, Write};
@@ -236,7 +237,8 @@ fn say_rows(text: impl std::fmt::Display) {
 /// Runs the command that the process's arguments name.
 #[must_use]
 pub fn main() -> ExitCode {
-    let Cli { config, command } = Cli::parse();
+    let Cli { config, command } =
+        Cli::try_parse().unwrap_or_else(|error| usage::reword(error).exit());
     let builder = ClientBuilder::with_config(Config::load(config));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(no_thread);

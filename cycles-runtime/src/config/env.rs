@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use super::{Config, Source};
+use crate::text::is_near;
 
+const PREFIX: &str = "CYCLES_";
 pub(super) const FILE: &str = "CYCLES_CONFIG";
 /// Other programs use the prefix too, so only a name this near to ours counts as a slip.
 const MOST_SLIPS: usize = 3;
@@ -13,7 +15,7 @@ pub(super) fn read(config: &mut Config, variables: impl Iterator<Item = (OsStrin
     let known: Vec<_> = config.settings.all().iter().map(|s| (s.variable(), s.key())).collect();
     let ours: BTreeMap<String, OsString> = variables
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
-        .filter(|(name, _)| name.starts_with("CYCLES_") && name != FILE)
+        .filter(|(name, _)| name.starts_with(PREFIX) && name != FILE)
         .collect();
     for (name, value) in ours {
         let distance = |variable: &str| strsim::damerau_levenshtein(&name, variable);
@@ -25,9 +27,10 @@ pub(super) fn read(config: &mut Config, variables: impl Iterator<Item = (OsStrin
             (_, Some(text)) if text.trim().is_empty() => {}
             (0, Some(text)) => config.read(key, text, &Source::Variable(variable)),
             (0, None) => config.problem(variable, key, "the value is not UTF-8"),
-            (1..=MOST_SLIPS, _) => {
+            (1..=MOST_SLIPS, _) if is_near(&name[PREFIX.len()..], &variable[PREFIX.len()..]) => {
                 config.notices.push(format!("{name} is not a setting; the nearest is {variable}"));
             }
+            (1..=MOST_SLIPS, _) => config.notices.push(format!("{name} is not a setting")),
             _ => {}
         }
     }

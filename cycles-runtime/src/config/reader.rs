@@ -65,8 +65,10 @@ impl<'a> FileReader<'a> {
             let problem = "the key never comes from a file; remove it here and set CYCLES_API_KEY";
             return self.config.problem(source, key, problem);
         }
-        let nearest = nearest(key, known.iter().copied()).unwrap_or_default();
-        let problem = format!("there is no such key; the nearest is {nearest}");
+        let problem = match nearest(key, known.iter().copied()) {
+            Some(nearest) => format!("there is no such key; the nearest is {nearest}"),
+            None => "there is no such key; docs/configuration.md lists them".to_owned(),
+        };
         self.config.problem(source, &excerpt(key, 64), problem);
     }
 

@@ -102,10 +102,7 @@ impl Key {
             let known = Self::fixed()
                 .map(|key| key.to_string())
                 .chain(others.iter().map(|&it| it.to_owned()));
-            let is_slip = |known: &String| {
-                strsim::damerau_levenshtein(known, &excerpt(written, 40).to_lowercase()) <= 2
-            };
-            let meant = nearest(written, known).filter(is_slip);
+            let meant = nearest(written, known);
             let meant = meant.unwrap_or_else(|| format!("{DIMENSIONS}{}", excerpt(name, 40)));
             Error::invalid(format!(
                 "{:?} is not a key of a call; the nearest is \"{meant}\"",

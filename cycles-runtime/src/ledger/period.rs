@@ -71,13 +71,13 @@ pub(crate) fn time_zone(name: &str) -> Result<TimeZone, Error> {
     TimeZone::get(name.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         // With a dot for the slash, a city alone is near its zone.
         let known = jiff::tz::db().available().map(|known| known.as_str().replace('/', "."));
-        let meant = nearest(&name.trim().replace('/', ".").replace(' ', "_"), known)
-            .unwrap_or_default()
-            .replace('.', "/");
-        Error::invalid(format!(
-            "{:?} is not an IANA time zone; the nearest is \"{meant}\"",
-            excerpt(name, 64)
-        ))
+        // Etc/GMT+2 is two hours behind, which is not what someone who writes GMT+2 means.
+        let known = known.filter(|known| !known.contains(|c: char| c.is_ascii_digit()));
+        let advice = match nearest(&name.trim().replace('/', ".").replace(' ', "_"), known) {
+            Some(meant) => format!("the nearest is \"{}\"", meant.replace('.', "/")),
+            None => "write one as in \"Europe/Paris\"".to_owned(),
+        };
+        Error::invalid(format!("{:?} is not an IANA time zone; {advice}", excerpt(name, 64)))
     })
 }
 

@@ -397,3 +397,39 @@ fn a_mistyped_budget_or_account_is_an_error_with_the_nearest_name() {
             .contains("only a ledger in a file")
     );
 }
+
+#[test]
+fn a_suggestion_is_near_and_harmless_and_a_negative_amount_is_called_one() {
+    let home = Home::new(PLANS).with(&[("CYCLES_ENV", "test")]);
+    for new in ["bob@example.com", "tom@example.com", "user-10001"] {
+        assert_eq!(home.run(&format!("credit free {new} $1 --key k")).0, 0, "{new}");
+    }
+    for (asked, said, unsaid) in [
+        ("reset free carol@example.com", "has never been used", "nearest"),
+        ("reset free user-10002", "has never been used", "nearest"),
+        ("reset gold ada", "the budgets are", "nearest"),
+        ("report --by ip", "dimensions.ip", "app"),
+        ("check", "CYCLES_ENV is not a setting", "nearest"),
+        ("statu", "similar subcommand exists: 'status'", "reset"),
+        ("resume", "unrecognized", "similar"),
+        ("rest", "unrecognized", "similar"),
+        ("credit free ada -$5 --key k", "negative", "tip"),
+        ("credit free ada -5tokens --key k", "negative", "tip"),
+        ("limit free ada $-5", "negative", "quotes"),
+        ("limit free ada \u{2212}$5", "negative", "quotes"),
+        ("run --limit=-$5 -- true", "negative", "quotes"),
+    ] {
+        let printed = home.run(asked).1;
+        assert!(printed.contains(said) && !printed.contains(unsaid), "{asked}: {printed}");
+    }
+    let budget = "[[budget]]\nscope = 'tenant:acme'\nperiod = 'day'";
+    for (file, said) in [
+        ("ledger.password = 'x'".to_owned(), "there is no such key; docs"),
+        (format!("{budget}\nlimit = '-$5'"), "negative"),
+        (format!("{budget}\nlimit = '$5'\ntimezone = 'GMT+2'"), "write one as in"),
+        (format!("{budget}\nlimit = '$5'\ntimezone = 'CST'"), "write one as in"),
+    ] {
+        let (code, printed) = Home::new(&file).run("check");
+        assert!(code == 1 && printed.contains(said), "{file}: {printed}");
+    }
+}

@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::ledger::{Budget, Key, definition};
 use crate::meter::Meter;
 use crate::money::{Price, Usd};
+use crate::number::{Flaw, is_negative};
 use crate::protocol::{Amount, Level, Subject, Unit, limits};
 use crate::text::printable;
 
@@ -26,6 +27,9 @@ const LOCAL_TENANT: &str = "local";
 
 /// Reads `--limit`.
 pub(super) fn limit(written: &str) -> Result<Amount, &'static str> {
+    if is_negative(written) {
+        return Err(Flaw::Negative.message());
+    }
     let is_counted = |amount: &Amount| matches!(amount.unit, Unit::UsdMicrocents | Unit::Tokens);
     let amount = written.parse().ok().filter(is_counted);
     amount.ok_or("write dollars or tokens, in single quotes: '$5' or '100000 tokens'")

@@ -71,12 +71,15 @@ impl Plan {
         }
         Err(named.first().map_or_else(
             || {
-                let meant =
-                    nearest(name, self.budgets.iter().map(Planned::goes_by)).unwrap_or_default();
-                let message = format!(
-                    "there is no budget {:?}; the nearest is \"{meant}\"",
-                    excerpt(name, 128)
-                );
+                let names = || self.budgets.iter().map(Planned::goes_by);
+                let advice = match nearest(name, names()) {
+                    Some(meant) => format!("the nearest is \"{meant}\""),
+                    None => format!(
+                        "the budgets are {}",
+                        excerpt(&names().collect::<Vec<_>>().join(", "), 200)
+                    ),
+                };
+                let message = format!("there is no budget {:?}; {advice}", excerpt(name, 128));
                 Error::new(ErrorKind::NotFound, message)
             },
             |budget| budget.needs(),
