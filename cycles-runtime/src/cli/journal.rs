@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{inspect, say};
+use super::{inspect, require_writable, say};
 use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Listed, Record, RecordMode};
@@ -23,6 +23,12 @@ fn visit(client: &Client, visit: impl FnMut(Listed)) -> Result<(), Error> {
     listed.map_err(|cause| {
         Error::new(ErrorKind::Storage, journal.failure(&cause).to_string()).with_source(cause)
     })
+}
+
+/// Fails if spend could not be written down. It leaves nothing behind.
+pub(super) fn verify(client: &Client) -> Result<(), Error> {
+    let Some(journal) = client.0.route.journal() else { return Ok(()) };
+    require_writable("the journal's directory", journal.dir())
 }
 
 fn show(record: &Record) {
@@ -79,13 +85,15 @@ pub(super) async fn flush(
     visit(&client, |listed| bar.inc_length(matches!(listed, Listed::Pending(_)).into()))?;
 
     let report = client.shutdown(timeout).await;
+    // Finishing moves the bar to its end.
+    let settled = bar.position();
     bar.finish_and_clear();
     let mut refused = 0;
     for occurrence in troubles.try_iter() {
         refused += usize::from(matches!(occurrence, Occurrence::CommitRefused { .. }));
         writeln!(std::io::stderr(), "{occurrence}").unwrap_or_default();
     }
-    say(format!("Settled: {}", bar.position()));
+    say(format!("Settled: {settled}"));
     say(format!("Refused: {refused}"));
     say(format!("Pending records: {}", report.pending));
     say(format!("Set-aside records: {}", report.set_aside));

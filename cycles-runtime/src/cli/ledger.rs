@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::{inspect, journal, say};
+use super::{inspect, journal, require_writable, say};
 use crate::client::assemble::{self, Backend};
 use crate::client::{Client, ClientBuilder};
 use crate::config::Storage;
 use crate::error::{Error, ErrorKind};
-use crate::ledger::{Copied, Ledger, LedgerFile, Opening};
+use crate::ledger::{Copied, Ledger, Opening};
 use crate::protocol::BalanceQuery;
 use crate::text::printable;
 use crate::time::now_ms;
@@ -47,8 +47,11 @@ pub(super) fn existing<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger,
     }
 }
 
+/// Fails if a program could not use the ledger's file.
 pub(super) fn verify(client: &Client) -> Result<(), Error> {
-    existing(client, "checked").ok().and_then(Ledger::file).map_or(Ok(()), LedgerFile::verify)
+    let Some(file) = lasting(client, "checked").ok().and_then(Ledger::file) else { return Ok(()) };
+    file.verify()?;
+    file.path().parent().map_or(Ok(()), |dir| require_writable("the ledger's directory", dir))
 }
 
 /// Gives what it reached, if there is anything to connect to.

@@ -16,7 +16,7 @@ mod usage;
 mod watch;
 
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ use clap::{Parser, Subcommand};
 use crate::client::assemble::{self, Purpose};
 use crate::client::{Client, ClientBuilder};
 use crate::config::Config;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::executor::no_thread;
 use crate::ledger::Opening;
 use crate::protocol::Unit;
@@ -321,6 +321,18 @@ fn escape_json(json: &str) -> String {
     json.chars().map(safe).collect()
 }
 
+/// Fails unless a file could be made in `dir`, or in the directory that `dir` would be made in.
+fn require_writable(what: &str, dir: &Path) -> Result<(), Error> {
+    let existing = dir.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(dir);
+    tempfile::tempfile_in(existing).map(drop).map_err(|cause| {
+        Error::caused(
+            ErrorKind::Storage,
+            format!("cannot write in {what}, {}", dir.display()),
+            cause,
+        )
+    })
+}
+
 async fn check(client: &Client, connects: bool) -> Result<(), Error> {
     let core = &client.0.core;
     for notice in client.startup_notices() {
@@ -328,6 +340,7 @@ async fn check(client: &Client, connects: bool) -> Result<(), Error> {
     }
     client.0.route.authority.ready()?;
     ledger::verify(client)?;
+    journal::verify(client)?;
     let file = core.config.file.as_ref().map_or("none".into(), |path| path.to_string_lossy());
     say(printable(&format!("File: {file}")));
     say(printable(&format!("Authority: {}", core.authority_name())));

@@ -89,6 +89,12 @@ impl Journal {
         &self.place.owner
     }
 
+    /// It may block.
+    #[cfg(feature = "cli")]
+    pub(crate) fn dir(&self) -> &Path {
+        self.place.dir()
+    }
+
     pub(crate) fn is_located(&self) -> bool {
         self.place.dir.get().is_some()
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use cycles_runtime::protocol::{Action, CommitRequest, ReservationCreateRequest};
 use cycles_runtime::testing::{Seed, TestKit};
-use cycles_runtime::{Amount, Client, ClientBuilder, ErrorKind, Subject, Unit};
+use cycles_runtime::{Amount, Client, ClientBuilder, ErrorKind, OnOutage, Subject, Unit};
 
 use super::Home;
 
@@ -148,14 +148,18 @@ async fn migrate_copies_a_file_once_and_nothing_charges_the_file_again() {
             "{error:?}"
         );
     }
+    let on_the_file =
+        moving.home.command(super::CYCLES).env_remove("CYCLES_LEDGER_URL").arg("check").output();
+    let said = String::from_utf8(on_the_file.unwrap().stderr).unwrap();
+    assert!(said.contains("has moved the ledger's file"), "{said}");
+
     let elsewhere = Moving::new("elsewhere");
     let (code, said) = elsewhere
         .home
         .run(&format!("migrate --from {}", moving.home.dir.path().join("ledger.db").display()));
     assert!(code == 1 && said.contains("has already moved to"), "{said}");
-    for schema in [moving, elsewhere] {
-        schema.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
-    }
+    assert_eq!(elsewhere.sql("SELECT FROM pg_namespace WHERE nspname = 'SCHEMA_NAME'").await, 0);
+    moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
 }
 
 #[tokio::test]
@@ -288,5 +292,48 @@ async fn migrate_brings_freezes_erased_accounts_expiring_credit_and_ids() {
     assert_eq!(credit().await, 30);
     new.advance(Duration::from_secs(700));
     assert_eq!(credit().await, 0);
+    moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn journal_flush_counts_only_what_has_landed() {
+    let moving = Moving::new("flush");
+    // The port is closed until the relay below is started on it.
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut url = reqwest::Url::parse(&moving.url).unwrap();
+    let database = (url.host_str().unwrap().to_owned(), url.port().unwrap());
+    url.set_port(Some(port)).unwrap();
+    let journal = tempfile::tempdir().unwrap();
+    let builder =
+        moving.builder().ledger_url(&url).journal_enabled(true).journal_dir(journal.path());
+    let client =
+        builder.on_outage(OnOutage::Allow).outage_limit(Amount::tokens(99)).build().unwrap();
+    for _ in 0..7 {
+        spend(&client, "ada", 1).await;
+    }
+    client.shutdown(Duration::ZERO).await;
+    drop(client);
+    let home = Home::new(FILE).with(&[
+        ("CYCLES_LEDGER_URL", url.as_str()),
+        ("CYCLES_LEDGER_SCHEMA", &moving.schema),
+        ("CYCLES_JOURNAL_DIR", journal.path().to_str().unwrap()),
+    ]);
+    let (code, said) = home.run("journal flush --timeout 200ms");
+    assert!(
+        code == 1 && said.contains("Settled: 0\n") && said.contains("Pending records: 7"),
+        "{said}"
+    );
+
+    let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let mut far = tokio::net::TcpStream::connect(&database).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        }
+    });
+    let (code, said) =
+        tokio::task::spawn_blocking(move || home.run("journal flush")).await.unwrap();
+    assert!(code == 0 && said.contains("Settled: 7\n"), "{said}");
     moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
 }

@@ -433,3 +433,16 @@ fn a_suggestion_is_near_and_harmless_and_a_negative_amount_is_called_one() {
         assert!(code == 1 && printed.contains(said), "{file}: {printed}");
     }
 }
+
+#[test]
+fn check_fails_on_a_directory_that_cannot_be_written() {
+    let on_database = ("CYCLES_LEDGER_URL", "postgres://127.0.0.1:1/app");
+    for (variables, said) in [
+        (&[("CYCLES_JOURNAL_DIR", "cycles.toml/journal")][..], "the journal's directory"),
+        (&[("CYCLES_JOURNAL_DIR", "cycles.toml"), on_database], "the journal's directory"),
+        (&[("CYCLES_LEDGER_PATH", "cycles.toml/ledger.db")], "cycles.toml/ledger.db"),
+    ] {
+        let (code, printed) = Home::new(LEDGER).with(variables).run("check");
+        assert!(code == 1 && printed.contains(said), "{printed}");
+    }
+}

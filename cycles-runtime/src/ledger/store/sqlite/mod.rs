@@ -182,10 +182,19 @@ impl LedgerFile {
         self.look(move |view| work(&Reader::new(view, &setup))).await
     }
 
-    /// Reads every page, to find damage. It blocks.
+    #[cfg(feature = "cli")]
+    pub(crate) fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    /// Fails if it is damaged, read-only or moved to a database. It reads every page, and blocks.
     #[cfg(feature = "cli")]
     pub(crate) fn verify(&self) -> Result<(), Error> {
-        open::examine_file(&self.file.path, Check::Whole)
+        let db = open::snapshot(&self.file.path, Check::Whole)?;
+        if db.is_readonly("main").map_err(failed)? {
+            return Err(self.file.naming(failed("it is read-only")));
+        }
+        Tables(&db).require_unmoved()
     }
 
     /// Writes a snapshot to a new file, while calls go on. It blocks.
