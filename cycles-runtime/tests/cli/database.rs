@@ -337,3 +337,89 @@ async fn journal_flush_counts_only_what_has_landed() {
     assert!(code == 0 && said.contains("Settled: 7\n"), "{said}");
     moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
 }
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_migration_that_fails_changes_neither_the_file_nor_the_database() {
+    let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures");
+    let moving = Moving::new("fails");
+    moving.sql("CREATE USER SCHEMA_NAME").await;
+    let with_no_rights = format!("{}?user={}", moving.url, moving.schema);
+    for fixture in ["ledger-format-1.db", "ledger-format-2.db"] {
+        let bytes = std::fs::read(fixtures.join(fixture)).unwrap();
+        let file = moving.home.dir.path().join("ledger.db");
+        std::fs::write(&file, &bytes).unwrap();
+        for (url, why) in
+            [("postgres://127.0.0.1:1/app", "refused"), (&with_no_rights, "needs CREATE")]
+        {
+            let mut migrate = moving.home.command(super::CYCLES);
+            let failed = migrate.arg("migrate").env("CYCLES_LEDGER_URL", url).output().unwrap();
+            let said = String::from_utf8(failed.stderr).unwrap();
+            assert!(!failed.status.success() && said.contains(why), "{said}");
+            assert!(std::fs::read(&file).unwrap() == bytes, "{fixture} has changed: {said}");
+            assert_eq!(moving.home.files().len(), 2, "{:?}", moving.home.files());
+        }
+    }
+    moving.sql("DROP USER SCHEMA_NAME").await;
+
+    let in_use = Moving::new("in_use");
+    let client = in_use.home.builder().build().unwrap();
+    let _running = client.reserve(Amount::tokens(1)).agent("ada").await.unwrap();
+    assert!(in_use.home.run("migrate").1.contains("running calls (1)"));
+    assert_eq!(in_use.sql("SELECT FROM pg_namespace WHERE nspname = 'SCHEMA_NAME'").await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_migration_whose_last_commit_fails_is_finished_by_the_next_run() {
+    let moving = Moving::new("again");
+    let [old, new] = moving.kits();
+    spend(old.client(), "ada", 30).await;
+    spend(new.client(), "ada", 1).await;
+    moving
+        .sql("ALTER TABLE SCHEMA_NAME.history ADD CONSTRAINT one UNIQUE (agent) INITIALLY DEFERRED")
+        .await;
+    let (code, said) = moving.home.run("migrate");
+    assert!(code == 1 && said.contains("run `cycles migrate` again"), "{said}");
+    assert!(old.client().reserve(Amount::tokens(1)).agent("ada").await.is_err());
+
+    moving.sql("ALTER TABLE SCHEMA_NAME.history DROP CONSTRAINT one").await;
+    moving.migrate();
+    assert_eq!(new.client().budget("each").of("ada").standing().await.unwrap().spent.amount, 31);
+    moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_credit_that_both_ledgers_have_counts_once_however_old() {
+    let moving = Moving::new("old_credit");
+    let (kits, now) = (moving.kits(), SystemTime::now());
+    let days_ago = |days: u64| now - Duration::from_hours(24 * days);
+    let account = |kit: &TestKit, agent| kit.client().budget("each").of(agent);
+    let fifty = Amount::tokens(50);
+    for kit in &kits {
+        kit.set_time(days_ago(200));
+        for agent in ["kept", "spent", "revoked"] {
+            account(kit, agent).credit(fifty, "invoice").await.unwrap();
+        }
+        account(kit, "expired").credit_until(fifty, "promo", days_ago(199)).await.unwrap();
+    }
+    let [old, new] = &kits;
+    spend(old.client(), "spent", 150).await;
+    account(old, "revoked").revoke("invoice").await.unwrap();
+    // The file forgets its old history, and the account that is empty.
+    for minutes_ago in [9, 6, 3] {
+        old.set_time(now - Duration::from_mins(minutes_ago));
+        spend(old.client(), "expired", 1).await;
+    }
+    new.set_time(now);
+    account(new, "expired").credit(Amount::tokens(7), "another").await.unwrap();
+    moving.migrate();
+
+    for (agent, credit) in [("kept", 50), ("spent", 0), ("revoked", 0), ("expired", 7)] {
+        assert_eq!(account(new, agent).standing().await.unwrap().credit.amount, credit, "{agent}");
+    }
+    let after_revoking_again = account(new, "revoked").revoke("invoice").await.unwrap();
+    assert_eq!(after_revoking_again.left.amount, 100);
+    moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
+}

@@ -71,12 +71,12 @@ impl Plan {
         }
         Err(named.first().map_or_else(
             || {
-                let names = || self.budgets.iter().map(Planned::goes_by);
-                let advice = match nearest(name, names()) {
+                let known = || self.budgets.iter().map(Planned::goes_by);
+                let advice = match nearest(name, known()) {
                     Some(meant) => format!("the nearest is \"{meant}\""),
                     None => format!(
                         "the budgets are {}",
-                        excerpt(&names().collect::<Vec<_>>().join(", "), 200)
+                        excerpt(&known().collect::<Vec<_>>().join(", "), 200)
                     ),
                 };
                 let message = format!("there is no budget {:?}; {advice}", excerpt(name, 128));

@@ -26,6 +26,14 @@ pub(crate) fn credited_path(memo_key: &str) -> Option<&str> {
     Some(rest.split_once('*')?.0)
 }
 
+/// The account in a [`credit_key`].
+#[cfg(feature = "cli")]
+pub(crate) fn credited_account(memo_key: &str) -> Option<AccountId> {
+    let path = credited_path(memo_key)?;
+    let accounts = crate::protocol::Unit::KNOWN.map(|unit| AccountId { path: path.into(), unit });
+    accounts.into_iter().find(|id| memo_key.starts_with(&credit_key(id, "")))
+}
+
 /// What a reservation would have got.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredDecision {

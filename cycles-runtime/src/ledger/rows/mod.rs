@@ -18,6 +18,8 @@ pub(crate) use account::{Account, AccountId, Snapshot};
 pub(crate) use arrears::{Arrears, Counted};
 pub(crate) use credit::{Funding, Grant, Share};
 pub(super) use hashing::Hashing;
+#[cfg(feature = "cli")]
+pub(super) use memo::credited_account;
 pub(super) use memo::{
     GivenCredit, GrantEnd, Memo, Remembered, StoredDecision, credit_key, credited_path, memo_key,
 };

@@ -5,11 +5,12 @@ use crate::ledger::rows::{Account, AccountId, Memo, Reservation};
 
 /// Some rows of one table. Tables come in this order.
 pub(super) enum Chunk {
-    Header { forgotten_ms: u64, history_from_ms: u64 },
     Holds(Vec<Reservation>),
     Memos(Vec<(String, Memo)>),
     History(Vec<Entry>),
+    // Calls wait for these two, so they are last.
     Accounts(Vec<(AccountId, Account)>),
+    Header { forgotten_ms: u64, history_from_ms: u64 },
 }
 
 /// What a migration copied.

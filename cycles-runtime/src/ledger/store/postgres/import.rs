@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -11,27 +10,27 @@ use super::failure::DatabaseFailure;
 use super::sql::{self, account_key, begin_write, query, script, storable};
 use super::transaction::{Transaction, Wanted};
 use super::{Database, Shared};
-use crate::authority::Attempt;
 use crate::error::{Error, ErrorKind};
 use crate::ledger::LedgerFile;
 use crate::ledger::history::{ChangeKind, Entry, Fact};
 use crate::ledger::rows::{
-    AccountId, Format, GivenCredit, Memo, Remembered, Reservation, ReserveKey, Rows, credit_key,
+    Format, GivenCredit, Grant, Memo, Remembered, Reservation, ReserveKey, Rows, credit_key,
+    credited_account,
 };
-use crate::ledger::rules::{Op, needs_upgrade};
+use crate::ledger::rules::needs_upgrade;
 use crate::ledger::store::columns::failed;
 use crate::ledger::store::export::{Chunk, Copied};
-use crate::protocol::trace::Trace;
+use crate::ledger::store::sqlite::{Departure, MovedMark, WorkingCopy};
 
-/// How long a busy file is waited for.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// So many repeated credits are withdrawn at a time.
+const STEP: usize = 500;
+const RUN_AGAIN: &str = "the file is closed to new spend; run `cycles migrate` again to finish";
 
 struct Import<'a> {
     shared: &'a Shared,
     connection: &'a Connection,
-    /// The credits that both ledgers were told of, by their keys, and then by their accounts.
-    repeated: HashMap<String, GivenCredit>,
-    credited_twice: HashMap<AccountId, Vec<GivenCredit>>,
+    /// The credits that both ledgers were told of, by their memos' keys, each with the copy to withdraw.
+    repeated: HashMap<String, Option<GivenCredit>>,
     copied: Copied,
 }
 
@@ -86,13 +85,6 @@ impl Import<'_> {
                     if let Some(theirs) = rows.accounts.get(&id) {
                         self.copied.merged += 1;
                         account = theirs.merged_with(&account);
-                        for GivenCredit { amount, grant, .. } in
-                            self.credited_twice.remove(&id).unwrap_or_default()
-                        {
-                            // What was spent of the second credit is paid from the first.
-                            let unspent = account.withdraw_credit(amount, grant.as_deref());
-                            account.take_credit(amount.saturating_sub(unspent));
-                        }
                     }
                     rows.put_account(id, account);
                 }
@@ -105,8 +97,16 @@ impl Import<'_> {
     fn take_memo(&mut self, rows: &mut Rows, key: String, memo: Memo) {
         match (rows.memos.get(&key), &memo.remembered) {
             (None, _) => rows.put_memo(key, memo),
-            (Some(_), Remembered::Credit(given)) if !given.is_revoked => {
-                self.repeated.insert(key, given.clone());
+            (
+                Some(Memo { remembered: Remembered::Credit(theirs), .. }),
+                Remembered::Credit(ours),
+            ) => {
+                // One that either ledger has revoked is revoked.
+                let surplus = [ours, theirs].into_iter().find(|it| !it.is_revoked).cloned();
+                self.repeated.insert(key.clone(), surplus);
+                if ours.is_revoked {
+                    rows.put_memo(key, memo);
+                }
             }
             (Some(theirs), Remembered::Hashing(ours)) => {
                 let both = theirs
@@ -134,88 +134,126 @@ impl Import<'_> {
         self.save(transaction).await
     }
 
-    fn is_repeated_credit(&mut self, entry: &Entry) -> bool {
+    fn is_repeated_credit(&self, entry: &Entry) -> bool {
         let Fact::Change(change) = &entry.fact else { return false };
         let key = change.key.as_ref().filter(|_| change.kind == ChangeKind::Credit);
-        let Some(given) = key.and_then(|key| self.repeated.get(&credit_key(&change.account, key)))
-        else {
-            return false;
-        };
-        self.credited_twice.entry(change.account.clone()).or_default().push(given.clone());
-        true
+        key.is_some_and(|key| self.repeated.contains_key(&credit_key(&change.account, key)))
+    }
+
+    /// Goes by the memos, which are kept for good. The history and emptied accounts are not.
+    async fn withdraw_repeated_credits(&self) -> Result<(), DatabaseFailure> {
+        let surplus = self.repeated.iter();
+        let surplus = surplus.filter_map(|(key, it)| Some((credited_account(key)?, it.as_ref()?)));
+        for step in surplus.collect::<Vec<_>>().chunks(STEP) {
+            let mut wanted = Wanted::default();
+            for (id, credit) in step {
+                wanted.accounts.insert(account_key(id), id.clone());
+                let grant_end = credit.grant.as_deref().map(Grant::memo_key);
+                wanted.memos.extend(grant_end.map(|key| (sql::key(&key), key)));
+            }
+            let mut transaction = self.load(&wanted).await?;
+            let rows = &mut transaction.rows;
+            for (id, GivenCredit { amount, grant, .. }) in step {
+                let Some(mut account) = rows.accounts.get(id).cloned() else { continue };
+                let expired = grant.as_ref().map_or(0, |grant| rows.grant_end(grant).expired);
+                let unspent = account.withdraw_credit(*amount, grant.as_deref());
+                // What was spent of the second credit is paid from the first.
+                account.take_credit(amount.saturating_sub(unspent).saturating_sub(expired));
+                rows.put_account(id.clone(), account);
+            }
+            self.save(transaction).await?;
+        }
+        Ok(())
     }
 }
 
+/// These block, since they read the file.
 impl Shared {
-    fn has_taken(&self, connection: &Connection, token: &str) -> Result<bool, DatabaseFailure> {
-        let select = format!("SELECT FROM {}.migrations WHERE token = $1", self.address.schema);
-        Ok(!self.executor.block_on(connection.run(query(select).text(storable(token))))?.is_empty())
+    fn wait<T>(&self, work: impl Future<Output = Result<T, DatabaseFailure>>) -> Result<T, Error> {
+        self.executor.block_on(work).map_err(|failure| self.naming(failure))
     }
 
-    /// Leaves the transaction open.
-    fn copy(
-        &self,
-        connection: &Connection,
-        file: &LedgerFile,
-        path: &Path,
-        token: &str,
-    ) -> Result<Copied, Error> {
+    /// Begins a transaction, in which it makes the schema if there is none.
+    async fn begin_import(&self) -> Result<Arc<Connection>, DatabaseFailure> {
+        let connection = self.pool.open().await?;
         let begin = begin_write(self.longest_lock_wait());
         let begin = format!("{begin}; SET LOCAL idle_in_transaction_session_timeout = '30s'");
-        let insert =
-            query(format!("INSERT INTO {}.migrations VALUES ($1, $2)", self.address.schema))
-                .text(storable(token))
-                .text(storable(&path.to_string_lossy()));
-        let inserted = self.executor.block_on(connection.pipeline(&[script(begin), insert.into()]));
-        inserted.map_err(|failure| self.naming(failure))?;
-        let (repeated, credited_twice) = Default::default();
-        let mut import = Import {
-            shared: self,
-            connection,
-            repeated,
-            credited_twice,
-            copied: Copied::default(),
+        connection.run(script(begin)).await?;
+        let format = match self.known_format(&connection).await? {
+            Some(format) => format,
+            None => self.create(&connection).await?,
         };
-        file.export(&mut |chunk| {
-            self.executor.block_on(import.take(chunk)).map_err(|failure| self.naming(failure))
-        })?;
-        Ok(import.copied)
+        if format == Format::Schema1 {
+            return Err(needs_upgrade("`cycles migrate`").into());
+        }
+        connection.set_format(Some(format));
+        Ok(connection)
     }
 
-    /// The file is marked first, so that after a crash at any point it takes no spend that the
-    /// database will lack.
-    fn import(
+    async fn has_taken(&self, mark: &MovedMark) -> Result<bool, DatabaseFailure> {
+        let connection = self.pool.open().await?;
+        let select = format!("SELECT FROM {}.migrations WHERE token = $1", self.address.schema);
+        Ok(self.known_format(&connection).await?.is_some()
+            && !connection.run(query(select).text(storable(&mark.token))).await?.is_empty())
+    }
+
+    /// Gives the connection with its transaction still open.
+    fn copy(
         &self,
-        connection: &Connection,
-        file: &LedgerFile,
+        file: &WorkingCopy,
         path: &Path,
-    ) -> Result<Option<Copied>, Error> {
-        let naming = |failure| self.naming(failure);
-        self.executor.block_on(self.create_if_missing(connection)).map_err(naming)?;
-        let (target, was_marked) = (self.address.to_string(), file.mark()?.is_some());
-        let mark = file.seal(&target)?;
-        if self.has_taken(connection, &mark.token).map_err(naming)? {
-            return Ok(None);
-        }
-        if mark.target != target {
-            let message = format!("{} has already moved to {}", path.display(), mark.target);
-            return Err(Error::new(ErrorKind::InvalidConfig, message));
-        }
-        let copied = self.copy(connection, file, path, &mark.token).or_else(|error| {
-            // Another run of the command may have been the quicker one.
-            let is_taken = self
-                .executor
-                .block_on(connection.run(script("ROLLBACK")))
-                .and_then(|_| self.has_taken(connection, &mark.token));
-            if was_marked || is_taken.unwrap_or(true) {
-                return Err(error.with_note("run `cycles migrate` again"));
+        mark: &MovedMark,
+    ) -> Result<(Arc<Connection>, Copied), Error> {
+        let connection = self.wait(self.begin_import())?;
+        let insert =
+            query(format!("INSERT INTO {}.migrations VALUES ($1, $2)", self.address.schema))
+                .text(storable(&mark.token))
+                .text(storable(&path.to_string_lossy()));
+        self.wait(connection.run(insert))?;
+        let mut import = Import {
+            shared: self,
+            connection: &connection,
+            repeated: HashMap::default(),
+            copied: Copied::default(),
+        };
+        file.export(&mut |chunk| self.wait(import.take(chunk)))?;
+        self.wait(import.withdraw_repeated_credits())?;
+        let copied = import.copied;
+        Ok((connection, copied))
+    }
+
+    /// Nothing changes until both sides have only to commit. The file commits first, so that after
+    /// a crash between the two it takes no spend that the database will lack.
+    fn import(&self, file: &LedgerFile, path: &Path) -> Result<Option<Copied>, Error> {
+        let (departure, target) = (Departure::begin(file)?, self.address.to_string());
+        let earlier_mark = departure.mark()?;
+        if let Some(mark) = &earlier_mark {
+            if self.wait(self.has_taken(mark))? {
+                return Ok(None);
             }
-            file.unseal()
-                .and(Err(error.with_note("nothing was copied, and the file is still in use")))
+            if mark.target != target {
+                let message = format!("{} has already moved to {}", path.display(), mark.target);
+                return Err(Error::new(ErrorKind::InvalidConfig, message));
+            }
+        }
+        let was_marked = earlier_mark.is_some();
+        let mark =
+            earlier_mark.unwrap_or_else(|| MovedMark { target, token: crate::random::unique() });
+        let copied = departure.copy(&self.executor).and_then(|copy| {
+            if !was_marked {
+                departure.put_mark(&mark)?;
+            }
+            self.copy(&copy, path, &mark)
+        });
+        let (connection, copied) = copied.map_err(|error| {
+            error.with_note(if was_marked {
+                RUN_AGAIN
+            } else {
+                "nothing was copied, and the file is as it was"
+            })
         })?;
-        self.executor
-            .block_on(connection.run(script("COMMIT")))
-            .map_err(|failure| naming(failure).with_note("run `cycles migrate` again"))?;
+        departure.commit()?;
+        self.wait(connection.run(script("COMMIT"))).map_err(|error| error.with_note(RUN_AGAIN))?;
         Ok(Some(copied))
     }
 }
@@ -227,20 +265,9 @@ impl Database {
         file: LedgerFile,
         path: &Path,
     ) -> Result<Option<Copied>, Error> {
-        if self.run(|shared| async move { shared.format().await }).await? == Some(Format::Schema1) {
-            return Err(needs_upgrade("`cycles migrate`"));
-        }
-        // Each write gives back some expired holds, and takes in what an older release has spent.
-        let mut needs_writing = file.mark()?.is_none();
-        while needs_writing {
-            file.write(Op::Upkeep, Attempt::new(Trace::fresh(), PATIENCE)).await?;
-            needs_writing = file.has_overdue_holds()?;
-        }
+        // A database that is down fails here, before programs have to wait for the file's lock.
+        self.run(|shared| async move { shared.format().await }).await?;
         let (shared, path) = (Arc::clone(&self.0), path.to_owned());
-        let import = move || {
-            let connection = shared.executor.block_on(shared.pool.open());
-            shared.import(&*connection.map_err(|failure| shared.naming(failure))?, &file, &path)
-        };
-        tokio::task::spawn_blocking(import).await.map_err(failed)?
+        tokio::task::spawn_blocking(move || shared.import(&file, &path)).await.map_err(failed)?
     }
 }

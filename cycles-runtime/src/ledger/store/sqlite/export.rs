@@ -1,18 +1,26 @@
-//! Closing a file to new spend, and reading all of it out.
+//! Reading all of a file out, and closing it to new spend.
+//!
+//! The reading is done on a copy, so that a move that fails has not changed the file or its format.
 
-use rusqlite::Row;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::{Connection, Row};
 
 use super::history::{COLUMNS, entry_row};
 use super::moved::MovedMark;
-use super::open::Check;
+use super::open::{self, Check, patiently};
 use super::tables::{Tables, balance_row, hold_row, int, json, maybe_int};
-use super::{LedgerFile, format1, format2};
+use super::{LedgerFile, format1};
+use crate::authority::Attempt;
 use crate::error::{Error, ErrorKind};
+use crate::executor::Executor;
 use crate::ledger::rows::Memo;
+use crate::ledger::rules::Op;
 use crate::ledger::store::columns::failed;
 use crate::ledger::store::export::Chunk;
-use crate::ledger::timestamp;
-use crate::sync::lock;
+use crate::ledger::{Opening, timestamp};
+use crate::protocol::trace::Trace;
 
 const CHUNK_ROWS: usize = 500;
 
@@ -49,81 +57,106 @@ impl Tables<'_> {
     }
 }
 
+/// A file's write lock, for as long as it is being moved. Dropping this leaves the file as it was.
+pub(in crate::ledger::store) struct Departure<'a> {
+    file: &'a LedgerFile,
+    db: Connection,
+}
+
+/// A private copy of a file, in today's format and with no hold left. It is deleted with this.
+pub(in crate::ledger::store) struct WorkingCopy {
+    file: LedgerFile,
+    _dir: tempfile::TempDir,
+}
+
+impl Drop for WorkingCopy {
+    fn drop(&mut self) {
+        self.file.close();
+    }
+}
+
 /// Each of these blocks.
-impl LedgerFile {
-    fn change<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T, Error>) -> Result<T, Error> {
-        let mut slot = lock(&self.file.writer);
-        let db = &self.file.writer(&mut slot, (self.participant.setup.clock)())?.db;
-        super::open::patiently(|| db.execute_batch("PRAGMA synchronous = FULL; BEGIN IMMEDIATE"))
+impl<'a> Departure<'a> {
+    pub(in crate::ledger::store) fn begin(file: &'a LedgerFile) -> Result<Self, Error> {
+        let db = open::connect(file.path())?;
+        patiently(|| db.execute_batch("PRAGMA synchronous = FULL; BEGIN IMMEDIATE"))
             .map_err(failed)?;
-        let done = work(&Tables(db));
-        let ended = db.execute_batch(if done.is_ok() { "COMMIT" } else { "ROLLBACK" });
-        *slot = None;
-        ended.map_err(failed).and(done)
+        Ok(Self { file, db })
     }
 
-    pub(in crate::ledger) fn mark(&self) -> Result<Option<MovedMark>, Error> {
-        Tables(&super::open::snapshot(&self.file.path, Check::Header)?).mark()
+    pub(in crate::ledger::store) fn mark(&self) -> Result<Option<MovedMark>, Error> {
+        Tables(&self.db).mark()
     }
 
-    pub(in crate::ledger) fn has_overdue_holds(&self) -> Result<bool, Error> {
-        let now_ms = (self.participant.setup.clock)();
-        self.file.look(Check::Header, |tables| Ok(!tables.holds_overdue(now_ms, 1)?.is_empty()))
-    }
-
-    /// Marks it as moved, unless it is already. From then on no release writes to it.
-    pub(in crate::ledger) fn seal(&self, target: &str) -> Result<MovedMark, Error> {
-        self.change(|tables| {
-            if let Some(mark) = tables.mark()? {
-                return Ok(mark);
+    /// Refuses while a call is running on the file.
+    pub(in crate::ledger::store) fn copy(&self, executor: &Executor) -> Result<WorkingCopy, Error> {
+        let original = self.file.path();
+        let dir = tempfile::tempdir_in(original.parent().unwrap_or(original)).map_err(failed)?;
+        let (path, setup) = (dir.path().join("copy.db"), &self.file.participant.setup);
+        open::back_up(original, &path)?;
+        if self.mark()?.is_some() {
+            open::connect(&path)?.execute_batch("DROP TABLE moved").map_err(failed)?;
+        }
+        let file = LedgerFile::open(Arc::clone(setup), &path, Opening::ToInspect)?;
+        let copy = WorkingCopy { file, _dir: dir };
+        // Each write gives back some expired holds, and takes in what an older release has spent.
+        loop {
+            let attempt = Attempt::new(Trace::fresh(), Duration::MAX);
+            executor.block_on(copy.file.write(Op::Upkeep, attempt))?;
+            let overdue = Tables(&copy.snapshot()?).holds_overdue((setup.clock)(), 1)?;
+            if overdue.is_empty() {
+                break;
             }
-            tables.require_quiet()?;
-            let mut header = tables.header()?;
-            if header.format_1_until_ms.take().is_some() {
-                format1::stop_forwarding(tables)?;
-                tables.put_header(&header)?;
-            }
-            let mark = MovedMark { target: target.to_owned(), token: crate::random::unique() };
-            tables.execute("DROP VIEW IF EXISTS moved", [])?;
-            tables.execute("CREATE TABLE moved (target TEXT NOT NULL, token TEXT NOT NULL)", [])?;
-            tables
-                .execute("INSERT INTO moved VALUES (?, ?)", [&mark.target, &mark.token])
-                .map(|_| mark)
-        })
+        }
+        Tables(&copy.snapshot()?).require_quiet()?;
+        Ok(copy)
     }
 
-    pub(in crate::ledger) fn unseal(&self) -> Result<(), Error> {
-        self.change(|tables| {
-            if tables.mark()?.is_some() {
-                tables.execute("DROP TABLE moved", [])?;
-            }
-            tables.execute(format2::FENCE, []).map(drop)
-        })
+    /// Gives the file the mark, and a format that no release writes to without seeing it. Neither
+    /// takes effect before `commit`.
+    pub(in crate::ledger::store) fn put_mark(&self, mark: &MovedMark) -> Result<(), Error> {
+        let tables = Tables(&self.db);
+        open::upgrade_locked(&self.db, self.file.path(), (self.file.participant.setup.clock)())?;
+        format1::shut_out(&tables)?;
+        tables.execute("DROP VIEW IF EXISTS moved", [])?;
+        tables.execute("CREATE TABLE moved (target TEXT NOT NULL, token TEXT NOT NULL)", [])?;
+        tables.execute("INSERT INTO moved VALUES (?, ?)", [&mark.target, &mark.token]).map(drop)
     }
 
+    pub(in crate::ledger::store) fn commit(self) -> Result<(), Error> {
+        patiently(|| self.db.execute_batch("COMMIT")).map_err(failed)
+    }
+}
+
+impl WorkingCopy {
+    fn snapshot(&self) -> Result<Connection, Error> {
+        open::snapshot(self.file.path(), Check::Header)
+    }
+
+    /// It blocks.
     pub(in crate::ledger::store) fn export(
         &self,
         take: &mut dyn FnMut(Chunk) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.file.look(Check::Header, |tables| {
-            let header = tables.header()?;
-            take(Chunk::Header {
-                forgotten_ms: header.times.forgotten_ms,
-                history_from_ms: header.history_from_ms,
-            })?;
-            tables.in_chunks("SELECT seq, record FROM holds ORDER BY seq", hold_row, |rows| {
-                take(Chunk::Holds(rows))
-            })?;
-            let memo = |row: &Row<'_>| {
-                Ok((row.get(0)?, Memo { keep_until_ms: int(row, 1)?, remembered: json(row, 2)? }))
-            };
-            tables.in_chunks("SELECT key, keep_until_ms, record FROM answers", memo, |rows| {
-                take(Chunk::Memos(rows))
-            })?;
-            let sql = format!("SELECT {} FROM history ORDER BY position", *COLUMNS);
-            tables.in_chunks(&sql, entry_row, |rows| take(Chunk::History(rows)))?;
-            let sql = "SELECT path, unit, record FROM balances ORDER BY path, unit";
-            tables.in_chunks(sql, balance_row, |rows| take(Chunk::Accounts(rows)))
+        let db = self.snapshot()?;
+        let tables = Tables(&db);
+        tables.in_chunks("SELECT seq, record FROM holds ORDER BY seq", hold_row, |rows| {
+            take(Chunk::Holds(rows))
+        })?;
+        let memo = |row: &Row<'_>| {
+            Ok((row.get(0)?, Memo { keep_until_ms: int(row, 1)?, remembered: json(row, 2)? }))
+        };
+        tables.in_chunks("SELECT key, keep_until_ms, record FROM answers", memo, |rows| {
+            take(Chunk::Memos(rows))
+        })?;
+        let sql = format!("SELECT {} FROM history ORDER BY position", *COLUMNS);
+        tables.in_chunks(&sql, entry_row, |rows| take(Chunk::History(rows)))?;
+        let sql = "SELECT path, unit, record FROM balances ORDER BY path, unit";
+        tables.in_chunks(sql, balance_row, |rows| take(Chunk::Accounts(rows)))?;
+        let header = tables.header()?;
+        take(Chunk::Header {
+            forgotten_ms: header.times.forgotten_ms,
+            history_from_ms: header.history_from_ms,
         })
     }
 }

@@ -216,10 +216,15 @@ pub(super) fn start_forwarding(tables: &Tables<'_>, now_ms: u64) -> Result<(), E
     tables.0.execute_batch(FORWARDING).map_err(failed)
 }
 
-pub(super) fn stop_forwarding(tables: &Tables<'_>) -> Result<(), Error> {
-    let sql =
-        "DROP TABLE accounts; DROP TABLE reservations; DROP TABLE memos; DROP TABLE forwarded";
+/// Drops the tables that the old process writes. What it has forwarded stays.
+pub(super) fn shut_out(tables: &Tables<'_>) -> Result<(), Error> {
+    let sql = "DROP TABLE IF EXISTS accounts; DROP TABLE IF EXISTS reservations; DROP TABLE IF EXISTS memos";
     tables.0.execute_batch(sql).map_err(failed)
+}
+
+pub(super) fn stop_forwarding(tables: &Tables<'_>) -> Result<(), Error> {
+    shut_out(tables)?;
+    tables.execute("DROP TABLE forwarded", []).map(drop)
 }
 
 pub(super) fn has_forwarded(tables: &Tables<'_>) -> Result<bool, Error> {

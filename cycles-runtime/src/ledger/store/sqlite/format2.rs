@@ -24,7 +24,7 @@ const POSITION: &str = "CASE WHEN kind NOT IN ('shadow', 'denied') THEN seq END"
 
 /// Each transaction of such a process first reads `moved`, if there is one. It then gets an error
 /// that names the missing table, which is the only way to tell it why.
-pub(super) const FENCE: &str = r#"CREATE VIEW IF NOT EXISTS moved AS SELECT * FROM
+const FENCE: &str = r#"CREATE VIEW IF NOT EXISTS moved AS SELECT * FROM
     "a newer release has moved it to format 3; restart this program with that release""#;
 
 pub(super) fn upgrade(tables: &Tables<'_>) -> Result<(), Error> {

@@ -20,6 +20,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
+#[cfg(feature = "cli")]
+pub(super) use self::export::{Departure, WorkingCopy};
+#[cfg(feature = "cli")]
+pub(super) use self::moved::MovedMark;
 use self::open::{Check, WriteConnection};
 use self::tables::Tables;
 use super::columns::failed;

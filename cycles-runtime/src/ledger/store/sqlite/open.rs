@@ -118,7 +118,7 @@ fn keep_sidecars(db: &Connection) -> rusqlite::Result<()> {
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map(drop)
 }
 
-fn connect(path: &Path) -> Result<Connection, Error> {
+pub(super) fn connect(path: &Path) -> Result<Connection, Error> {
     let connected = || {
         let is_in_use = sidecars(path)[0].exists();
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -225,8 +225,7 @@ impl WriteConnection {
         if content != Content::Current {
             // One transaction, so that a crash leaves the file as it was.
             run("BEGIN IMMEDIATE")?;
-            upgrade(&db, examine(&db, path, Check::Header)?, now_ms)
-                .map_err(|cause| unusable(path, cause))?;
+            upgrade_locked(&db, path, now_ms)?;
             run("COMMIT")?;
         }
         run(
@@ -272,6 +271,11 @@ impl WriteConnection {
             drop(self.db.execute_batch("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)"));
         }
     }
+}
+
+/// Brings the file to today's format, in a transaction that has its write lock.
+pub(super) fn upgrade_locked(db: &Connection, path: &Path, now_ms: u64) -> Result<(), Error> {
+    upgrade(db, examine(db, path, Check::Header)?, now_ms).map_err(|cause| unusable(path, cause))
 }
 
 fn upgrade(db: &Connection, content: Content, now_ms: u64) -> Result<(), Error> {
