@@ -76,3 +76,9 @@ async fn case_12() -> Result<u32, Error> {
 fn main() {
     let _ = (case_1(), case_7());
 }
+
+// Fix: `grace` to `grace_period`
+#[cycles(estimate = 1, grace = "5s")]
+async fn part_of_a_name() -> Result<u32, Error> {
+    Ok(1)
+}
