@@ -34,9 +34,12 @@ impl Flaw {
     }
 }
 
-/// A hyphen, or the minus sign that a word processor puts in its place.
+/// A hyphen, or the minus sign that a word processor puts in its place. Two hyphens start an option.
 const fn starts_with_minus(text: &[u8]) -> bool {
-    matches!(text, [b'-', ..] | [0xE2, 0x88, 0x92, ..])
+    match text {
+        [b'-', b'-', ..] => false,
+        _ => matches!(text, [b'-', ..] | [0xE2, 0x88, 0x92, ..]),
+    }
 }
 
 /// Whether a number or an amount is written with a minus, before or after its dollar sign.

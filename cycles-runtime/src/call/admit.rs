@@ -321,12 +321,13 @@ impl Admission {
         let allowance = allowance.as_ref().filter(|_| !self.request.dry_run);
         let allowance = allowance.ok_or_else(|| failure.error.clone())?;
         let authority = Arc::clone(&self.delivery.route.authority);
-        // Nothing could ever be charged for such a call.
-        authority.require_budget(&self.request)?;
         let caller = Caller::new(&self.request, &*authority);
-        let asking = Asking { authority, request: Arc::clone(&self.request) };
+        let asking =
+            Asking { authority: Arc::clone(&authority), request: Arc::clone(&self.request) };
         let outage = settler.declare_outage(failure, &asking);
-        allowance.admit(&caller, &failure.error, outage, settler.executor.now())
+        let hold = allowance.admit(&caller, &failure.error, outage, settler.executor.now())?;
+        // With no budget, its spend could never be charged.
+        authority.require_budget(&self.request).map(|()| hold)
     }
 
     fn run_in_outage(self: Box<Self>, hold: OutageHold) -> Hold {

@@ -14,15 +14,17 @@ use crate::ledger::timestamp;
 use crate::occurrence::Occurrence;
 use crate::text::printable;
 
-fn visit(client: &Client, visit: impl FnMut(Listed)) -> Result<(), Error> {
-    let Some(journal) = client.0.route.journal() else {
+fn visit(client: &Client, mut visit: impl FnMut(Listed)) -> Result<(), Error> {
+    if client.0.route.journal().is_none() {
         let why = client.0.core.config.inert("journal.dir").unwrap_or_default();
         return Err(Error::new(ErrorKind::InvalidConfig, format!("there is no journal: {why}")));
-    };
-    let listed = journal.list(visit);
-    listed.map_err(|cause| {
-        Error::new(ErrorKind::Storage, journal.failure(&cause).to_string()).with_source(cause)
-    })
+    }
+    for journal in client.0.core.engine.settler.journals() {
+        journal.list(&mut visit).map_err(|cause| {
+            Error::new(ErrorKind::Storage, journal.failure(&cause).to_string()).with_source(cause)
+        })?;
+    }
+    Ok(())
 }
 
 /// Fails if spend could not be written down. It leaves nothing behind.

@@ -36,6 +36,8 @@ pub(crate) struct Embedded {
     pub(crate) ledger: Ledger,
     pub(crate) authority: Arc<dyn Authority>,
     pub(crate) journal: Option<Journal>,
+    /// That of the address which the ledger had before a `PG*` variable changed it. It is only replayed.
+    pub(crate) former_journal: Option<Journal>,
 }
 
 impl Drop for Embedded {
@@ -82,7 +84,7 @@ pub(crate) fn ledger(
                 connect: settings.connect_timeout.value,
                 statement: settings.read_timeout.value,
             };
-            Ledger::in_database(setup, address, timeouts, opening)
+            Ledger::in_database(setup, address, config.ledger_password.clone(), timeouts, opening)
         }
         #[cfg(not(feature = "postgres"))]
         Storage::Database(address) => Err(lacks_feature("postgres", "url", &address.url)),
@@ -144,11 +146,15 @@ fn backend(builder: &ClientBuilder, opening: Opening) -> Result<Backend, Error> 
         let storage =
             config.moved_file.as_deref().map_or_else(|| settings.storage(), Storage::File);
         let journal = ledger_journal(builder, &storage)?;
+        let former_name =
+            if let Storage::Database(address) = &storage { address.former_name() } else { None };
+        let former_journal = journal.as_ref().zip(former_name).map(|(it, name)| it.sibling(&name));
         let ledger = ledger(builder, Arc::new(now_ms), KEEP_FINISHED, opening)?;
         return Ok(Backend::Ledger(Embedded {
             authority: Arc::new(ledger.clone()),
             ledger,
             journal,
+            former_journal,
         }));
     };
     let connections = Connections::new(
@@ -240,10 +246,14 @@ impl Core {
         };
         let (settler, key) =
             (&self.engine.settler, key.filter(|_| matches!(self.backend, Backend::Server(_))));
-        let outbox = journal.map(|journal| match self.purpose {
-            Purpose::Serve => settler.serve(journal, key, &authority),
+        let open = |journal| match self.purpose {
+            Purpose::Serve => settler.serve(journal, key.clone(), &authority),
             Purpose::Inspect => settler.inspect(journal, &authority),
-        });
+        };
+        if let Backend::Ledger(Embedded { former_journal: Some(former), .. }) = &self.backend {
+            open(former.clone());
+        }
+        let outbox = journal.map(open);
         Route { authority, outbox }
     }
 }

@@ -193,6 +193,25 @@ impl ClientBuilder {
         self
     }
 
+    /// Supplies the database's password for each new connection, for one that rotates, such as a
+    /// cloud provider's access token. It comes before any other password.
+    ///
+    /// It runs on a background thread, inside a tokio runtime, and has `server.read_timeout` to
+    /// answer. Its error refuses the call as [`InvalidConfig`](crate::ErrorKind::InvalidConfig).
+    ///
+    /// ```
+    /// let builder = cycles_runtime::Client::builder()
+    ///     .ledger_password(|| async { std::fs::read_to_string("/run/secrets/database") });
+    /// ```
+    pub fn ledger_password<F, E>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.config.ledger_password = Some(crate::ledger::PasswordSource::new(fetch));
+        self
+    }
+
     /// `ledger.schema`: the schema that the ledger has to itself in that database. `cycles` by default.
     pub fn ledger_schema(mut self, name: impl AsRef<str>) -> Self {
         self.config.read(self.config.settings.ledger_schema.key, name.as_ref(), &Source::Builder);

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use settings::{AnySetting, Settings, Source, Storage};
 
 use crate::error::{Error, ErrorKind};
-use crate::ledger::{Budget, Identity, Planned, definition};
+use crate::ledger::{Budget, Identity, PasswordSource, Planned, definition};
 use crate::price_entry::{PriceEntry, Selector};
 use crate::text::excerpt;
 
@@ -34,6 +34,7 @@ pub(crate) struct Config {
     #[cfg(feature = "meter")]
     pub(crate) last_resort_price: Option<crate::money::Price>,
     pub(crate) http_client: Option<reqwest::Client>,
+    pub(crate) ledger_password: Option<PasswordSource>,
     /// It is a test kit's, whose ledger fails when it is told to.
     pub(crate) is_scripted: bool,
     /// The file that was read.

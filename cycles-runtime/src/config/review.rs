@@ -74,9 +74,9 @@ impl Config {
             }
             ("meter", _) => (!cfg!(feature = "meter")).then_some(NO_METER),
             ("server", "read_timeout") if is_stored => None,
-            ("server", "connect_timeout") if !self.has_server() && url.is_some() => {
-                url?.parameter("connect_timeout").map(|_| "ledger.url has a connect_timeout")
-            }
+            ("server", "connect_timeout") if !self.has_server() && url.is_some() => url?
+                .has_connect_timeout()
+                .then_some("ledger.url has a connect_timeout, or PGCONNECT_TIMEOUT is set"),
             ("server", _) if !self.has_server() => Some("no server is configured"),
             ("journal", _) if !self.has_server() && (!is_stored || self.is_scripted) => {
                 Some("no server is configured, and no ledger's file or database")
@@ -151,6 +151,21 @@ impl Config {
         let base_url = &self.settings.base_url;
         if let Some(mistake) = base_url.value.as_ref().and_then(BaseUrl::mistake) {
             notices.push(format!("{} ({}): {mistake}", base_url.key, base_url.source));
+        }
+        let url = self.settings.ledger_url.value.as_ref().filter(|_| !self.has_server());
+        notices.extend(url.into_iter().flat_map(|url| url.notices().to_vec()));
+        match url {
+            _ if self.ledger_password.is_none() => {}
+            None => notices.push(
+                "`ledger_password` is not in force: the ledger is not in a database".to_owned(),
+            ),
+            Some(url) if url.has_password() => {
+                notices.push(
+                    "the password in ledger.url is not in force: `ledger_password` replaces it"
+                        .to_owned(),
+                );
+            }
+            Some(_) => {}
         }
         if self.http_client.is_some() && !self.has_server() {
             notices.push("`http_client` is not in force: no server is configured".to_owned());

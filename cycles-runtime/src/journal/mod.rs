@@ -51,6 +51,10 @@ impl Owner {
     }
 }
 
+/// Tells one of a client's journals from the others, by its owner and its authority.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct JournalId(Owner, String);
+
 struct Place {
     base: PathBuf,
     base_url: String,
@@ -85,8 +89,13 @@ impl Journal {
         Self { writer, place: Arc::new(place) }
     }
 
-    pub(crate) fn owner(&self) -> &Owner {
-        &self.place.owner
+    /// The same owner's journal for another authority.
+    pub(crate) fn sibling(&self, base_url: &str) -> Self {
+        Self::new(self.writer.clone(), self.place.base.clone(), base_url, self.place.owner.clone())
+    }
+
+    pub(crate) fn id(&self) -> JournalId {
+        JournalId(self.place.owner.clone(), self.place.base_url.clone())
     }
 
     /// It may block.

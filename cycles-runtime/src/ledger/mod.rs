@@ -6,6 +6,7 @@ mod history;
 mod key;
 mod key_value;
 mod operator;
+mod password;
 mod period;
 mod plan;
 mod read;
@@ -29,6 +30,7 @@ pub(crate) use history::{Entry, Fact, RecordedCharge, Sums};
 pub use key::Keys;
 pub(crate) use key::{CallKeys, Key};
 pub(crate) use key_value::{KeyValue, keys_in_path};
+pub(crate) use password::PasswordSource;
 pub use period::Period;
 #[cfg(feature = "cli")]
 pub(crate) use period::unix_ms;
@@ -134,11 +136,12 @@ impl Ledger {
     pub(crate) fn in_database(
         setup: Setup,
         address: Address,
+        password: Option<PasswordSource>,
         timeouts: Timeouts,
         opening: Opening,
     ) -> Result<Self, Error> {
         let setup = Arc::new(setup);
-        let database = Database::new(Arc::clone(&setup), address, timeouts, opening)?;
+        let database = Database::new(Arc::clone(&setup), address, password, timeouts, opening)?;
         Ok(Self { store: Store::Database(database), setup })
     }
 

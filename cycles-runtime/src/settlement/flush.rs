@@ -76,7 +76,7 @@ impl Settler {
         self.flushes.load(Ordering::SeqCst) > 0
     }
 
-    fn journals(&self) -> Vec<Journal> {
+    pub(crate) fn journals(&self) -> Vec<Journal> {
         self.outboxes().iter().map(|outbox| outbox.journal.clone()).collect()
     }
 

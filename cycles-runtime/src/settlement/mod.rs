@@ -53,7 +53,7 @@ use self::uncovered::Uncovered;
 use crate::authority::{Authority, Group, Journaling, ReservationId};
 use crate::blocking::{Thread, this_thread};
 use crate::executor::{Executor, Started};
-use crate::journal::{Journal, Owner, Record, Writer};
+use crate::journal::{Journal, JournalId, Record, Writer};
 use crate::lease::{Lease, Leases};
 use crate::occurrence::Reporter;
 use crate::protocol::trace::Trace;
@@ -190,7 +190,7 @@ pub(crate) struct Settler {
     catch_ups: Mutex<HashMap<Group, CatchUp>>,
     /// How many catch-ups are under way. While any is, retries are not paced.
     hurrying: AtomicUsize,
-    outboxes: Mutex<HashMap<Owner, Watched>>,
+    outboxes: Mutex<HashMap<JournalId, Watched>>,
     pages: Semaphore,
     /// Set when the client is shut down or gone. Jobs finish their round, and no new one starts.
     closed: AtomicBool,

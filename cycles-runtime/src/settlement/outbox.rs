@@ -91,7 +91,7 @@ impl Settler {
         authority: &Arc<dyn Authority>,
     ) -> Arc<Outbox> {
         let (mut outboxes, used) = (lock(&self.outboxes), self.executor.now());
-        let outbox = match outboxes.get_mut(journal.owner()) {
+        let outbox = match outboxes.get_mut(&journal.id()) {
             Some(known) if known.key == key => {
                 known.used = used;
                 return Arc::clone(&known.outbox);
@@ -104,7 +104,7 @@ impl Settler {
             }
         };
         let watched = Watched { outbox: Arc::clone(&outbox), key, used };
-        outboxes.insert(outbox.journal.owner().clone(), watched);
+        outboxes.insert(outbox.journal.id(), watched);
         drop(outboxes);
         outbox.set_authority(Arc::clone(authority));
         // With retries off, only a flush replays.
@@ -118,7 +118,7 @@ impl Settler {
     pub(crate) fn inspect(&self, journal: Journal, authority: &Arc<dyn Authority>) -> Arc<Outbox> {
         let outbox = Outbox::new(journal, authority, Readiness::Read);
         let watched = Watched { outbox: Arc::clone(&outbox), key: None, used: self.executor.now() };
-        lock(&self.outboxes).insert(outbox.journal.owner().clone(), watched);
+        lock(&self.outboxes).insert(outbox.journal.id(), watched);
         outbox
     }
 

@@ -146,6 +146,7 @@ impl TestKit {
             ledger,
             authority: Arc::new(Direct(Arc::clone(&interceptor))),
             journal: None,
+            former_journal: None,
         });
         let client = assemble::around(backend, builder.clone(), &executor, Purpose::Serve)?;
         client.announce();

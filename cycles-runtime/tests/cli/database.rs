@@ -350,7 +350,7 @@ async fn a_migration_that_fails_changes_neither_the_file_nor_the_database() {
         let file = moving.home.dir.path().join("ledger.db");
         std::fs::write(&file, &bytes).unwrap();
         for (url, why) in
-            [("postgres://127.0.0.1:1/app", "refused"), (&with_no_rights, "needs CREATE")]
+            [("postgres://127.0.0.1:1/app", "refused"), (&with_no_rights, "nothing was copied")]
         {
             let mut migrate = moving.home.command(super::CYCLES);
             let failed = migrate.arg("migrate").env("CYCLES_LEDGER_URL", url).output().unwrap();

@@ -114,13 +114,18 @@ impl Server {
 
     /// Puts PgBouncer before it, in transaction mode with two connections. Gives its URL.
     pub fn behind_bouncer(&self) -> (Bouncer, String) {
+        self.behind_bouncer_with("")
+    }
+
+    /// With more `settings`, whose paths start from the directory that has `data`.
+    pub fn behind_bouncer_with(&self, settings: &str) -> (Bouncer, String) {
         let port = free_port();
         self.write(
             "bouncer.ini",
             &format!(
                 "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
                  listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n\
-                 default_pool_size = 2\nserver_round_robin = 1\nserver_reset_query_always = 1\n",
+                 default_pool_size = 2\nserver_round_robin = 1\nserver_reset_query_always = 1\n{settings}",
                 self.port
             ),
         );

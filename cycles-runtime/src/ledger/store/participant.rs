@@ -85,8 +85,8 @@ impl Participant {
             let more = named.len().saturating_sub(MOST_DIFFERENCES_NAMED);
             named.splice(named.len() - more.., (more > 0).then(|| format!("and {more} more")));
             let message = format!(
-                "the ledger {store} was last opened with other budgets: {}. Each process applies its own \
-                 limits. A budget counts the calls of every process that has it, and misses those of the others",
+                "the ledger {store} was last opened with other budgets: {}. All processes that have a budget \
+                 count their calls in it, each against its own limit, and it misses those of the others",
                 named.join("; ")
             );
             notice = Some(Occurrence::Notice { message });

@@ -102,6 +102,10 @@ async fn on_a_runtime(job: &str) -> Result<(), Error> {
     let (stalled, is_stalled) = tokio::sync::oneshot::channel();
     match job {
         "spend" => println!("{}", spend(10, 7).await?),
+        "spend-and-flush" => {
+            spend(10, 7).await?;
+            assert!(cycles_runtime::Client::current()?.flush(None).await.is_settled());
+        }
         "spend-beside-other-work" => {
             let (spent, ()) = tokio::join!(biased; spend(10, 7), async { println!("other work") });
             println!("{}", spent?);

@@ -165,7 +165,7 @@ async fn a_transaction_searches_for_its_account_only_once() {
 async fn a_dimensions_name_past_its_limit_is_refused_before_anything_is_stored() {
     let schema = Schema::required();
     let client = super::replica(&schema, 100);
-    let call = |length| client.reserve(Amount::tokens(1)).dimension("n".repeat(length), "value");
+    let call = |length| client.reserve(Amount::tokens(1)).dimension(&"n".repeat(length), "value");
     call(256).await.unwrap().commit(1).await;
     for length in [257, 30_000_000] {
         let refused = call(length).await.unwrap_err();

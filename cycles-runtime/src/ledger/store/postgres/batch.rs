@@ -31,8 +31,8 @@ pub(super) struct Chores {
     swept_ms: u64,
     pub(super) is_upkeep_due: bool,
     pub(super) upkeep_failed: Option<Instant>,
-    /// How long the last batch kept its locks.
-    held_locks_for: Duration,
+    /// How long the last batch kept its locks, if there has been one.
+    pub(super) held_locks_for: Option<Duration>,
     /// The ledger's `Hashing`, when it was last loaded.
     hashing: Option<Memo>,
     has_warned_of_expiry: bool,
@@ -41,7 +41,8 @@ pub(super) struct Chores {
 impl Shared {
     pub(super) fn lock_waits(&self) -> LockWaits {
         // Other replicas are likely to be as far from the database as this one.
-        let (like_ours, queue) = (lock(&self.chores).held_locks_for * 4, self.longest_lock_wait());
+        let (like_ours, queue) =
+            (lock(&self.chores).held_locks_for.unwrap_or_default() * 4, self.longest_lock_wait());
         LockWaits { holder: like_ours.max(LEAST_HOLDER_WAIT).min(queue / 4), queue }
     }
 
@@ -92,7 +93,7 @@ impl Shared {
         chores.is_upkeep_due |= rows.times.observe(*now_ms);
         let locked_at = transaction.locked_at;
         self.commit(connection, transaction, plan).await?;
-        chores.held_locks_for = locked_at.elapsed();
+        chores.held_locks_for = Some(locked_at.elapsed());
         *lock(&self.chores) = chores;
         Ok(done)
     }

@@ -16,7 +16,6 @@ mod row;
 mod save;
 mod schema;
 mod sql;
-mod tls;
 mod transaction;
 #[cfg(feature = "cli")]
 mod upgrade;
@@ -31,8 +30,10 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 pub(crate) use self::connect::Timeouts;
+pub(in crate::ledger) use self::connect::check;
 
 use self::batch::Chores;
+use self::connect::Connector;
 use self::failure::DatabaseFailure;
 use self::locked::LockedAccounts;
 use self::pool::Pool;
@@ -46,7 +47,7 @@ use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::ledger::read::Reader;
 use crate::ledger::rules::{Op, Outcome};
-use crate::ledger::{Address, DatabaseUrl, Opening, Setup};
+use crate::ledger::{Address, Opening, PasswordSource, Setup};
 use crate::occurrence::Occurrence;
 
 /// With one to write and one to probe locked accounts, a client has six connections at most.
@@ -73,11 +74,6 @@ struct Shared {
 
 #[derive(Clone)]
 pub(crate) struct Database(Arc<Shared>);
-
-/// Refuses a URL that no connection could be made with.
-pub(in crate::ledger) fn check(url: &DatabaseUrl) -> Result<(), String> {
-    connect::driver_config(url).map(drop)
-}
 
 impl Shared {
     /// The time that stands in for the database's.
@@ -111,12 +107,13 @@ impl Database {
     pub(in crate::ledger) fn new(
         setup: Arc<Setup>,
         address: Address,
+        password: Option<PasswordSource>,
         timeouts: Timeouts,
         opening: Opening,
     ) -> Result<Self, Error> {
         Ok(Self(Arc::new(Shared {
             executor: Executor::shared()?,
-            pool: Pool::new(address.url.clone(), timeouts),
+            pool: Pool::new(Connector::new(address.url.parameters.clone(), password, timeouts)),
             address,
             timeouts,
             participant: Arc::new(Participant::new(setup, opening)),

@@ -3,29 +3,27 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::connect::{self, Timeouts};
+use super::connect::Connector;
 use super::connection::Connection;
 use super::failure::{DatabaseFailure, Remedy};
 use super::sql::script;
-use crate::ledger::DatabaseUrl;
 use crate::sync::lock;
 
 /// Below the minute after which many load balancers drop a connection without a word.
 const IDLE: Duration = Duration::from_secs(30);
 
 pub(super) struct Pool {
-    url: DatabaseUrl,
-    timeouts: Timeouts,
+    connector: Connector,
     idle: Mutex<Vec<(Instant, Arc<Connection>)>>,
 }
 
 impl Pool {
-    pub(super) fn new(url: DatabaseUrl, timeouts: Timeouts) -> Self {
-        Self { url, timeouts, idle: Mutex::default() }
+    pub(super) fn new(connector: Connector) -> Self {
+        Self { connector, idle: Mutex::default() }
     }
 
     pub(super) async fn open(&self) -> Result<Arc<Connection>, DatabaseFailure> {
-        Box::pin(connect::open(&self.url, self.timeouts)).await.map(Arc::new)
+        Box::pin(self.connector.open()).await.map(Arc::new)
     }
 
     fn take_idle(&self) -> Option<Arc<Connection>> {
@@ -67,7 +65,7 @@ impl Pool {
             }
             // Closing it rolls back. What broke it has probably broken the others.
             lock(&self.idle).clear();
-            if !was_kept || failure.remedy != Remedy::Reconnect {
+            if !was_kept || !matches!(failure.remedy, Remedy::Reconnect | Remedy::FindPrimary) {
                 return Err(failure);
             }
         }

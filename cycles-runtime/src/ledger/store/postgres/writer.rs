@@ -84,7 +84,7 @@ impl Shared {
                 }
                 Remedy::AvoidLock => batches.extend(self.avoid_lock(jobs, failure, began).await),
                 _ => {
-                    let error = self.naming(failure);
+                    let error = self.naming(self.as_mistake_if_never_written(failure));
                     for job in jobs {
                         job.refuse(error.clone());
                     }
@@ -92,6 +92,15 @@ impl Shared {
             }
         }
         waiting
+    }
+
+    /// A server that takes no writes is a failover to a client that has written, and to any other the wrong server.
+    fn as_mistake_if_never_written(&self, failure: DatabaseFailure) -> DatabaseFailure {
+        let has_written = lock(&self.chores).held_locks_for.is_some();
+        if failure.remedy != Remedy::FindPrimary || has_written {
+            return failure;
+        }
+        DatabaseFailure::mistake(format!("{}; name the primary in the URL", failure.error))
     }
 
     /// Finds what a batch that was first tried at `began` waited for. Gives the batches to try next,

@@ -1,0 +1,40 @@
+//! libpq's service files, which give a name to a set of connection parameters.
+
+use std::path::PathBuf;
+
+use super::parameters::user_file;
+
+/// In the order in which they are searched.
+fn files() -> Vec<PathBuf> {
+    let own = std::env::var_os("PGSERVICEFILE").map(PathBuf::from);
+    let own = own.or_else(|| user_file(".pg_service.conf", ".pg_service.conf"));
+    // libpq has its default built in. These are Debian's and Red Hat's.
+    let shared = std::env::var_os("PGSYSCONFDIR").map_or_else(
+        || vec![PathBuf::from("/etc/postgresql-common"), PathBuf::from("/etc")],
+        |dir| vec![dir.into()],
+    );
+    own.into_iter().chain(shared.iter().map(|dir| dir.join("pg_service.conf"))).collect()
+}
+
+/// The settings of the service `name`. A problem quotes no line, since one may have a password.
+pub(super) fn find(name: &str) -> Result<Vec<(String, String)>, String> {
+    let heading = format!("[{name}]");
+    for path in files().into_iter().filter(|path| path.exists()) {
+        let text = std::fs::read_to_string(&path)
+            .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+        let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        if !lines.any(|line| line == heading) {
+            continue;
+        }
+        let setting = |line: &str| match line.split_once('=') {
+            Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
+            None => Err(format!("one of its lines in {} is not name=value", path.display())),
+        };
+        let own_lines = lines.take_while(|line| !line.starts_with('['));
+        return own_lines
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .map(setting)
+            .collect();
+    }
+    Err("no service file has it".to_owned())
+}
