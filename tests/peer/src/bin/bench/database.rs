@@ -26,7 +26,7 @@ fn client(url: &str, journal: &std::path::Path) -> Client {
     builder.ledger_url(url).ledger_schema(SCHEMA).journal_dir(journal).build().unwrap()
 }
 
-async fn connect(url: &str) -> tokio_postgres::Client {
+pub async fn connect(url: &str) -> tokio_postgres::Client {
     let (client, io) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(io);
     client
@@ -95,8 +95,8 @@ async fn prepare(url: &str, bench: &Bench, users: u64) {
     assert_eq!(accounts.unsigned_abs(), users + 1);
 }
 
-/// Gives the URL of a relay that holds each of the client's messages for a millisecond.
-fn delayed(url: &str) -> String {
+/// Gives the URL of a relay that holds each of the client's messages for `delay`.
+pub fn delayed(url: &str, delay: Duration) -> String {
     let mut url = reqwest::Url::parse(url).unwrap();
     let behind = (url.host_str().unwrap().to_owned(), url.port().unwrap_or(5432));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -114,7 +114,7 @@ fn delayed(url: &str) -> String {
         for near in listener.incoming().flatten() {
             let far = TcpStream::connect(&behind).unwrap();
             let (near_too, far_too) = (near.try_clone().unwrap(), far.try_clone().unwrap());
-            std::thread::spawn(move || pump(near, far, Duration::from_millis(1)));
+            std::thread::spawn(move || pump(near, far, delay));
             std::thread::spawn(move || pump(far_too, near_too, Duration::ZERO));
         }
     });
@@ -142,7 +142,7 @@ pub fn report(bench: &Bench) {
     };
     for (label, through, users) in [
         ("", url.clone(), 1_000),
-        (", +1 ms", delayed(&url), 1_000),
+        (", +1 ms", delayed(&url, Duration::from_millis(1)), 1_000),
         (", 1,000,000 accounts", url.clone(), 1_000_000),
     ] {
         prepare(&url, bench, users);

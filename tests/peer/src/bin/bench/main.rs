@@ -7,6 +7,7 @@ mod accounts;
 mod build_cost;
 mod callers;
 mod database;
+mod fleet;
 mod growth;
 mod history;
 mod ledger;
@@ -98,7 +99,7 @@ fn wildcards(bench: &Bench) {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 20] = [
+const SECTIONS: [Section; 23] = [
     ("throughput", throughput),
     ("unjournaled", unjournaled),
     ("embedded", embedded),
@@ -115,6 +116,9 @@ const SECTIONS: [Section; 20] = [
     ("release", accounts::calls),
     ("accounts", accounts::growth),
     ("postgres", database::report),
+    ("locked", fleet::locked),
+    ("turns", fleet::turns),
+    ("snapshot", fleet::snapshot),
     ("meter", meter::report),
     ("prices", prices::report),
     ("proxy", proxy::report),
