@@ -196,8 +196,8 @@ impl ClientBuilder {
     /// Supplies the database's password for each new connection, for one that rotates, such as a
     /// cloud provider's access token. It comes before any other password.
     ///
-    /// It runs on a background thread, inside a tokio runtime, and has `server.read_timeout` to
-    /// answer. Its error refuses the call as [`InvalidConfig`](crate::ErrorKind::InvalidConfig).
+    /// It runs on a background thread, inside a tokio runtime, and has half of `server.read_timeout` to
+    /// answer. Its error or silence refuses the call as [`InvalidConfig`](crate::ErrorKind::InvalidConfig).
     ///
     /// ```
     /// let builder = cycles_runtime::Client::builder()

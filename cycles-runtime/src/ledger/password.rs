@@ -28,11 +28,17 @@ impl PasswordSource {
 
     /// A failure is taken for a mistake, since letting calls through would hide one for good.
     #[cfg(feature = "postgres")]
-    pub(super) async fn password(&self) -> Result<String, crate::error::Error> {
+    pub(super) async fn password(
+        &self,
+        limit: std::time::Duration,
+    ) -> Result<String, crate::error::Error> {
         use crate::error::{Error, ErrorKind};
         let failed =
             |cause| Error::caused(ErrorKind::InvalidConfig, "`ledger_password` failed", cause);
-        (self.0.0)().await.map_err(failed)
+        let fetched = tokio::time::timeout(limit, (self.0.0)()).await;
+        fetched
+            .unwrap_or_else(|_| Err(format!("it gave no answer within {limit:?}").into()))
+            .map_err(failed)
     }
 }
 

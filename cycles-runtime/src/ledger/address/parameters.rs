@@ -171,6 +171,12 @@ impl Parameters {
                 _ => self.set_default(name, value, source),
             });
         }
+        if let Some(path) = user_file(".postgresql/root.crl", "root.crl").filter(|it| it.exists()) {
+            notices.push(format!(
+                "{} is not in force: revocation lists are not supported",
+                path.display()
+            ));
+        }
         Ok(notices)
     }
 

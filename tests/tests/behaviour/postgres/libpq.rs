@@ -314,12 +314,19 @@ fn a_common_name_does_not_stand_in_for_other_names_or_for_dates() {
     let key = rcgen::KeyPair::generate().unwrap();
     let mut params = rcgen::CertificateParams::default();
     params.distinguished_name.push(rcgen::DnType::CommonName, "localhost");
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
     home.write("expired.crt", &params.self_signed(&key).unwrap().pem());
     home.write("expired.key", &key.serialize_pem());
-    for (name, root, words) in
-        [("renamed", "root", "not valid for name"), ("expired", "expired", "Expired")]
-    {
+    home.signed("under-expired", "localhost", "expired", "");
+    home.signed("leaf", "other", "root", "");
+    home.signed("under-leaf", "localhost", "leaf", "");
+    for (name, root, words) in [
+        ("renamed", "root", "not valid for name"),
+        ("expired", "expired", "Expired"),
+        ("under-expired", "expired", "certificate"),
+        ("under-leaf", "leaf", "certificate"),
+    ] {
         let server = home.tls_server(&[name], "");
         let url = format!("postgres://postgres@localhost:{}/postgres", server.port);
         home.assert_refused(
@@ -399,9 +406,13 @@ fn a_variable_that_changes_the_address_is_warned_of_and_the_old_journal_is_repla
     let (unchanged, moved) =
         (format!("{url} PGDATABASE=postgres"), format!("{url} PGDATABASE=other"));
     assert!(!home.cycles("check", &unchanged).contains("notice"));
+    home.write(".postgresql/root.crl", "");
     let said = home.cycles("check", &format!("{moved} PGSSLCRL=revoked.crl"));
     assert!(said.contains("because of PGDATABASE") && said.contains("/other and not at"), "{said}");
-    assert!(said.contains("PGSSLCRL is not in force"), "{said}");
+    assert!(
+        said.contains("PGSSLCRL is not in force") && said.contains("root.crl is not in force"),
+        "{said}"
+    );
     assert!(home.cycles("journal list", &moved).contains("Pending records: 1"));
 
     assert!(home.run(worker("spend-and-flush", home.path()), &moved).status.success());

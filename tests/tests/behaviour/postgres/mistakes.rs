@@ -58,6 +58,10 @@ async fn a_refused_login_is_a_mistake_unless_the_pooler_is_full_or_has_no_databa
         ("XX000", "Max client connections reached"),
         ("08P01", "no more connections allowed (max_client_conn)"),
         ("08P01", "pgbouncer cannot connect to server"),
+        (
+            "08P01",
+            "server login has been failing, cached error: the database system is in recovery mode (server_login_retry)",
+        ),
         ("57P03", "the database system is starting up"),
         ("53300", "sorry, too many clients already"),
     ] {
@@ -100,4 +104,15 @@ async fn a_schema_that_someone_has_altered_is_a_mistake() {
         schema.sql(change);
         assert_mistake(&client, words).await;
     }
+}
+
+#[tokio::test]
+async fn a_password_callback_that_hangs_is_a_mistake() {
+    let url = format!(
+        "postgres://ada@127.0.0.1:{}/app?sslmode=disable",
+        cycles_tests::database::free_port()
+    );
+    let client = builder(&url, 100).on_outage(OnOutage::Allow).outage_limit(Amount::tokens(100));
+    let client = client.ledger_password(std::future::pending::<Result<String, String>>);
+    assert_mistake(&client.build().unwrap(), "`ledger_password` failed: it gave no answer").await;
 }

@@ -29,8 +29,9 @@ const POOLER_MISTAKES: [&str; 6] = [
     "user not found",
 ];
 /// What a pooler says when it is full, or cannot reach the database. Whatever else refuses a login is a mistake.
-const POOLER_OUTAGES: [&str; 18] = [
+const POOLER_OUTAGES: [&str; 20] = [
     "circuit breaker",
+    "connect failed",
     "connect to",
     "conn crashed",
     "connection refused",
@@ -40,6 +41,7 @@ const POOLER_OUTAGES: [&str; 18] = [
     "exited",
     "max client",
     "no more connections",
+    "server_login_retry",
     "shutdown",
     "shutting down",
     "terminat",

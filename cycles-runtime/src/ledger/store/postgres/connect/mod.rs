@@ -62,10 +62,13 @@ impl Credentials {
     fn read(
         parameters: &Parameters,
         source: Option<PasswordSource>,
+        limit: Duration,
     ) -> Result<Self, DatabaseFailure> {
         let options = Options::of(parameters).map_err(DatabaseFailure::mistake)?;
         let password = match source {
-            Some(source) => Some(tokio::runtime::Handle::current().block_on(source.password())?),
+            Some(source) => {
+                Some(tokio::runtime::Handle::current().block_on(source.password(limit))?)
+            }
             None => parameters.get("password").map(str::to_owned),
         };
         let password =
@@ -119,7 +122,10 @@ impl Connector {
 
     pub(super) async fn open(&self) -> Result<Connection, DatabaseFailure> {
         let (parameters, source) = (self.parameters.clone(), self.password_source.clone());
-        let reading = tokio::task::spawn_blocking(move || Credentials::read(&parameters, source));
+        // It ends before the call would give up on the database, which would be an outage.
+        let limit = self.timeouts.statement / 2;
+        let reading =
+            tokio::task::spawn_blocking(move || Credentials::read(&parameters, source, limit));
         let panicked =
             |_| DatabaseFailure::mistake("the function given to `ledger_password` panicked");
         let credentials =

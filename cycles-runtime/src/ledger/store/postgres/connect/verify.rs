@@ -14,7 +14,7 @@ use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureSc
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::{AnyRef, Decode, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{NameConstraints, SubjectAltName};
+use x509_cert::ext::pkix::{BasicConstraints, NameConstraints, SubjectAltName};
 use x509_cert::spki::AlgorithmIdentifierOwned;
 use x509_cert::{Certificate, Version};
 
@@ -32,6 +32,13 @@ fn parse(der: &CertificateDer<'_>) -> Result<Certificate, CertificateError> {
 
 fn is_version_1(certificate: &Certificate) -> bool {
     certificate.tbs_certificate.version == Version::V1
+}
+
+/// One of version 1 cannot say, and is an authority if it signs itself.
+fn is_authority(certificate: &Certificate) -> bool {
+    let fields = &certificate.tbs_certificate;
+    matches!(fields.get::<BasicConstraints>(), Ok(Some((_, BasicConstraints { ca: true, .. }))))
+        || (is_version_1(certificate) && fields.subject == fields.issuer)
 }
 
 /// Whether an authority may sign only for some names. Only rustls's own checks keep to that.
@@ -106,6 +113,7 @@ impl Verifier {
                 && has_signed(root, *algorithm, &signed, certificate.signature.raw_bytes())
         };
         root.tbs_certificate.subject == certificate.tbs_certificate.issuer
+            && is_authority(root)
             && !limits_names(root)
             && self.algorithms.all.iter().any(verifies)
     }
@@ -122,7 +130,10 @@ impl Verifier {
         if roots.contains(der) {
             return Ok(check_dates(&own, now)?);
         }
-        let has_root = || roots.iter().flat_map(parse).any(|root| self.is_issued_by(&own, &root));
+        let is_out_of_date = |der| parse(der).is_ok_and(|root| check_dates(&root, now).is_err());
+        let current_roots = || roots.iter().filter(|der| !is_out_of_date(der));
+        let has_root =
+            || current_roots().flat_map(parse).any(|root| self.is_issued_by(&own, &root));
         if is_version_1(&own) && has_root() {
             return Ok(check_dates(&own, now)?);
         }
@@ -130,7 +141,7 @@ impl Verifier {
             return Err(CertificateError::UnknownIssuer.into());
         }
         let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(roots.iter().cloned());
+        store.add_parsable_certificates(current_roots().cloned());
         let parsed = ParsedCertificate::try_from(der)?;
         verify_server_cert_signed_by_trust_anchor(&parsed, &store, chain, now, self.algorithms.all)
     }
