@@ -94,9 +94,7 @@ fn room_after(denial: &Error, estimate: u64) -> i128 {
     let just_short = i128::from(estimate) - 1;
     let unheld = denial.figure("remaining").zip(denial.figure("held"));
     match denial.kind() {
-        ErrorKind::BudgetExceeded => {
-            unheld.map_or(just_short, |(left, held)| (left + held).min(just_short))
-        }
+        ErrorKind::BudgetExceeded => unheld.map_or(just_short, |(left, held)| left + held),
         ErrorKind::Denied => just_short,
         _ => -1,
     }
@@ -145,12 +143,14 @@ impl Denials {
         // A call that is too large for any period has no `retry_after`, and smaller ones fit after the reset.
         let resets_in = error.figure("resets_at_ms").map(|at_ms| at_ms - i128::from(now_ms));
         let resets_in = resets_in.and_then(|ms| u64::try_from(ms).ok()).map(Duration::from_millis);
-        let until = error.retry_after().or(resets_in).map(|wait| after(now, wait));
         let room = room_after(error, refused);
+        // The wait of one that is busy is for the holds, which its room leaves out.
+        let wait = error.retry_after().filter(|_| room < refused.into());
+        let until = wait.or(resets_in).map(|wait| after(now, wait));
         self.insert(cause, Denial { room, refused, error: error.clone(), until });
     }
 
-    /// Takes in that `caller` has the money. An account stays if `balances` show that it is still short.
+    /// Takes in that `caller` has the money. An account stays while its room is known and has not been raised.
     pub(super) fn allowed(&mut self, caller: &Caller<'_>, balances: &[Balance]) {
         let estimate = i128::from(caller.request.estimate.amount);
         for cause in self.causes(caller) {
@@ -160,8 +160,13 @@ impl Denials {
                 let held = balance.reserved.map_or(estimate, |held| held.amount.into());
                 i128::from(balance.remaining.amount) + held - estimate
             });
-            match self.get_mut(&cause).zip(room) {
-                Some((denial, room)) if room < denial.refused.into() => denial.room = room,
+            match (self.get_mut(&cause), room) {
+                (Some(denial), Some(room))
+                    if room < denial.refused.into() || room <= denial.room =>
+                {
+                    denial.room = room;
+                }
+                (Some(denial), None) if balances.is_empty() && estimate <= denial.room => {}
                 _ => self.forget(&cause),
             }
         }

@@ -105,7 +105,9 @@ impl Allowance {
         let mut state = lock(&self.state);
         let causes = state.denials.causes(caller);
         if let Some(denial) = state.denials.refusal(&causes, asked.amount, now) {
-            return Err(denial.with_note("that was the last answer before an outage"));
+            return Err(denial
+                .into_lasting()
+                .with_note("that was the last answer before an outage"));
         }
         if asked.unit != limit.unit {
             let note = format!(

@@ -254,6 +254,14 @@ impl Error {
         self.with_retry_after(servers.unwrap_or(RETRY_WHEN_BUSY))
     }
 
+    /// The reverse of `into_busy`.
+    pub(crate) fn into_lasting(mut self) -> Self {
+        if std::mem::take(&mut self.0.is_busy) {
+            self.0.info.retry_after = None;
+        }
+        self
+    }
+
     pub(crate) fn with_detail(mut self, key: &str, value: impl Into<serde_json::Value>) -> Self {
         self.0.details.insert(key.to_owned(), value.into());
         self

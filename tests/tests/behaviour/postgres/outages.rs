@@ -98,3 +98,18 @@ async fn a_call_that_no_budget_covers_is_refused_in_an_outage_too() {
         refused.kind() == ErrorKind::NotFound && refused.to_string().contains("no budget covers")
     );
 }
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_customer_whose_last_answer_was_busy_gets_what_the_account_has_and_no_more() {
+    let schema = Schema::required();
+    let (client, relay) = behind_a_relay(&schema).await;
+    let reserve = || client.reserve(Amount::tokens(60)).dimension("org", "eager");
+    let running = reserve().await.unwrap();
+    assert!(reserve().await.unwrap_err().is_busy());
+    running.release().await;
+    cut(relay).await;
+    call(&client, "eager", 60).await.unwrap();
+    call(&client, "eager", 40).await.unwrap();
+    assert_eq!(call(&client, "eager", 1).await, Err(ErrorKind::BudgetExceeded));
+}
