@@ -37,6 +37,9 @@ pub(super) struct QueuedWrite {
     /// How long it is to wait for an account that another database session has locked.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(super) lock_wait: Duration,
+    /// When a lock first kept it from being written.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(super) blocked_since: Option<Instant>,
     done: oneshot::Sender<Answer>,
 }
 
@@ -180,6 +183,7 @@ impl Queue {
             participant: Arc::clone(&participant),
             submitted: Instant::now(),
             lock_wait,
+            blocked_since: None,
             done: sender,
         });
         let was_draining = std::mem::replace(&mut waiting.is_draining, true);

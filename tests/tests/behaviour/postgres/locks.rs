@@ -1,7 +1,7 @@
 //! Rows and tables that another session keeps locked, and turns on an account that many replicas want.
 
 use cycles_runtime::{Amount, Budget, Client, ClientBuilder, Error, ErrorKind, OnOutage, Subject};
-use cycles_tests::database::Schema;
+use cycles_tests::database::{Schema, Server, sql};
 use cycles_tests::{PATIENCE, Seen, ms, reserve_request, secs, soon, spend, until};
 use futures_util::future::join_all;
 
@@ -138,18 +138,42 @@ async fn a_locked_hold_delays_only_its_own_commit() {
 
 #[tokio::test]
 #[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
-async fn a_locked_table_is_no_outage() {
-    let (schema, seen) = (Schema::required(), Seen::default());
-    let client = seen.watch(with_users(&schema)).build().unwrap();
-    let ada = user(&client, "ada");
-    ada.scope(spend(1, 1)).await.unwrap();
-    let lock = schema.leave_open("LOCK accounts");
-    for refused in join_all((0..4).map(|_| ada.scope(spend(1, 1)))).await {
-        assert_locked(&refused.unwrap_err(), "");
-    }
-    drop(lock);
-    ada.scope(spend(1, 1)).await.unwrap();
-    assert_no_outage(&seen);
+async fn a_locked_table_refuses_calls_in_time_and_is_no_outage() {
+    let with_lock = async |statement: &str| {
+        let (schema, seen) = (Schema::required(), Seen::default());
+        // Only the first has a connection already.
+        let replicas =
+            [(); 4].map(|()| user(&seen.watch(with_users(&schema)).build().unwrap(), "ada"));
+        replicas[0].scope(spend(1, 1)).await.unwrap();
+        let lock = schema.leave_open(statement);
+        let calls = replicas.iter().chain(&replicas).map(|ada| ada.scope(spend(1, 1)));
+        for refused in soon(join_all(calls)).await {
+            assert_locked(&refused.expect_err(statement), "");
+        }
+        drop(lock);
+        replicas[0].scope(spend(1, 1)).await.unwrap();
+        assert_no_outage(&seen);
+    };
+    join_all(["LOCK accounts", "LOCK holds IN SHARE MODE", "LOCK cycles_format"].map(with_lock))
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs CYCLES_POSTGRES_BIN"]
+async fn a_database_that_cannot_finish_a_commit_is_an_outage_although_it_keeps_the_locks() {
+    let server = Server::start(&[], "");
+    let schema = Schema { url: server.url(), name: "stalled".to_owned() };
+    let [first, second] = [(); 2].map(|()| user(&with_users(&schema).build().unwrap(), "ada"));
+    first.scope(spend(1, 1)).await.unwrap();
+    sql(&server.url(), "ALTER SYSTEM SET synchronous_standby_names = 'gone'");
+    sql(&server.url(), "SELECT pg_reload_conf()");
+    let calls = tokio::spawn(async move { while first.scope(spend(0, 0)).await.is_ok() {} });
+    until(|| !schema.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'").is_empty())
+        .await;
+    let guard = second.reserve(Amount::tokens(1)).await;
+    calls.abort();
+    server.crash();
+    drop(guard.unwrap());
 }
 
 #[tokio::test]

@@ -47,7 +47,8 @@ impl Shared {
     }
 
     pub(super) fn nothing_wanted(&self) -> Wanted {
-        Wanted { locked: lock(&self.locked).keys(), ..Wanted::default() }
+        let locked = lock(&self.locked);
+        Wanted { locked: locked.keys(), stuck_holders: locked.holders(), ..Wanted::default() }
     }
 
     pub(super) async fn batch(

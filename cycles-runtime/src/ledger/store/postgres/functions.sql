@@ -7,10 +7,12 @@
 -- have expired: none, those on these accounts, or any, but never one on an account in `locked_ids`.
 --
 -- With a `holder_wait_ms`, it begins a call's transaction: it bounds how long that may stall, and makes
--- its commit durable. It then waits so long for any one holder of a lock, and `queue_wait_ms` in all.
+-- its commit durable. It then waits so long for any one holder of a lock, and `queue_wait_ms` in all. It does
+-- not wait for one in `stuck_holders`, where an empty id stands for any that is inserting the row.
 CREATE OR REPLACE FUNCTION {schema}.load(
     account_ids text[], hold_ids text[], hold_keys text[], hold_tenants text[], answer_keys text[],
-    clock_ms bigint, sweep text, sweep_step integer, locked_ids text[], holder_wait_ms bigint, queue_wait_ms bigint
+    clock_ms bigint, sweep text, sweep_step integer, locked_ids text[],
+    stuck_holders text[], holder_wait_ms bigint, queue_wait_ms bigint
 ) RETURNS TABLE (sort text, name text, number bigint, body text, place text)
 LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET jit = off
@@ -18,7 +20,9 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off S
 AS $$
 DECLARE
     began_ms bigint;
-    waited_ms bigint;
+    holder text;
+    queued timestamptz;
+    wait_ms bigint;
     overdue text[] := '{}';
     unused text;
 BEGIN
@@ -42,15 +46,27 @@ BEGIN
     FOR name IN SELECT DISTINCT unnest(account_ids) COLLATE "C" ORDER BY 1 LOOP
         SELECT record, ctid INTO body, place FROM {schema}.accounts WHERE id = name FOR UPDATE SKIP LOCKED;
         IF NOT FOUND THEN
-            -- Those who wait for a row race for it each time that it changes. Those who wait for an
-            -- advisory lock get it in order, so only the first of them waits for the row.
-            IF holder_wait_ms IS NOT NULL AND EXISTS (SELECT FROM {schema}.accounts WHERE id = name) THEN
-                waited_ms := floor(extract(epoch FROM clock_timestamp() - statement_timestamp()) * 1000);
-                unused := set_config('lock_timeout', greatest(queue_wait_ms - waited_ms, 1)::text, true);
+            holder := coalesce((SELECT xmax::text FROM {schema}.accounts WHERE id = name), '');
+            IF holder = ANY (stuck_holders) THEN
+                unused := set_config('lock_timeout', '1', true);
+            ELSIF holder <> '' AND holder_wait_ms IS NOT NULL THEN
+                -- Those who wait for a row race for it each time that it changes. Those who wait for an
+                -- advisory lock get it in order, so only the first of them waits for the row.
+                queued := clock_timestamp();
+                wait_ms := queue_wait_ms - extract(epoch FROM queued - statement_timestamp()) * 1000;
+                unused := set_config('lock_timeout', greatest(wait_ms, 1)::text, true);
                 PERFORM pg_advisory_xact_lock(hashtextextended('{schema}' || name, 0));
-                unused := set_config('lock_timeout', holder_wait_ms::text, true);
+                -- A holder that has outlasted the queue has had its time.
+                wait_ms := holder_wait_ms - extract(epoch FROM clock_timestamp() - queued) * 1000;
+                IF NOT EXISTS (SELECT FROM {schema}.accounts WHERE id = name AND xmax::text = holder) THEN
+                    wait_ms := holder_wait_ms;
+                END IF;
+                unused := set_config('lock_timeout', greatest(wait_ms, 1)::text, true);
             END IF;
             INSERT INTO {schema}.accounts (id) VALUES (name) ON CONFLICT (id) DO UPDATE SET record = NULL WHERE false;
+            IF holder_wait_ms IS NOT NULL THEN
+                unused := set_config('lock_timeout', holder_wait_ms::text, true);
+            END IF;
             SELECT record, ctid INTO body, place FROM {schema}.accounts WHERE id = name;
         END IF;
         RETURN NEXT;

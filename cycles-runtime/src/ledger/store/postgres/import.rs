@@ -176,10 +176,11 @@ impl Shared {
     /// Begins a transaction, in which it makes the schema if there is none.
     async fn begin_import(&self) -> Result<Arc<Connection>, DatabaseFailure> {
         let connection = self.pool.open().await?;
+        let known = self.known_format(&connection, self.longest_lock_wait()).await?;
         let begin = begin_write(self.longest_lock_wait());
         let begin = format!("{begin}; SET LOCAL idle_in_transaction_session_timeout = '30s'");
         connection.run(script(begin)).await?;
-        let format = match self.known_format(&connection).await? {
+        let format = match known {
             Some(format) => format,
             None => self.create(&connection).await?,
         };
@@ -193,7 +194,7 @@ impl Shared {
     async fn has_taken(&self, mark: &MovedMark) -> Result<bool, DatabaseFailure> {
         let connection = self.pool.open().await?;
         let select = format!("SELECT FROM {}.migrations WHERE token = $1", self.address.schema);
-        Ok(self.known_format(&connection).await?.is_some()
+        Ok(self.known_format(&connection, self.longest_lock_wait()).await?.is_some()
             && !connection.run(query(select).text(storable(&mark.token))).await?.is_empty())
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 
 use super::sql::{self, account_key};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::ledger::readable;
 use crate::ledger::store::queue::QueuedWrite;
 
@@ -18,15 +18,19 @@ const LEAST_WAIT: Duration = Duration::from_millis(500);
 const REST: Duration = Duration::from_secs(1);
 
 /// An account's row, as a probe found it locked.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub(super) struct RowLock {
-    pub(super) account: String,
-    /// The transaction that has it, unless that is still inserting the row.
-    pub(super) holder: Option<String>,
+    /// The transaction that has it. It is empty if that is still inserting the row.
+    pub(super) holder: String,
+    /// The holder has asked to commit, and the database is waiting for its disk or its standby.
+    pub(super) is_committing: bool,
 }
 
+/// By their accounts' keys.
+pub(super) type RowLocks = HashMap<String, RowLock>;
+
 struct LockedAccount {
-    holder: Option<String>,
+    lock: RowLock,
     since: Instant,
     /// The ids of its holds. A commit names no account, and is known by these.
     holds: HashSet<String>,
@@ -43,9 +47,15 @@ pub(super) struct LockedAccounts {
 }
 
 impl QueuedWrite {
-    /// Whether it has waited enough for a lock that was first met at `since`.
-    pub(super) fn gives_up(&self, since: Instant, now: Instant) -> bool {
-        now - since >= LEAST_WAIT && now - self.submitted >= self.lock_wait
+    /// Notes that it is behind a lock which was met at `since`.
+    pub(super) fn blocked(&mut self, since: Instant) {
+        self.blocked_since = Some(self.blocked_since.map_or(since, |earlier| earlier.min(since)));
+    }
+
+    /// Whether it has waited enough, for all the locks that it has met.
+    pub(super) fn gives_up(&self, now: Instant) -> bool {
+        self.blocked_since.is_some_and(|since| now - since >= LEAST_WAIT)
+            && now - self.submitted >= self.lock_wait
     }
 }
 
@@ -58,10 +68,14 @@ impl LockedAccounts {
         self.accounts.keys().cloned().collect()
     }
 
-    pub(super) fn add(&mut self, lock: RowLock, holds: Vec<String>, now: Instant) {
-        let RowLock { account, holder } = lock;
+    /// The transactions that have them.
+    pub(super) fn holders(&self) -> HashSet<String> {
+        self.accounts.values().map(|account| account.lock.holder.clone()).collect()
+    }
+
+    pub(super) fn add(&mut self, account: String, lock: RowLock, holds: Vec<String>, now: Instant) {
         let new =
-            || LockedAccount { holder, since: now, holds: HashSet::default(), waiting: Vec::new() };
+            || LockedAccount { lock, since: now, holds: HashSet::default(), waiting: Vec::new() };
         self.accounts.entry(account).or_insert_with(new).holds.extend(holds);
     }
 
@@ -81,9 +95,12 @@ impl LockedAccounts {
             return jobs;
         }
         let mut free = Vec::with_capacity(jobs.len());
-        for job in jobs {
+        for mut job in jobs {
             match self.account_in_the_way(&job) {
-                Some(account) => account.waiting.push(job),
+                Some(account) => {
+                    job.blocked(account.since);
+                    account.waiting.push(job);
+                }
                 None => free.push(job),
             }
         }
@@ -97,14 +114,20 @@ impl LockedAccounts {
     /// Takes the requests that have waited long enough, each with its error.
     pub(super) fn take_overdue(&mut self, now: Instant) -> Vec<(QueuedWrite, Error)> {
         let mut overdue = Vec::new();
-        for (_, job) in self.resting.extract_if(.., |(since, job)| job.gives_up(*since, now)) {
+        for (_, job) in self.resting.extract_if(.., |(_, job)| job.gives_up(now)) {
             let message =
                 "another database session has locked a row that this needs; try again later";
             overdue.push((job, Error::locked(message)));
         }
-        for (key, LockedAccount { since, waiting, .. }) in &mut self.accounts {
-            for job in waiting.extract_if(.., |job| job.gives_up(*since, now)) {
+        for (key, LockedAccount { lock, since, waiting, .. }) in &mut self.accounts {
+            for job in waiting.extract_if(.., |job| job.gives_up(now)) {
                 let path = readable(&sql::restored(key.split('\t').next().unwrap_or(key)));
+                if lock.is_committing && now - *since >= LEAST_WAIT {
+                    let message =
+                        "the database is not finishing commits: it waits for its disk or a standby";
+                    overdue.push((job, Error::new(ErrorKind::Unreachable, message)));
+                    continue;
+                }
                 let message = format!(
                     "the account {path} has been locked by another database session for {:.1?}; try again later",
                     now - *since
@@ -121,18 +144,18 @@ impl LockedAccounts {
     pub(super) fn release(
         &mut self,
         probed: Vec<String>,
-        locks: &HashSet<RowLock>,
+        mut locks: RowLocks,
         now: Instant,
     ) -> Vec<QueuedWrite> {
         let rested = self.resting.extract_if(.., |(since, _)| now - *since >= REST);
         let mut released: Vec<QueuedWrite> = rested.map(|(_, job)| job).collect();
         for account in probed {
-            let holder = self.accounts.get(&account).and_then(|it| it.holder.clone());
-            let lock = RowLock { account, holder };
-            if !locks.contains(&lock)
-                && let Some(mut free) = self.accounts.remove(&lock.account)
-            {
-                released.append(&mut free.waiting);
+            let Some(known) = self.accounts.get_mut(&account) else { continue };
+            if let Some(lock) = locks.remove(&account).filter(|it| it.holder == known.lock.holder) {
+                known.lock = lock;
+            } else {
+                released.append(&mut known.waiting);
+                self.accounts.remove(&account);
             }
         }
         released

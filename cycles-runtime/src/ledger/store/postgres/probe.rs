@@ -4,13 +4,13 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use futures_util::future::join_all;
 
 use super::Shared;
 use super::connection::Connection;
 use super::failure::{DatabaseFailure, Remedy};
-use super::locked::RowLock;
+use super::locked::{RowLock, RowLocks};
 use super::row::Row;
 use super::sql::{NOW_MS, Query, begin_write, query, script};
 use super::transaction::Wanted;
@@ -18,6 +18,8 @@ use crate::ledger::store::SWEEP_STEP;
 use crate::sync::lock;
 
 const PROBE_EVERY: Duration = Duration::from_millis(50);
+
+type HoldsByAccount = HashMap<String, Vec<String>>;
 
 impl Connection {
     /// Runs `query` in a transaction that is rolled back, and that waits `lock_wait` for a lock.
@@ -36,10 +38,12 @@ impl Shared {
         &self,
         connection: &Connection,
         accounts: &[String],
-    ) -> Result<HashSet<RowLock>, DatabaseFailure> {
+    ) -> Result<RowLocks, DatabaseFailure> {
         let schema = &self.address.schema;
         let unavailable = query(format!(
-            "SELECT wanted, (SELECT xmax::text FROM {schema}.accounts WHERE id = wanted) FROM unnest($1) wanted
+            "SELECT wanted, holder::text,
+                EXISTS (SELECT FROM pg_stat_activity WHERE backend_xid = holder AND wait_event ~* '^(SyncRep|WAL)')
+             FROM unnest($1) wanted LEFT JOIN LATERAL (SELECT xmax AS holder FROM {schema}.accounts WHERE id = wanted LIMIT 1) found ON true
              WHERE (SELECT true FROM {schema}.accounts WHERE id = wanted FOR UPDATE SKIP LOCKED) IS NULL"
         ));
         let rows =
@@ -47,15 +51,16 @@ impl Shared {
         // A row that is being inserted cannot be seen. Only another insert shows that it is there.
         let confirm = async |row: &Row| {
             let account = row.text(0).unwrap_or_default().to_owned();
-            let lock = RowLock { account, holder: row.text(1).map(str::to_owned) };
-            if lock.holder.is_some() {
-                return Ok(Some(lock));
+            let holder = row.text(1).unwrap_or_default().to_owned();
+            let lock = RowLock { holder, is_committing: row.is_true(2) };
+            if !lock.holder.is_empty() {
+                return Ok(Some((account, lock)));
             }
             let insert =
                 format!("INSERT INTO {schema}.accounts (id) VALUES ($1) ON CONFLICT DO NOTHING");
-            match connection.try_out(Duration::ZERO, query(insert).text(&lock.account)).await {
+            match connection.try_out(Duration::ZERO, query(insert).text(&account)).await {
                 Ok(_) => Ok(None),
-                Err(failure) if failure.remedy == Remedy::AvoidLock => Ok(Some(lock)),
+                Err(failure) if failure.remedy == Remedy::AvoidLock => Ok(Some((account, lock))),
                 Err(failure) => Err(failure),
             }
         };
@@ -63,12 +68,12 @@ impl Shared {
         confirmed.into_iter().filter_map(Result::transpose).collect()
     }
 
-    /// The locks on the accounts that a transaction for `wanted` may need, each with its account's holds.
+    /// The locks on the accounts that a transaction for `wanted` may need, and those accounts' holds.
     async fn find_locks(
         &self,
         connection: Arc<Connection>,
         wanted: &Wanted,
-    ) -> Result<Vec<(RowLock, Vec<String>)>, DatabaseFailure> {
+    ) -> Result<(RowLocks, HoldsByAccount), DatabaseFailure> {
         let (schema, wait) = (&self.address.schema, self.lock_waits().holder);
         let needed = query(format!(
             "SELECT unnest($1) UNION SELECT unnest(accounts) FROM {schema}.holds WHERE id = ANY ($2)
@@ -91,18 +96,14 @@ impl Shared {
              WHERE (deadline_ms IS NOT NULL OR id = ANY ($1)) AND account = ANY ($2)"
         ))
         .texts(&wanted.holds)
-        .texts(locks.iter().map(|lock| &lock.account));
-        let mut holds_by_account: HashMap<String, Vec<String>> = HashMap::default();
+        .texts(locks.keys());
+        let mut holds_by_account = HoldsByAccount::default();
         for row in connection.try_out(wait, holds).await? {
             let [account, id] =
                 [0, 1].map(|column| row.text(column).unwrap_or_default().to_owned());
             holds_by_account.entry(account).or_default().push(id);
         }
-        let with_holds = |lock: RowLock| {
-            let holds = holds_by_account.remove(&lock.account).unwrap_or_default();
-            (lock, holds)
-        };
-        Ok(locks.into_iter().map(with_holds).collect())
+        Ok((locks, holds_by_account))
     }
 
     /// After a transaction for `wanted` gave up on a lock, notes the accounts that are locked. Gives how many.
@@ -110,10 +111,12 @@ impl Shared {
         self: &Arc<Self>,
         wanted: &Wanted,
     ) -> Result<usize, DatabaseFailure> {
-        let locks = self.pool.with(|connection| self.find_locks(connection, wanted)).await?;
+        let (locks, mut holds) =
+            self.pool.with(|connection| self.find_locks(connection, wanted)).await?;
         let count = locks.len();
-        for (row_lock, holds) in locks {
-            lock(&self.locked).add(row_lock, holds, Instant::now());
+        for (account, row_lock) in locks {
+            let holds = holds.remove(&account).unwrap_or_default();
+            lock(&self.locked).add(account, row_lock, holds, Instant::now());
         }
         self.watch_locks();
         Ok(count)
@@ -140,7 +143,7 @@ impl Shared {
         }
         // If the probe failed, their own transactions tell the requests why.
         let locks = locks.unwrap_or_default();
-        let released = lock(&self.locked).release(accounts, &locks, Instant::now());
+        let released = lock(&self.locked).release(accounts, locks, Instant::now());
         self.queue.resubmit(released, |turn| self.start_writer(turn));
         self.refuse_overdue();
 

@@ -1,6 +1,7 @@
 //! Telling that a schema is ours, and creating it once.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Shared;
 use super::connection::Connection;
@@ -75,14 +76,19 @@ impl Shared {
     }
 
     /// The schema's format as the connection last saw it, or nothing if there is no ledger yet.
+    /// Call it outside any transaction.
     pub(super) async fn known_format(
         &self,
         connection: &Connection,
+        lock_wait: Duration,
     ) -> Result<Option<Format>, DatabaseFailure> {
-        if connection.format().is_none()
-            && let Content::Ours(format) = self.examine(connection).await?
-        {
-            connection.set_format(Some(format));
+        if connection.format().is_none() {
+            connection.run(script(begin_write(lock_wait))).await?;
+            let content = self.examine(connection).await?;
+            connection.run(script("ROLLBACK")).await?;
+            if let Content::Ours(format) = content {
+                connection.set_format(Some(format));
+            }
         }
         Ok(connection.format())
     }
@@ -91,7 +97,7 @@ impl Shared {
     pub(super) async fn format(&self) -> Result<Option<Format>, DatabaseFailure> {
         let examine = |connection: Arc<Connection>| async move {
             connection.set_format(None);
-            self.known_format(&connection).await
+            self.known_format(&connection, self.longest_lock_wait()).await
         };
         self.pool.with(examine).await
     }
@@ -100,7 +106,7 @@ impl Shared {
         &self,
         connection: &Connection,
     ) -> Result<(), DatabaseFailure> {
-        if self.known_format(connection).await?.is_none() {
+        if self.known_format(connection, self.lock_waits().holder).await?.is_none() {
             connection.run(script(begin_write(self.longest_lock_wait()))).await?;
             let format = self.create(connection).await?;
             connection.run(script("COMMIT")).await?;

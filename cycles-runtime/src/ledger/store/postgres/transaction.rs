@@ -54,6 +54,8 @@ pub(super) struct Wanted {
     pub(super) sweep: Sweep,
     /// Accounts that another session keeps locked, whose holds the sweep leaves for later.
     pub(super) locked: Vec<String>,
+    /// The transactions that have those, and that are not waited for again.
+    pub(super) stuck_holders: HashSet<String>,
 }
 
 fn turn() -> AccountId {
@@ -127,7 +129,7 @@ fn load_statements(
     let arguments = if is_format_1 {
         format!("'{sweep}', {SWEEP_STEP}, $6, false")
     } else {
-        format!("$6, '{sweep}', {SWEEP_STEP}, $7, $8, $9")
+        format!("$6, '{sweep}', {SWEEP_STEP}, $7, $8, $9, $10")
     };
     let schema = &shared.address.schema;
     let load = query(format!("SELECT * FROM {schema}.load($1, $2, $3, $4, $5, {arguments})"))
@@ -138,6 +140,7 @@ fn load_statements(
         .texts(wanted.memos.keys())
         .number(shared.given_time())
         .texts(&wanted.locked)
+        .texts(&wanted.stuck_holders)
         .number(waits.map(|waits| timeout_ms(waits.holder)))
         .number(waits.map(|waits| timeout_ms(waits.queue)));
     let begin = match waits {

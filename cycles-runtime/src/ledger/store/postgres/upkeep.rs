@@ -51,7 +51,7 @@ impl Shared {
     /// Gives whether more may be left.
     async fn upkeep(&self, connection: Arc<Connection>) -> Result<bool, DatabaseFailure> {
         let wanted = Wanted { sweep: Sweep::Any, ..self.nothing_wanted() };
-        self.known_format(&connection).await?;
+        self.known_format(&connection, self.lock_waits().holder).await?;
         let mut transaction = self.begin(&connection, &wanted).await?;
         let has_more = transaction.overdue.len() == SWEEP_STEP;
         let warnings = std::mem::take(&mut transaction.rows.changes.occurrences);

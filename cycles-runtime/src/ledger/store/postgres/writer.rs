@@ -85,6 +85,7 @@ impl Shared {
                 Remedy::AvoidLock => batches.extend(self.avoid_lock(jobs, failure, began).await),
                 _ => {
                     let error = self.naming(self.as_mistake_if_never_written(failure));
+                    self.answers.fetch_add(u64::from(!error.is_outage()), Ordering::SeqCst);
                     for job in jobs {
                         job.refuse(error.clone());
                     }
@@ -118,11 +119,15 @@ impl Shared {
         }
         let locked_accounts = self.note_locks(&wanted).await;
         let (now, error) = (Instant::now(), self.naming(failure));
+        for job in &mut jobs {
+            job.blocked(began);
+        }
+        let batch_size = jobs.len();
         jobs = lock(&self.locked).hold_back(jobs);
-        if !matches!(locked_accounts, Ok(1..)) {
-            for job in jobs.extract_if(.., |job| job.gives_up(began, now)) {
-                job.refuse(error.clone());
-            }
+        // If it was some other request's account, the rest are owed a try without it.
+        let is_explained = jobs.len() < batch_size;
+        for job in jobs.extract_if(.., |job| !is_explained && job.gives_up(now)) {
+            job.refuse(error.clone());
         }
         match locked_accounts {
             // The lock has just ended, or is on some other row, which only one request may need.
