@@ -97,3 +97,27 @@ async fn a_hold_whose_caller_leaves_while_it_is_being_written_is_given_back() {
     assert!(kit.client().flush(PATIENCE).await.is_settled());
     assert_eq!(spent_and_held(kit.client()).await, (1, 0));
 }
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn an_account_that_another_replica_has_just_made_and_moved_on_is_not_made_twice() {
+    let schema = Schema::required();
+    let client = schema.of(builder(&schema.url, 1_000)).read_timeout(PATIENCE).build().unwrap();
+    client.scope(spend(5, 5)).await.unwrap();
+    // The client does not find the row, and is held up just before it inserts one.
+    schema.sql(
+        "CREATE TABLE elsewhere AS SELECT * FROM accounts; DELETE FROM accounts; CREATE SEQUENCE reached;
+         CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN
+             PERFORM setval('reached', 2);
+             WHILE EXISTS (TABLE elsewhere) AND clock_timestamp() < now() + '1 min' LOOP PERFORM pg_sleep(0.002); END LOOP;
+             RETURN NEW;
+         END $$;
+         CREATE TRIGGER meddle BEFORE INSERT ON accounts FOR EACH ROW WHEN (NEW.record IS NULL) EXECUTE FUNCTION meddle()",
+    );
+    let call = tokio::spawn(client.scope(spend(7, 7)));
+    until_stuck_at(&schema, 2).await;
+    schema.sql("UPDATE elsewhere SET generation = 3; INSERT INTO accounts TABLE elsewhere; DELETE FROM elsewhere");
+    call.await.unwrap().unwrap();
+    assert_eq!(schema.sql("SELECT count(*) FROM accounts"), ["1"]);
+    assert_eq!(spent_and_held(&client).await, (12, 0));
+}

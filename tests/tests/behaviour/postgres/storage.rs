@@ -143,21 +143,23 @@ async fn a_commit_that_is_repeated_after_its_hold_is_forgotten_is_known_to_be_ch
     assert_eq!(kit.client().spend().await.unwrap().rows[0].amount, 8);
 }
 
-/// While a snapshot is open, each search for an account passes all the versions that its row has had since.
 #[tokio::test]
 #[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
-async fn a_transaction_searches_for_its_account_only_once() {
+async fn under_a_long_snapshot_a_call_does_not_pass_its_accounts_old_versions() {
     let schema = Schema::required();
     let client = super::replica(&schema, 1_000);
-    for _ in 0..50 {
+    client.scope(spend(1, 1)).await.unwrap();
+    let _dump = schema.leave_open("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    for _ in 1..300 {
         client.scope(spend(1, 1)).await.unwrap();
     }
     drop(client);
-    let counts = "SELECT idx_scan + seq_scan FROM pg_stat_user_tables
-                  WHERE relid = 'accounts'::regclass AND n_tup_upd >= 100";
-    until(|| !schema.sql(counts).is_empty()).await;
-    let searches: u32 = schema.sql(counts)[0].parse().unwrap();
-    assert!(searches < 120, "100 transactions made {searches} searches");
+    let updates = "SELECT n_tup_upd FROM pg_stat_user_tables WHERE relid = 'accounts'::regclass";
+    until(|| schema.sql(updates) == ["600"]).await;
+    let entries =
+        "SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = 'accounts'::regclass";
+    let entries: u32 = schema.sql(entries)[0].parse().unwrap();
+    assert!(entries < 2_000, "600 transactions read {entries} index entries");
 }
 
 #[tokio::test]

@@ -150,6 +150,8 @@ impl DatabaseFailure {
             }
             // No such schema, table or function. If the whole schema is gone, a new connection makes it anew.
             (_, "3F000" | "42P01" | "42883") => (ErrorKind::InvalidConfig, Remedy::Reconnect),
+            // The function of format 1 has met the key of format 2, since the schema has just been upgraded.
+            (_, "42P10") => (ErrorKind::Storage, Remedy::Repeat),
             // The login, the database's name, rights, an altered table, and a server that is not PostgreSQL.
             ("28" | "3D" | "42" | "0A", _) => (ErrorKind::InvalidConfig, Remedy::None),
             (_, "25006") => (ErrorKind::Unreachable, Remedy::FindPrimary),

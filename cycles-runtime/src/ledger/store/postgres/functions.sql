@@ -44,9 +44,11 @@ BEGIN
     END IF;
     sort := 'account';
     FOR name IN SELECT DISTINCT unnest(account_ids) COLLATE "C" ORDER BY 1 LOOP
-        SELECT record, ctid INTO body, place FROM {schema}.accounts WHERE id = name FOR UPDATE SKIP LOCKED;
+        SELECT record, ctid INTO body, place FROM {schema}.accounts
+        WHERE ctid = (SELECT ctid FROM {schema}.accounts WHERE id = name ORDER BY generation DESC LIMIT 1)
+        FOR UPDATE SKIP LOCKED;
         IF NOT FOUND THEN
-            holder := coalesce((SELECT xmax::text FROM {schema}.accounts WHERE id = name), '');
+            holder := coalesce((SELECT xmax::text FROM {schema}.accounts WHERE id = name ORDER BY generation DESC LIMIT 1), '');
             IF holder = ANY (stuck_holders) THEN
                 unused := set_config('lock_timeout', '1', true);
             ELSIF holder <> '' AND holder_wait_ms IS NOT NULL THEN
@@ -58,16 +60,25 @@ BEGIN
                 PERFORM pg_advisory_xact_lock(hashtextextended('{schema}' || name, 0));
                 -- A holder that has outlasted the queue has had its time.
                 wait_ms := holder_wait_ms - extract(epoch FROM clock_timestamp() - queued) * 1000;
-                IF NOT EXISTS (SELECT FROM {schema}.accounts WHERE id = name AND xmax::text = holder) THEN
+                IF holder <> (SELECT xmax::text FROM {schema}.accounts WHERE id = name ORDER BY generation DESC LIMIT 1) THEN
                     wait_ms := holder_wait_ms;
                 END IF;
                 unused := set_config('lock_timeout', greatest(wait_ms, 1)::text, true);
             END IF;
-            INSERT INTO {schema}.accounts (id) VALUES (name) ON CONFLICT (id) DO UPDATE SET record = NULL WHERE false;
+            LOOP
+                SELECT record, ctid INTO body, place FROM {schema}.accounts WHERE id = name
+                ORDER BY generation DESC LIMIT 1 FOR UPDATE;
+                EXIT WHEN FOUND;
+                INSERT INTO {schema}.accounts (id) VALUES (name) ON CONFLICT DO NOTHING RETURNING ctid INTO place;
+                CONTINUE WHEN NOT FOUND;
+                -- Another replica may have made the row since the search, and moved it on to a generation
+                -- that this one does not conflict with.
+                EXIT WHEN NOT EXISTS (SELECT FROM {schema}.accounts WHERE id = name AND generation > 0);
+                DELETE FROM {schema}.accounts WHERE ctid = place::tid;
+            END LOOP;
             IF holder_wait_ms IS NOT NULL THEN
                 unused := set_config('lock_timeout', holder_wait_ms::text, true);
             END IF;
-            SELECT record, ctid INTO body, place FROM {schema}.accounts WHERE id = name;
         END IF;
         RETURN NEXT;
     END LOOP;
@@ -92,7 +103,7 @@ BEGIN
 END $$;
 
 -- Each `json` is an array of rows, or null. A `text` after one has the records of those rows, one a line.
--- An account is found by the place that `load` gave, since its index may lead to many old versions.
+-- An account is found by the place that `load` gave. Most writes leave its generation, and so its index, alone.
 CREATE OR REPLACE FUNCTION {schema}.save(
     changed_accounts json, account_records text, unused_accounts text[], new_segments json,
     new_holds json, new_records text, changed_holds json, changed_records text,
@@ -104,11 +115,12 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off S
 AS $$
 BEGIN
     IF changed_accounts IS NOT NULL THEN
-        UPDATE {schema}.accounts SET (path, unit, droppable_ms, record) = (n.path, n.unit, n.droppable_ms, n.new_record)
+        UPDATE {schema}.accounts SET (path, unit, droppable_ms, record) = (n.path, n.unit, n.droppable_ms, n.unnest),
+            generation = generation + (random() < 1.0 / 16)::integer
         FROM ROWS FROM (
-            json_populate_recordset(NULL::{schema}.accounts, changed_accounts),
+            json_to_recordset(changed_accounts) AS (path text, unit smallint, droppable_ms bigint),
             unnest(string_to_array(account_records, E'\n')), unnest(account_places)
-        ) n (id, path, unit, droppable_ms, no_record, new_record, place)
+        ) n (path, unit, droppable_ms, unnest, place)
         WHERE accounts.ctid = n.place;
     END IF;
     IF unused_accounts <> '{}' THEN

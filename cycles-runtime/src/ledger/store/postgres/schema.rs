@@ -11,18 +11,29 @@ use super::sql::{NOW_MS, begin_write, query, script};
 use crate::ledger::rows::Format;
 use crate::random::random;
 
-pub(super) const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 2;
 const FORMAT_1: &str = include_str!("format1.sql");
 const FORMAT_2: &str = include_str!("format2.sql");
 const FUNCTIONS: &str = include_str!("functions.sql");
-/// The indexes that format 2 adds to `history`, by name.
-pub(super) const INDEXES: [(&str, &str); 2] = [
-    ("history_feed", "(seq) WHERE kind NOT IN ('shadow', 'denied')"),
-    ("history_by_id", "(id) WHERE id IS NOT NULL"),
+/// The indexes that format 2 adds.
+pub(super) const INDEXES: [Index; 3] = [
+    Index {
+        kind: "INDEX",
+        name: "history_feed",
+        on: "history (seq) WHERE kind NOT IN ('shadow', 'denied')",
+    },
+    Index { kind: "INDEX", name: "history_by_id", on: "history (id) WHERE id IS NOT NULL" },
+    Index { kind: "UNIQUE INDEX", name: "accounts_by_generation", on: "accounts (id, generation)" },
 ];
 /// "CYCL", which sets our advisory lock apart from those of other programs.
 const LOCK_CLASS: i32 = 0x4359_434c;
 const OLDEST_SERVER: u32 = 12;
+
+pub(super) struct Index {
+    pub(super) kind: &'static str,
+    pub(super) name: &'static str,
+    pub(super) on: &'static str,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Content {
@@ -116,15 +127,20 @@ impl Shared {
     }
 
     /// The statements that add the columns and functions of format 2. Each locks one table at most.
-    pub(super) fn additions(&self) -> [String; 3] {
-        let schema = self.address.schema.to_string();
-        [
-            FORMAT_2.replace("{schema}", &schema),
-            FUNCTIONS.replace("{columns}", &figures_and_texts()).replace("{schema}", &schema),
-            format!(
-                "ALTER TABLE {schema}.ledger ADD IF NOT EXISTS forgotten_position bigint NOT NULL DEFAULT 0"
-            ),
-        ]
+    pub(super) fn additions(&self) -> Vec<String> {
+        let functions = FUNCTIONS.replace("{columns}", &figures_and_texts());
+        let statements =
+            FORMAT_2.split_inclusive(';').filter(|it| it.ends_with(';')).chain([&*functions]);
+        statements.map(|it| it.replace("{schema}", &self.address.schema.to_string())).collect()
+    }
+
+    /// The last step to format 2, after which release 06194be cannot write.
+    pub(super) fn switch_to_format_2(&self) -> String {
+        let schema = &self.address.schema;
+        format!(
+            "ALTER TABLE {schema}.accounts DROP CONSTRAINT accounts_pkey, ADD PRIMARY KEY USING INDEX accounts_by_generation;
+             UPDATE {schema}.cycles_format SET version = {FORMAT_VERSION}"
+        )
     }
 
     /// Within a transaction. Replicas that start together take turns, and the first one creates it.
@@ -138,14 +154,14 @@ impl Shared {
             Content::Empty => String::new(),
             Content::Ours(format) => return Ok(format),
         };
-        let index =
-            |(name, definition)| format!("CREATE INDEX {name} ON {schema}.history {definition};");
-        let tables = format!(
-            "{}{};\n{}UPDATE {schema}.cycles_format SET version = {FORMAT_VERSION};",
+        let index = |Index { kind, name, on }| format!("CREATE {kind} {name} ON {schema}.{on};");
+        let tables = [
             FORMAT_1.replace("{schema}", &schema.to_string()),
-            self.additions().join(";"),
-            INDEXES.map(index).concat()
-        );
+            self.additions().concat(),
+            INDEXES.map(index).concat(),
+            self.switch_to_format_2(),
+        ]
+        .concat();
         let header = query(format!(
             "INSERT INTO {schema}.ledger (id, history_from_ms) VALUES ($1, coalesce($2, {NOW_MS}))"
         ));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::failure::DatabaseFailure;
 use super::history::{IN_FEED, NEW_COLUMNS};
-use super::schema::{FORMAT_VERSION, INDEXES};
+use super::schema::{INDEXES, Index};
 use super::sql::script;
 use super::{Database, Shared};
 use crate::error::Error;
@@ -34,20 +34,21 @@ impl Shared {
         for statements in self.additions() {
             connection.run(script(format!("{BEGIN}; {statements}; COMMIT"))).await?;
         }
-        for (name, definition) in INDEXES {
+        for Index { kind, name, on } in INDEXES {
             // A run that was cut short leaves an index that is not valid.
             let drop_old = format!("DROP INDEX CONCURRENTLY IF EXISTS {schema}.{name}");
             connection.run_within(SLOW, script(drop_old)).await?;
-            let create =
-                format!("CREATE INDEX CONCURRENTLY {name} ON {schema}.history {definition}");
+            let create = format!("CREATE {kind} CONCURRENTLY {name} ON {schema}.{on}");
             connection.run_within(SLOW, script(create)).await?;
         }
         let settled = self.settled_position(&connection).await?;
         connection.run_within(SLOW, script(self.unpack("true"))).await?;
         // Every transaction reads the format, so the lock waits for those that took it to be 1.
+        // They lock the accounts first.
         let raise = format!(
-            "{BEGIN}; LOCK {schema}.cycles_format; {}; UPDATE {schema}.cycles_format SET version = {FORMAT_VERSION}; COMMIT",
-            self.unpack(&format!("seq > {settled} AND {IN_FEED}"))
+            "{BEGIN}; LOCK {schema}.accounts, {schema}.cycles_format; {}; {}; COMMIT",
+            self.unpack(&format!("seq > {settled} AND {IN_FEED}")),
+            self.switch_to_format_2()
         );
         connection.run_within(SLOW, script(raise)).await.map(drop)
     }
