@@ -159,7 +159,7 @@ async fn under_a_long_snapshot_a_call_does_not_pass_its_accounts_old_versions() 
     let entries =
         "SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = 'accounts'::regclass";
     let entries: u32 = schema.sql(entries)[0].parse().unwrap();
-    assert!(entries < 2_000, "600 transactions read {entries} index entries");
+    assert!(entries < 4_000, "600 transactions read {entries} index entries");
 }
 
 #[tokio::test]

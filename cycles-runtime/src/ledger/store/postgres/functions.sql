@@ -44,8 +44,10 @@ BEGIN
     END IF;
     sort := 'account';
     FOR name IN SELECT DISTINCT unnest(account_ids) COLLATE "C" ORDER BY 1 LOOP
+        -- The condition must hold for any later version too. Otherwise this could lock one and not return
+        -- it, and then join the queue behind those who wait for that lock.
         SELECT record, ctid INTO body, place FROM {schema}.accounts
-        WHERE ctid = (SELECT ctid FROM {schema}.accounts WHERE id = name ORDER BY generation DESC LIMIT 1)
+        WHERE id = name AND generation >= (SELECT generation FROM {schema}.accounts WHERE id = name ORDER BY generation DESC LIMIT 1)
         FOR UPDATE SKIP LOCKED;
         IF NOT FOUND THEN
             holder := coalesce((SELECT xmax::text FROM {schema}.accounts WHERE id = name ORDER BY generation DESC LIMIT 1), '');
