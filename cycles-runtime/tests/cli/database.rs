@@ -423,3 +423,40 @@ async fn a_credit_that_both_ledgers_have_counts_once_however_old() {
     assert_eq!(after_revoking_again.left.amount, 100);
     moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
 }
+
+#[tokio::test]
+#[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
+async fn a_migration_into_a_live_schema_delays_only_the_accounts_that_it_copies() {
+    let moving = Moving::new("live");
+    spend(&moving.home.builder().build().unwrap(), "ada", 30).await;
+    let live = moving.builder().on_outage(OnOutage::Allow).outage_limit(Amount::tokens(999));
+    let live = live.build().unwrap();
+    spend(&live, "ada", 60).await;
+    // The migration stops at its last step, with its accounts locked, until the gate is emptied.
+    for statement in [
+        "CREATE TABLE SCHEMA_NAME.gate AS SELECT 1",
+        "CREATE FUNCTION SCHEMA_NAME.pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             WHILE EXISTS (TABLE SCHEMA_NAME.gate) AND clock_timestamp() < now() + '1 min' LOOP PERFORM pg_sleep(0.01); END LOOP;
+             RETURN NEW; END $$",
+        "CREATE CONSTRAINT TRIGGER pause AFTER INSERT ON SCHEMA_NAME.migrations INITIALLY DEFERRED
+             FOR EACH ROW EXECUTE FUNCTION SCHEMA_NAME.pause()",
+    ] {
+        moving.sql(statement).await;
+    }
+    let mut migration = moving.home.command(super::CYCLES);
+    migration.env("CYCLES_READ_TIMEOUT", "1min");
+    let mut migration =
+        migration.arg("migrate").stdout(std::process::Stdio::null()).spawn().unwrap();
+    while moving.sql("SELECT FROM SCHEMA_NAME.accounts FOR UPDATE SKIP LOCKED").await > 0 {
+        assert_eq!(migration.try_wait().unwrap(), None);
+    }
+
+    let ada = || live.reserve(Amount::tokens(20)).agent("ada").into_future();
+    let (refused, ()) = tokio::join!(ada(), spend(&live, "bob", 5));
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::Overloaded);
+    assert_eq!(live.budget("each").of("bob").standing().await.unwrap().spent.amount, 5);
+    moving.sql("DELETE FROM SCHEMA_NAME.gate").await;
+    assert!(migration.wait().unwrap().success());
+    assert_eq!(ada().await.unwrap_err().kind(), ErrorKind::BudgetExceeded);
+    moving.sql("DROP SCHEMA SCHEMA_NAME CASCADE").await;
+}

@@ -126,14 +126,15 @@ async fn holds_that_expire_on_a_locked_account_hold_up_no_other_call() {
 #[tokio::test]
 #[ignore = "needs CYCLES_TEST_POSTGRES_URL"]
 async fn a_locked_hold_delays_only_its_own_commit() {
-    let schema = Schema::required();
-    let client = with_users(&schema).build().unwrap();
+    let (schema, seen) = (Schema::required(), Seen::default());
+    let client = seen.watch(with_users(&schema)).build().unwrap();
     let guard = user(&client, "ada").reserve(Amount::tokens(5)).await.unwrap();
     let lock = schema.leave_open("SELECT FROM holds FOR UPDATE");
     tokio::join!(guard.commit(5), serve_99_others(&client));
     drop(lock);
     assert!(client.flush(PATIENCE).await.is_settled());
     assert_eq!(spent_and_held(&client).await, (104, 0));
+    assert_no_outage(&seen);
 }
 
 #[tokio::test]
