@@ -2,9 +2,9 @@
 -- Each statement locks one table.
 
 -- While any transaction is open, PostgreSQL keeps every later version of a row, and a search by a unique
--- key passes them all. So an account's key gains a number that rises now and then, and a search that
--- starts at the highest passes only a few.
-ALTER TABLE {schema}.accounts ADD IF NOT EXISTS generation bigint NOT NULL DEFAULT 0;
+-- key passes them all. So an account's key gains a number that rises while that lasts, and a search that
+-- starts at the highest passes only a few. `last_page` is where the version before this one was stored.
+ALTER TABLE {schema}.accounts ADD IF NOT EXISTS generation bigint NOT NULL DEFAULT 0, ADD IF NOT EXISTS last_page bigint;
 
 ALTER TABLE {schema}.ledger ADD IF NOT EXISTS forgotten_position bigint NOT NULL DEFAULT 0;
 

@@ -3,7 +3,7 @@
 -- A transaction is one call of each function, so its locks are held for one round trip. Their plans
 -- are made once, maybe while the tables are tiny, so they are told to use the indexes.
 
--- Locks the accounts and those of the holds, in order, and gives the rows. `sweep` adds holds that
+-- Locks the accounts, which come sorted, and those of the holds, all in order, and gives the rows. `sweep` adds holds that
 -- have expired: none, those on these accounts, or any, but never one on an account in `locked_ids`.
 --
 -- With a `holder_wait_ms`, it begins a call's transaction: it bounds how long that may stall, and makes
@@ -32,7 +32,10 @@ BEGIN
             || CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END;
     END IF;
     IF hold_ids <> '{}' THEN
-        account_ids := account_ids || ARRAY(SELECT unnest(accounts) FROM {schema}.holds WHERE id = ANY (hold_ids));
+        account_ids := ARRAY(
+            SELECT DISTINCT id COLLATE "C"
+            FROM (SELECT unnest(account_ids) UNION ALL SELECT unnest(accounts) FROM {schema}.holds WHERE id = ANY (hold_ids)) wanted (id)
+            ORDER BY 1);
     END IF;
     IF sweep <> 'none' THEN
         began_ms := coalesce(clock_ms, floor(extract(epoch FROM clock_timestamp()) * 1000));
@@ -40,10 +43,12 @@ BEGIN
             SELECT id FROM {schema}.holds
             WHERE deadline_ms < began_ms AND (sweep = 'any' OR accounts && account_ids) AND NOT accounts && locked_ids
             LIMIT sweep_step);
-        account_ids := account_ids || ARRAY(SELECT unnest(accounts) FROM {schema}.holds WHERE id = ANY (overdue));
+        account_ids := ARRAY(
+            SELECT DISTINCT unnest(account_ids || ARRAY(SELECT unnest(accounts) FROM {schema}.holds WHERE id = ANY (overdue))) COLLATE "C"
+            ORDER BY 1);
     END IF;
     sort := 'account';
-    FOR name IN SELECT DISTINCT unnest(account_ids) COLLATE "C" ORDER BY 1 LOOP
+    FOREACH name IN ARRAY account_ids LOOP
         -- The condition must hold for any later version too. Otherwise this could lock one and not return
         -- it, and then join the queue behind those who wait for that lock.
         SELECT record, ctid INTO body, place FROM {schema}.accounts
@@ -105,7 +110,8 @@ BEGIN
 END $$;
 
 -- Each `json` is an array of rows, or null. A `text` after one has the records of those rows, one a line.
--- An account is found by the place that `load` gave. Most writes leave its generation, and so its index, alone.
+-- An account is found by the place that `load` gave. Its generation rises once it has moved to another page,
+-- which it does when its old versions are being kept.
 CREATE OR REPLACE FUNCTION {schema}.save(
     changed_accounts json, account_records text, unused_accounts text[], new_segments json,
     new_holds json, new_records text, changed_holds json, changed_records text,
@@ -118,11 +124,11 @@ AS $$
 BEGIN
     IF changed_accounts IS NOT NULL THEN
         UPDATE {schema}.accounts SET (path, unit, droppable_ms, record) = (n.path, n.unit, n.droppable_ms, n.unnest),
-            generation = generation + (random() < 1.0 / 16)::integer
+            generation = generation + (last_page IS NOT NULL AND last_page <> n.page)::integer, last_page = n.page
         FROM ROWS FROM (
-            json_to_recordset(changed_accounts) AS (path text, unit smallint, droppable_ms bigint),
+            json_to_recordset(changed_accounts) AS (path text, unit smallint, droppable_ms bigint, page bigint),
             unnest(string_to_array(account_records, E'\n')), unnest(account_places)
-        ) n (path, unit, droppable_ms, unnest, place)
+        ) n (path, unit, droppable_ms, page, unnest, place)
         WHERE accounts.ctid = n.place;
     END IF;
     IF unused_accounts <> '{}' THEN

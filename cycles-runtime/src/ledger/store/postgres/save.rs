@@ -20,6 +20,7 @@ struct AccountRow<'a> {
     path: &'a str,
     unit: i64,
     droppable_ms: Option<i64>,
+    page: Option<u32>,
     #[serde(skip)]
     record: String,
 }
@@ -68,6 +69,11 @@ fn hold_row(hold: &Reservation, replaces: Option<u64>) -> Result<HoldRow<'_>, Er
         finished_ms: hold.finished_ms().map(signed),
         record: to_json(hold)?,
     })
+}
+
+/// The first number of a `ctid`, which is written as `(page,item)`.
+fn page_of(place: &str) -> Option<u32> {
+    place.strip_prefix('(')?.split_once(',')?.0.parse().ok()
 }
 
 fn account_record(account: &Account, format: Format) -> Result<String, Error> {
@@ -119,16 +125,18 @@ impl Transaction {
                     id.segments().map(|it| json!({ "segment": sql::key(it), "account": key })),
                 );
             }
-            if self.rows.format == Format::Current {
-                places.push(
-                    self.places.remove(&key).ok_or_else(|| failed("an account is not locked"))?,
-                );
+            let place = self.places.remove(&key);
+            if place.is_none() && self.rows.format == Format::Current {
+                return Err(failed("an account is not locked"));
             }
+            let page = place.as_deref().and_then(page_of);
+            places.extend(place);
             accounts.push(AccountRow {
                 id: key,
                 path: &id.path,
                 unit: unit_code(id.unit),
                 droppable_ms: droppable_ms(account),
+                page,
                 record: account_record(account, self.rows.format)?,
             });
         }

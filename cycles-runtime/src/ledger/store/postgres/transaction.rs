@@ -132,8 +132,10 @@ fn load_statements(
         format!("$6, '{sweep}', {SWEEP_STEP}, $7, $8, $9, $10")
     };
     let schema = &shared.address.schema;
+    let mut accounts: Vec<&String> = wanted.accounts.keys().collect();
+    accounts.sort_unstable();
     let load = query(format!("SELECT * FROM {schema}.load($1, $2, $3, $4, $5, {arguments})"))
-        .texts(wanted.accounts.keys())
+        .texts(accounts)
         .texts(&wanted.holds)
         .texts(&wanted.keys.0)
         .texts(&wanted.keys.1)
