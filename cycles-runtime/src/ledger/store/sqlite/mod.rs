@@ -195,7 +195,7 @@ impl LedgerFile {
     #[cfg(feature = "cli")]
     pub(crate) fn verify(&self) -> Result<(), Error> {
         let db = open::snapshot(&self.file.path, Check::Whole)?;
-        if db.is_readonly("main").map_err(failed)? {
+        if db.is_readonly(rusqlite::MAIN_DB).map_err(failed)? {
             return Err(self.file.naming(failed("it is read-only")));
         }
         Tables(&db).require_unmoved()
