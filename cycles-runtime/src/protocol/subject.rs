@@ -159,7 +159,7 @@ impl Subject {
         limits::count("dimensions", self.dimensions.len(), limits::DIMENSIONS, "entries")?;
         self.dimensions.iter().try_for_each(|(key, value)| {
             if key.len() > limits::DIMENSION_CHARS {
-                let name = format_args!("the name of dimensions.{}", crate::text::excerpt(key, 20));
+                let name = format!("the name of dimensions.{}", crate::text::excerpt(key, 20));
                 limits::length(name, key, limits::DIMENSION_CHARS)?;
             }
             limits::length(format_args!("dimensions.{key}"), value, limits::DIMENSION_CHARS)
