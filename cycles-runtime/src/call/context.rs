@@ -8,7 +8,7 @@ use std::task::{self, Poll};
 
 use futures_util::Stream;
 
-use super::payer::Metering;
+use super::metering::Metering;
 use super::{Call, Host, Run, RunLimits};
 use crate::protocol::trace::Trace;
 use crate::settlement::Receipts;

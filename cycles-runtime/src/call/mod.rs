@@ -14,6 +14,7 @@ mod labels;
 mod meter_notes;
 #[cfg(feature = "meter")]
 mod metered;
+mod metering;
 mod outage;
 mod outcome;
 mod outlook;

@@ -1,4 +1,4 @@
-//! A `metered` function, as the model requests made inside it find it.
+//! Runs a `metered` function, its future or its stream, so that it pays for the requests made inside.
 
 use std::fmt;
 use std::pin::Pin;
@@ -8,6 +8,7 @@ use std::task::{self, Poll, ready};
 use futures_util::Stream;
 
 use super::context::{Context, Scoped};
+use super::metering::{Metering, Refusal};
 use super::running::Running;
 use super::{Host, Spec};
 use crate::error::Error;
@@ -17,52 +18,6 @@ use crate::sync::lock;
 #[doc(hidden)]
 #[derive(Clone)]
 pub struct Payer(Context);
-
-pub(crate) struct Metering {
-    /// Each request's call starts as a copy of this.
-    pub(crate) spec: Spec,
-    /// The one that the function's `client` option names.
-    client: Option<Arc<dyn Host>>,
-    /// The latest one that the function has not yet been told of.
-    refusal: Arc<Mutex<Option<Refusal>>>,
-    outer: Option<Arc<Self>>,
-}
-
-#[cfg_attr(not(feature = "meter"), allow(dead_code))]
-struct Refusal {
-    error: Error,
-    /// A request has been admitted since.
-    is_overtaken: bool,
-    /// The `fallback` of a function further in has dealt with it.
-    is_handled: bool,
-}
-
-impl Metering {
-    /// This function, and those around it.
-    fn chain(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |it| it.outer.as_deref())
-    }
-
-    #[cfg(feature = "meter")]
-    pub(crate) fn refused(&self, error: &Error) {
-        for metering in self.chain() {
-            let refusal = Refusal { error: error.clone(), is_overtaken: false, is_handled: false };
-            *lock(&metering.refusal) = Some(refusal);
-        }
-    }
-
-    /// A refusal stays, since this request may run beside the refused one and not in its place.
-    #[cfg(feature = "meter")]
-    pub(crate) fn admitted(&self) {
-        for metering in self.chain() {
-            let mut refusal = lock(&metering.refusal);
-            refusal.take_if(|refusal| refusal.is_handled);
-            if let Some(refusal) = &mut *refusal {
-                refusal.is_overtaken = true;
-            }
-        }
-    }
-}
 
 /// Replaces the error in a stream's item or a future's output with the meter's refusal, if there is
 /// one and the type allows.

@@ -14,6 +14,7 @@ mod rows;
 mod rules;
 mod scope;
 mod store;
+mod working_set;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -27,7 +27,8 @@ pub(crate) use tally::Tally;
 
 use super::history::{Change, ChangeKind, Entry, Fact, Warning};
 use super::plan::{Cover, Overage, Plan, Planned};
-use super::rows::{AccountId, Format, Memo, Remembered, Rows, Snapshot};
+use super::rows::{AccountId, Format, Memo, Remembered, Snapshot};
+use super::working_set::Rows;
 use crate::authority::Response;
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;

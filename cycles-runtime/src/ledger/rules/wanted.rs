@@ -6,7 +6,8 @@
 use super::Op;
 use super::expiry::estimate_id;
 use crate::ledger::history::EntryId;
-use crate::ledger::rows::{Reservation, Rows};
+use crate::ledger::rows::Reservation;
+use crate::ledger::working_set::Rows;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use crate::ledger::{
     key::CallKeys,

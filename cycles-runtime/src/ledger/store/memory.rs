@@ -18,10 +18,10 @@ use crate::ledger::history::Entry;
 use crate::ledger::key_value::KeyValue;
 use crate::ledger::read::{HistoryScan, Line, Position, Scan, Summary, View};
 use crate::ledger::rows::{
-    Account, AccountId, KEEP_EMPTIED_MS, KEEP_FINISHED_MS, Memo, Reservation, ReserveKey, Rows,
-    State,
+    Account, AccountId, KEEP_EMPTIED_MS, KEEP_FINISHED_MS, Memo, Reservation, ReserveKey, State,
 };
 use crate::ledger::rules::{Op, Outcome, Rules, Stop, Traces};
+use crate::ledger::working_set::Rows;
 use crate::ledger::{Plan, Setup};
 use crate::protocol::{Unit, limits};
 use crate::sync::lock;

@@ -10,11 +10,12 @@ use super::failure::{DatabaseFailure, Remedy};
 use super::sql::{query, script};
 use super::transaction::{LockWaits, Sweep, Transaction, Wanted};
 use crate::ledger::plan::OnExpiry;
-use crate::ledger::rows::{Format, Hashing, Memo, Rows};
+use crate::ledger::rows::{Format, Hashing, Memo};
 use crate::ledger::rules::{Op, Rules, needs_upgrade};
 use crate::ledger::store::SWEEP_STEP;
 use crate::ledger::store::participant::StoredPlan;
 use crate::ledger::store::queue::{Done, QueuedWrite};
+use crate::ledger::working_set::Rows;
 use crate::occurrence::Occurrence;
 use crate::sync::lock;
 

@@ -14,13 +14,14 @@ use crate::error::{Error, ErrorKind};
 use crate::ledger::LedgerFile;
 use crate::ledger::history::{ChangeKind, Entry, Fact};
 use crate::ledger::rows::{
-    Format, GivenCredit, Grant, Memo, Remembered, Reservation, ReserveKey, Rows, credit_key,
+    Format, GivenCredit, Grant, Memo, Remembered, Reservation, ReserveKey, credit_key,
     credited_account,
 };
 use crate::ledger::rules::needs_upgrade;
 use crate::ledger::store::columns::failed;
 use crate::ledger::store::export::{Chunk, Copied};
 use crate::ledger::store::sqlite::{Departure, MovedMark, WorkingCopy};
+use crate::ledger::working_set::Rows;
 
 /// So many repeated credits are withdrawn at a time.
 const STEP: usize = 500;

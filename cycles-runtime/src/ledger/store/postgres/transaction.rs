@@ -14,10 +14,11 @@ use super::{Shared, history};
 use crate::authority::ReservationId;
 use crate::error::Error;
 use crate::ledger::history::EntryId;
-use crate::ledger::rows::{AccountId, Changes, Format, Memo, Reservation, ReserveKey, Rows, Times};
+use crate::ledger::rows::{AccountId, Format, Memo, Reservation, ReserveKey, Times};
 use crate::ledger::rules::Op;
 use crate::ledger::store::SWEEP_STEP;
 use crate::ledger::store::columns::failed;
+use crate::ledger::working_set::{Changes, Rows};
 use crate::protocol::Unit;
 
 /// No account has this path. Operations that must take turns lock it as if one did.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::failure::{DatabaseFailure, Remedy};
-use crate::ledger::rows::Rows;
 use crate::ledger::store::queue::{Priority, QueuedWrite, WriterTurn};
+use crate::ledger::working_set::Rows;
 use crate::sync::lock;
 
 /// A larger one would keep other replicas from a shared account for longer, and gain little.

@@ -8,18 +8,19 @@ use foldhash::{HashMap, HashSet};
 use super::open::WriteConnection;
 use super::tables::{Header, Tables};
 use super::{File, format1, prune};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::ledger::history::Entry;
-use crate::ledger::rows::{AccountId, Changes, Memo, Reservation, ReserveKey, Rows};
+use crate::ledger::rows::{AccountId, Memo, Reservation, ReserveKey};
 use crate::ledger::rules::{Op, Outcome, Rules, Stop};
 use crate::ledger::store::SWEEP_STEP;
 use crate::ledger::store::participant::{Participant, StoredPlan};
 use crate::ledger::store::queue::{Done, QueuedWrite};
+use crate::ledger::working_set::{Changes, Rows};
 use crate::ledger::{Plan, Setup};
 use crate::occurrence::Occurrence;
 
-pub(super) struct Batch<'a> {
-    pub(super) tables: &'a Tables<'a>,
+struct Batch<'a> {
+    tables: &'a Tables<'a>,
     rows: Rows,
     header: Header,
     is_swept: bool,
@@ -42,7 +43,7 @@ pub(super) fn write(
     let is_time_to_prune = batch.rows.times.observe(now_ms) || writer.has_more_to_prune;
     batch.sweep(&setup.plan, now_ms)?;
     if found.format_1_until_ms.is_some() {
-        format1::absorb(&mut batch, setup)?;
+        batch.apply_forwarded(setup)?;
     }
     let mut done = Vec::with_capacity(jobs.len());
     for QueuedWrite { op, participant, .. } in jobs {
@@ -154,10 +155,38 @@ impl Batch<'_> {
     }
 
     /// The outer error is the store's, and ends the transaction.
-    pub(super) fn apply(&mut self, setup: &Setup, op: &Op) -> Result<Result<Outcome, Stop>, Error> {
+    fn apply(&mut self, setup: &Setup, op: &Op) -> Result<Result<Outcome, Stop>, Error> {
         self.load(op)?;
         let (plan, rows, now_ms) = (&setup.plan, &mut self.rows, (setup.clock)());
         Ok(Rules { plan, rows, now_ms, is_swept: self.is_swept }.apply(op))
+    }
+
+    /// Applies what processes of format 1 have done. Spend that this process's budgets cannot take
+    /// waits for another's.
+    fn apply_forwarded(&mut self, setup: &Setup) -> Result<(), Error> {
+        for (seq, asked) in format1::forwarded(self.tables)? {
+            let mut is_done = true;
+            for request in &asked {
+                let op = Op::of(request, &setup.plan)?;
+                let refusal = match self.apply(setup, &op)? {
+                    Ok(_) => None,
+                    Err(Stop::Refused(error)) => Some(error.kind()),
+                    Err(Stop::Unswept) => Some(ErrorKind::Overloaded),
+                };
+                let is_charged = matches!(
+                    refusal,
+                    None | Some(ErrorKind::IdempotencyMismatch | ErrorKind::ReservationFinalized)
+                );
+                is_done = is_charged || !op.moves_money();
+                if refusal != Some(ErrorKind::ReservationExpired) {
+                    break;
+                }
+            }
+            if is_done {
+                format1::remove_forwarded(self.tables, seq)?;
+            }
+        }
+        Ok(())
     }
 
     /// Writes each changed row once.

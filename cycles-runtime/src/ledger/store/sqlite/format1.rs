@@ -7,16 +7,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::batch::Batch;
 use super::tables::{Tables, int, json};
 use crate::authority::{Body, Request, ReservationId};
-use crate::error::{Error, ErrorKind};
-use crate::ledger::Setup;
+use crate::error::Error;
 use crate::ledger::period::HOUR_MS;
 use crate::ledger::rows::{
     self, Account, AccountId, KEEP_FINISHED_MS, Remembered, Snapshot, StoredDecision, Usage,
 };
-use crate::ledger::rules::{Op, Stop};
 use crate::ledger::store::columns::{failed, signed};
 use crate::protocol::{
     Amount, Balance, CommitRequest, CommitResponse, DecisionRequest, DecisionResponse,
@@ -265,41 +262,20 @@ fn requests(mut old: Reservation) -> Vec<Request> {
     }
 }
 
-/// Applies what was forwarded. Spend that this process's budgets cannot take waits for another's.
-pub(super) fn absorb(batch: &mut Batch<'_>, setup: &Setup) -> Result<(), Error> {
-    let tables = batch.tables;
-    let forwarded =
-        tables.rows("SELECT seq, reservation, memo FROM forwarded ORDER BY seq", [], |row| {
-            let asked = match row.get_ref(1)?.as_str_or_null()? {
-                Some(_) => requests(json(row, 1)?),
-                None => match json(row, 2)? {
-                    Memo::Event(event) => vec![Request::Event(Body::Typed(event.request))],
-                    _ => Vec::new(),
-                },
-            };
-            Ok((int(row, 0)?, asked))
-        })?;
-    for (seq, asked) in forwarded {
-        let mut is_done = true;
-        for request in &asked {
-            let op = Op::of(request, &setup.plan)?;
-            let refusal = match batch.apply(setup, &op)? {
-                Ok(_) => None,
-                Err(Stop::Refused(error)) => Some(error.kind()),
-                Err(Stop::Unswept) => Some(ErrorKind::Overloaded),
-            };
-            let is_charged = matches!(
-                refusal,
-                None | Some(ErrorKind::IdempotencyMismatch | ErrorKind::ReservationFinalized)
-            );
-            is_done = is_charged || !op.moves_money();
-            if refusal != Some(ErrorKind::ReservationExpired) {
-                break;
-            }
-        }
-        if is_done {
-            tables.execute("DELETE FROM forwarded WHERE seq = ?", [signed(seq)])?;
-        }
-    }
-    Ok(())
+/// Each forwarded row's number, with the requests to try for it in order.
+pub(super) fn forwarded(tables: &Tables<'_>) -> Result<Vec<(u64, Vec<Request>)>, Error> {
+    tables.rows("SELECT seq, reservation, memo FROM forwarded ORDER BY seq", [], |row| {
+        let asked = match row.get_ref(1)?.as_str_or_null()? {
+            Some(_) => requests(json(row, 1)?),
+            None => match json(row, 2)? {
+                Memo::Event(event) => vec![Request::Event(Body::Typed(event.request))],
+                _ => Vec::new(),
+            },
+        };
+        Ok((int(row, 0)?, asked))
+    })
+}
+
+pub(super) fn remove_forwarded(tables: &Tables<'_>, seq: u64) -> Result<(), Error> {
+    tables.execute("DELETE FROM forwarded WHERE seq = ?", [signed(seq)]).map(drop)
 }
