@@ -12,6 +12,7 @@ use crate::error::{Error, ErrorKind};
 use crate::executor::Executor;
 use crate::journal::{Durability, Journal, Owner, Writer};
 use crate::ledger::{Ledger, Opening, Plan, Setup, WallClock};
+use crate::random::Generator;
 use crate::settlement::{Route, Settler};
 use crate::time::{millis, now_ms};
 
@@ -73,7 +74,7 @@ pub(crate) fn ledger(
         reporter: reporter.clone(),
     };
     match settings.storage() {
-        Storage::Memory => Ok(Ledger::in_memory(setup, keep_finished)),
+        Storage::Memory => Ok(Ledger::in_memory(setup, keep_finished, Generator::default())),
         #[cfg(feature = "sqlite")]
         Storage::File(path) => Ledger::in_file(setup, path, opening),
         #[cfg(not(feature = "sqlite"))]

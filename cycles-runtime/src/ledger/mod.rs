@@ -59,6 +59,7 @@ use crate::executor::{Executor, Started};
 use crate::occurrence::{Occurrence, Reporter};
 use crate::protocol::trace::Trace;
 use crate::protocol::{Action, Balance, Reply, ReservationCreateRequest, Subject, Unit};
+use crate::random::Generator;
 use crate::telemetry;
 
 /// How long a read waits for the sweep that goes before it.
@@ -118,8 +119,9 @@ impl Outcome {
 
 impl Ledger {
     /// It remembers the last `keep_finished` finished reservations.
-    pub(crate) fn in_memory(setup: Setup, keep_finished: usize) -> Self {
-        let store = Store::Memory(Arc::new(Memory::keeping(keep_finished, (setup.clock)())));
+    pub(crate) fn in_memory(setup: Setup, keep_finished: usize, random: Generator) -> Self {
+        let store =
+            Store::Memory(Arc::new(Memory::keeping(keep_finished, (setup.clock)(), random)));
         Self { setup: Arc::new(setup), store }
     }
 

@@ -11,7 +11,6 @@ pub(crate) use charge::{Figures, Kind, Labels, RecordedCharge};
 pub(crate) use sums::Sums;
 
 use super::rows::AccountId;
-use crate::random::unique_after;
 
 /// Names an entry for good. That of a commit's charge is its reservation's id.
 pub(crate) type EntryId = Arc<str>;
@@ -130,16 +129,6 @@ impl serde::Serialize for ChangeKind {
 impl Change {
     pub(crate) fn new(kind: ChangeKind, account: AccountId) -> Self {
         Self { kind, account, amount: None, key: None, time_ms: None }
-    }
-
-    pub(crate) fn into_entry(self, at_ms: u64) -> Entry {
-        Entry::new(unique_after("chg_").into(), at_ms, Fact::Change(Box::new(self)))
-    }
-}
-
-impl Warning {
-    pub(crate) fn into_entry(self, at_ms: u64) -> Entry {
-        Entry::new(unique_after("wrn_").into(), at_ms, Fact::Warning(Box::new(self)))
     }
 }
 

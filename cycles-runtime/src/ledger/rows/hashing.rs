@@ -9,7 +9,6 @@ use sha2::Sha256;
 
 use super::AccountId;
 use crate::ledger::key::{CallKeys, Key};
-use crate::random::random;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Hashing {
@@ -24,8 +23,8 @@ impl Hashing {
     /// The key of the memo that has it.
     pub(crate) const MEMO_KEY: &str = "hashing";
 
-    pub(crate) fn fresh() -> Self {
-        let secrets = vec![const_hex::encode(random::<[u8; 32]>())];
+    pub(crate) fn new(secret: [u8; 32]) -> Self {
+        let secrets = vec![const_hex::encode(secret)];
         Self { secrets, frozen_keys: Vec::new(), erased_keys: Vec::new() }
     }
 

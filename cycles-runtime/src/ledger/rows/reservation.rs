@@ -10,7 +10,7 @@ use crate::protocol::{
     Caps, CommitRequest, ReleaseRequest, ReservationCreateRequest, ReservationExtendRequest,
     ReservationStatus, is_default,
 };
-use crate::random::random;
+use crate::random::Generator;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Reservation {
@@ -72,10 +72,10 @@ pub(crate) enum State {
 }
 
 /// An id that starts with its time, so that an index of them only grows at its end.
-pub(crate) fn new_id(now_ms: u64) -> ReservationId {
+pub(crate) fn new_id(now_ms: u64, random: &mut Generator) -> ReservationId {
     let mut id = *b"rsv_tttttttttttt-rrrrrrrrrrrrrrrrrrrr";
     const_hex::encode_to_slice(&now_ms.to_be_bytes()[2..], &mut id[4..16]).unwrap_or_default();
-    const_hex::encode_to_slice(&random::<u128>().to_ne_bytes()[..10], &mut id[17..])
+    const_hex::encode_to_slice(&random.random::<u128>().to_le_bytes()[..10], &mut id[17..])
         .unwrap_or_default();
     std::str::from_utf8(&id).unwrap_or_default().into()
 }

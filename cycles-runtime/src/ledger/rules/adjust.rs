@@ -5,7 +5,6 @@ use crate::error::{Error, ErrorKind};
 use crate::ledger::history::{Change, ChangeKind};
 use crate::ledger::rows::{AccountId, GivenCredit, Grant, GrantEnd, Memo, Remembered, credit_key};
 use crate::protocol::Amount;
-use crate::random::unique;
 use crate::text::excerpt;
 
 /// They are all in the account's row, which every call rewrites.
@@ -84,7 +83,11 @@ impl Rules<'_> {
                 "this account has {MAX_GRANTS} credits that are yet to expire, which is the most it can have"
             )));
         }
-        let grant = ends_ms.map(|ends_ms| Grant { id: unique().into(), ends_ms, amount });
+        let grant = ends_ms.map(|ends_ms| Grant {
+            id: self.random.unique("", self.now_ms).into(),
+            ends_ms,
+            amount,
+        });
         let given = GivenCredit {
             amount,
             grant: grant.as_ref().map(|it| it.id.clone()),

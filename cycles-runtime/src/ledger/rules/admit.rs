@@ -17,7 +17,6 @@ use crate::protocol::{
     EventCreateResponse, EventStatus, ReservationCreateRequest, ReservationCreateResponse, Unit,
     scopes, superseded_ids,
 };
-use crate::random::unique_after;
 use crate::time::millis;
 
 /// The reference server fills in the default grace period before it compares two requests.
@@ -251,7 +250,7 @@ impl<'a> Rules<'a> {
         }
         let reservation = Reservation {
             seq: None,
-            id: new_id(self.now_ms),
+            id: new_id(self.now_ms, self.random),
             request: Arc::clone(request),
             scope_path: Arc::clone(&cover.path),
             accounts: snapshots(&tallies),
@@ -272,10 +271,13 @@ impl<'a> Rules<'a> {
     }
 
     /// The id that its client expects, unless a commit has that already.
-    fn event_id(&self, event: &EventCreateRequest) -> String {
+    fn event_id(&mut self, event: &EventCreateRequest) -> String {
         let hold = event.expired_hold().and_then(|id| self.rows.reservations.get(id));
         let is_taken = hold.is_some_and(|hold| matches!(hold.state, State::Committed { .. }));
-        event.expected_id().filter(|_| !is_taken).unwrap_or_else(|| unique_after("evt_"))
+        event
+            .expected_id()
+            .filter(|_| !is_taken)
+            .unwrap_or_else(|| self.random.unique("evt_", self.now_ms))
     }
 
     pub(super) fn event(

@@ -26,7 +26,8 @@ impl Rules<'_> {
         key: &Key,
         keys: fn(&mut Hashing) -> &mut Vec<Key>,
     ) -> Hashing {
-        let mut hashing = self.rows.hashing().map_or_else(Hashing::fresh, Clone::clone);
+        let mut hashing =
+            self.rows.hashing().cloned().unwrap_or_else(|| Hashing::new(self.random.random()));
         if !keys(&mut hashing).contains(key) {
             keys(&mut hashing).push(key.clone());
             let memo = Memo::for_good(Remembered::Hashing(Arc::new(hashing.clone())));

@@ -1,5 +1,6 @@
 //! The ledger's rules: a request, the rows that it touches and the time go in; changes to those
-//! rows and an answer come out. No storage, no lock and no clock.
+//! rows and an answer come out. No storage, no lock and no clock, and new ids come from a generator
+//! that is passed in.
 
 mod adjust;
 mod admit;
@@ -33,10 +34,12 @@ use crate::authority::Response;
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, Balance, OveragePolicy, Unit};
+use crate::random::Generator;
 
 pub(super) struct Rules<'a> {
     pub(super) plan: &'a Plan,
     pub(super) rows: &'a mut Rows,
+    pub(super) random: &'a mut Generator,
     pub(super) now_ms: u64,
     /// False while expired holds still take room. The *sweep*, which gives them back, goes in small steps.
     pub(super) is_swept: bool,
@@ -157,7 +160,8 @@ impl<'a> Rules<'a> {
     }
 
     fn record_change(&mut self, change: Change) {
-        self.record(change.into_entry(self.now_ms));
+        let id = self.random.unique("chg_", self.now_ms);
+        self.record(Entry::new(id.into(), self.now_ms, Fact::Change(Box::new(change))));
     }
 
     /// Writes what bringing `tally` up to date has changed in other rows.
@@ -200,7 +204,8 @@ impl<'a> Rules<'a> {
         for tally in &mut tallies {
             for warning in tally.new_warnings() {
                 self.rows.changes.occurrences.extend(tally.budget.map(|it| warning.occurrence(it)));
-                self.record(warning.into_entry(at_ms));
+                let id = self.random.unique("wrn_", self.now_ms);
+                self.record(Entry::new(id.into(), at_ms, Fact::Warning(Box::new(warning))));
             }
         }
         self.save(tallies);

@@ -24,6 +24,7 @@ use crate::ledger::rules::{Op, Outcome, Rules, Stop, Traces};
 use crate::ledger::working_set::Rows;
 use crate::ledger::{Plan, Setup};
 use crate::protocol::{Unit, limits};
+use crate::random::Generator;
 use crate::sync::lock;
 
 /// Of events, and as many of dry runs and decisions.
@@ -42,6 +43,7 @@ pub(in crate::ledger) struct Memory(Mutex<Tables>);
 #[derive(Debug, Default)]
 struct Tables {
     rows: Rows,
+    random: Generator,
     keep_finished: usize,
     count: u64,
     created: BTreeMap<Position, ReservationId>,
@@ -60,8 +62,8 @@ struct Tables {
 
 impl Memory {
     /// It remembers the last `keep_finished` reservations that were committed or released.
-    pub(in crate::ledger) fn keeping(keep_finished: usize, now_ms: u64) -> Self {
-        let mut tables = Tables { keep_finished, ..Tables::default() };
+    pub(in crate::ledger) fn keeping(keep_finished: usize, now_ms: u64, random: Generator) -> Self {
+        let mut tables = Tables { random, keep_finished, ..Tables::default() };
         // No hold of its own is ever lost, so an unknown id is another ledger's.
         tables.rows.times.forgotten_ms = u64::MAX;
         tables.totals.began_ms = now_ms;
@@ -80,8 +82,8 @@ impl Memory {
             }
             let forgotten = tables.prune();
             tables.load_entries(op);
-            let rows = &mut tables.rows;
-            let outcome = Rules { plan: &setup.plan, rows, now_ms, is_swept }.apply(op);
+            let Tables { rows, random, .. } = &mut *tables;
+            let outcome = Rules { plan: &setup.plan, rows, random, now_ms, is_swept }.apply(op);
             tables.index_changes();
             if let (Op::Erase(step), Ok(Outcome::Done)) = (op, &outcome) {
                 tables.totals.erase(&step.target);
@@ -133,7 +135,8 @@ impl Tables {
             else {
                 return true;
             };
-            Rules { plan, rows: &mut self.rows, now_ms, is_swept: false }.expire(id);
+            Rules { plan, rows: &mut self.rows, random: &mut self.random, now_ms, is_swept: false }
+                .expire(id);
             self.index_changes();
         }
         false

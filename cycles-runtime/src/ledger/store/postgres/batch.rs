@@ -17,6 +17,7 @@ use crate::ledger::store::participant::StoredPlan;
 use crate::ledger::store::queue::{Done, QueuedWrite};
 use crate::ledger::working_set::Rows;
 use crate::occurrence::Occurrence;
+use crate::random::Generator;
 use crate::sync::lock;
 
 /// Only a refusal depends on expired holds. Without one, they are looked for this often.
@@ -86,8 +87,10 @@ impl Shared {
         let plan = self.greet(connection, &transaction).await?;
         let Transaction { rows, now_ms, .. } = &mut transaction;
         let mut done = Vec::with_capacity(jobs.len());
+        let random = &mut Generator::default();
         for op in ops {
-            let outcome = Rules { plan: &setup.plan, rows, now_ms: *now_ms, is_swept }.apply(op);
+            let outcome =
+                Rules { plan: &setup.plan, rows, random, now_ms: *now_ms, is_swept }.apply(op);
             done.push(Done { outcome, occurrences: std::mem::take(&mut rows.changes.occurrences) });
         }
         chores.has_refused = done.iter().any(|done| done.outcome.is_err());
@@ -110,7 +113,8 @@ impl Shared {
             Transaction::load(self, connection, Some(self.lock_waits()), wanted).await?;
         let Transaction { rows, now_ms, overdue, .. } = &mut transaction;
         let plan = &self.participant.setup.plan;
-        let mut rules = Rules { plan, rows, now_ms: *now_ms, is_swept: false };
+        let random = &mut Generator::default();
+        let mut rules = Rules { plan, rows, random, now_ms: *now_ms, is_swept: false };
         for id in overdue {
             rules.expire(id);
         }

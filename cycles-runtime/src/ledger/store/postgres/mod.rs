@@ -49,6 +49,7 @@ use crate::ledger::read::Reader;
 use crate::ledger::rules::{Op, Outcome};
 use crate::ledger::{Address, Opening, PasswordSource, Setup};
 use crate::occurrence::Occurrence;
+use crate::random::Generator;
 
 /// With one to write and one to probe locked accounts, a client has six connections at most.
 const MOST_READERS: usize = 4;
@@ -183,7 +184,10 @@ impl Database {
             let (_turn, setup) = (turn, &*shared.participant.setup);
             let Some(snapshot) = ReadTransaction::begin(&shared).map_err(|it| shared.naming(it))?
             else {
-                return work(&Reader::new(&Memory::keeping(0, (setup.clock)()), setup));
+                return work(&Reader::new(
+                    &Memory::keeping(0, (setup.clock)(), Generator::default()),
+                    setup,
+                ));
             };
             let seen = work(&Reader::at(&snapshot, setup, snapshot.now_ms));
             snapshot.end().map_err(|failure| shared.naming(failure))?;

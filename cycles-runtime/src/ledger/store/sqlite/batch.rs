@@ -18,10 +18,12 @@ use crate::ledger::store::queue::{Done, QueuedWrite};
 use crate::ledger::working_set::{Changes, Rows};
 use crate::ledger::{Plan, Setup};
 use crate::occurrence::Occurrence;
+use crate::random::Generator;
 
 struct Batch<'a> {
     tables: &'a Tables<'a>,
     rows: Rows,
+    random: Generator,
     header: Header,
     is_swept: bool,
     sought_memos: HashSet<String>,
@@ -39,7 +41,14 @@ pub(super) fn write(
     let found = tables.header()?;
     let rows = Rows { times: found.times, ..Rows::default() };
     let sought_memos = HashSet::default();
-    let mut batch = Batch { tables: &tables, rows, header: found, is_swept: false, sought_memos };
+    let mut batch = Batch {
+        tables: &tables,
+        rows,
+        random: Generator::default(),
+        header: found,
+        is_swept: false,
+        sought_memos,
+    };
     let is_time_to_prune = batch.rows.times.observe(now_ms) || writer.has_more_to_prune;
     batch.sweep(&setup.plan, now_ms)?;
     if found.format_1_until_ms.is_some() {
@@ -96,7 +105,8 @@ impl Batch<'_> {
         for reservation in overdue {
             let id = Arc::clone(&reservation.id);
             self.keep(reservation)?;
-            Rules { plan, rows: &mut self.rows, now_ms, is_swept: false }.expire(&id);
+            Rules { plan, rows: &mut self.rows, random: &mut self.random, now_ms, is_swept: false }
+                .expire(&id);
         }
         Ok(())
     }
@@ -158,7 +168,8 @@ impl Batch<'_> {
     fn apply(&mut self, setup: &Setup, op: &Op) -> Result<Result<Outcome, Stop>, Error> {
         self.load(op)?;
         let (plan, rows, now_ms) = (&setup.plan, &mut self.rows, (setup.clock)());
-        Ok(Rules { plan, rows, now_ms, is_swept: self.is_swept }.apply(op))
+        Ok(Rules { plan, rows, random: &mut self.random, now_ms, is_swept: self.is_swept }
+            .apply(op))
     }
 
     /// Applies what processes of format 1 have done. Spend that this process's budgets cannot take
