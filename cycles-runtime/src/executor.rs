@@ -167,6 +167,10 @@ pub(crate) fn no_thread(cause: std::io::Error) -> Error {
     Error::caused(ErrorKind::InternalError, "could not start a background thread", cause)
 }
 
+pub(crate) fn has_ended() -> Error {
+    Error::new(ErrorKind::ShutDown, "the background work has ended")
+}
+
 /// Work under way. Awaiting it fails only if its runtime has ended.
 #[derive(Debug)]
 pub(crate) enum Started<T> {
@@ -184,8 +188,6 @@ impl<T: Unpin> Future for Started<T> {
             Self::Spawned(task) => std::task::ready!(Pin::new(task).poll(cx)).ok(),
             Self::Requested(output) => std::task::ready!(Pin::new(output).poll(cx)).ok(),
         };
-        Poll::Ready(
-            output.ok_or_else(|| Error::new(ErrorKind::ShutDown, "the background work has ended")),
-        )
+        Poll::Ready(output.ok_or_else(has_ended))
     }
 }

@@ -3,7 +3,7 @@
 use crate::protocol::{Subject, Unit};
 
 /// Budgets in one unit, under one widest scope. Calls in different groups share no budget.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Group {
     pub(crate) unit: Unit,
     /// `None` if the scope is unknown, or if budgets span scopes.

@@ -18,17 +18,16 @@ use super::shadow::Prediction;
 use super::span::CallSpan;
 use super::spec::{Draft, Leniency, Role};
 use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
-use crate::authority::Request;
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::lease::{HoldRef, LeaseTerms};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
 use crate::protocol::{
-    Balance, Decision, Metrics, Reply, ReservationCreateRequest, ReservationCreateResponse,
+    Balance, Decision, Metrics, ReservationCreateRequest, ReservationCreateResponse,
 };
 use crate::random::unique;
-use crate::settlement::{Asking, Delivery, FailedReserve, Phase, Receipts, Settle};
+use crate::settlement::{Delivery, FailedReserve, Phase, ProbeTarget, Receipts, Settle};
 use crate::telemetry;
 use crate::waiting::{Limit, Ticket};
 
@@ -245,27 +244,20 @@ impl Admission {
 
     fn start(self: Box<Self>) -> Asked {
         let authority = &self.delivery.route.authority;
-        if let Some(answer) = authority.answer_at_once(&Request::Reserve(Arc::clone(&self.request)))
-        {
-            let answer =
-                answer.and_then(TryInto::try_into).map(Reply::bare).map_err(NotReserved::Refused);
-            return self.conclude(answer).into();
-        }
         let (capabilities, host) = (authority.capabilities(), Arc::clone(&self.host));
         let (caller, waiting) = oneshot::channel();
         let verdict = capabilities.start(&host.engine().settler.executor, async move {
             let settler = Arc::clone(&self.host.engine().settler);
             let answer = reserve(&settler, &self.delivery, &self.request, caller).await;
             let Ok(reply) = &answer else { return self.conclude(answer) };
-            if let Some(id) = reply.reservation_id.as_deref().filter(|_| !self.request.dry_run)
-                && let Err(error) = settler.check_room(reply)
+            if let Err(error) = settler.reserved(reply)
+                && let Some(id) = reply.reservation_id.as_deref().filter(|_| !self.request.dry_run)
             {
                 // Until it is given back, this hold has the room that the old spend needs.
                 let error = self.denied(error);
                 drop(settler.release(self.delivery, id.into(), self.request, "refused").await);
                 return Verdict::Decided(Err(error));
             }
-            settler.heard(None);
             self.conclude(answer)
         });
         Asked { verdict, _caller: Some(waiting) }
@@ -322,9 +314,9 @@ impl Admission {
         let allowance = allowance.ok_or_else(|| failure.error.clone())?;
         let authority = Arc::clone(&self.delivery.route.authority);
         let caller = Caller::new(&self.request, &*authority);
-        let asking =
-            Asking { authority: Arc::clone(&authority), request: Arc::clone(&self.request) };
-        let outage = settler.declare_outage(failure, &asking);
+        let target =
+            ProbeTarget { authority: Arc::clone(&authority), request: Arc::clone(&self.request) };
+        let outage = settler.declare_outage(failure, target);
         let hold = allowance.admit(&caller, &failure.error, outage, settler.executor.now())?;
         // With no budget, its spend could never be charged.
         authority.require_budget(&self.request).map(|()| hold)

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use crate::authority::{Attempt, Request, typed};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{Reply, ReservationCreateRequest, ReservationCreateResponse};
-use crate::settlement::{Asking, Delivery, FailedReserve, Settler};
+use crate::settlement::{Began, Delivery, FailedReserve, ProbeTarget, Settler};
 
 pub(super) type Reserved = Reply<Arc<ReservationCreateResponse>>;
 
@@ -27,7 +27,7 @@ impl NotReserved {
 }
 
 /// An attempt that may have landed is repeated once, with the same key. A request that is still
-/// waiting when `caller` closes is not sent.
+/// waiting when `caller` closes is not sent. Give a reply to [`Settler::reserved`].
 pub(super) async fn reserve(
     settler: &Arc<Settler>,
     delivery: &Delivery,
@@ -35,45 +35,46 @@ pub(super) async fn reserve(
     caller: oneshot::Sender<()>,
 ) -> Result<Reserved, NotReserved> {
     let authority = &delivery.route.authority;
-    let asking = || Asking { authority: Arc::clone(authority), request: Arc::clone(request) };
+    let target = || ProbeTarget { authority: Arc::clone(authority), request: Arc::clone(request) };
+    let failure = |error, began: Began, is_repeat| {
+        began.failure(error, is_repeat, settler.executor.now(), settler.timeout)
+    };
     let failed = |error: Error, began, is_repeat| {
         if !error.is_ambiguous() {
             return NotReserved::Refused(error);
         }
-        let failure = settler.failure(error, began, is_repeat);
-        settler.reserve_failed(&failure, &asking());
+        let failure = failure(error, began, is_repeat);
+        settler.reserve_failed(&failure, target());
         NotReserved::Outage(Box::new(failure))
     };
-    let began = settler.begin_reserve();
+    let mut began = settler.begin_reserve();
     if let Some(error) = settler.outage_refusal() {
-        return Err(NotReserved::Outage(Box::new(settler.failure(error, began, false))));
+        return Err(NotReserved::Outage(Box::new(failure(error, began, false))));
     }
     let mut attempt =
         Attempt { caller: Some(caller), ..Attempt::new(delivery.trace, settler.timeout) };
     if !request.dry_run && settler.is_behind(&delivery.route, request) {
-        let waiting = Arc::clone(settler).make_way(delivery.route.clone(), asking());
+        let waiting = Arc::clone(settler).make_way(delivery.route.clone(), target());
         let waited = attempt.unless_abandoned(settler.executor.spawn(waiting)).await;
         waited.flatten().flatten().map_err(|error| failed(error, began, true))?;
+        began = settler.begin_reserve();
     }
     loop {
-        let (began, is_repeat) = (settler.begin_reserve(), attempt.is_repeat);
+        let is_repeat = attempt.is_repeat;
         let error =
             match typed(authority.send(Request::Reserve(Arc::clone(request)), attempt).await) {
-                Ok(reply) => {
-                    settler.call_answered();
-                    return Ok(reply);
-                }
+                Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
         let is_unsent = matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::ShutDown);
         if error.is_locked() || !(error.is_outage() || is_unsent) {
-            settler.call_answered();
-            settler.heard(Some(&error));
+            settler.reserve_refused(&error);
         }
         match failed(error, began, is_repeat) {
             NotReserved::Outage(_) if !is_repeat && settler.outage_refusal().is_none() => {}
             not_reserved => return Err(not_reserved),
         }
+        began = settler.begin_reserve();
         attempt = Attempt { is_repeat: true, ..Attempt::new(delivery.trace, settler.timeout) };
     }
 }

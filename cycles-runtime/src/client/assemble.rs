@@ -13,7 +13,7 @@ use crate::executor::Executor;
 use crate::journal::{Durability, Journal, Owner, Writer};
 use crate::ledger::{Ledger, Opening, Plan, Setup, WallClock};
 use crate::random::Generator;
-use crate::settlement::{Route, Settler};
+use crate::settlement::{Config, Route, Settler};
 use crate::time::{millis, now_ms};
 
 /// No reply of a ledger in memory is ever lost, so its past is only for looking at.
@@ -202,9 +202,12 @@ pub(crate) fn around(
         Backend::Ledger(Embedded { journal: Some(journal), .. }) => Some(journal.writer().clone()),
         _ => None,
     };
-    let (policy, timeout) = (settings.retry_policy(), settings.read_timeout.value);
-    let settler =
-        Settler::start(executor, &reporter, policy, timeout, settings.most_requests(), writer);
+    let settlement = Config {
+        policy: settings.retry_policy(),
+        timeout: settings.read_timeout.value,
+        max_requests: settings.most_requests(),
+    };
+    let settler = Settler::start(executor, &reporter, settlement, writer);
     let engine = Engine::new(
         settler,
         settings.mode.value,

@@ -34,7 +34,7 @@ use crate::authority::http::ApiKey;
 use crate::occurrence::Occurrence;
 
 /// Whose records a folder holds. It is the tenant if known, so that records survive a change of API key.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Owner(String);
 
 impl Owner {
@@ -52,20 +52,29 @@ impl Owner {
 }
 
 /// Tells one of a client's journals from the others, by its owner and its authority.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct JournalId(Owner, String);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct JournalId {
+    owner: Arc<Owner>,
+    base_url: Arc<str>,
+}
+
+impl JournalId {
+    pub(crate) fn new(owner: Owner, base_url: &str) -> Self {
+        Self { owner: Arc::new(owner), base_url: base_url.into() }
+    }
+}
 
 struct Place {
     base: PathBuf,
-    base_url: String,
-    owner: Owner,
+    id: JournalId,
     dir: OnceLock<Arc<Path>>,
 }
 
 impl Place {
     /// The first call runs PBKDF2, so never make it on an executor; see [`Journal::locate`].
     fn dir(&self) -> &Arc<Path> {
-        self.dir.get_or_init(|| self.base.join(fingerprint(&self.owner.0, &self.base_url)).into())
+        self.dir
+            .get_or_init(|| self.base.join(fingerprint(&self.id.owner.0, &self.id.base_url)).into())
     }
 }
 
@@ -78,24 +87,29 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub(crate) fn new(writer: Writer, base: PathBuf, base_url: &str, owner: Owner) -> Self {
-        let place = Place { base, base_url: base_url.to_owned(), owner, dir: OnceLock::new() };
+        let place = Place { base, id: JournalId::new(owner, base_url), dir: OnceLock::new() };
         Self { writer, place: Arc::new(place) }
     }
 
     /// A journal in `dir` itself, for the one authority that it lies beside.
     pub(crate) fn beside(writer: Writer, dir: PathBuf) -> Self {
-        let (base_url, owner) = ("file:".to_owned(), Owner::ledger());
-        let place = Place { dir: OnceLock::from(Arc::from(&*dir)), base: dir, base_url, owner };
+        let id = JournalId::new(Owner::ledger(), "file:");
+        let place = Place { dir: OnceLock::from(Arc::from(&*dir)), base: dir, id };
         Self { writer, place: Arc::new(place) }
     }
 
     /// The same owner's journal for another authority.
     pub(crate) fn sibling(&self, base_url: &str) -> Self {
-        Self::new(self.writer.clone(), self.place.base.clone(), base_url, self.place.owner.clone())
+        Self::new(
+            self.writer.clone(),
+            self.place.base.clone(),
+            base_url,
+            Owner::clone(&self.place.id.owner),
+        )
     }
 
     pub(crate) fn id(&self) -> JournalId {
-        JournalId(self.place.owner.clone(), self.place.base_url.clone())
+        self.place.id.clone()
     }
 
     /// It may block.
@@ -144,7 +158,7 @@ impl Journal {
     /// Resolves when the record is as durable as the client promises.
     pub(crate) fn put(&self, record: &Record) -> Receiver<io::Result<()>> {
         let (done, written) = oneshot::channel();
-        match record.to_json(&self.place.base_url) {
+        match record.to_json(&self.place.id.base_url) {
             Ok(json) => {
                 let put = Put { name: Name::of(&record.id), json, done };
                 self.writer.send(Command::Put(Arc::clone(&self.place), put));
@@ -193,7 +207,7 @@ impl Journal {
 
     /// Starts a scan, or goes on `from` the page before.
     pub(crate) fn scan(&self, from: Option<Vec<PathBuf>>) -> Receiver<Page> {
-        let base_url = self.place.base_url.clone();
+        let base_url = self.place.id.base_url.clone();
         self.chore(move |folder, dir| Ok(Page::read(dir, from, &base_url, &mut folder.owned)))
     }
 
@@ -204,7 +218,7 @@ impl Journal {
 
     /// Blocks, and only reads.
     pub(crate) fn list(&self, visit: impl FnMut(Listed)) -> io::Result<()> {
-        scan::list(self.place.dir(), &self.place.base_url, visit)
+        scan::list(self.place.dir(), &self.place.id.base_url, visit)
     }
 }
 

@@ -84,7 +84,15 @@ impl Essentials {
 
     pub(super) fn event(self) -> Option<Body<EventCreateRequest>> {
         let Self { idempotency_key, actual, subject, action, overage_policy, .. } = self;
-        let event = EventCreateRequest::new(subject?, action?, actual);
-        Some(Body::Typed(Arc::new(EventCreateRequest { idempotency_key, overage_policy, ..event })))
+        Some(Body::Typed(Arc::new(EventCreateRequest {
+            idempotency_key,
+            subject: subject?,
+            action: action?,
+            actual,
+            overage_policy,
+            metrics: None,
+            client_time_ms: None,
+            metadata: Metadata::new(),
+        })))
     }
 }

@@ -79,8 +79,9 @@ impl Shared {
 }
 
 impl Leases {
-    pub(crate) fn has_lapsed(&self, group: &Group) -> bool {
-        lock(&self.shared.table).lapsed.contains_key(group)
+    pub(crate) fn has_lapsed(&self, group: impl FnOnce() -> Group) -> bool {
+        let table = lock(&self.shared.table);
+        !table.lapsed.is_empty() && table.lapsed.contains_key(&group())
     }
 
     /// Fails if the authority could not be asked for one of them.

@@ -59,8 +59,17 @@ impl ReservationCreateRequest {
     /// A request with a fresh key and the server's defaults.
     #[must_use]
     pub fn new(subject: Subject, action: Action, estimate: Amount) -> Self {
+        Self::with_key(unique(), subject, action, estimate)
+    }
+
+    pub(crate) fn with_key(
+        idempotency_key: String,
+        subject: Subject,
+        action: Action,
+        estimate: Amount,
+    ) -> Self {
         Self {
-            idempotency_key: unique(),
+            idempotency_key,
             subject,
             action,
             estimate,

@@ -20,7 +20,11 @@ fn field<const N: usize>(text: Option<&str>) -> Option<[u8; N]> {
 
 impl Trace {
     pub(crate) fn fresh() -> Self {
-        Self { id: random::<u128>().max(1).to_be_bytes(), span: None, flags: 0 }
+        Self::from_random(random())
+    }
+
+    pub(crate) fn from_random(number: u128) -> Self {
+        Self { id: number.max(1).to_be_bytes(), span: None, flags: 0 }
     }
 
     #[cfg(feature = "testing")]

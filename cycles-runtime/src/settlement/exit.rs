@@ -12,7 +12,8 @@ use tokio::runtime::{Handle, Id};
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::watch;
 
-use super::tracker::{Kept, Phase, Stage, Tracker};
+use super::core::JobId;
+use super::tracker::Tracker;
 use crate::blocking::{Thread, this_thread};
 use crate::journal::Writer;
 use crate::sync::lock;
@@ -31,6 +32,7 @@ pub(super) struct Exit {
 struct Shared {
     tracker: Tracker,
     writer: Option<Writer>,
+    has_unsaved_spend: Box<dyn Fn(JobId) -> bool + Send + Sync>,
     watched: Mutex<HashSet<Id>>,
     gave_up: Mutex<Option<Instant>>,
 }
@@ -39,9 +41,18 @@ struct Shared {
 struct ExitWait(Option<(Arc<Shared>, Id)>);
 
 impl Exit {
-    pub(super) fn new(tracker: Tracker, writer: Option<Writer>) -> Self {
-        let shared =
-            Shared { tracker, writer, watched: Mutex::default(), gave_up: Mutex::default() };
+    pub(super) fn new(
+        tracker: Tracker,
+        writer: Option<Writer>,
+        has_unsaved_spend: impl Fn(JobId) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let shared = Shared {
+            tracker,
+            writer,
+            has_unsaved_spend: Box::new(has_unsaved_spend),
+            watched: Mutex::default(),
+            gave_up: Mutex::default(),
+        };
         Self { shared: Arc::new(shared), alive: watch::Sender::new(()) }
     }
 
@@ -91,10 +102,9 @@ impl Shared {
         }
         let (began, mark) = (Instant::now(), self.tracker.mark());
         let mut journal = self.writer.as_ref().map(Writer::caught_up);
-        let exposed = |phase| phase == Phase::Spending(Stage::First, Kept::InMemory);
         loop {
             journal.take_if(|caught_up| caught_up.try_recv() != Err(TryRecvError::Empty));
-            if journal.is_none() && !self.tracker.any(mark, exposed) {
+            if journal.is_none() && !(self.has_unsaved_spend)(mark.last_job()) {
                 return;
             }
             if began.elapsed() >= LONGEST_WAIT {

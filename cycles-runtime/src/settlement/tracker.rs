@@ -1,8 +1,9 @@
-//! What a client has under way, so that `flush`, `shutdown` and `status` can tell.
+//! The calls that a client has under way, so that `flush`, `shutdown` and `status` can tell.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use super::core::JobId;
 use crate::sync::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,24 +16,8 @@ pub(crate) enum Phase {
     Holding,
     /// A dropped reply, which is read on to find its cost.
     Reading,
+    /// A shadow call, whose spend is being counted.
     Releasing,
-    Scanning,
-    Spending(Stage, Kept),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
-    First,
-    Retrying,
-    /// Between rounds.
-    Resting,
-}
-
-/// Where a spend is written down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kept {
-    InMemory,
-    InJournal,
 }
 
 /// Live calls are numbered from here as they start. Work from `Tracker::old` is numbered below.
@@ -41,6 +26,12 @@ const FIRST_LIVE: u64 = 1 << 62;
 /// Divides the work begun so far from later work, which a flush does not wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mark(u64);
+
+impl Mark {
+    pub(super) fn last_job(self) -> JobId {
+        JobId::Call(self.0)
+    }
+}
 
 #[derive(Debug, Default)]
 struct Table {
@@ -68,7 +59,7 @@ impl Tracker {
         })
     }
 
-    /// For work that is before every mark, such as that from the journal.
+    /// For work that is before every mark, such as the growth of a call that a shutdown waits for.
     pub(crate) fn old(&self, phase: Phase) -> Tracked {
         self.issue(phase, |table| {
             table.old += 1;
@@ -97,6 +88,11 @@ impl Tracker {
 }
 
 impl Tracked {
+    /// The id of the job that settles it.
+    pub(super) fn job(&self) -> JobId {
+        JobId::Call(self.number)
+    }
+
     pub(crate) fn enter(&self, phase: Phase) {
         lock(&self.tracker.0).phases.insert(self.number, phase);
     }
@@ -117,8 +113,8 @@ mod tests {
         let tracker = Tracker::default();
         let (_earlier, mark) = (tracker.live(Phase::Running), tracker.mark());
         let _later = tracker.live(Phase::Running);
-        let _old = [(); 3].map(|()| tracker.old(Phase::Scanning));
+        let _old = [(); 3].map(|()| tracker.old(Phase::Reading));
         let count = |wanted| tracker.count(mark, |phase| phase == wanted);
-        assert_eq!([Phase::Running, Phase::Scanning].map(count), [1, 3]);
+        assert_eq!([Phase::Running, Phase::Reading].map(count), [1, 3]);
     }
 }

@@ -5,16 +5,13 @@ use crate::authority::http::ApiKey;
 use crate::journal::{Durability, Journal, Owner};
 use crate::occurrence::Reporter;
 
-const UNSENT: Phase = Phase::Spending(Stage::First, Kept::InMemory);
-
 fn gave_up(shared: &Shared) -> Option<Instant> {
     *lock(&shared.gave_up)
 }
 
 #[test]
 fn a_wait_that_runs_out_is_not_repeated_until_later() {
-    let Exit { shared, .. } = Exit::new(Tracker::default(), None);
-    let _tracked = shared.tracker.live(UNSENT);
+    let Exit { shared, .. } = Exit::new(Tracker::default(), None, |_| true);
     let long_ago = Instant::now().checked_sub(NO_WAIT_FOR);
     *lock(&shared.gave_up) = long_ago;
     shared.wait();
@@ -30,7 +27,7 @@ fn it_waits_for_the_journals_thread_only_while_that_is_busy() {
     let stuck = Mutex::new(stuck);
     reporter.add(move |_| lock(&stuck).recv().unwrap_or_default());
     let writer = Writer::start(Durability::ProcessCrash, reporter).unwrap();
-    let Exit { shared, .. } = Exit::new(Tracker::default(), Some(writer.clone()));
+    let Exit { shared, .. } = Exit::new(Tracker::default(), Some(writer.clone()), |_| false);
     shared.wait();
     assert_eq!(gave_up(&shared), None);
 
@@ -44,8 +41,8 @@ fn it_waits_for_the_journals_thread_only_while_that_is_busy() {
 
 #[tokio::test]
 async fn a_client_that_ends_before_its_runtime_does_not_block_it() {
-    let exit = Exit::new(Tracker::default(), None);
-    let (shared, _tracked) = (Arc::clone(&exit.shared), exit.shared.tracker.live(UNSENT));
+    let exit = Exit::new(Tracker::default(), None, |_| true);
+    let shared = Arc::clone(&exit.shared);
     exit.guard();
     drop(exit);
     while Arc::strong_count(&shared) > 1 {

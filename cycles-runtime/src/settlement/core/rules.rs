@@ -1,4 +1,4 @@
-//! What a failed settlement means, and when to try again. No I/O.
+//! What a failed settlement means, and when to try again.
 
 use std::time::Duration;
 
@@ -76,7 +76,7 @@ pub(super) fn floor_left(record: &Record, now_ms: u64) -> Duration {
 
 /// Whether a record was written after `until_ms`. One dated in the future is not from a later
 /// call, but from a clock that was ahead.
-pub(super) fn is_later(recorded_at_ms: u64, until_ms: u64, now_ms: u64) -> bool {
+pub(crate) fn is_later(recorded_at_ms: u64, until_ms: u64, now_ms: u64) -> bool {
     recorded_at_ms > until_ms && recorded_at_ms <= now_ms
 }
 

@@ -1,4 +1,4 @@
-//! Whether the authority is answering, judged by the requests made to it. No I/O and no clock.
+//! Whether the authority is answering, judged by the requests made to it.
 
 use std::time::Duration;
 
@@ -8,6 +8,28 @@ use crate::error::Error;
 
 /// Failed attempts to reserve, in a row, that make an outage.
 const FAILURES: u32 = 3;
+/// If a reserve takes longer than this to fail, calls fail fast during the outage.
+const SLOW: Duration = Duration::from_millis(250);
+
+/// How things stood when an attempt to reserve began.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Began {
+    pub(super) at: Instant,
+    pub(super) reserves_answered: u64,
+}
+
+impl Began {
+    pub(crate) fn failure(
+        self,
+        error: Error,
+        is_repeat: bool,
+        now: Instant,
+        timeout: Duration,
+    ) -> FailedReserve {
+        let is_slow = now - self.at > SLOW.min(timeout / 2);
+        FailedReserve { error, is_slow, is_repeat, began_after: self.reserves_answered }
+    }
+}
 
 /// An attempt to reserve that got no answer.
 #[derive(Clone, Debug)]
@@ -33,7 +55,7 @@ pub(crate) struct Outage {
     /// Calls fail fast, as with an open circuit breaker, and only the probe sends a reserve.
     skips_calls: bool,
     /// `skips_calls` was already lifted once in this outage, because another request was answered.
-    had_a_sign: bool,
+    was_lifted: bool,
 }
 
 #[derive(Debug, Default)]
@@ -44,7 +66,7 @@ pub(super) struct Health {
     pub(super) is_failing: bool,
     pub(super) outage: Option<Outage>,
     failures: u32,
-    outages: u64,
+    pub(super) outages: u64,
     /// The last outage's `limit_of`, until a call is answered or all spend has landed.
     pub(super) open_limit: Option<u64>,
 }
@@ -52,8 +74,8 @@ pub(super) struct Health {
 impl Health {
     pub(super) fn answered(&mut self) {
         (self.answers, self.is_failing) = (self.answers + 1, false);
-        if let Some(outage) = self.outage.as_mut().filter(|outage| !outage.had_a_sign) {
-            (outage.skips_calls, outage.had_a_sign) = (false, true);
+        if let Some(outage) = self.outage.as_mut().filter(|outage| !outage.was_lifted) {
+            (outage.skips_calls, outage.was_lifted) = (false, true);
         }
     }
 
@@ -63,8 +85,8 @@ impl Health {
         self.outage.take().map(|outage| now - outage.since)
     }
 
-    /// Gives whether this begins an outage.
-    pub(super) fn reserve_failed(&mut self, failure: &FailedReserve, now: Instant) -> bool {
+    /// Gives whether there are now enough failures for an outage.
+    pub(super) fn reserve_failed(&mut self, failure: &FailedReserve) -> bool {
         if self.is_outdated(failure) {
             return false;
         }
@@ -72,7 +94,7 @@ impl Health {
         if let Some(outage) = &mut self.outage {
             (outage.error, outage.skips_calls) = (failure.error.clone(), failure.is_slow);
         }
-        failure.is_repeat && self.failures >= FAILURES && self.declare(failure, now)
+        failure.is_repeat && self.failures >= FAILURES
     }
 
     /// Begins an outage, however few the failures. Gives false if there is one already.
@@ -87,13 +109,17 @@ impl Health {
             since: now,
             error: failure.error.clone(),
             skips_calls: failure.is_slow && !self.is_outdated(failure),
-            had_a_sign: false,
+            was_lifted: false,
         });
         true
     }
 
     fn is_outdated(&self, failure: &FailedReserve) -> bool {
         self.reserves_answered > failure.began_after
+    }
+
+    pub(super) fn is_hung(&self) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.skips_calls)
     }
 
     /// The error for a call to fail fast with, while calls skip the authority.

@@ -1,19 +1,19 @@
-//! Spend that has not landed. It is *uncovered* once no hold sets its amount aside. No I/O and no clock.
+//! Spend that has not landed. It is *uncovered* once no hold sets its amount aside.
 //!
 //! The authority would give that money to new calls, so they wait for it to land. If it is *stuck*,
 //! refused for now or failing again and again, they do not wait, and it is taken off what the
 //! authority says is left.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::authority::{Group, ReservationId};
+use crate::authority::{Authority, Group, ReservationId};
+use crate::journal::Record;
 use crate::lease::Expiry;
-use crate::protocol::{Balance, Unit};
-use crate::telemetry;
+use crate::protocol::{Action, Amount, Balance, Unit};
 
 /// A record is stuck after this many failures between which the authority answered other requests.
 const STRIKES: u8 = 5;
@@ -23,10 +23,21 @@ const STUCK_COUNTS_FOR: Duration = Duration::from_secs(3_600);
 /// What a record spent, and where.
 #[derive(Clone, Debug)]
 pub(super) struct Spend {
-    pub(super) group: Group,
+    group: Group,
     /// The paths of its balances, if known.
-    pub(super) accounts: Vec<Arc<str>>,
-    pub(super) amount: u64,
+    accounts: Vec<Arc<str>>,
+    amount: u64,
+}
+
+impl Spend {
+    pub(super) fn of(record: &Record, authority: &dyn Authority) -> Option<Self> {
+        let (Amount { unit, amount }, subject) = (record.actual()?, record.subject());
+        let group =
+            subject.as_ref().map_or_else(|| Group::any(unit), |it| authority.group(it, unit));
+        let action = record.action().unwrap_or_else(Action::unknown);
+        let accounts = subject.map(|subject| authority.accounts(&subject, &action, unit));
+        Some(Self { group, accounts: accounts.unwrap_or_default(), amount })
+    }
 }
 
 /// Why an attempt failed.
@@ -90,12 +101,6 @@ pub(super) struct Uncovered {
     holds: BTreeSet<(u64, ReservationId)>,
 }
 
-impl Drop for Uncovered {
-    fn drop(&mut self) {
-        telemetry::pending(-self.entries.len().cast_signed());
-    }
-}
-
 impl Uncovered {
     fn insert(&mut self, id: &ReservationId, entry: Entry) {
         if entry.is_awaited() {
@@ -135,13 +140,12 @@ impl Uncovered {
     }
 
     /// Adds a record, or updates its hold's expiry. A record that is uncovered never becomes covered again.
-    pub(super) fn note(&mut self, id: &ReservationId, spend: &Spend, hold: Option<Expiry>) {
+    pub(super) fn note(&mut self, id: &ReservationId, spend: Spend, hold: Option<Expiry>) {
         if self.entries.contains_key(id) {
             return self.update(id, |entry| entry.hold = entry.hold.and(hold));
         }
         self.count += 1;
-        telemetry::pending(1);
-        let (number, spend, prospect) = (self.count, spend.clone(), Prospect::Landing);
+        let (number, prospect) = (self.count, Prospect::Landing);
         self.insert(id, Entry { number, spend, hold, prospect, strikes: 0, answers: None });
     }
 
@@ -161,10 +165,13 @@ impl Uncovered {
         });
     }
 
-    pub(super) fn remove(&mut self, id: &ReservationId) {
-        if self.take(id).is_some() {
-            telemetry::pending(-1);
-        }
+    /// Gives whether it was there.
+    pub(super) fn remove(&mut self, id: &ReservationId) -> bool {
+        !self.is_empty() && self.take(id).is_some()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -189,24 +196,29 @@ impl Uncovered {
         }
     }
 
-    /// Divides what is known now from what becomes known later.
-    pub(super) fn mark(&self) -> u64 {
+    /// The number of the latest record to become known.
+    pub(super) fn latest(&self) -> u64 {
         self.count
     }
 
-    /// Whether a call in `group` must wait for spend that was known by `mark`.
-    pub(super) fn delays(&self, group: &Group, mark: u64) -> bool {
+    /// Whether a call in `group` must wait for spend up to the number `last`.
+    pub(super) fn delays(&self, group: &Group, last: u64) -> bool {
         let oldest = |group: &Group| self.awaited.get(group)?.first().copied();
-        !self.awaited.is_empty() && group.and_any().iter().filter_map(oldest).any(|it| it <= mark)
+        !self.awaited.is_empty() && group.and_any().iter().filter_map(oldest).any(|it| it <= last)
     }
 
-    pub(super) fn is_awaited_by(&self, id: &ReservationId, groups: &[Group]) -> bool {
-        self.entries.get(id).is_some_and(|it| it.is_awaited() && groups.contains(&it.spend.group))
+    pub(super) fn awaited_by(&self, groups: &[Group]) -> HashSet<ReservationId> {
+        let is_awaited = |entry: &Entry| entry.is_awaited() && groups.contains(&entry.spend.group);
+        self.entries
+            .iter()
+            .filter(|(_, entry)| is_awaited(entry))
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     /// The first of `balances` that has less left than is uncovered in it, and that sum.
     pub(super) fn shortfall<'a>(&self, balances: &'a [Balance]) -> Option<(&'a Balance, u64)> {
-        balances.iter().find_map(|balance| {
+        balances.iter().filter(|_| !self.sums.is_empty()).find_map(|balance| {
             let sum =
                 *self.sums.get(&(balance.remaining.unit, balance.scope_path.as_str().into()))?;
             let is_short = u128::try_from(balance.remaining.amount).unwrap_or(0) < sum;

@@ -2,16 +2,17 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Settler;
-use super::rules::is_later;
-use super::tracker::{Kept, Mark, Phase, Stage};
 use crate::error::Error;
 use crate::journal::{Journal, Listed};
+use crate::settlement::Finish;
+use crate::settlement::core::{Input, is_later};
+use crate::settlement::tracker::{Mark, Phase};
+use crate::sync::lock;
 use crate::time::{after, now_ms};
 
 const LOOK_EVERY: Duration = Duration::from_millis(2);
@@ -64,29 +65,14 @@ pub(crate) struct Backlog {
     pub(crate) set_aside: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Finish {
-    Flush,
-    /// Also waits for running calls, and then stops retrying what the journal holds.
-    Shutdown,
-}
-
 impl Settler {
-    pub(super) fn is_flushing(&self) -> bool {
-        self.flushes.load(Ordering::SeqCst) > 0
-    }
-
-    pub(crate) fn journals(&self) -> Vec<Journal> {
-        self.outboxes().iter().map(|outbox| outbox.journal.clone()).collect()
-    }
-
     /// Starts at once, and goes on if the result is dropped.
     pub(crate) fn flush(
         self: &Arc<Self>,
         finish: Finish,
         limit: Duration,
     ) -> impl Future<Output = FlushReport> + use<> {
-        self.flushes.fetch_add(1, Ordering::SeqCst);
+        self.handle(Input::FlushBegan);
         if finish == Finish::Shutdown {
             self.close();
         }
@@ -96,11 +82,7 @@ impl Settler {
         let flushed = self.executor.spawn(async move {
             let report =
                 settler.settle_by(after(Instant::now(), limit), finish, mark, until_ms).await;
-            settler.flushes.fetch_sub(1, Ordering::SeqCst);
-            if finish == Finish::Shutdown {
-                settler.let_go_of(|job, _| job.kept == Kept::InJournal);
-            }
-            settler.wake.notify_one();
+            settler.handle(Input::FlushEnded(finish));
             report
         });
         let settler = Arc::clone(self);
@@ -112,6 +94,20 @@ impl Settler {
         }
     }
 
+    fn is_busy(&self, finish: Finish, mark: Mark) -> bool {
+        let is_awaited = |phase| match phase {
+            Phase::Waiting | Phase::Running | Phase::Holding => finish == Finish::Shutdown,
+            Phase::Reserving | Phase::Reading | Phase::Releasing => true,
+        };
+        if self.tracker.any(mark, is_awaited) {
+            return true;
+        }
+        // A job that has ended keeps its caller until observers have heard of it.
+        let (state, last) = (lock(&self.state), mark.last_job());
+        state.core.is_busy(last)
+            || state.callers.range(..=last).any(|(&job, _)| !state.core.is_resting(job))
+    }
+
     async fn settle_by(
         self: &Arc<Self>,
         deadline: Instant,
@@ -119,16 +115,10 @@ impl Settler {
         mark: Mark,
         until_ms: u64,
     ) -> FlushReport {
-        let busy = |phase| match phase {
-            Phase::Waiting | Phase::Running | Phase::Holding => finish == Finish::Shutdown,
-            Phase::Spending(stage, _) => stage != Stage::Resting,
-            Phase::Reserving | Phase::Reading | Phase::Releasing | Phase::Scanning => true,
-        };
         let halfway = deadline - (deadline - Instant::now()) / 2;
         loop {
-            self.hurry();
-            self.scan_all();
-            while self.tracker.any(mark, busy) {
+            self.handle(Input::Flush);
+            while self.is_busy(finish, mark) {
                 if finish == Finish::Shutdown && Instant::now() >= halfway {
                     self.stop_reading.send_replace(true);
                 }
@@ -147,8 +137,8 @@ impl Settler {
             let backlog = timeout(time_left + TIME_TO_COUNT, counted).await;
             let backlog = backlog.unwrap_or_else(|_| Err("the disk did not answer in time".into()));
             let report = self.report(mark, backlog);
-            let again = after(Instant::now(), self.policy.initial_delay);
-            if report.pending == 0 || !self.policy.enabled || again >= deadline {
+            let again = after(Instant::now(), self.config.policy.initial_delay);
+            if report.pending == 0 || !self.config.policy.enabled || again >= deadline {
                 return report;
             }
             tokio::time::sleep_until(again).await;
@@ -176,17 +166,17 @@ impl Settler {
     /// Adds what is only in memory to what the journals hold.
     pub(crate) fn report(&self, mark: Mark, backlog: Result<Backlog, String>) -> FlushReport {
         let count = |is: &dyn Fn(Phase) -> bool| self.tracker.count(mark, is);
-        let kept = |place| count(&|phase| matches!(phase, Phase::Spending(_, at) if at == place));
-        let on_disk = backlog.clone().unwrap_or_default();
+        let calls_in_flight =
+            count(&|phase| matches!(phase, Phase::Reserving | Phase::Waiting | Phase::Running));
+        let [reading, releasing] =
+            [Phase::Reading, Phase::Releasing].map(|it| count(&|phase| phase == it));
+        let (state, on_disk) = (lock(&self.state), backlog.clone().unwrap_or_default());
+        let jobs = state.core.unsettled(mark.last_job());
         FlushReport {
-            pending: count(&|phase| phase == Phase::Reading)
-                + kept(Kept::InMemory)
-                + on_disk.pending.max(kept(Kept::InJournal)),
-            releases: count(&|phase| phase == Phase::Releasing),
-            calls_in_flight: count(&|phase| {
-                matches!(phase, Phase::Reserving | Phase::Waiting | Phase::Running)
-            }),
-            set_aside: on_disk.set_aside + self.set_aside_in_memory.load(Ordering::SeqCst),
+            pending: reading + jobs.in_memory + on_disk.pending.max(jobs.in_journal),
+            releases: releasing + jobs.releases,
+            calls_in_flight,
+            set_aside: on_disk.set_aside + state.core.set_aside_in_memory,
             journal_error: backlog.err(),
             calls_cut_short: false,
         }

@@ -1,0 +1,269 @@
+//! One attempt at a job: journaling it, sending it, and acting on what the rules make of the answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::job::{AfterWrite, CallAwaits, Journaled, SetAside, State, Write};
+use super::rules::{self, Verdict};
+use super::{Core, Effect, Job, JobId, JournalOp, Progress, Task, Timer};
+use crate::authority::{Capabilities, Journaling, Request, Response};
+use crate::error::{Error, ErrorKind};
+use crate::journal::RecordMode;
+use crate::lease::Expiry;
+use crate::occurrence::Occurrence;
+use crate::settlement::Settle;
+use crate::time::after;
+
+/// Unanswered spend is journaled after this long, which is well within the wait in `exit`.
+const LATE: Duration = Duration::from_millis(250);
+
+impl Core {
+    pub(super) fn enter(&mut self, job: Box<Job>, state: State) {
+        self.jobs.insert(job.id, (job, state));
+    }
+
+    pub(super) fn tell(&mut self, job: &Job, progress: Progress) {
+        self.effects.push(Effect::Progress(job.id, progress));
+    }
+
+    pub(super) fn let_call_return(&mut self, job: &mut Job) {
+        if std::mem::replace(&mut job.call_awaits, CallAwaits::Nothing) != CallAwaits::Nothing {
+            self.tell(job, Progress::MayReturn);
+        }
+    }
+
+    pub(super) fn begin(&mut self, mut job: Box<Job>, settle: Settle, authority: Capabilities) {
+        job.call_awaits =
+            if authority.is_local { CallAwaits::Fallback } else { CallAwaits::Attempt };
+        if job.record().is_none() {
+            return self.send(job, Write::Nothing);
+        }
+        if job.hold.is_none_or(|hold| hold.expiry.at <= self.now.instant) {
+            self.note_spend(&job, None);
+        }
+        // An authority that is known to hang is not waited for.
+        let is_hung = self.health.is_hung();
+        let journals_late = authority.journaling == Journaling::WhenLate && !is_hung;
+        if is_hung {
+            self.tell(&job, Progress::Delayed);
+        }
+        if is_hung || (settle == Settle::Background && !journals_late) {
+            job.call_awaits = CallAwaits::Write;
+        }
+        if job.journal.is_none() {
+            if job.call_awaits == CallAwaits::Write {
+                self.let_call_return(&mut job);
+            }
+            self.send(job, Write::Nothing);
+        } else if journals_late {
+            let timer = self.timers.add(self.now.instant + LATE, Timer::Late(job.id));
+            self.send(job, Write::IfLate(timer));
+        } else if authority.journaling == Journaling::Meanwhile {
+            self.start_write(&mut job);
+            self.send(job, Write::UnderWay);
+        } else {
+            self.write(job, AfterWrite::Send);
+        }
+    }
+
+    /// Gives whether there is a journal to write to.
+    fn start_write(&mut self, job: &mut Job) -> bool {
+        let Some((journal, record)) = job.journal_entry() else { return false };
+        self.effects.push(Effect::Journal(journal, JournalOp::Write(job.id, record.clone())));
+        if job.journaled == Journaled::No {
+            job.journaled = Journaled::Maybe;
+        }
+        true
+    }
+
+    pub(super) fn write(&mut self, mut job: Box<Job>, next: AfterWrite) {
+        if self.start_write(&mut job) {
+            self.enter(job, State::Writing(next));
+        } else {
+            self.proceed(job, next);
+        }
+    }
+
+    pub(super) fn journal_late(&mut self, id: JobId) {
+        if let Some((mut job, _)) = self.jobs.remove(&id) {
+            self.start_write(&mut job);
+            self.enter(job, State::Sending(Write::UnderWay));
+        }
+    }
+
+    /// A journal that fails or hangs is reported, and does not hold up the commit.
+    pub(super) fn written(&mut self, id: JobId, outcome: Result<(), Box<Occurrence>>) {
+        // Spend that has landed does not wait for its write.
+        let Some((mut job, state)) = self.jobs.remove(&id) else { return };
+        job.journaled = if outcome.is_ok() { Journaled::Yes } else { Journaled::Maybe };
+        if let Err(failure) = outcome {
+            self.report(*failure);
+        }
+        if job.call_awaits == CallAwaits::Write {
+            self.let_call_return(&mut job);
+        }
+        match state {
+            State::Writing(next) => self.proceed(job, next),
+            _ => self.enter(job, State::Sending(Write::Nothing)),
+        }
+    }
+
+    fn proceed(&mut self, mut job: Box<Job>, next: AfterWrite) {
+        match next {
+            AfterWrite::Send => self.send(job, Write::Nothing),
+            AfterWrite::SendAgain => {
+                if job.call_awaits == CallAwaits::Attempt {
+                    self.let_call_return(&mut job);
+                }
+                self.send(job, Write::Nothing);
+            }
+            AfterWrite::Judge(error) => self.judge(job, error),
+            AfterWrite::Retry(error) => self.retry(job, error),
+        }
+    }
+
+    pub(super) fn send(&mut self, job: Box<Job>, write: Write) {
+        let request = match &job.task {
+            Task::Release { id, body, .. } => {
+                Ok(Request::Release(Arc::clone(id), Arc::clone(body)))
+            }
+            Task::Spend(record) if rules::is_too_old_to_repeat(record, self.now.unix_ms) => {
+                Err("its event is over 7 days old, so sending it again could charge it twice")
+            }
+            Task::Spend(record) => record.request(record.mode).ok_or("it has nothing to send"),
+        };
+        match request {
+            Ok(request) => self.request(job, request, State::Sending(write)),
+            Err(reason) => {
+                self.cancel_late_write(&write);
+                self.set_aside(job, SetAside::Because(reason.into()));
+            }
+        }
+    }
+
+    pub(super) fn request(&mut self, job: Box<Job>, request: Request, state: State) {
+        self.effects.push(Effect::Send(job.id, Arc::clone(&job.authority), request, job.trace));
+        self.enter(job, state);
+    }
+
+    fn cancel_late_write(&mut self, write: &Write) {
+        if let Write::IfLate(timer) = write {
+            self.timers.remove(*timer);
+        }
+    }
+
+    pub(super) fn answered(
+        &mut self,
+        id: JobId,
+        answer: Result<Response, Error>,
+        expiry: Option<Expiry>,
+    ) {
+        let Some((mut job, state)) = self.jobs.remove(&id) else { return };
+        if let (Some(hold), Some(expiry)) = (&mut job.hold, expiry) {
+            hold.expiry = expiry;
+        }
+        let write = match state {
+            State::Sending(write) => write,
+            State::LookingUp(refusal) => return self.looked_up(job, answer, refusal),
+            other => return self.enter(job, other),
+        };
+        self.cancel_late_write(&write);
+        self.heard(answer.as_ref().err());
+        match (answer, write) {
+            (Ok(response), _) => self.landed(job, response),
+            (Err(error), Write::Nothing) => self.judge(job, error),
+            (Err(error), Write::IfLate(_)) => self.write(job, AfterWrite::Judge(error)),
+            (Err(error), Write::UnderWay) => {
+                self.enter(job, State::Writing(AfterWrite::Judge(error)));
+            }
+        }
+    }
+
+    fn landed(&mut self, job: Box<Job>, response: Response) {
+        if let Some(journal) = job.journal.as_ref().and_then(|id| self.journals.get_mut(id)) {
+            journal.authority = Arc::clone(&job.authority);
+        }
+        self.forget(&job);
+        self.queue.running.remove(&job.id);
+        self.effects.push(Effect::Landed(job, response));
+    }
+
+    /// For spend that is charged.
+    fn forget(&mut self, job: &Job) {
+        if let Some((journal, record)) =
+            job.journal_entry().filter(|_| job.journaled != Journaled::No)
+        {
+            self.effects.push(Effect::Journal(journal, JournalOp::Remove(Arc::clone(&record.id))));
+        }
+        self.note_end(job);
+    }
+
+    /// For a job that this process does no more about, and that has not landed.
+    pub(super) fn end(&mut self, job: &Job) {
+        self.queue.running.remove(&job.id);
+        self.tell(job, Progress::Ended);
+    }
+
+    fn judge(&mut self, mut job: Box<Job>, error: Error) {
+        // It was not sent. Reserves wait behind it, so the queue that it rejoins is shrinking.
+        if error.kind() == ErrorKind::Overloaded && !error.is_locked() {
+            return self.proceed(job, AfterWrite::SendAgain);
+        }
+        let mode = job.record().map_or(RecordMode::Commit, |record| record.mode);
+        match (rules::judge(&error, mode), &mut job.task) {
+            (Verdict::Retry, _) => self.retry(job, error),
+            (Verdict::Throttled(wait), task) => {
+                if let Task::Spend(record) = task {
+                    record.not_before_ms = Some(rules::floor_after(wait, self.now.unix_ms));
+                }
+                job.backoff.floor = Some(after(self.now.instant, wait));
+                self.write(job, AfterWrite::Retry(error));
+            }
+            // The hold is gone, which is all that a release is for.
+            (Verdict::Expired, Task::Release { reserve, .. }) => {
+                let estimate = reserve.estimate;
+                let (reservation_id, subject, action) = job.about();
+                self.report(Occurrence::Released { reservation_id, subject, action, estimate });
+                self.end(&job);
+            }
+            (_, Task::Release { .. }) => self.end_round(job, error),
+            (Verdict::Keep, _) => {
+                // The authority is known to be up, so its next answer must not wake this job at once.
+                (job.backoff.needs_key, job.backoff.wakes) = (true, job.backoff.wakes.max(1));
+                self.end_round(job, error);
+            }
+            (Verdict::Expired, Task::Spend(record))
+                if record.request(RecordMode::Event).is_some() =>
+            {
+                // The event's age counts from when it could first have been sent.
+                (record.mode, record.recorded_at_ms) = (RecordMode::Event, self.now.unix_ms);
+                record.not_before_ms = None;
+                self.stop_heartbeat(&mut job);
+                self.note_spend(&job, None);
+                self.write(job, AfterWrite::SendAgain);
+            }
+            (Verdict::Expired, _) => {
+                let reason = "its hold expired, and it has no fallback event";
+                self.set_aside(job, SetAside::Because(reason.into()));
+            }
+            (Verdict::Unknowable, _) => {
+                let reason = format!("whether it was charged cannot be known: {error}");
+                self.set_aside(job, SetAside::Because(reason));
+            }
+            (Verdict::AlreadyCharged, _) => {
+                self.forget(&job);
+                let ((reservation_id, subject, action), actual) = (job.about(), job.actual());
+                self.report(Occurrence::AlreadyCharged { reservation_id, subject, action, actual });
+                self.end(&job);
+            }
+            (Verdict::NoRoom, _) => self.ask_for_less(job, error),
+            (Verdict::Unreadable, _) => self.drop_labels(job, error),
+            (Verdict::Refused, _) => self.set_aside(job, SetAside::Refused(error)),
+        }
+    }
+
+    pub(super) fn stop_heartbeat(&mut self, job: &mut Job) {
+        job.hold = None;
+        self.tell(job, Progress::StopHeartbeat);
+    }
+}

@@ -1,0 +1,219 @@
+//! Catching up: sends earlier spend first, so that a new call cannot reserve money already spent.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::schedule::Key;
+use super::uncovered::{Setback, Spend};
+use super::{Core, Effect, Job, ProbeTarget, Timer};
+use crate::authority::{Group, timed_out};
+use crate::error::{Error, ErrorKind};
+use crate::lease::Expiry;
+use crate::protocol::{Amount, ReservationCreateResponse};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// The first may have met only a dead connection.
+const MAX_PROBES: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WaiterId(pub(crate) u64);
+
+/// A call that waits to reserve.
+pub(crate) struct Waiter {
+    pub(crate) target: ProbeTarget,
+    /// It found running calls in its group whose holds have lapsed.
+    pub(crate) saw_lapsed_holds: bool,
+}
+
+/// What the core knew when a call began to wait.
+struct Arrival {
+    last_spend: u64,
+    answers: u64,
+}
+
+/// One group's catch-up. It ends when the spend up to `last_spend` has landed or is stuck, and
+/// lapsed holds are replaced.
+pub(super) struct CatchUp {
+    waiters: BTreeMap<WaiterId, (Waiter, Arrival)>,
+    last_spend: u64,
+    pause: Duration,
+    step: Step,
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    /// After a failure, it sees that the authority is there before much is sent to it.
+    Probing {
+        probes: u8,
+    },
+    Sending {
+        timer: Key,
+    },
+    Renewing,
+}
+
+impl Core {
+    /// Enters the job's spend in `Uncovered`. It counts against new calls once `hold` ends, or at
+    /// once if there is none.
+    pub(super) fn note_spend(&mut self, job: &Job, hold: Option<Expiry>) {
+        if let Some(record) = job.record()
+            && let Some(spend) = Spend::of(record, &*job.authority)
+        {
+            self.uncovered.note(&record.id, spend, hold);
+        }
+    }
+
+    pub(super) fn note_failure(&mut self, job: &Job, hold: Option<Expiry>, error: &Error) {
+        let Some(record) = job.record() else { return };
+        self.note_spend(job, hold);
+        let now = self.now.instant;
+        let is_due_soon = job.backoff.floor.is_none_or(|at| at - now < self.config.timeout);
+        let setback = if error.is_outage() && is_due_soon {
+            Setback::Outage { answers: self.health.answers }
+        } else {
+            Setback::TurnedAway
+        };
+        self.uncovered.failed(&record.id, setback, now);
+        self.review_catch_ups();
+    }
+
+    /// For a job that has landed, or never will.
+    pub(super) fn note_end(&mut self, job: &Job) {
+        if job.record().is_some_and(|record| self.uncovered.remove(&record.id)) {
+            self.close_limit_if_settled();
+            self.review_catch_ups();
+        }
+    }
+
+    /// How many records have failed to land, or have no hold.
+    pub(crate) fn pending_records(&self) -> usize {
+        self.uncovered.len()
+    }
+
+    /// With retries off only a flush sends old spend, so there is nothing to wait for.
+    fn is_delayed(&self, group: &Group, last_spend: u64) -> bool {
+        self.config.policy.enabled && self.uncovered.delays(group, last_spend)
+    }
+
+    /// Whether a call in `group` has spend to wait for.
+    pub(crate) fn is_behind(&self, group: impl FnOnce() -> Group) -> bool {
+        !self.uncovered.is_empty() && self.is_delayed(&group(), u64::MAX)
+    }
+
+    pub(super) fn wait(&mut self, group: Group, id: WaiterId, waiter: Waiter) {
+        if !waiter.saw_lapsed_holds && !self.is_delayed(&group, u64::MAX) {
+            return self.effects.push(Effect::Wake(id, Ok(())));
+        }
+        let arrival = Arrival { last_spend: self.uncovered.latest(), answers: self.health.answers };
+        match self.catch_ups.get_mut(&group) {
+            Some(catch_up) => drop(catch_up.waiters.insert(id, (waiter, arrival))),
+            None => self.begin_catch_up(group, BTreeMap::from([(id, (waiter, arrival))])),
+        }
+    }
+
+    pub(super) fn stop_waiting(&mut self, group: &Group, id: WaiterId) {
+        let waiter = self.catch_ups.get_mut(group).and_then(|it| it.waiters.remove(&id));
+        let Some((_, arrival)) = waiter else { return };
+        let error = if self.health.answers == arrival.answers {
+            timed_out(self.config.timeout).with_note("earlier spend has to be sent first")
+        } else {
+            let message = "this client is still sending earlier spend on the same budgets, \
+                           which has to be charged first; try again shortly";
+            Error::new(ErrorKind::Overloaded, message)
+        };
+        self.effects.push(Effect::Wake(id, Err(error)));
+    }
+
+    fn begin_catch_up(&mut self, group: Group, waiters: BTreeMap<WaiterId, (Waiter, Arrival)>) {
+        let (last_spend, step) = (self.uncovered.latest(), Step::Probing { probes: 0 });
+        self.take_step(group, CatchUp { waiters, last_spend, pause: FIRST_PAUSE, step });
+    }
+
+    pub(super) fn continue_catch_up(&mut self, group: &Group) {
+        if let Some((group, catch_up)) = self.catch_ups.remove_entry(group) {
+            self.take_step(group, catch_up);
+        }
+    }
+
+    fn take_step(&mut self, group: Group, mut catch_up: CatchUp) {
+        let mut waiters = catch_up.waiters.values().map(|(waiter, _)| waiter);
+        let Some(first) = waiters.clone().next() else { return };
+        let probes = if let Step::Probing { probes } = catch_up.step { probes } else { 0 };
+        let is_delayed = self.is_delayed(&group, catch_up.last_spend);
+        let has_work = is_delayed || waiters.any(|waiter| waiter.saw_lapsed_holds);
+        catch_up.step = if has_work && self.health.is_failing && probes < MAX_PROBES {
+            self.probe(first.target.clone(), Some(group.clone()));
+            Step::Probing { probes: probes + 1 }
+        } else if is_delayed {
+            self.hurry_awaited(&group.and_any());
+            self.scan_left_behind();
+            let timer =
+                self.timers.add(self.now.instant + catch_up.pause, Timer::CatchUp(group.clone()));
+            catch_up.pause = LONGEST_PAUSE.min(catch_up.pause * 2);
+            Step::Sending { timer }
+        } else {
+            self.effects.push(Effect::Renew(group.clone()));
+            Step::Renewing
+        };
+        self.catch_ups.insert(group, catch_up);
+    }
+
+    pub(super) fn catch_up_probed(&mut self, group: &Group, outcome: Result<(), Error>) {
+        match (self.catch_ups.get(group).map(|it| it.step), outcome) {
+            (Some(Step::Probing { probes: MAX_PROBES }), Err(error)) => {
+                self.end_catch_up(group, &Err(error));
+            }
+            _ => self.continue_catch_up(group),
+        }
+    }
+
+    /// Moves on those whose spend has landed or is stuck.
+    pub(super) fn review_catch_ups(&mut self) {
+        let is_through = |(group, catch_up): (&Group, &CatchUp)| match catch_up.step {
+            Step::Sending { timer } if !self.is_delayed(group, catch_up.last_spend) => {
+                Some((group.clone(), timer))
+            }
+            _ => None,
+        };
+        let through: Vec<_> = self.catch_ups.iter().filter_map(is_through).collect();
+        for (group, timer) in through {
+            self.timers.remove(timer);
+            self.continue_catch_up(&group);
+        }
+    }
+
+    pub(super) fn end_catch_up(&mut self, group: &Group, outcome: &Result<(), Error>) {
+        let Some((group, CatchUp { mut waiters, .. })) = self.catch_ups.remove_entry(group) else {
+            return;
+        };
+        if let Err(error) = outcome {
+            self.heard(Some(error));
+        }
+        // A call that joined later may know of spend that this catch-up did not include.
+        waiters.retain(|&id, (_, arrival)| {
+            let must_wait = outcome.is_ok() && self.is_delayed(&group, arrival.last_spend);
+            if !must_wait {
+                self.effects.push(Effect::Wake(id, outcome.clone()));
+            }
+            must_wait
+        });
+        self.begin_catch_up(group, waiters);
+    }
+
+    /// Refuses a hold that fits only because the authority has not heard of some spend.
+    pub(crate) fn check_room(&self, answer: &ReservationCreateResponse) -> Result<(), Error> {
+        let Some((balance, unsent)) = self.uncovered.shortfall(&answer.balances) else {
+            return Ok(());
+        };
+        let message = format!(
+            "the budget of {} has too little left: it would have {}, and {} that this client has \
+             spent is not charged yet",
+            balance.scope_path,
+            balance.remaining,
+            Amount::new(balance.remaining.unit, unsent),
+        );
+        Err(Error::new(ErrorKind::BudgetExceeded, message)
+            .with_detail("scope", &*balance.scope_path))
+    }
+}

@@ -1,0 +1,251 @@
+//! The jobs that wait for another attempt: when each is due, and how many run at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::job::{Journaled, State, Write};
+use super::schedule::Key;
+use super::{Core, Effect, Job, JobId, JournalOp, Progress, Schedule};
+use crate::authority::Group;
+use crate::error::{Error, ErrorKind};
+use crate::occurrence::Occurrence;
+use crate::time::after;
+
+const MOST_AT_ONCE: usize = 16;
+/// While live calls are being made, retries start no closer together than this.
+const PACE: Duration = Duration::from_millis(2);
+/// How long that pacing lasts after a live call starts.
+const BUSY_FOR: Duration = Duration::from_millis(50);
+
+// A journaled job that finds the queue this long is left to a later scan, which itself waits
+// for room. Resting jobs leave first, so that they never keep a scan from going on.
+const ROOM_TO_REST: usize = 512;
+pub(super) const ROOM_TO_SCAN: usize = 1_024;
+const ROOM_TO_RETRY: usize = 4_096;
+/// Spend that no journal holds is never dropped. With this much of it, new calls are refused.
+const MOST_QUEUED: usize = 10_000;
+
+pub(super) struct Queue {
+    waiting: Schedule<JobId>,
+    /// The resting jobs that an answer from the authority makes due sooner, and since when they rest.
+    wakeable: BTreeMap<JobId, Instant>,
+    /// The jobs that it has started, until they end or are queued again.
+    pub(super) running: BTreeSet<JobId>,
+    /// When the queue was made. As a due time, it puts a job before all others.
+    began: Instant,
+    paced_until: Instant,
+    next_paced_start: Instant,
+}
+
+impl Queue {
+    pub(super) fn new(began: Instant) -> Self {
+        let (waiting, wakeable, running) = Default::default();
+        Self { waiting, wakeable, running, began, paced_until: began, next_paced_start: began }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.waiting.items().len()
+    }
+
+    /// Lets a live call go first.
+    pub(super) fn give_way(&mut self, now: Instant) {
+        self.paced_until = now + BUSY_FOR;
+    }
+
+    fn started(&mut self, job: JobId, now: Instant) {
+        self.running.insert(job);
+        self.next_paced_start = if now < self.paced_until { now + PACE } else { now };
+    }
+
+    fn has_room(&self, job: &Job, room: usize) -> bool {
+        job.is_only_copy() || self.len() < room
+    }
+}
+
+impl Core {
+    /// Whether a new call may begin.
+    pub(crate) fn admit(&self) -> Result<(), Error> {
+        if self.is_closed {
+            return Err(Error::new(ErrorKind::ShutDown, "the client is shut down"));
+        }
+        let only_copies = self
+            .queue
+            .waiting
+            .items()
+            .filter(|id| self.jobs.get(id).is_some_and(|(job, _)| job.is_only_copy()));
+        if self.queue.len() >= MOST_QUEUED && only_copies.count() >= MOST_QUEUED {
+            let message = format!(
+                "{MOST_QUEUED} commits are unsettled and no journal holds them; \
+                 new calls are refused until the authority takes some"
+            );
+            return Err(Error::new(ErrorKind::Unreachable, message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn retry(&mut self, mut job: Box<Job>, error: Error) {
+        job.backoff.failures = job.backoff.failures.saturating_add(1);
+        let backoff = self.config.policy.backoff(job.backoff.failures, self.random.random());
+        let Some(backoff) = backoff.filter(|_| self.queue.has_room(&job, ROOM_TO_RETRY)) else {
+            return self.end_round(job, error);
+        };
+        self.note_failure(&job, job.covered_until(), &error);
+        let now = self.now.instant;
+        let delay = backoff.max(job.backoff.floor.map_or(Duration::ZERO, |floor| floor - now));
+        if delay > self.config.policy.rest() {
+            self.give_up_holds(&mut job);
+        }
+        let (reservation_id, subject, action) = job.about();
+        self.report(Occurrence::Retry { reservation_id, subject, action, delay, error });
+        self.tell(&job, Progress::Delayed);
+        self.enqueue(job, State::BackingOff, after(now, delay));
+    }
+
+    /// Spend rests until its next round, and a release is given up.
+    pub(super) fn end_round(&mut self, mut job: Box<Job>, error: Error) {
+        let (policy, now) = (self.config.policy, self.now.instant);
+        let (reservation_id, subject, action) = job.about();
+        if job.record().is_none() {
+            self.report(Occurrence::ReleaseFailed { reservation_id, subject, action, error });
+            return self.end(&job);
+        }
+        // After a whole round without an answer, its heartbeat is not to be trusted either.
+        let hold = job.covered_until().filter(|_| !(error.is_outage() && policy.enabled));
+        self.note_failure(&job, hold, &error);
+        job.backoff.failed_rounds = job.backoff.failed_rounds.saturating_add(1);
+        if job.backoff.failed_rounds > 1 {
+            self.give_up_holds(&mut job);
+        }
+        self.report(Occurrence::Retained { reservation_id, subject, action, error });
+        if self.is_stopped() || !self.queue.has_room(&job, ROOM_TO_REST) {
+            return self.let_go(&job);
+        }
+        if policy.enabled {
+            self.queue.wakeable.insert(job.id, now);
+        }
+        self.tell(&job, Progress::Delayed);
+        self.enqueue(job, State::Resting, after(now, policy.rest()));
+    }
+
+    /// Its spend counts as uncovered once its hold lapses.
+    fn give_up_holds(&mut self, job: &mut Job) {
+        job.hold = None;
+        self.tell(job, Progress::GiveUpHolds);
+    }
+
+    /// Gives up on a job in this process.
+    pub(super) fn let_go(&mut self, job: &Job) {
+        match job.journal_entry() {
+            Some((journal, record)) if job.journaled == Journaled::Yes => {
+                self.leave_behind(&journal, &record.id);
+                self.effects
+                    .push(Effect::Journal(journal, JournalOp::Disown(Arc::clone(&record.id))));
+            }
+            _ => {
+                let ((reservation_id, subject, action), actual) = (job.about(), job.actual());
+                self.report(Occurrence::Abandoned { reservation_id, subject, action, actual });
+            }
+        }
+        self.end(job);
+    }
+
+    pub(super) fn let_go_if_stopped(&mut self) {
+        if self.is_stopped() {
+            for job in self.take_queued(|_, state| matches!(state, State::Resting(_))) {
+                self.let_go(&job);
+            }
+        }
+    }
+
+    pub(super) fn enqueue(&mut self, mut job: Box<Job>, state: fn(Key) -> State, due: Instant) {
+        self.let_call_return(&mut job);
+        self.queue.running.remove(&job.id);
+        let key = self.queue.waiting.add(due.max(job.backoff.floor.unwrap_or(due)), job.id);
+        self.enter(job, state(key));
+    }
+
+    fn dequeue(&mut self, id: JobId) -> Option<(Box<Job>, State)> {
+        let (job, state) = self.jobs.remove(&id)?;
+        self.queue.waiting.remove(state.queued_as()?);
+        self.queue.wakeable.remove(&id);
+        Some((job, state))
+    }
+
+    #[expect(clippy::vec_box, reason = "a job stays in one box for its whole life")]
+    pub(super) fn take_queued(&mut self, chosen: impl Fn(&Job, &State) -> bool) -> Vec<Box<Job>> {
+        let is_chosen =
+            |id: &JobId| self.jobs.get(id).is_some_and(|(job, state)| chosen(job, state));
+        let ids: Vec<JobId> = self.queue.waiting.items().copied().filter(is_chosen).collect();
+        ids.into_iter().filter_map(|id| Some(self.dequeue(id)?.0)).collect()
+    }
+
+    /// Makes resting jobs due early. Each time that a job is woken, its minimum rest grows.
+    pub(super) fn wake_resting(&mut self) {
+        if self.queue.wakeable.is_empty() {
+            return;
+        }
+        for (id, since) in std::mem::take(&mut self.queue.wakeable) {
+            if let Some((mut job, _)) = self.dequeue(id) {
+                let due = after(since, self.config.policy.least_rest(job.backoff.wakes));
+                job.backoff.wakes = job.backoff.wakes.saturating_add(1);
+                self.enqueue(job, State::Resting, due);
+            }
+        }
+        self.scan_left_behind();
+    }
+
+    /// Puts first the jobs that calls in `groups` are waiting for.
+    pub(super) fn hurry_awaited(&mut self, groups: &[Group]) {
+        let awaited = self.uncovered.awaited_by(groups);
+        for mut job in
+            self.take_queued(|job, _| job.record().is_some_and(|it| awaited.contains(&it.id)))
+        {
+            job.backoff.floor.take_if(|floor| *floor <= self.now.instant);
+            self.enqueue(job, State::BackingOff, self.queue.began);
+        }
+    }
+
+    /// Makes every job due now, or as soon as its server allows, with a fresh round ahead of it.
+    pub(super) fn hurry_all(&mut self) {
+        for mut job in self.take_queued(|_, _| true) {
+            job.backoff.failures = 0;
+            self.enqueue(job, State::BackingOff, self.now.instant);
+        }
+    }
+
+    /// When the next job can start, unless too many are running.
+    pub(super) fn next_start(&self) -> Option<Instant> {
+        // No pacing during a catch-up, since live calls are waiting for these very jobs.
+        let (most, earliest) = if self.catch_ups.is_empty() {
+            (MOST_AT_ONCE, self.queue.next_paced_start)
+        } else {
+            (MOST_AT_ONCE.max(self.config.max_requests / 2), self.queue.began)
+        };
+        let due = self.queue.waiting.next().filter(|_| self.queue.running.len() < most)?;
+        Some(due.max(earliest))
+    }
+
+    pub(super) fn start_due(&mut self) {
+        let now = self.now.instant;
+        while self.next_start().is_some_and(|at| at <= now)
+            && let Some(id) = self.queue.waiting.pop_due(now)
+            && let Some((mut job, state)) = self.dequeue(id)
+        {
+            if matches!(state, State::Resting(_)) {
+                job.backoff.failures = 0;
+            }
+            let journal = job.journal.as_ref().and_then(|id| self.journals.get(id));
+            if let Some(journal) = journal.filter(|_| job.backoff.needs_key) {
+                job.authority = Arc::clone(&journal.authority);
+            }
+            self.queue.started(id, now);
+            self.send(job, Write::Nothing);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

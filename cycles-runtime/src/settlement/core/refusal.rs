@@ -1,0 +1,109 @@
+//! Saves what can be saved of spend that the authority refused. Its record is never deleted.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::job::{AfterWrite, SetAside, State};
+use super::{Core, Effect, Job, JobId, JournalOp, Task};
+use crate::authority::{Request, Response};
+use crate::error::{Error, ErrorKind};
+use crate::journal::{Record, RecordMode};
+use crate::occurrence::Occurrence;
+use crate::protocol::{Action, ReservationDetail};
+
+impl Core {
+    /// Goes on with `plainer` in place of the job's record, if there is such a form.
+    fn try_instead(&mut self, mut job: Box<Job>, plainer: Option<Record>, refusal: Error) {
+        let Some(plainer) = plainer else { return self.set_aside(job, SetAside::Refused(refusal)) };
+        job.task = Task::Spend(plainer);
+        self.write(job, AfterWrite::SendAgain);
+    }
+
+    /// A commit goes on with the part that is held, and an event with the part that fits.
+    pub(super) fn ask_for_less(&mut self, job: Box<Job>, refusal: Error) {
+        let less = match job.record().map(|record| (record, record.mode, record.held())) {
+            Some((record, RecordMode::Event, _)) => record.taking_what_fits(),
+            Some((record, RecordMode::Commit, Some(held))) => record.cut_to(held),
+            Some((record, RecordMode::Commit, None)) => {
+                let request = Request::Get(Arc::clone(&record.id));
+                return self.request(job, request, State::LookingUp(refusal));
+            }
+            None => None,
+        };
+        self.try_instead(job, less, refusal);
+    }
+
+    pub(super) fn looked_up(
+        &mut self,
+        mut job: Box<Job>,
+        answer: Result<Response, Error>,
+        refusal: Error,
+    ) {
+        match answer.and_then(Arc::<ReservationDetail>::try_from) {
+            Ok(hold) => {
+                let less = job.record().and_then(|record| record.cut_to(hold.reserved));
+                self.try_instead(job, less, refusal);
+            }
+            // The commit's next attempt finds the expiry too, and becomes an event.
+            Err(error) if error.is_outage() || error.kind() == ErrorKind::ReservationExpired => {
+                self.retry(job, error);
+            }
+            // Its event charges it once the hold has expired.
+            Err(error) => {
+                self.stop_heartbeat(&mut job);
+                self.end_round(job, error);
+            }
+        }
+    }
+
+    pub(super) fn drop_labels(&mut self, job: Box<Job>, refusal: Error) {
+        let bare = job.record().and_then(Record::without_labels);
+        if let Some(bare) = &bare {
+            let action = bare.action().unwrap_or_else(Action::unknown);
+            let reason = format!("its spend is sent again without metrics or metadata: {refusal}");
+            self.report(Occurrence::ValueIgnored { action, reason });
+        }
+        self.try_instead(job, bare, refusal);
+    }
+
+    pub(super) fn set_aside(&mut self, job: Box<Job>, cause: SetAside) {
+        let Some((journal, record)) = job.journal_entry() else {
+            return self.report_set_aside(&job, cause, None);
+        };
+        let op = JournalOp::SetAside(job.id, Arc::clone(&record.id));
+        self.effects.push(Effect::Journal(journal, op));
+        self.enter(job, State::MovingAside(cause));
+    }
+
+    pub(super) fn moved_aside(&mut self, id: JobId, path: Option<PathBuf>) {
+        if let Some((job, State::MovingAside(cause))) = self.jobs.remove(&id) {
+            self.report_set_aside(&job, cause, path);
+        }
+    }
+
+    fn report_set_aside(&mut self, job: &Job, cause: SetAside, path: Option<PathBuf>) {
+        self.note_end(job);
+        self.set_aside_in_memory += usize::from(path.is_none());
+        let (reservation_id, subject, action) = job.about();
+        let set_aside_id = Some(reservation_id.clone());
+        let reason = match cause {
+            SetAside::Because(reason) => Some(reason),
+            SetAside::Refused(error) => {
+                let reason = path.is_some().then(|| format!("it was refused: {error}"));
+                let actual = job.actual();
+                self.report(Occurrence::CommitRefused {
+                    reservation_id,
+                    subject,
+                    action,
+                    actual,
+                    error,
+                });
+                reason
+            }
+        };
+        if let Some(reason) = reason {
+            self.report(Occurrence::RecordSetAside { reservation_id: set_aside_id, path, reason });
+        }
+        self.end(job);
+    }
+}

@@ -1,0 +1,190 @@
+//! Takes up the records in a journal, a page at a time, so that memory stays bounded.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::job::{Journaled, State};
+use super::queue::ROOM_TO_SCAN;
+use super::uncovered::{Setback, Spend};
+use super::{Core, Effect, Job, JobId, JournalOp, Task, Timer, rules};
+use crate::authority::{Authority, ReservationId};
+use crate::journal::{JournalId, Page, Record};
+use crate::protocol::trace::Trace;
+use crate::time::after;
+
+const WAIT_FOR_ROOM: Duration = Duration::from_millis(10);
+
+/// What the core knows of one journal.
+pub(super) struct Replay {
+    /// With the API key that was last given or last worked. It serves replay, and retries whose
+    /// own key was turned down.
+    pub(super) authority: Arc<dyn Authority>,
+    /// Its records that are in `Uncovered` and have no job. A scan takes them up.
+    left_behind: BTreeSet<ReservationId>,
+    /// Those that were left behind before this scan began, and that it has not come across.
+    unseen: BTreeSet<ReservationId>,
+    scan: Scan,
+}
+
+#[derive(PartialEq, Eq)]
+enum Scan {
+    Opening {
+        is_wanted: bool,
+    },
+    Idle,
+    Reading,
+    /// The queue is too long to read these files.
+    Paused(Vec<PathBuf>),
+}
+
+impl Replay {
+    fn new(authority: Arc<dyn Authority>, scan: Scan) -> Self {
+        Self { authority, left_behind: BTreeSet::new(), unseen: BTreeSet::new(), scan }
+    }
+
+    pub(super) fn is_scanning(&self) -> bool {
+        !matches!(self.scan, Scan::Idle | Scan::Opening { is_wanted: false })
+    }
+}
+
+impl Core {
+    pub(super) fn serve(&mut self, id: JournalId, authority: Arc<dyn Authority>) {
+        if let Some(known) = self.journals.get_mut(&id) {
+            known.authority = authority;
+        } else {
+            self.journals
+                .insert(id.clone(), Replay::new(authority, Scan::Opening { is_wanted: false }));
+            self.effects.push(Effect::Journal(id.clone(), JournalOp::Open));
+        }
+        // With retries off, only a flush replays.
+        if self.config.policy.enabled {
+            self.scan(id);
+        }
+    }
+
+    pub(super) fn inspect(&mut self, id: JournalId, authority: Arc<dyn Authority>) {
+        self.journals.insert(id, Replay::new(authority, Scan::Idle));
+    }
+
+    /// Forgets a journal, unless it is in use. Gives whether it did.
+    pub(crate) fn forget_journal(&mut self, id: &JournalId) -> bool {
+        let is_used = self.journals.get(id).is_some_and(Replay::is_scanning)
+            || self.jobs.values().any(|(job, _)| job.journal.as_ref() == Some(id));
+        !is_used && self.journals.remove(id).is_some()
+    }
+
+    pub(super) fn found(&mut self, id: &JournalId, record: Record) {
+        if let Some(journal) = self.journals.get_mut(id)
+            && let Some(spend) = Spend::of(&record, &*journal.authority)
+        {
+            self.uncovered.note(&record.id, spend, None);
+            journal.left_behind.insert(record.id);
+        }
+    }
+
+    pub(super) fn opened(&mut self, id: &JournalId) {
+        let Some(journal) = self.journals.get_mut(id) else { return };
+        if std::mem::replace(&mut journal.scan, Scan::Idle) == (Scan::Opening { is_wanted: true }) {
+            self.scan(id.clone());
+        }
+    }
+
+    pub(super) fn leave_behind(&mut self, id: &JournalId, record: &ReservationId) {
+        if let Some(journal) = self.journals.get_mut(id) {
+            journal.left_behind.insert(Arc::clone(record));
+        }
+    }
+
+    pub(super) fn scan_all(&mut self) {
+        self.scan_where(|_| true);
+    }
+
+    /// Scans the journals that are known to hold records which no job has.
+    pub(super) fn scan_left_behind(&mut self) {
+        self.scan_where(|journal| !journal.left_behind.is_empty());
+    }
+
+    fn scan_where(&mut self, is_chosen: fn(&Replay) -> bool) {
+        let chosen = self.journals.iter().filter(|(_, journal)| is_chosen(journal));
+        let ids: Vec<JournalId> = chosen.map(|(id, _)| id.clone()).collect();
+        for id in ids {
+            self.scan(id);
+        }
+    }
+
+    fn scan(&mut self, id: JournalId) {
+        let Some(journal) = self.journals.get_mut(&id) else { return };
+        match &mut journal.scan {
+            Scan::Opening { is_wanted } => *is_wanted = true,
+            Scan::Idle => {
+                journal.unseen = std::mem::take(&mut journal.left_behind);
+                journal.scan = Scan::Reading;
+                self.effects.push(Effect::Journal(id, JournalOp::Scan(None)));
+            }
+            Scan::Reading | Scan::Paused(_) => {}
+        }
+    }
+
+    pub(super) fn page_read(&mut self, id: &JournalId, page: Option<Page>) {
+        let Page { records, occurrences, rest, .. } = page.unwrap_or_default();
+        for occurrence in occurrences {
+            self.report(occurrence);
+        }
+        for record in records {
+            self.adopt(id, record);
+        }
+        let rest = rest.filter(|_| !self.is_stopped());
+        let Some(journal) = self.journals.get_mut(id) else { return };
+        if let Some(rest) = rest {
+            journal.scan = Scan::Paused(rest);
+            return self.resume_scan(id);
+        }
+        journal.scan = Scan::Idle;
+        // Another process has settled these, or they cannot be read.
+        for record in std::mem::take(&mut journal.unseen) {
+            self.uncovered.remove(&record);
+        }
+        self.review_catch_ups();
+    }
+
+    pub(super) fn resume_scan(&mut self, id: &JournalId) {
+        if self.queue.len() >= ROOM_TO_SCAN && !self.is_stopped() {
+            self.timers.add(self.now.instant + WAIT_FOR_ROOM, Timer::Scan(id.clone()));
+        } else if let Some(journal) = self.journals.get_mut(id)
+            && let Scan::Paused(rest) = std::mem::replace(&mut journal.scan, Scan::Reading)
+        {
+            self.effects.push(Effect::Journal(id.clone(), JournalOp::Scan(Some(rest))));
+        }
+    }
+
+    fn adopt(&mut self, id: &JournalId, record: Record) {
+        let (is_stopped, now) = (self.is_stopped(), self.now);
+        let Some(journal) = self.journals.get_mut(id) else { return };
+        journal.unseen.remove(&record.id);
+        if is_stopped {
+            return self.effects.push(Effect::Journal(id.clone(), JournalOp::Disown(record.id)));
+        }
+        journal.left_behind.remove(&record.id);
+        self.replayed += 1;
+        let (wait, record_id) = (rules::floor_left(&record, now.unix_ms), Arc::clone(&record.id));
+        let (authority, trace) =
+            (Arc::clone(&journal.authority), Trace::from_random(self.random.random()));
+        let task = Task::Spend(record);
+        let mut job = Job::new(
+            JobId::Replayed(self.replayed),
+            task,
+            authority,
+            trace,
+            Some(id.clone()),
+            None,
+        );
+        (job.journaled, job.backoff.floor) = (Journaled::Yes, Some(after(now.instant, wait)));
+        self.note_spend(&job, None);
+        if wait >= self.config.timeout {
+            self.uncovered.failed(&record_id, Setback::TurnedAway, now.instant);
+        }
+        self.enqueue(job, State::BackingOff, now.instant);
+    }
+}

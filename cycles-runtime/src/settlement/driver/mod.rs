@@ -1,0 +1,222 @@
+//! Gives the core its inputs, and performs its effects. It decides nothing.
+
+mod flush;
+mod jobs;
+mod landing;
+mod outbox;
+mod reserve;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep_until};
+
+pub use flush::FlushReport;
+pub(crate) use outbox::Outbox;
+
+use self::jobs::Caller;
+use self::outbox::Watched;
+use super::core::{Config, Core, Effect, Input, JobId, WaiterId};
+use super::exit::Exit;
+use super::tracker::{Phase, Tracker};
+use crate::error::Error;
+use crate::executor::Executor;
+use crate::journal::{JournalId, Writer};
+use crate::lease::Leases;
+use crate::occurrence::Reporter;
+use crate::random::Generator;
+use crate::sync::lock;
+use crate::telemetry;
+use crate::time::{Now, now_ms};
+use crate::waiting::Queues;
+
+/// Of all tenants together, so that a live commit never waits behind many.
+const MOST_PAGES_AT_ONCE: usize = 2;
+
+pub(crate) struct Settler {
+    pub(crate) executor: Executor,
+    pub(crate) reporter: Reporter,
+    pub(crate) tracker: Tracker,
+    /// For one attempt.
+    pub(crate) timeout: Duration,
+    pub(crate) leases: Arc<Leases>,
+    /// The calls that wait for settlements to make room.
+    pub(crate) queues: Arc<Queues>,
+    config: Config,
+    state: Mutex<State>,
+    pages: Semaphore,
+    /// Set halfway through a shutdown, so that replies being read in the background are settled.
+    pub(super) stop_reading: watch::Sender<bool>,
+    exit: Exit,
+}
+
+/// The core, and what its ids stand for.
+struct State {
+    core: Core,
+    callers: BTreeMap<JobId, Caller>,
+    waiters: BTreeMap<WaiterId, oneshot::Sender<Result<(), Error>>>,
+    last_waiter: u64,
+    outboxes: HashMap<JournalId, Watched>,
+    /// When the core gets its next tick, and the task that gives it.
+    alarm: Option<(Instant, AbortHandle)>,
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        telemetry::pending(-self.core.pending_records().cast_signed());
+    }
+}
+
+fn now(executor: &Executor) -> Now {
+    Now { instant: executor.now(), unix_ms: now_ms() }
+}
+
+impl Settler {
+    pub(crate) fn start(
+        executor: &Executor,
+        reporter: &Reporter,
+        config: Config,
+        writer: Option<Writer>,
+    ) -> Arc<Self> {
+        let tracker = Tracker::default();
+        let state = State {
+            core: Core::new(config, Generator::default(), now(executor)),
+            callers: BTreeMap::new(),
+            waiters: BTreeMap::new(),
+            last_waiter: 0,
+            outboxes: HashMap::new(),
+            alarm: None,
+        };
+        let settler = Arc::new_cyclic(|settler: &Weak<Self>| {
+            let (for_leases, for_exit) = (Weak::clone(settler), Weak::clone(settler));
+            let on_answer = move || {
+                if let Some(settler) = for_leases.upgrade() {
+                    settler.heard(None);
+                }
+            };
+            let has_unsaved_spend = move |last| {
+                for_exit.upgrade().is_some_and(|it| lock(&it.state).core.has_unsaved_spend(last))
+            };
+            let Config { timeout, max_requests, .. } = config;
+            Self {
+                leases: Leases::start(executor, reporter.clone(), timeout, max_requests, on_answer),
+                queues: Queues::new(executor.clone()),
+                exit: Exit::new(tracker.clone(), writer, has_unsaved_spend),
+                executor: executor.clone(),
+                reporter: reporter.clone(),
+                tracker,
+                timeout,
+                config,
+                state: Mutex::new(state),
+                pages: Semaphore::new(MOST_PAGES_AT_ONCE),
+                stop_reading: watch::Sender::new(false),
+            }
+        });
+        settler.set_alarm(&mut lock(&settler.state));
+        settler
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        lock(&self.state).core.is_closed()
+    }
+
+    /// Whether any of this client's calls is running or being settled.
+    pub(crate) fn has_holds(&self) -> bool {
+        let holds = |phase| matches!(phase, Phase::Running | Phase::Releasing);
+        self.tracker.any(self.tracker.mark(), holds) || lock(&self.state).core.has_jobs()
+    }
+
+    pub(crate) fn close(self: &Arc<Self>) {
+        self.handle(Input::Close);
+        self.queues.close();
+    }
+
+    fn handle(self: &Arc<Self>, input: Input) {
+        self.handle_and_ask(lock(&self.state), input, |_| ());
+    }
+
+    /// Gives the core an input, and then asks it a `question` before any other input comes.
+    fn handle_and_ask<T>(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        input: Input,
+        question: impl FnOnce(&Core) -> T,
+    ) -> T {
+        let pending_before = state.core.pending_records().cast_signed();
+        let effects = state.core.handle(now(&self.executor), input);
+        let answer = question(&state.core);
+        let pending_change = state.core.pending_records().cast_signed() - pending_before;
+        // These only queue work, and the lock keeps them in order among threads.
+        for effect in &effects {
+            if let Effect::Journal(journal, op) = effect {
+                self.start_journal_op(&state, journal, op);
+            }
+        }
+        self.set_alarm(&mut state);
+        // The rest may run an observer, which may use the client.
+        drop(state);
+        if pending_change != 0 {
+            telemetry::pending(pending_change);
+        }
+        for effect in effects {
+            self.perform(effect);
+        }
+        answer
+    }
+
+    fn perform(self: &Arc<Self>, effect: Effect) {
+        match effect {
+            Effect::Send(job, authority, request, trace) => {
+                self.send(job, authority, request, trace);
+            }
+            Effect::Journal(..) => {}
+            Effect::Probe(probe) => self.probe(probe),
+            Effect::Renew(group) => {
+                let leases = Arc::clone(&self.leases);
+                self.await_input(async move {
+                    let outcome = leases.renew_lapsed(&group).await;
+                    Input::Renewed(group, outcome)
+                });
+            }
+            Effect::Wake(id, outcome) => {
+                let waiter = lock(&self.state).waiters.remove(&id);
+                if let Some(waiter) = waiter {
+                    drop(waiter.send(outcome));
+                }
+            }
+            Effect::Progress(job, progress) => self.tell(job, progress),
+            Effect::Landed(job, response) => self.landed(&job, &response),
+            Effect::Report(occurrence) => self.reporter.report(&occurrence),
+        }
+    }
+
+    /// Runs `work` in the background, and gives its result to the core.
+    fn await_input(self: &Arc<Self>, work: impl Future<Output = Input> + Send + 'static) {
+        let settler = Arc::clone(self);
+        self.executor.spawn(async move { settler.handle(work.await) });
+    }
+
+    /// An alarm that is too early is left set, so that short calls do not each move it.
+    fn set_alarm(self: &Arc<Self>, state: &mut State) {
+        let next = state.core.next_tick();
+        if let Some((_, task)) = state.alarm.take_if(|(at, _)| next.is_none_or(|next| next < *at)) {
+            task.abort();
+        }
+        if let (None, Some(at)) = (&state.alarm, next) {
+            state.alarm = Some((at, self.executor.spawn_abortable(Arc::clone(self).tick_at(at))));
+        }
+    }
+
+    async fn tick_at(self: Arc<Self>, at: Instant) {
+        // Even a timer in the past can take a millisecond.
+        if at > self.executor.now() {
+            sleep_until(at).await;
+        }
+        let mut state = lock(&self.state);
+        state.alarm.take_if(|(set_for, _)| *set_for == at);
+        self.handle_and_ask(state, Input::Tick, |_| ());
+    }
+}

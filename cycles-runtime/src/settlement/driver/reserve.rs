@@ -1,0 +1,125 @@
+//! What a call asks of settlement before it reserves, and tells it afterwards.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::Settler;
+use crate::authority::{Attempt, Request};
+use crate::error::Error;
+use crate::executor::has_ended;
+use crate::protocol::trace::Trace;
+use crate::protocol::{ReservationCreateRequest, ReservationCreateResponse};
+use crate::settlement::Route;
+use crate::settlement::core::{
+    Began, Core, FailedReserve, Input, Outage, Probe, ProbeTarget, Waiter, WaiterId,
+};
+use crate::sync::lock;
+
+impl Settler {
+    pub(crate) fn admit(&self) -> Result<(), Error> {
+        lock(&self.state).core.admit()
+    }
+
+    pub(crate) fn outage(&self) -> Option<Outage> {
+        lock(&self.state).core.outage().cloned()
+    }
+
+    pub(crate) fn outage_refusal(&self) -> Option<Error> {
+        lock(&self.state).core.outage_refusal()
+    }
+
+    /// Takes in how a request that is neither a reserve nor a settlement ended.
+    pub(crate) fn heard(self: &Arc<Self>, error: Option<&Error>) {
+        self.handle(Input::Heard(error.cloned()));
+    }
+
+    pub(crate) fn begin_reserve(self: &Arc<Self>) -> Began {
+        self.handle_and_ask(lock(&self.state), Input::Reserving, Core::began)
+    }
+
+    /// Fails if the hold fits only because the authority has not heard of some spend.
+    pub(crate) fn reserved(
+        self: &Arc<Self>,
+        answer: &Arc<ReservationCreateResponse>,
+    ) -> Result<(), Error> {
+        let input = Input::Reserved(Ok(Arc::clone(answer)));
+        self.handle_and_ask(lock(&self.state), input, |core| core.check_room(answer))
+    }
+
+    pub(crate) fn reserve_refused(self: &Arc<Self>, refusal: &Error) {
+        self.handle(Input::Reserved(Err(refusal.clone())));
+    }
+
+    pub(crate) fn reserve_failed(self: &Arc<Self>, failure: &FailedReserve, target: ProbeTarget) {
+        self.handle(Input::ReserveFailed(failure.clone(), target));
+    }
+
+    /// Begins an outage if there is none. Gives the number of the one whose limit it draws on.
+    pub(crate) fn declare_outage(
+        self: &Arc<Self>,
+        failure: &FailedReserve,
+        target: ProbeTarget,
+    ) -> u64 {
+        let limit_of = |core: &Core| core.outage().map_or(0, |outage| outage.limit_of);
+        self.handle_and_ask(
+            lock(&self.state),
+            Input::RunningInOutage(failure.clone(), target),
+            limit_of,
+        )
+    }
+
+    /// Whether a reserve must wait for [`make_way`](Self::make_way).
+    pub(crate) fn is_behind(&self, route: &Route, request: &ReservationCreateRequest) -> bool {
+        let group = || route.authority.group(&request.subject, request.estimate.unit);
+        route.outbox.as_ref().is_some_and(|outbox| !outbox.is_read())
+            || self.leases.has_lapsed(group)
+            || lock(&self.state).core.is_behind(group)
+    }
+
+    /// Waits until the group's uncovered spend, as known now, has landed or is stuck, and lapsed
+    /// holds of running calls are replaced.
+    pub(crate) async fn make_way(
+        self: Arc<Self>,
+        route: Route,
+        target: ProbeTarget,
+    ) -> Result<(), Error> {
+        if let Some(outbox) = &route.outbox {
+            self.await_reading(outbox).await;
+        }
+        let group = route.authority.group(&target.request.subject, target.request.estimate.unit);
+        let waiter = Waiter { target, saw_lapsed_holds: self.leases.has_lapsed(|| group.clone()) };
+        let (wake, woken) = oneshot::channel();
+        let id = {
+            let mut state = lock(&self.state);
+            state.last_waiter += 1;
+            let id = WaiterId(state.last_waiter);
+            state.waiters.insert(id, wake);
+            id
+        };
+        self.handle(Input::Waiting(group.clone(), id, waiter));
+        let mut woken = pin!(woken);
+        if !route.authority.capabilities().is_worth_waiting_for || self.executor.is_blocked() {
+            match timeout(self.timeout, &mut woken).await {
+                Ok(outcome) => return outcome.unwrap_or_else(|_| Err(has_ended())),
+                Err(_) => self.handle(Input::WaitedTooLong(group, id)),
+            }
+        }
+        woken.await.unwrap_or_else(|_| Err(has_ended()))
+    }
+
+    pub(super) fn probe(self: &Arc<Self>, probe: Probe) {
+        let attempt = Attempt {
+            is_repeat: true,
+            holds_up_others: true,
+            ..Attempt::new(Trace::fresh(), self.timeout)
+        };
+        self.await_input(async move {
+            let request = Request::Reserve(Arc::clone(&probe.request));
+            let outcome = probe.target.authority.send(request, attempt).await.map(drop);
+            Input::Probed(probe, outcome)
+        });
+    }
+}
