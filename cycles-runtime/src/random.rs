@@ -25,6 +25,11 @@ impl Default for Generator {
 }
 
 impl Generator {
+    #[cfg(test)]
+    pub(crate) fn seeded(seed: u64) -> Self {
+        Self(StdRng::seed_from_u64(seed))
+    }
+
     pub(crate) fn random<T>(&mut self) -> T
     where
         StandardUniform: Distribution<T>,

@@ -33,14 +33,14 @@ impl Capabilities {
         is_local: true,
         journaling: Journaling::Never,
     };
-    #[cfg(feature = "sqlite")]
+    #[cfg(any(test, feature = "sqlite"))]
     pub(crate) const FILE: Self = Self {
         answers_in_place: false,
         is_local: true,
         is_worth_waiting_for: true,
         journaling: Journaling::WhenLate,
     };
-    #[cfg(feature = "postgres")]
+    #[cfg(any(test, feature = "postgres"))]
     pub(crate) const DATABASE: Self =
         Self { is_local: true, journaling: Journaling::Meanwhile, ..Self::SERVER };
     pub(crate) const SERVER: Self = Self {

@@ -170,7 +170,7 @@ impl Error {
     }
 
     /// The database is answering, and another session has locked a row that the request needs.
-    #[cfg(feature = "postgres")]
+    #[cfg(any(test, feature = "postgres"))]
     pub(crate) fn locked(message: impl AsRef<str>) -> Self {
         let mut error = Self::new(ErrorKind::Overloaded, message);
         error.0.is_locked = true;

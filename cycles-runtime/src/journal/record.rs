@@ -249,7 +249,7 @@ impl Record {
             .then(|| self.sending(self.commit_body(), Some(Body::Typed(Arc::new(event)))))
     }
 
-    pub(super) fn to_json(&self, base_url: &str) -> serde_json::Result<Vec<u8>> {
+    pub(crate) fn to_json(&self, base_url: &str) -> serde_json::Result<Vec<u8>> {
         let json = Json {
             version: VERSION,
             reservation_id: &*self.id,
@@ -265,7 +265,7 @@ impl Record {
     }
 
     /// Gives the record and its server's base URL, or what is wrong with it.
-    pub(super) fn from_json(bytes: &[u8]) -> Result<(Self, String), String> {
+    pub(crate) fn from_json(bytes: &[u8]) -> Result<(Self, String), String> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,

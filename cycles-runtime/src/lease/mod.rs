@@ -1,7 +1,7 @@
 //! Keeps holds alive. A lease is a row in a table until its first beat, and only then a task.
 
 mod renew;
-mod rules;
+pub(crate) mod rules;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -44,7 +44,7 @@ pub(crate) struct Expiry {
 }
 
 impl Expiry {
-    fn granted(grant: LeaseTerms, ttl_ms: u64, now: Instant) -> Self {
+    pub(crate) fn granted(grant: LeaseTerms, ttl_ms: u64, now: Instant) -> Self {
         let left = Duration::from_millis(grant.remaining_ttl_ms.unwrap_or(ttl_ms));
         let at = after(now, left.saturating_sub(grant.round_trip));
         Self { at, authority_ms: grant.expires_at_ms.unwrap_or(u64::MAX) }
@@ -241,11 +241,7 @@ impl Shared {
                 Err(error) => heartbeat.on_failure(error, now),
                 Ok(reply) => {
                     request = Arc::new(fresh(&heartbeat));
-                    let grant = LeaseTerms {
-                        remaining_ttl_ms: reply.remaining_ttl_ms,
-                        expires_at_ms: Some(reply.expires_at_ms),
-                        round_trip: reply.info.round_trip,
-                    };
+                    let grant = LeaseTerms::of_extension(reply);
                     self.extended(key, &kept, grant, was_failing);
                     heartbeat.on_success(grant, now)
                 }

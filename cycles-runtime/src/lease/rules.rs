@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Reply, ReservationCreateResponse};
+use crate::protocol::{Reply, ReservationCreateResponse, ReservationExtendResponse};
 
 const SECOND: u64 = 1_000;
 const LONGEST_PAUSE: u64 = 30 * SECOND;
@@ -15,7 +15,7 @@ const LONGEST_PAUSE: u64 = 30 * SECOND;
 const QUICKEST_BEAT: u64 = 500;
 
 /// Rounds up, so that rounding never eats into a margin.
-pub(super) fn ceil_ms(duration: Duration) -> u64 {
+pub(crate) fn ceil_ms(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }
 
@@ -32,10 +32,19 @@ impl LeaseTerms {
         let ReservationCreateResponse { remaining_ttl_ms, expires_at_ms, .. } = *reply.body;
         Self { remaining_ttl_ms, expires_at_ms, round_trip: reply.info.round_trip }
     }
+
+    pub(crate) fn of_extension(reply: &Reply<Arc<ReservationExtendResponse>>) -> Self {
+        let ReservationExtendResponse { remaining_ttl_ms, expires_at_ms, .. } = *reply.body;
+        Self {
+            remaining_ttl_ms,
+            expires_at_ms: Some(expires_at_ms),
+            round_trip: reply.info.round_trip,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Halt {
+pub(crate) enum Halt {
     /// Twice running, the lease could not hold an attempt, a retry and a margin.
     LeaseTooShort,
     NoTimeToRetry,
@@ -44,10 +53,10 @@ pub(super) enum Halt {
 }
 
 /// The wait before the next attempt, or why there is none.
-pub(super) type Next = Result<u64, Halt>;
+pub(crate) type Next = Result<u64, Halt>;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Heartbeat {
+pub(crate) struct Heartbeat {
     ttl: u64,
     /// The client's request timeout.
     timeout_limit: u64,
@@ -72,7 +81,7 @@ enum Lead {
 
 impl Heartbeat {
     /// Also gives the wait before the first beat.
-    pub(super) fn start(ttl: u64, timeout_limit: u64, grant: LeaseTerms) -> (Self, u64) {
+    pub(crate) fn start(ttl: u64, timeout_limit: u64, grant: LeaseTerms) -> (Self, u64) {
         let mut heartbeat = Self {
             ttl,
             timeout_limit,
@@ -87,13 +96,13 @@ impl Heartbeat {
         (heartbeat, told.unwrap_or(QUICKEST_BEAT))
     }
 
-    pub(super) fn extend_by(&self) -> u64 {
+    pub(crate) fn extend_by(&self) -> u64 {
         self.ttl
     }
 
     /// The timeout to enforce on the next attempt. Two attempts fit in a third of the lease, and
     /// the algorithm budgets a second for each however little is enforced.
-    pub(super) fn timeout(&self) -> u64 {
+    pub(crate) fn timeout(&self) -> u64 {
         let lease = match self.lead {
             Lead::Told { remaining, .. } => remaining.min(self.ttl),
             Lead::Measured { .. } => self.ttl,
@@ -101,7 +110,7 @@ impl Heartbeat {
         (lease / 6).max(SECOND).min(self.timeout_limit)
     }
 
-    pub(super) fn seems_clamped(&self) -> bool {
+    pub(crate) fn seems_clamped(&self) -> bool {
         matches!(self.lead, Lead::Measured { clamped: true, .. })
     }
 
@@ -113,7 +122,7 @@ impl Heartbeat {
         self.timeout().max(self.margin())
     }
 
-    pub(super) fn on_success(&mut self, grant: LeaseTerms, now: u64) -> Next {
+    pub(crate) fn on_success(&mut self, grant: LeaseTerms, now: u64) -> Next {
         let elapsed = now.saturating_sub(self.confirmed_at);
         let expiries = grant.expires_at_ms.zip(self.expires_at);
         let measured = expiries.map_or(0, |(new, old)| new.saturating_sub(old));
@@ -163,7 +172,7 @@ impl Heartbeat {
     }
 
     /// The next attempt, if any, must reuse the failed one's key.
-    pub(super) fn on_failure(&mut self, error: &Error, now: u64) -> Next {
+    pub(crate) fn on_failure(&mut self, error: &Error, now: u64) -> Next {
         let permanent = matches!(
             error.kind(),
             ErrorKind::ReservationExpired

@@ -31,6 +31,7 @@ pub(super) use job::{Cover, Job, JobId, Task};
 pub(super) use messages::{Effect, Input, JournalOp, Progress};
 pub(super) use probe::Probe;
 pub(crate) use probe::ProbeTarget;
+pub(super) use queue::QueueRoom;
 pub(crate) use rules::RetryPolicy;
 pub(super) use rules::is_later;
 pub(super) use schedule::Schedule;
@@ -77,6 +78,7 @@ pub(super) struct Unsettled {
 
 pub(super) struct Core {
     config: Config,
+    pub(super) room: QueueRoom,
     random: Generator,
     /// The time of the latest input.
     now: Now,
@@ -104,6 +106,7 @@ impl Core {
     pub(super) fn new(config: Config, random: Generator, now: Now) -> Self {
         Self {
             config,
+            room: QueueRoom::FULL_SIZE,
             random,
             now,
             effects: Vec::new(),

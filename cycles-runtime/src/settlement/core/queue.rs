@@ -20,13 +20,22 @@ const PACE: Duration = Duration::from_millis(2);
 /// How long that pacing lasts after a live call starts.
 const BUSY_FOR: Duration = Duration::from_millis(50);
 
-// A journaled job that finds the queue this long is left to a later scan, which itself waits
-// for room. Resting jobs leave first, so that they never keep a scan from going on.
-const ROOM_TO_REST: usize = 512;
-pub(super) const ROOM_TO_SCAN: usize = 1_024;
-const ROOM_TO_RETRY: usize = 4_096;
 /// Spend that no journal holds is never dropped. With this much of it, new calls are refused.
 const MOST_QUEUED: usize = 10_000;
+
+/// A journaled job that finds the queue this long is left to a later scan, which itself waits for
+/// room. Resting jobs leave first, so that they never keep a scan from going on.
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_field_names, reason = "each reads as a phrase")]
+pub(crate) struct QueueRoom {
+    pub(crate) to_rest: usize,
+    pub(crate) to_scan: usize,
+    pub(crate) to_retry: usize,
+}
+
+impl QueueRoom {
+    pub(crate) const FULL_SIZE: Self = Self { to_rest: 512, to_scan: 1_024, to_retry: 4_096 };
+}
 
 pub(super) struct Queue {
     waiting: Schedule<JobId>,
@@ -89,7 +98,8 @@ impl Core {
     pub(super) fn retry(&mut self, mut job: Box<Job>, error: Error) {
         job.backoff.failures = job.backoff.failures.saturating_add(1);
         let backoff = self.config.policy.backoff(job.backoff.failures, self.random.random());
-        let Some(backoff) = backoff.filter(|_| self.queue.has_room(&job, ROOM_TO_RETRY)) else {
+        let Some(backoff) = backoff.filter(|_| self.queue.has_room(&job, self.room.to_retry))
+        else {
             return self.end_round(job, error);
         };
         self.note_failure(&job, job.covered_until(), &error);
@@ -120,7 +130,7 @@ impl Core {
             self.give_up_holds(&mut job);
         }
         self.report(Occurrence::Retained { reservation_id, subject, action, error });
-        if self.is_stopped() || !self.queue.has_room(&job, ROOM_TO_REST) {
+        if self.is_stopped() || !self.queue.has_room(&job, self.room.to_rest) {
             return self.let_go(&job);
         }
         if policy.enabled {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::job::{Journaled, State};
-use super::queue::ROOM_TO_SCAN;
 use super::uncovered::{Setback, Spend};
 use super::{Core, Effect, Job, JobId, JournalOp, Task, Timer, rules};
 use crate::authority::{Authority, ReservationId};
@@ -150,7 +149,7 @@ impl Core {
     }
 
     pub(super) fn resume_scan(&mut self, id: &JournalId) {
-        if self.queue.len() >= ROOM_TO_SCAN && !self.is_stopped() {
+        if self.queue.len() >= self.room.to_scan && !self.is_stopped() {
             self.timers.add(self.now.instant + WAIT_FOR_ROOM, Timer::Scan(id.clone()));
         } else if let Some(journal) = self.journals.get_mut(id)
             && let Scan::Paused(rest) = std::mem::replace(&mut journal.scan, Scan::Reading)

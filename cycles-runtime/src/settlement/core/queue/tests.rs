@@ -8,6 +8,8 @@ use crate::settlement::core::{Config, RetryPolicy, Task};
 use crate::time::Now;
 
 const HOUR: Duration = Duration::from_secs(3_600);
+const ROOM_TO_REST: usize = QueueRoom::FULL_SIZE.to_rest;
+const ROOM_TO_RETRY: usize = QueueRoom::FULL_SIZE.to_retry;
 
 fn core() -> Core {
     let policy = RetryPolicy {
