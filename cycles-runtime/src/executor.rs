@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
+use sync_wrapper::SyncWrapper;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::sync::oneshot;
@@ -177,6 +178,14 @@ pub(crate) enum Started<T> {
     Finished(Option<T>),
     Spawned(JoinHandle<T>),
     Requested(oneshot::Receiver<T>),
+    /// It goes on elsewhere, and this waits for it.
+    Awaited(SyncWrapper<BoxFuture<'static, T>>),
+}
+
+impl<T> Started<T> {
+    pub(crate) fn awaited(waiting: impl Future<Output = T> + Send + 'static) -> Self {
+        Self::Awaited(SyncWrapper::new(Box::pin(waiting)))
+    }
 }
 
 impl<T: Unpin> Future for Started<T> {
@@ -186,6 +195,7 @@ impl<T: Unpin> Future for Started<T> {
         let output = match self.get_mut() {
             Self::Finished(output) => output.take(),
             Self::Spawned(task) => std::task::ready!(Pin::new(task).poll(cx)).ok(),
+            Self::Awaited(waiting) => Some(std::task::ready!(waiting.get_mut().as_mut().poll(cx))),
             Self::Requested(output) => std::task::ready!(Pin::new(output).poll(cx)).ok(),
         };
         Poll::Ready(output.ok_or_else(has_ended))

@@ -248,9 +248,10 @@ impl Admission {
         let (caller, waiting) = oneshot::channel();
         let verdict = capabilities.start(&host.engine().settler.executor, async move {
             let settler = Arc::clone(&self.host.engine().settler);
+            let asked_at = settler.executor.now();
             let answer = reserve(&settler, &self.delivery, &self.request, caller).await;
             let Ok(reply) = &answer else { return self.conclude(answer) };
-            if let Err(error) = settler.reserved(reply)
+            if let Err(error) = settler.reserved(reply, asked_at)
                 && let Some(id) = reply.reservation_id.as_deref().filter(|_| !self.request.dry_run)
             {
                 // Until it is given back, this hold has the room that the old spend needs.

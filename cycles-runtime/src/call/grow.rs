@@ -123,8 +123,7 @@ impl Open {
         let (capabilities, executor) = (authority.capabilities(), &call.engine().settler.executor);
         if !is_one_commit {
             let sent = self.send_in_parts(call, closing, parts);
-            return (!sent.is_empty())
-                .then(|| capabilities.start(executor, join_all(sent).map(drop)));
+            return (!sent.is_empty()).then(|| Started::awaited(join_all(sent).map(drop)));
         }
 
         if authority.charges_on_expiry() {

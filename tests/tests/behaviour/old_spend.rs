@@ -2,9 +2,9 @@
 
 use cycles_runtime::testing::Operation::{Commit, Event, Extend, Reserve};
 use cycles_runtime::testing::{Fault, Gate, TestKit};
-use cycles_runtime::{Amount, Budget, Client, ErrorKind, Subject};
+use cycles_runtime::{Amount, Budget, Client, ErrorKind, Settle, Subject};
 use cycles_tests::{Inspect, PATIENCE, Served, error_reply, ms, secs, spend, tokens};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::process::{Running, served_worker};
 
@@ -148,4 +148,80 @@ async fn a_hold_taken_for_a_call_that_has_meanwhile_ended_is_given_back() {
     });
     next.unwrap();
     assert_eq!(kit.spent_and_held().await, (35, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn overage_that_is_settled_in_the_background_goes_before_the_next_call() {
+    let kit = TestKit::new([tokens(100)]);
+    kit.script(Commit, Fault::delay(secs(1)));
+    let guard = kit.client().reserve(Amount::tokens(10)).settle(Settle::Background).await;
+    guard.unwrap().commit(60).await;
+    assert!(kit.scope(spend(41, 41)).await.unwrap_err().is_ceiling());
+    kit.scope(spend(40, 40)).await.unwrap();
+    assert_eq!(kit.spent_and_held().await, (100, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_overage_of_a_dropped_call_goes_before_the_next_call() {
+    for is_dropped_while_settling in [false, true] {
+        let kit = TestKit::new([tokens(100)]);
+        kit.script(Commit, Fault::delay(secs(1)));
+        let guard = kit.client().reserve(Amount::tokens(10)).await.unwrap();
+        if is_dropped_while_settling {
+            timeout(ms(1), guard.commit(60)).await.unwrap_err();
+        } else {
+            guard.call().add_spend(60);
+            drop(guard);
+        }
+        assert!(kit.scope(spend(41, 41)).await.unwrap_err().is_ceiling());
+        assert_eq!(kit.spent_and_held().await, (60, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_expires_under_a_commit_in_the_background_is_noticed() {
+    let kit = TestKit::new([tokens(100)]);
+    kit.script(Commit, Fault::delay(secs(1)));
+    let guard = kit.client().reserve(Amount::tokens(60)).settle(Settle::Background).await;
+    guard.unwrap().commit(60).await;
+    kit.advance(secs(70));
+    assert!(kit.scope(spend(41, 41)).await.unwrap_err().is_ceiling());
+    kit.client().flush(None).await;
+    assert_eq!(kit.spent_and_held().await, (60, 0));
+}
+
+/// Spends 60 on a hold of 10. The authority turns that commit away once, so no call waits for it.
+async fn leave_overage_stuck(kit: &TestKit) {
+    kit.script(Commit, error_reply(403, "FORBIDDEN"));
+    kit.client().reserve(Amount::tokens(10)).await.unwrap().commit(60).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_part_of_stuck_spend_that_is_held_counts_once() {
+    let kit = TestKit::new([tokens(100)]);
+    leave_overage_stuck(&kit).await;
+    assert!(kit.scope(spend(41, 41)).await.unwrap_err().is_ceiling());
+    kit.scope(spend(40, 40)).await.unwrap();
+    assert!(kit.client().flush(None).await.is_settled());
+    assert_eq!(kit.spent_and_held().await, (100, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn spend_that_lands_while_a_reserve_is_on_its_way_counts_exactly_once() {
+    let reply_is_late: fn(&Gate) -> Fault = Fault::hold_reply;
+    for (delay, estimate) in [(reply_is_late, 40), (reply_is_late, 41), (Fault::hold_request, 40)] {
+        let (kit, gate) = (TestKit::new([tokens(100)]), Gate::new());
+        leave_overage_stuck(&kit).await;
+        kit.script(Reserve, delay(&gate));
+        let (outcome, ()) = tokio::join!(kit.scope(spend(estimate, estimate)), async {
+            sleep(ms(1)).await;
+            drop(timeout(ms(100), kit.client().flush(None)).await);
+            assert_eq!(kit.charges(), [60]);
+            gate.open();
+        });
+        assert_eq!(
+            outcome.map_err(|error| error.is_ceiling()),
+            if estimate == 40 { Ok(40) } else { Err(true) }
+        );
+    }
 }

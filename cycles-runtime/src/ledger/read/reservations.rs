@@ -145,7 +145,10 @@ impl Reader<'_> {
     pub(in crate::ledger) fn get(&self, id: &str) -> Result<ReservationDetail, Error> {
         let found = self.view.reservation(id)?.filter(|it| !it.summary().is_forgotten(self.now_ms));
         let detail = self.detail(&found.ok_or_else(|| not_found(id))?);
-        if detail.status == ReservationStatus::Expired { Err(expired(id)) } else { Ok(detail) }
+        if detail.status == ReservationStatus::Expired {
+            return Err(expired(id).with_detail("reserved", detail.reserved.amount));
+        }
+        Ok(detail)
     }
 
     /// The ids of the first `size` rows after the cursor, in the order of the list.

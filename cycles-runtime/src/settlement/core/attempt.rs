@@ -11,6 +11,7 @@ use crate::error::{Error, ErrorKind};
 use crate::journal::RecordMode;
 use crate::lease::Expiry;
 use crate::occurrence::Occurrence;
+use crate::protocol::Balance;
 use crate::settlement::Settle;
 use crate::time::after;
 
@@ -26,9 +27,18 @@ impl Core {
         self.effects.push(Effect::Progress(job.id, progress));
     }
 
+    /// From here on the program may make its next call, which must allow for this spend.
     pub(super) fn let_call_return(&mut self, job: &mut Job) {
         if std::mem::replace(&mut job.call_awaits, CallAwaits::Nothing) != CallAwaits::Nothing {
+            self.note_spend(job, job.hold);
             self.tell(job, Progress::MayReturn);
+        }
+    }
+
+    pub(super) fn call_dropped(&mut self, id: JobId) {
+        if let Some((job, state)) = self.jobs.remove(&id) {
+            self.note_spend(&job, job.hold);
+            self.enter(job, state);
         }
     }
 
@@ -183,19 +193,24 @@ impl Core {
         if let Some(journal) = job.journal.as_ref().and_then(|id| self.journals.get_mut(id)) {
             journal.authority = Arc::clone(&job.authority);
         }
-        self.forget(&job);
+        let balances = match &response {
+            Response::Commit(commit) => &commit.balances[..],
+            Response::Event(event) => &event.balances,
+            _ => &[],
+        };
+        self.forget(&job, balances);
         self.queue.running.remove(&job.id);
         self.effects.push(Effect::Landed(job, response));
     }
 
     /// For spend that is charged.
-    fn forget(&mut self, job: &Job) {
+    fn forget(&mut self, job: &Job, balances: &[Balance]) {
         if let Some((journal, record)) =
             job.journal_entry().filter(|_| job.journaled != Journaled::No)
         {
             self.effects.push(Effect::Journal(journal, JournalOp::Remove(Arc::clone(&record.id))));
         }
-        self.note_end(job);
+        self.note_end(job, balances);
     }
 
     /// For a job that this process does no more about, and that has not landed.
@@ -251,7 +266,7 @@ impl Core {
                 self.set_aside(job, SetAside::Because(reason));
             }
             (Verdict::AlreadyCharged, _) => {
-                self.forget(&job);
+                self.forget(&job, &[]);
                 let ((reservation_id, subject, action), actual) = (job.about(), job.actual());
                 self.report(Occurrence::AlreadyCharged { reservation_id, subject, action, actual });
                 self.end(&job);

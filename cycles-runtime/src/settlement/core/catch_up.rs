@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::schedule::Key;
 use super::uncovered::{Setback, Spend};
-use super::{Core, Effect, Job, ProbeTarget, Timer};
+use super::{Core, Cover, Effect, Job, ProbeTarget, Timer};
 use crate::authority::{Group, timed_out};
 use crate::error::{Error, ErrorKind};
-use crate::lease::Expiry;
-use crate::protocol::{Amount, ReservationCreateResponse};
+use crate::protocol::{Amount, Balance, ReservationCreateResponse};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -54,9 +55,8 @@ enum Step {
 }
 
 impl Core {
-    /// Enters the job's spend in `Uncovered`. It counts against new calls once `hold` ends, or at
-    /// once if there is none.
-    pub(super) fn note_spend(&mut self, job: &Job, hold: Option<Expiry>) {
+    /// Enters the job's spend in `Uncovered`. What `hold` does not cover counts against new calls.
+    pub(super) fn note_spend(&mut self, job: &Job, hold: Option<Cover>) {
         if let Some(record) = job.record()
             && let Some(spend) = Spend::of(record, &*job.authority)
         {
@@ -64,7 +64,7 @@ impl Core {
         }
     }
 
-    pub(super) fn note_failure(&mut self, job: &Job, hold: Option<Expiry>, error: &Error) {
+    pub(super) fn note_failure(&mut self, job: &Job, hold: Option<Cover>, error: &Error) {
         let Some(record) = job.record() else { return };
         self.note_spend(job, hold);
         let now = self.now.instant;
@@ -79,14 +79,17 @@ impl Core {
     }
 
     /// For a job that has landed, or never will.
-    pub(super) fn note_end(&mut self, job: &Job) {
-        if job.record().is_some_and(|record| self.uncovered.remove(&record.id)) {
+    pub(super) fn note_end(&mut self, job: &Job, balances: &[Balance]) {
+        if job
+            .record()
+            .is_some_and(|record| self.uncovered.remove(&record.id, balances, self.now.instant))
+        {
             self.close_limit_if_settled();
             self.review_catch_ups();
         }
     }
 
-    /// How many records have failed to land, or have no hold.
+    /// How many records have not landed, though their calls have returned or have no hold.
     pub(crate) fn pending_records(&self) -> usize {
         self.uncovered.len()
     }
@@ -202,8 +205,12 @@ impl Core {
     }
 
     /// Refuses a hold that fits only because the authority has not heard of some spend.
-    pub(crate) fn check_room(&self, answer: &ReservationCreateResponse) -> Result<(), Error> {
-        let Some((balance, unsent)) = self.uncovered.shortfall(&answer.balances) else {
+    pub(crate) fn check_room(
+        &self,
+        answer: &ReservationCreateResponse,
+        asked_at: Instant,
+    ) -> Result<(), Error> {
+        let Some((balance, unsent)) = self.uncovered.shortfall(&answer.balances, asked_at) else {
             return Ok(());
         };
         let message = format!(

@@ -152,14 +152,12 @@ impl Job {
         self.journal.clone().zip(self.record())
     }
 
+    /// Whether giving it up would leave a wrong charge. A release does, if its hold is charged on expiry.
     pub(super) fn is_only_copy(&self) -> bool {
-        self.record().is_some() && self.journaled != Journaled::Yes
-    }
-
-    /// When its hold expires, if that hold *covers* the spend: it is at least as large.
-    pub(super) fn covered_until(&self) -> Option<Expiry> {
-        let hold = self.hold?;
-        (self.actual()?.amount <= hold.amount).then_some(hold.expiry)
+        match self.task {
+            Task::Spend(_) => self.journaled != Journaled::Yes,
+            Task::Release { .. } => self.authority.charges_on_expiry(),
+        }
     }
 
     /// Its reservation's id, who it is for, and what for.

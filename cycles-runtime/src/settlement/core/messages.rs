@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::{FailedReserve, Job, JobId, Probe, ProbeTarget, Waiter, WaiterId};
 use crate::authority::{Authority, Capabilities, Group, Request, ReservationId, Response};
 use crate::error::Error;
@@ -16,6 +18,8 @@ use crate::settlement::{Finish, Settle};
 pub(crate) enum Input {
     /// A call has ended.
     Settle(Box<Job>, Settle, Capabilities),
+    /// Its future was dropped before it could return.
+    CallDropped(JobId),
     /// The result of [`Effect::Send`], with when the job's hold now expires.
     Answered(JobId, Result<Response, Error>, Option<Expiry>),
     Written(JobId, Result<(), Box<Occurrence>>),
@@ -24,8 +28,9 @@ pub(crate) enum Input {
 
     /// A call is about to reserve.
     Reserving,
-    /// The authority has allowed or refused it.
-    Reserved(Result<Arc<ReservationCreateResponse>, Error>),
+    /// The authority's answer, and when the call first asked.
+    Reserved(Arc<ReservationCreateResponse>, Instant),
+    ReserveRefused(Error),
     ReserveFailed(FailedReserve, ProbeTarget),
     /// A call that got no answer runs anyway.
     RunningInOutage(FailedReserve, ProbeTarget),

@@ -130,11 +130,16 @@ impl Core {
         self.uncovered.advance(now.instant);
         match input {
             Input::Settle(job, settle, capabilities) => self.begin(job, settle, capabilities),
+            Input::CallDropped(job) => self.call_dropped(job),
             Input::Answered(job, answer, expiry) => self.answered(job, answer, expiry),
             Input::Written(job, outcome) => self.written(job, outcome),
             Input::MovedAside(job, path) => self.moved_aside(job, path),
             Input::Reserving => self.queue.give_way(now.instant),
-            Input::Reserved(answer) => self.reserved(answer.as_deref()),
+            Input::Reserved(answer, asked_at) => self.reserved(&answer, asked_at),
+            Input::ReserveRefused(error) => {
+                self.call_answered();
+                self.heard(Some(&error));
+            }
             Input::ReserveFailed(failure, target) => self.reserve_failed(&failure, target),
             Input::RunningInOutage(failure, target) => self.begin_outage(&failure, target),
             Input::Heard(error) => self.heard(error.as_ref()),

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::{Began, Core, Effect, FailedReserve, Outage, Timer};
 use crate::authority::{Authority, Group};
 use crate::error::{Error, ErrorKind};
@@ -61,18 +63,20 @@ impl Core {
         Began { at: self.now.instant, reserves_answered: self.health.reserves_answered }
     }
 
-    pub(super) fn reserved(&mut self, answer: Result<&ReservationCreateResponse, &Error>) {
-        self.health.open_limit = None;
-        self.end_outage();
-        if let Ok(answer) = answer
-            && let Some((expires_ms, left_ms)) = answer.expires_at_ms.zip(answer.remaining_ttl_ms)
-        {
+    pub(super) fn reserved(&mut self, answer: &ReservationCreateResponse, asked_at: Instant) {
+        self.call_answered();
+        if let Some((expires_ms, left_ms)) = answer.expires_at_ms.zip(answer.remaining_ttl_ms) {
             self.uncovered.advance_authority(expires_ms.saturating_sub(left_ms));
         }
         // A hold that is about to be given back has the room that resting spend needs.
-        if !answer.is_ok_and(|answer| self.check_room(answer).is_err()) {
-            self.heard(answer.err());
+        if self.check_room(answer, asked_at).is_ok() {
+            self.heard(None);
         }
+    }
+
+    pub(super) fn call_answered(&mut self) {
+        self.health.open_limit = None;
+        self.end_outage();
     }
 
     fn end_outage(&mut self) {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::job::{Journaled, State, Write};
 use super::schedule::Key;
-use super::{Core, Effect, Job, JobId, JournalOp, Progress, Schedule};
+use super::{Core, Effect, Job, JobId, JournalOp, Progress, Schedule, Task};
 use crate::authority::Group;
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
@@ -102,7 +102,7 @@ impl Core {
         else {
             return self.end_round(job, error);
         };
-        self.note_failure(&job, job.covered_until(), &error);
+        self.note_failure(&job, job.hold, &error);
         let now = self.now.instant;
         let delay = backoff.max(job.backoff.floor.map_or(Duration::ZERO, |floor| floor - now));
         if delay > self.config.policy.rest() {
@@ -114,16 +114,17 @@ impl Core {
         self.enqueue(job, State::BackingOff, after(now, delay));
     }
 
-    /// Spend rests until its next round, and a release is given up.
+    /// Spend rests until its next round, and a release is given up unless that would cost money.
     pub(super) fn end_round(&mut self, mut job: Box<Job>, error: Error) {
         let (policy, now) = (self.config.policy, self.now.instant);
         let (reservation_id, subject, action) = job.about();
-        if job.record().is_none() {
+        let may_pass = error.is_outage() || error.is_locked();
+        if job.record().is_none() && !(may_pass && job.is_only_copy()) {
             self.report(Occurrence::ReleaseFailed { reservation_id, subject, action, error });
             return self.end(&job);
         }
         // After a whole round without an answer, its heartbeat is not to be trusted either.
-        let hold = job.covered_until().filter(|_| !(error.is_outage() && policy.enabled));
+        let hold = job.hold.filter(|_| !(error.is_outage() && policy.enabled));
         self.note_failure(&job, hold, &error);
         job.backoff.failed_rounds = job.backoff.failed_rounds.saturating_add(1);
         if job.backoff.failed_rounds > 1 {
@@ -148,15 +149,20 @@ impl Core {
 
     /// Gives up on a job in this process.
     pub(super) fn let_go(&mut self, job: &Job) {
-        match job.journal_entry() {
-            Some((journal, record)) if job.journaled == Journaled::Yes => {
+        let (reservation_id, subject, action) = job.about();
+        match (job.journal_entry(), &job.task) {
+            (Some((journal, record)), _) if job.journaled == Journaled::Yes => {
                 self.leave_behind(&journal, &record.id);
-                self.effects
-                    .push(Effect::Journal(journal, JournalOp::Disown(Arc::clone(&record.id))));
+                let op = JournalOp::Disown(Arc::clone(&record.id));
+                self.effects.push(Effect::Journal(journal, op));
             }
-            _ => {
-                let ((reservation_id, subject, action), actual) = (job.about(), job.actual());
+            (_, Task::Spend(record)) => {
+                let actual = record.actual();
                 self.report(Occurrence::Abandoned { reservation_id, subject, action, actual });
+            }
+            (_, Task::Release { .. }) => {
+                let error = Error::new(ErrorKind::ShutDown, "the client is shut down");
+                self.report(Occurrence::ReleaseFailed { reservation_id, subject, action, error });
             }
         }
         self.end(job);

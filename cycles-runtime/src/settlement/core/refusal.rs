@@ -9,7 +9,7 @@ use crate::authority::{Request, Response};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Record, RecordMode};
 use crate::occurrence::Occurrence;
-use crate::protocol::{Action, ReservationDetail};
+use crate::protocol::{Action, Amount, ReservationDetail};
 
 impl Core {
     /// Goes on with `plainer` in place of the job's record, if there is such a form.
@@ -39,12 +39,20 @@ impl Core {
         answer: Result<Response, Error>,
         refusal: Error,
     ) {
-        match answer.and_then(Arc::<ReservationDetail>::try_from) {
-            Ok(hold) => {
-                let less = job.record().and_then(|record| record.cut_to(hold.reserved));
+        let unit = job.actual().map(|actual| actual.unit);
+        // A ledger that has charged an expired hold still takes its commit, and so says what it held.
+        let held_before_expiry = |error: Error| {
+            let amount = error.figure("reserved").and_then(|amount| u64::try_from(amount).ok());
+            unit.zip(amount).map(|(unit, amount)| Amount::new(unit, amount)).ok_or(error)
+        };
+        let reservation = answer.and_then(Arc::<ReservationDetail>::try_from);
+        match reservation.map(|it| it.reserved).or_else(held_before_expiry) {
+            Ok(held) => {
+                let less = job.record().and_then(|record| record.cut_to(held));
                 self.try_instead(job, less, refusal);
             }
-            // The commit's next attempt finds the expiry too, and becomes an event.
+            // The commit's next attempt finds the expiry too, and becomes an event. Sending that
+            // now could charge it twice, since another process may yet commit the held part.
             Err(error) if error.is_outage() || error.kind() == ErrorKind::ReservationExpired => {
                 self.retry(job, error);
             }
@@ -82,7 +90,7 @@ impl Core {
     }
 
     fn report_set_aside(&mut self, job: &Job, cause: SetAside, path: Option<PathBuf>) {
-        self.note_end(job);
+        self.note_end(job, &[]);
         self.set_aside_in_memory += usize::from(path.is_none());
         let (reservation_id, subject, action) = job.about();
         let set_aside_id = Some(reservation_id.clone());

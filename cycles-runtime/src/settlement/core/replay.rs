@@ -75,7 +75,10 @@ impl Core {
     }
 
     pub(super) fn found(&mut self, id: &JournalId, record: Record) {
-        if let Some(journal) = self.journals.get_mut(id)
+        // A call may have written it since this process started. No scan would come across that one.
+        let mut own = self.jobs.range(JobId::Call(0)..).filter_map(|(_, (job, _))| job.record());
+        if !own.any(|own| own.id == record.id)
+            && let Some(journal) = self.journals.get_mut(id)
             && let Some(spend) = Spend::of(&record, &*journal.authority)
         {
             self.uncovered.note(&record.id, spend, None);
@@ -143,7 +146,7 @@ impl Core {
         journal.scan = Scan::Idle;
         // Another process has settled these, or they cannot be read.
         for record in std::mem::take(&mut journal.unseen) {
-            self.uncovered.remove(&record);
+            self.uncovered.remove(&record, &[], self.now.instant);
         }
         self.review_catch_ups();
     }

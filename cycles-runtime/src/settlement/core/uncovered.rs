@@ -1,24 +1,26 @@
-//! Spend that has not landed. It is *uncovered* once no hold sets its amount aside.
+//! Spend that has not landed. What no hold sets aside of it is *uncovered*.
 //!
 //! The authority would give that money to new calls, so they wait for it to land. If it is *stuck*,
 //! refused for now or failing again and again, they do not wait, and it is taken off what the
 //! authority says is left.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Cover;
 use crate::authority::{Authority, Group, ReservationId};
 use crate::journal::Record;
-use crate::lease::Expiry;
 use crate::protocol::{Action, Amount, Balance, Unit};
 
 /// A record is stuck after this many failures between which the authority answered other requests.
 const STRIKES: u8 = 5;
 /// Stuck spend counts against new calls only this long, so that it cannot refuse them for good.
 const STUCK_COUNTS_FOR: Duration = Duration::from_secs(3_600);
+/// So many charges are remembered, for the reserves that they overlapped.
+const MAX_LANDED: usize = 1_024;
 
 /// What a record spent, and where.
 #[derive(Clone, Debug)]
@@ -61,27 +63,31 @@ struct Entry {
     /// In order of becoming known.
     number: u64,
     spend: Spend,
-    hold: Option<Expiry>,
+    hold: Option<Cover>,
     prospect: Prospect,
     strikes: u8,
     answers: Option<u64>,
 }
 
 impl Entry {
+    fn uncovered(&self) -> u64 {
+        self.spend.amount.saturating_sub(self.hold.map_or(0, |hold| hold.amount))
+    }
+
     fn is_awaited(&self) -> bool {
-        self.hold.is_none() && self.prospect == Prospect::Landing
+        (self.hold.is_none() || self.uncovered() > 0) && self.prospect == Prospect::Landing
     }
 
     fn next_change(&self) -> Option<Instant> {
         match (self.hold, self.prospect) {
-            (Some(hold), _) => Some(hold.at),
+            (Some(hold), _) => Some(hold.expiry.at),
             (None, Prospect::Stuck { counts_until }) => Some(counts_until),
             _ => None,
         }
     }
 
     fn counted_scopes(&self) -> impl Iterator<Item = (Unit, Arc<str>)> {
-        let counts = self.hold.is_none() && self.prospect != Prospect::Hopeless;
+        let counts = self.uncovered() > 0 && self.prospect != Prospect::Hopeless;
         self.spend
             .accounts
             .iter()
@@ -90,8 +96,33 @@ impl Entry {
     }
 }
 
+/// Uncovered spend that has landed. A reserve that was on its way then may have been decided before it.
+#[derive(Debug)]
+struct Landed {
+    at: Instant,
+    amount: u64,
+    /// After its charge.
+    balances: Vec<Balance>,
+}
+
+impl Landed {
+    fn is_missing_from(&self, balance: &Balance) -> bool {
+        // A charge raises the sum, unless it is capped, which raises the flag.
+        let charged = |it: &Balance| {
+            let sum: u128 = it.spent.iter().chain(&it.debt).map(|it| u128::from(it.amount)).sum();
+            (sum, it.is_over_limit)
+        };
+        let same = |it: &&Balance| {
+            it.scope_path == balance.scope_path && it.remaining.unit == balance.remaining.unit
+        };
+        self.balances.iter().find(same).is_some_and(|after| charged(after) > charged(balance))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Uncovered {
+    /// Newest first.
+    landed: VecDeque<Landed>,
     entries: HashMap<ReservationId, Entry>,
     count: u64,
     // The rest are indexes of `entries`.
@@ -107,10 +138,10 @@ impl Uncovered {
             self.awaited.entry(entry.spend.group.clone()).or_default().insert(entry.number);
         }
         for scope in entry.counted_scopes() {
-            *self.sums.entry(scope).or_default() += u128::from(entry.spend.amount);
+            *self.sums.entry(scope).or_default() += u128::from(entry.uncovered());
         }
         self.changes.extend(entry.next_change().map(|at| (at, id.clone())));
-        self.holds.extend(entry.hold.map(|hold| (hold.authority_ms, id.clone())));
+        self.holds.extend(entry.hold.map(|hold| (hold.expiry.authority_ms, id.clone())));
         self.entries.insert(id.clone(), entry);
     }
 
@@ -124,11 +155,11 @@ impl Uncovered {
         }
         for scope in entry.counted_scopes() {
             let sum =
-                self.sums.remove(&scope).unwrap_or(0).saturating_sub(entry.spend.amount.into());
+                self.sums.remove(&scope).unwrap_or(0).saturating_sub(entry.uncovered().into());
             self.sums.extend((sum > 0).then_some((scope, sum)));
         }
         entry.next_change().map(|at| self.changes.remove(&(at, id.clone())));
-        entry.hold.map(|hold| self.holds.remove(&(hold.authority_ms, id.clone())));
+        entry.hold.map(|hold| self.holds.remove(&(hold.expiry.authority_ms, id.clone())));
         Some(entry)
     }
 
@@ -139,8 +170,8 @@ impl Uncovered {
         }
     }
 
-    /// Adds a record, or updates its hold's expiry. A record that is uncovered never becomes covered again.
-    pub(super) fn note(&mut self, id: &ReservationId, spend: Spend, hold: Option<Expiry>) {
+    /// Adds a record, or updates its hold's expiry. One that has lost its hold never gets it back.
+    pub(super) fn note(&mut self, id: &ReservationId, spend: Spend, hold: Option<Cover>) {
         if self.entries.contains_key(id) {
             return self.update(id, |entry| entry.hold = entry.hold.and(hold));
         }
@@ -165,9 +196,18 @@ impl Uncovered {
         });
     }
 
-    /// Gives whether it was there.
-    pub(super) fn remove(&mut self, id: &ReservationId) -> bool {
-        !self.is_empty() && self.take(id).is_some()
+    /// Gives whether it was there. `balances` are those after its charge, if they are known.
+    pub(super) fn remove(&mut self, id: &ReservationId, balances: &[Balance], at: Instant) -> bool {
+        let Some(entry) = self.take(id) else { return false };
+        if entry.uncovered() > 0 {
+            self.landed.push_front(Landed {
+                at,
+                amount: entry.uncovered(),
+                balances: balances.to_vec(),
+            });
+            self.landed.truncate(MAX_LANDED);
+        }
+        true
     }
 
     pub(super) fn len(&self) -> usize {
@@ -216,11 +256,21 @@ impl Uncovered {
             .collect()
     }
 
-    /// The first of `balances` that has less left than is uncovered in it, and that sum.
-    pub(super) fn shortfall<'a>(&self, balances: &'a [Balance]) -> Option<(&'a Balance, u64)> {
-        balances.iter().filter(|_| !self.sums.is_empty()).find_map(|balance| {
-            let sum =
-                *self.sums.get(&(balance.remaining.unit, balance.scope_path.as_str().into()))?;
+    /// The first of a reserve's `balances` that has less left than is uncovered in it, and that sum.
+    pub(super) fn shortfall<'a>(
+        &self,
+        balances: &'a [Balance],
+        asked_at: Instant,
+    ) -> Option<(&'a Balance, u64)> {
+        let overlapping = self.landed.iter().take_while(|landed| landed.at >= asked_at);
+        if self.sums.is_empty() && overlapping.clone().next().is_none() {
+            return None;
+        }
+        balances.iter().find_map(|balance| {
+            let unsent =
+                self.sums.get(&(balance.remaining.unit, balance.scope_path.as_str().into()));
+            let overtaken = overlapping.clone().filter(|it| it.is_missing_from(balance));
+            let sum: u128 = overtaken.map(|it| it.amount.into()).chain(unsent.copied()).sum();
             let is_short = u128::try_from(balance.remaining.amount).unwrap_or(0) < sum;
             is_short.then(|| (balance, u64::try_from(sum).unwrap_or(u64::MAX)))
         })

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use futures_util::FutureExt;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::{Settler, landing};
 use crate::authority::{Attempt, Authority, Journaling, Request, ReservationId, Response};
@@ -24,15 +25,23 @@ pub(super) struct Caller {
     lease: Option<Lease>,
     on_end: Option<oneshot::Sender<()>>,
     receipted: Option<Box<Receipted>>,
-    may_return: Option<MayReturn>,
+    may_return: Option<oneshot::Sender<()>>,
 }
 
-/// Lets the call return when this is dropped.
-struct MayReturn(Option<oneshot::Sender<()>>);
+/// Tells the core if the call is dropped while it waits for its job.
+struct WaitingCall(Option<(Arc<Settler>, JobId)>);
 
-impl Drop for MayReturn {
+impl WaitingCall {
+    fn stop_waiting(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for WaitingCall {
     fn drop(&mut self) {
-        self.0.take().map(|sender| sender.send(()));
+        if let Some((settler, job)) = self.0.take() {
+            settler.handle(Input::CallDropped(job));
+        }
     }
 }
 
@@ -103,13 +112,16 @@ impl Settler {
             (authority.capabilities(), outbox.as_ref().map(|it| it.journal.id()));
         let job =
             Job::new(tracked.job(), task, authority, trace, journal, lease.as_ref().map(cover));
-        let (may_return, returned) = oneshot::channel();
+        let (may_return, mut returned) = oneshot::channel();
         let mut state = lock(&self.state);
-        let caller =
-            Caller { lease, on_end, receipted, may_return: Some(MayReturn(Some(may_return))) };
+        let caller = Caller { lease, on_end, receipted, may_return: Some(may_return) };
         state.callers.insert(job.id, caller);
         self.handle_and_ask(state, Input::Settle(job, settle, capabilities), |_| ());
-        Started::Requested(returned)
+        if returned.try_recv() == Err(TryRecvError::Closed) {
+            return Started::Finished(Some(()));
+        }
+        let call = WaitingCall(Some((Arc::clone(self), tracked.job())));
+        Started::awaited(returned.map(move |_| call.stop_waiting()))
     }
 
     pub(super) fn send(

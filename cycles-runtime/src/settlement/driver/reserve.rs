@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Settler;
 use crate::authority::{Attempt, Request};
@@ -44,13 +44,14 @@ impl Settler {
     pub(crate) fn reserved(
         self: &Arc<Self>,
         answer: &Arc<ReservationCreateResponse>,
+        asked_at: Instant,
     ) -> Result<(), Error> {
-        let input = Input::Reserved(Ok(Arc::clone(answer)));
-        self.handle_and_ask(lock(&self.state), input, |core| core.check_room(answer))
+        let input = Input::Reserved(Arc::clone(answer), asked_at);
+        self.handle_and_ask(lock(&self.state), input, |core| core.check_room(answer, asked_at))
     }
 
     pub(crate) fn reserve_refused(self: &Arc<Self>, refusal: &Error) {
-        self.handle(Input::Reserved(Err(refusal.clone())));
+        self.handle(Input::ReserveRefused(refusal.clone()));
     }
 
     pub(crate) fn reserve_failed(self: &Arc<Self>, failure: &FailedReserve, target: ProbeTarget) {

@@ -5,7 +5,9 @@ use cycles_runtime::protocol::{
 };
 use cycles_runtime::testing::{Fault, Operation, TestKit};
 use cycles_runtime::{Amount, ClientBuilder, ErrorKind, OnExpiry, OveragePolicy};
-use cycles_tests::{Inspect, builder_with, in_every_store, on_file, reserve_request, secs, tokens};
+use cycles_tests::{
+    Inspect, PATIENCE, Served, builder_with, in_every_store, on_file, reserve_request, secs, tokens,
+};
 
 use super::{ADA, BOB, DAY, ada, call, charge, figures, org_spent, story, whole_feed, with_plan};
 use crate::ledger_file::home;
@@ -183,4 +185,36 @@ async fn the_commit_of_a_call_that_grew_covers_all_its_holds() {
         kit.advance(secs(600));
         assert_eq!(org_spent(kit.client()).await, 25);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_outlasts_an_outage_and_takes_the_estimate_back() {
+    let kit =
+        TestKit::from_builder(builder_with(&[tokens(100)]).ledger_on_expiry(OnExpiry::Charge))
+            .unwrap();
+    let guard = kit.client().reserve(Amount::tokens(7)).await.unwrap();
+    kit.intercept(|_| Some(Fault::lose_request()));
+    drop(guard);
+    tokio::time::sleep(secs(300)).await;
+    assert_eq!(kit.spent_and_held().await, (7, 0));
+    kit.intercept(|_| None);
+    tokio::time::sleep(secs(300)).await;
+    assert_eq!(kit.spent_and_held().await, (0, 0));
+}
+
+/// An event in its place could be charged beside the commit of another process that replays it.
+#[tokio::test]
+async fn a_replayed_commit_whose_overage_is_refused_settles_the_held_part() {
+    use Operation::{Commit, Get, Reserve};
+    let builder = builder_with(&[tokens(100)]).ledger_on_expiry(OnExpiry::Charge);
+    let served = Served::of(TestKit::from_builder(builder).unwrap());
+    let restart = || served.journaled().retry_enabled(false).build().unwrap();
+    served.kit.script(Commit, Fault::lose_request());
+    let first = restart();
+    let guard = first.reserve(Amount::tokens(7)).overage_policy(OveragePolicy::Reject).await;
+    guard.unwrap().commit(8).await;
+    served.kit.advance(secs(70));
+    assert!(restart().shutdown(PATIENCE).await.is_settled());
+    assert_eq!(served.kit.operations(), [Reserve, Commit, Commit, Get, Commit]);
+    assert_eq!((served.kit.spent_and_held().await, served.records().len()), ((7, 0), 0));
 }
