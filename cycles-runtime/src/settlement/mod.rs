@@ -8,6 +8,8 @@ mod exit;
 #[cfg(feature = "meter")]
 mod reading;
 mod receipt;
+#[cfg(test)]
+mod simulation;
 mod tracker;
 
 use std::sync::Arc;

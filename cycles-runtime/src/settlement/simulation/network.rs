@@ -1,0 +1,105 @@
+//! Carries requests to the ledger and replies back, or fails to.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::scenario::{Incident, Mishap};
+use super::world::{Environment, Event};
+use crate::authority::{Answer, Request, Response};
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{Reply, ReplyInfo};
+
+/// A process that has been restarted is another process, and gets no reply to its predecessor.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sender {
+    pub(super) process: usize,
+    pub(super) request: u64,
+}
+
+pub(super) struct Message {
+    request: Request,
+    /// It has none if its reply is to be lost.
+    sender: Option<Sender>,
+    mishap: Option<Mishap>,
+}
+
+/// An incident of the authority, and when it ends.
+pub(super) type Downtime = Option<(Incident, Instant)>;
+
+fn http_error(kind: ErrorKind, status: u16) -> Error {
+    Error::from_kind(kind).with_info(ReplyInfo { status: Some(status), ..ReplyInfo::default() })
+}
+
+fn has_labels(request: &Request) -> bool {
+    match request {
+        Request::Commit(_, body) => body.typed().is_ok_and(|it| !it.metadata.is_empty()),
+        Request::Event(body) => body.typed().is_ok_and(|it| !it.metadata.is_empty()),
+        _ => false,
+    }
+}
+
+impl Environment {
+    fn latency(&mut self, is_slow: bool) -> Duration {
+        let longest = if is_slow { self.dice.pick(&[300, 3_000, 20_000]) } else { 8 };
+        self.dice.millis(1..=longest)
+    }
+
+    pub(super) fn transmit(&mut self, sender: Sender, request: Request) {
+        let mut mishaps = self.scenario.mishaps.iter().filter(|_| self.has_faults);
+        let mishap = mishaps.find(|(_, chance)| self.dice.percent(*chance)).map(|it| it.0);
+        if let Some(mishap) = mishap {
+            self.log(format_args!("request {} meets {mishap:?}", sender.request));
+            self.trace.count_variant(&mishap);
+        }
+        if mishap == Some(Mishap::Repeat) {
+            let copy = Message { request: request.clone(), sender: None, mishap: None };
+            let latency = self.latency(true);
+            self.after(latency, Event::Arrive(copy));
+        }
+        if mishap != Some(Mishap::LoseRequest) {
+            let is_slow = mishap == Some(Mishap::Delay) && self.dice.percent(50);
+            let sender = Some(sender).filter(|_| mishap != Some(Mishap::LoseReply));
+            let latency = self.latency(is_slow);
+            self.after(latency, Event::Arrive(Message { request, sender, mishap }));
+        }
+    }
+
+    pub(super) fn arrive(&mut self, Message { request, sender, mishap }: Message) {
+        let downtime = self.downtime.filter(|(_, until)| self.now < *until).map(|it| it.0);
+        let answer = match (downtime, mishap) {
+            (Some(Incident::Hang), _) => return,
+            (Some(Incident::Refuse), _) => Err(Error::from_kind(ErrorKind::Unreachable)),
+            (Some(_), _) => Err(http_error(ErrorKind::Unauthorized, 401)),
+            (_, Some(Mishap::FailBefore)) => Err(http_error(ErrorKind::InternalError, 500)),
+            (_, Some(Mishap::FailAfter)) => {
+                drop(self.apply(&request));
+                Err(http_error(ErrorKind::InternalError, 500))
+            }
+            (_, Some(Mishap::NotSent)) => Err(Error::from_kind(ErrorKind::Overloaded)),
+            (_, Some(Mishap::Locked)) => Err(Error::locked("the account is locked")),
+            (_, Some(Mishap::Throttle)) => {
+                let wait = Duration::from_millis(self.dice.pick(&[100, 2_000, 30_000]));
+                Err(http_error(ErrorKind::LimitExceeded, 429).with_retry_after(wait))
+            }
+            (_, Some(Mishap::TooLarge)) if has_labels(&request) => {
+                Err(http_error(ErrorKind::UnexpectedReply, 413))
+            }
+            _ => self.apply(&request),
+        };
+        if let Some(sender) = sender {
+            let is_slow = mishap == Some(Mishap::Delay) && self.dice.percent(50);
+            let latency = self.latency(is_slow);
+            self.after(latency, Event::Reply(sender, answer.map(Reply::bare)));
+        }
+    }
+}
+
+/// For the trace.
+pub(super) fn describe(answer: &Answer) -> String {
+    match answer.as_ref().map(|reply| &reply.body) {
+        Ok(Response::Reserve(it)) => format!("{:?} {:?}", it.decision, it.reservation_id),
+        Ok(_) => "ok".to_owned(),
+        Err(error) => format!("{:?}", error.kind()),
+    }
+}

@@ -1,0 +1,449 @@
+//! One simulated client: the real core, and a driver that performs its effects in the simulation.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::books::{CallId, call_of};
+use super::calls::{Running, Stage};
+use super::disk::FileName;
+use super::leases::Lease;
+use super::network::{Sender, describe};
+use super::scenario::TENANTS;
+use super::world::Environment;
+use crate::authority::{Answer, Authority, Request, ReservationId, timed_out};
+use crate::journal::{JournalId, Owner};
+use crate::occurrence::Occurrence;
+use crate::settlement::Finish;
+use crate::settlement::core::{
+    Began, Core, Effect, Input, JobId, JournalOp, Probe, Progress, Schedule, WaiterId,
+};
+use crate::time::Now;
+
+/// Something that a process does at a time on its own monotonic clock.
+pub(super) enum Step {
+    Input(Input),
+    Answer(u64, Answer),
+    /// Its thread for the disk does this. A write's job still waits for the result if there is one.
+    Disk(usize, JournalOp, Option<JobId>),
+    Opened(usize),
+    BeginCall(CallId),
+    StopWaitingForJournal(CallId),
+    EndBody(CallId),
+    DropCall(CallId),
+    Beat(CallId, ReservationId),
+    Lapse(CallId, ReservationId),
+    BeginFlush(Finish, Duration),
+    LookAtFlush(Finish, Instant),
+}
+
+/// What a request was sent for.
+pub(super) enum Purpose {
+    Job(JobId),
+    Probe(Probe),
+    Reserve { call: CallId, began: Began, is_repeat: bool },
+    Extend(CallId, ReservationId),
+    Renew(CallId, ReservationId),
+    ReleaseSpare { tenant: usize },
+}
+
+pub(super) struct Process {
+    pub(super) id: usize,
+    pub(super) machine: usize,
+    pub(super) core: Core,
+    pub(super) has_exited: bool,
+    steps: Schedule<Step>,
+    /// How far its monotonic clock is behind, for the time that it has slept.
+    lag: Duration,
+    resumes_at: Instant,
+    /// Each with when it was sent.
+    requests: BTreeMap<u64, (Purpose, Instant)>,
+    /// When its thread for the disk has done all that it was asked.
+    disk_free_at: Instant,
+    /// The records that it is settling, which a scan does not hand out again.
+    owned: BTreeSet<FileName>,
+    pub(super) opened: BTreeSet<usize>,
+    pub(super) running: BTreeMap<CallId, Running>,
+    pub(super) leases: BTreeMap<CallId, Lease>,
+    pub(super) renewals: BTreeMap<usize, super::leases::Renewal>,
+    /// The calls whose spend it knows of: its own that have returned, and those in its journal.
+    pub(super) known: BTreeSet<CallId>,
+    /// Its own calls whose jobs have not ended.
+    pub(super) settling: BTreeSet<CallId>,
+    /// Its own calls that ended with a release.
+    pub(super) released: Vec<CallId>,
+}
+
+pub(super) fn journal_id(journal: usize) -> JournalId {
+    JournalId::new(Owner::ledger(), TENANTS[journal])
+}
+
+impl Process {
+    pub(super) fn start(env: &mut Environment, id: usize, machine: usize) -> Self {
+        env.log(format_args!("process {id} starts on machine {machine}"));
+        let now = Now { instant: env.now, unix_ms: env.wall_clock(machine) };
+        let mut core = Core::new(env.scenario.config, env.dice.generator(), now);
+        core.room = env.scenario.room;
+        let mut process = Self {
+            id,
+            machine,
+            core,
+            has_exited: false,
+            steps: Schedule::default(),
+            lag: Duration::ZERO,
+            resumes_at: env.now,
+            requests: BTreeMap::new(),
+            disk_free_at: env.now,
+            owned: BTreeSet::new(),
+            opened: BTreeSet::new(),
+            running: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            renewals: BTreeMap::new(),
+            known: BTreeSet::new(),
+            settling: BTreeSet::new(),
+            released: Vec::new(),
+        };
+        let journals: BTreeSet<usize> =
+            (0..TENANTS.len()).filter_map(|it| env.scenario.journal_of(it)).collect();
+        for journal in journals {
+            process.handle(env, Input::Serve(journal_id(journal), Self::authority(env)));
+        }
+        process
+    }
+
+    pub(super) fn authority(env: &Environment) -> Arc<dyn Authority> {
+        env.books.ledger.clone()
+    }
+
+    /// The spend that no journal has ends with its process.
+    pub(super) fn end(self, env: &mut Environment) {
+        env.log(format_args!("process {} ends", self.id));
+        for call in self.settling {
+            excuse_if_unjournaled(env, call, self.machine);
+        }
+    }
+
+    pub(super) fn suspend(
+        &mut self,
+        env: &Environment,
+        duration: Duration,
+        clock_stops_for: Duration,
+    ) {
+        self.resumes_at = self.resumes_at.max(env.now) + duration;
+        self.lag += clock_stops_for;
+    }
+
+    /// The time on its monotonic clock, or that at which it will resume.
+    pub(super) fn now(&self, env: &Environment) -> Instant {
+        env.now.max(self.resumes_at) - self.lag
+    }
+
+    pub(super) fn after(&mut self, env: &Environment, delay: Duration, step: Step) {
+        self.steps.add(self.now(env) + delay, step);
+    }
+
+    pub(super) fn next_step(&self) -> Option<Instant> {
+        let next = self.steps.next().into_iter().chain(self.core.next_tick()).min()?;
+        Some((next + self.lag).max(self.resumes_at))
+    }
+
+    pub(super) fn unfinished(&self, now: Instant) -> Option<String> {
+        let Self { id, running, core, .. } = self;
+        if self.resumes_at >= now || self.disk_free_at + self.lag > now + Duration::from_secs(1) {
+            return Some(format!("process {id} is suspended, or waits for its disk"));
+        }
+        if let Some(call) = running.keys().next() {
+            return Some(format!("call {call} has not returned"));
+        }
+        (core.has_jobs() || core.pending_records() > 0 || core.is_closed())
+            .then(|| format!("process {id} has not finished settling"))
+    }
+
+    pub(super) fn step(&mut self, env: &mut Environment) {
+        let now = self.now(env);
+        let is_tick_first =
+            self.core.next_tick().is_some_and(|at| self.steps.next().is_none_or(|step| at < step));
+        let step =
+            if is_tick_first { Step::Input(Input::Tick) } else { self.steps.pop_due(now).unwrap() };
+        match step {
+            Step::Input(input) => self.handle(env, input),
+            Step::Answer(request, answer) => self.answered(env, request, answer),
+            Step::Disk(journal, op, job) => self.use_disk(env, journal, op, job),
+            Step::Opened(journal) => self.journal_opened(env, journal),
+            Step::BeginCall(call) => self.begin_call(env, call),
+            Step::StopWaitingForJournal(call) => self.stop_waiting_for_journal(env, call),
+            Step::EndBody(call) => self.end_body(env, call),
+            Step::DropCall(call) => self.drop_call(env, call),
+            Step::Beat(call, hold) => self.beat(env, call, &hold),
+            Step::Lapse(call, hold) => self.mark_lapsed(env, call, &hold),
+            Step::BeginFlush(finish, limit) => {
+                self.handle(env, Input::FlushBegan);
+                if finish == Finish::Shutdown {
+                    self.handle(env, Input::Close);
+                }
+                self.handle(env, Input::Flush);
+                self.look_at_flush(env, finish, now + limit);
+            }
+            Step::LookAtFlush(finish, deadline) => self.look_at_flush(env, finish, deadline),
+        }
+    }
+
+    pub(super) fn begin_flush(&mut self, env: &mut Environment, finish: Finish, limit: Duration) {
+        self.after(env, Duration::ZERO, Step::BeginFlush(finish, limit));
+    }
+
+    fn look_at_flush(&mut self, env: &mut Environment, finish: Finish, deadline: Instant) {
+        let has_calls = finish == Finish::Shutdown && !self.running.is_empty();
+        if (has_calls || self.core.is_busy(JobId::Call(u64::MAX))) && self.now(env) < deadline {
+            return self.after(
+                env,
+                Duration::from_millis(100),
+                Step::LookAtFlush(finish, deadline),
+            );
+        }
+        self.handle(env, Input::FlushEnded(finish));
+        self.has_exited = finish == Finish::Shutdown;
+    }
+
+    pub(super) fn handle(&mut self, env: &mut Environment, input: Input) {
+        let now = Now { instant: self.now(env), unix_ms: env.wall_clock(self.machine) };
+        for effect in self.core.handle(now, input) {
+            self.perform(env, effect);
+        }
+    }
+
+    fn perform(&mut self, env: &mut Environment, effect: Effect) {
+        let timeout = env.scenario.config.timeout;
+        match effect {
+            Effect::Send(job, _, request, _) => {
+                if matches!(request, Request::Get(_)) {
+                    env.trace.count("looked up");
+                }
+                self.send(env, Purpose::Job(job), request, timeout);
+            }
+            Effect::Journal(id, op) => {
+                let journal = (0..TENANTS.len()).find(|&it| journal_id(it) == id).unwrap();
+                self.queue_for_disk(env, journal, op);
+            }
+            Effect::Probe(probe) => {
+                let request = Request::Reserve(Arc::clone(&probe.request));
+                self.send(env, Purpose::Probe(probe), request, timeout);
+            }
+            Effect::Renew(group) => self.renew_lapsed(env, group),
+            Effect::Wake(WaiterId(call), outcome) => {
+                self.woken(env, usize::try_from(call).unwrap(), outcome);
+            }
+            Effect::Progress(job, progress) => self.progress(env, job, progress),
+            Effect::Landed(job, _) => self.progress(env, job.id, Progress::Ended),
+            Effect::Report(occurrence) => self.report(env, &occurrence),
+        }
+    }
+
+    fn report(&mut self, env: &mut Environment, occurrence: &Occurrence) {
+        env.log(format_args!("process {}: {occurrence}", self.id));
+        env.trace.count_variant(occurrence);
+        let is_too_old = matches!(occurrence, Occurrence::RecordSetAside { reason, .. } if reason.contains("7 days"));
+        let call = match occurrence {
+            Occurrence::Abandoned { action, .. } => {
+                return excuse_if_unjournaled(env, call_of(action), self.machine);
+            }
+            Occurrence::RecordSetAside { reservation_id: Some(id), .. } => env
+                .books
+                .calls
+                .iter()
+                .position(|it| it.spend.as_ref().is_some_and(|it| *it.1 == **id))
+                .unwrap(),
+            Occurrence::CommitRefused { action, .. } => call_of(action),
+            _ => return,
+        };
+        let is_excused = (is_too_old && env.has_jumped_far) || env.books.calls[call].is_charged;
+        assert!(is_excused, "the spend of call {call} is set aside, and could be charged");
+        env.books.owed.remove(&call);
+        env.books.written_off.insert(call);
+    }
+
+    fn progress(&mut self, env: &mut Environment, job: JobId, progress: Progress) {
+        let JobId::Call(call) = job else { return };
+        let call = usize::try_from(call).unwrap();
+        if matches!(progress, Progress::StopHeartbeat | Progress::GiveUpHolds | Progress::Ended) {
+            self.leases.remove(&call);
+        }
+        if matches!(progress, Progress::MayReturn | Progress::Ended) {
+            self.call_returns(env, call);
+        }
+        if progress == Progress::Ended {
+            self.settling.remove(&call);
+        }
+    }
+
+    pub(super) fn send(
+        &mut self,
+        env: &mut Environment,
+        purpose: Purpose,
+        request: Request,
+        timeout: Duration,
+    ) {
+        env.requests += 1;
+        let number = env.requests;
+        let about = match &purpose {
+            Purpose::Job(job) => format!("{job:?}"),
+            Purpose::Reserve { call, .. } | Purpose::Extend(call, _) | Purpose::Renew(call, _) => {
+                format!("call {call}")
+            }
+            Purpose::Probe(_) => "a probe".to_owned(),
+            Purpose::ReleaseSpare { .. } => "a spare hold".to_owned(),
+        };
+        env.log(format_args!(
+            "process {} sends request {number}: {} for {about}",
+            self.id,
+            request.operation()
+        ));
+        self.requests.insert(number, (purpose, self.now(env)));
+        self.after(env, timeout, Step::Answer(number, Err(timed_out(timeout))));
+        env.transmit(Sender { process: self.id, request: number }, request);
+    }
+
+    pub(super) fn receive(&mut self, env: &Environment, request: u64, answer: Answer) {
+        self.after(env, Duration::ZERO, Step::Answer(request, answer));
+    }
+
+    /// Of a reply and its timeout, the first counts.
+    fn answered(&mut self, env: &mut Environment, request: u64, mut answer: Answer) {
+        let Some((purpose, sent_at)) = self.requests.remove(&request) else { return };
+        env.log(format_args!(
+            "process {} gets for request {request}: {}",
+            self.id,
+            describe(&answer)
+        ));
+        if let Ok(reply) = &mut answer {
+            reply.info.round_trip = self.now(env) - sent_at;
+        }
+        match purpose {
+            Purpose::Job(job) => {
+                let lease = if let JobId::Call(call) = job {
+                    self.leases.get(&usize::try_from(call).unwrap())
+                } else {
+                    None
+                };
+                let expiry = lease.map(|lease| lease.expiry);
+                self.handle(env, Input::Answered(job, answer.map(|reply| reply.body), expiry));
+            }
+            Purpose::Probe(probe) => self.handle(env, Input::Probed(probe, answer.map(drop))),
+            Purpose::Reserve { call, began, is_repeat } => {
+                self.reserved(env, call, answer, began, is_repeat);
+            }
+            Purpose::Extend(call, hold) => self.extended(env, call, &hold, answer),
+            Purpose::Renew(call, hold) => self.renewed(env, call, &hold, answer),
+            Purpose::ReleaseSpare { tenant } => self.end_renewal(env, tenant, Ok(())),
+        }
+    }
+
+    /// The disk works in order. A write that it does not finish in time is reported, and still done.
+    fn queue_for_disk(&mut self, env: &mut Environment, journal: usize, op: JournalOp) {
+        let (now, timeout) = (self.now(env), env.scenario.config.timeout);
+        let is_slow = env.now < env.machines[self.machine].disk.slow_until;
+        let takes = env.dice.millis(0..=if is_slow { 3_000 } else { 12 });
+        // The first listing has a thread of its own.
+        if matches!(op, JournalOp::Open) {
+            return self.after(env, takes, Step::Disk(journal, op, None));
+        }
+        self.disk_free_at = self.disk_free_at.max(now) + takes;
+        let waiting_job = match op {
+            JournalOp::Write(job, ref record) if self.disk_free_at > now + timeout => {
+                env.books.calls[call_of(&record.action().unwrap())].is_unjournaled = true;
+                self.after(env, timeout, Step::Input(Input::Written(job, Err(journal_failure()))));
+                None
+            }
+            JournalOp::Write(job, _) => Some(job),
+            _ => None,
+        };
+        self.steps.add(self.disk_free_at, Step::Disk(journal, op, waiting_job));
+    }
+
+    fn use_disk(
+        &mut self,
+        env: &mut Environment,
+        journal: usize,
+        op: JournalOp,
+        waiting_job: Option<JobId>,
+    ) {
+        let (disk, id) = (&mut env.machines[self.machine].disk, journal_id(journal));
+        let input = match op {
+            JournalOp::Write(_, record) => {
+                let (call, is_full) =
+                    (call_of(&record.action().unwrap()), env.now < disk.full_until);
+                self.owned.insert((journal, record.id.clone()));
+                if is_full {
+                    env.books.calls[call].is_unjournaled = true;
+                } else {
+                    disk.write(journal, &record, env.scenario.syncs_journal);
+                }
+                env.log(format_args!(
+                    "process {} writes call {call}; disk full: {is_full}",
+                    self.id
+                ));
+                waiting_job.map(|job| {
+                    Input::Written(job, if is_full { Err(journal_failure()) } else { Ok(()) })
+                })
+            }
+            JournalOp::Remove(record) => {
+                let name = (journal, record);
+                disk.remove(&name);
+                self.owned.remove(&name);
+                env.log(format_args!("process {} removes {name:?}", self.id));
+                None
+            }
+            JournalOp::Disown(record) => {
+                self.owned.remove(&(journal, record));
+                env.trace.count("left for a scan");
+                None
+            }
+            JournalOp::SetAside(job, record) => {
+                let name = (journal, record);
+                self.owned.remove(&name);
+                let path = disk.remove(&name).then(|| PathBuf::from(&*name.1));
+                return self.handle(env, Input::MovedAside(job, path));
+            }
+            JournalOp::Open => {
+                for record in disk.list(journal) {
+                    self.known.insert(call_of(&record.action().unwrap()));
+                    self.after(env, Duration::ZERO, Step::Input(Input::Found(id.clone(), record)));
+                }
+                return self.after(env, Duration::ZERO, Step::Opened(journal));
+            }
+            JournalOp::Scan(from) => {
+                Some(Input::Page(id, Some(disk.page(journal, from, &mut self.owned))))
+            }
+        };
+        // The process may be killed before it hears the result.
+        if let Some(input) = input {
+            let delay = env.dice.millis(0..=2);
+            self.after(env, delay, Step::Input(input));
+        }
+    }
+
+    fn journal_opened(&mut self, env: &mut Environment, journal: usize) {
+        self.handle(env, Input::Opened(journal_id(journal)));
+        self.opened.insert(journal);
+        let waiting =
+            self.running.iter().filter(|(_, it)| it.stage == Stage::AwaitingJournal(journal));
+        for call in waiting.map(|(&call, _)| call).collect::<Vec<_>>() {
+            self.make_way(env, call);
+        }
+    }
+}
+
+fn journal_failure() -> Box<Occurrence> {
+    Box::new(Occurrence::JournalFailure { reason: "the disk is full or slow".to_owned() })
+}
+
+fn excuse_if_unjournaled(env: &mut Environment, call: CallId, machine: usize) {
+    if env.books.calls[call].is_unjournaled && !env.is_on_disk(call, machine) {
+        env.books.owed.remove(&call);
+        env.books.written_off.insert(call);
+        env.trace.count("lost with no journal");
+    }
+}

@@ -1,0 +1,193 @@
+//! What a seed chooses: the settings, the load, and which faults there are.
+//!
+//! Each run has only some kinds of fault, since all of them at once would hide one another.
+
+use std::time::Duration;
+
+use super::dice::Dice;
+use crate::authority::{Capabilities, Journaling};
+use crate::ledger::{OnExpiry, Overage};
+use crate::protocol::OveragePolicy;
+use crate::settlement::core::{Config, QueueRoom, RetryPolicy};
+
+pub(super) const TENANTS: [&str; 2] = ["a", "b"];
+
+/// What can befall one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mishap {
+    LoseRequest,
+    LoseReply,
+    /// A copy arrives too, perhaps much later.
+    Repeat,
+    /// The request or its reply is slow, so that others overtake it.
+    Delay,
+    /// An error of the authority's own, before or after it has acted.
+    FailBefore,
+    FailAfter,
+    /// The client is overloaded.
+    NotSent,
+    Throttle,
+    TooLarge,
+    /// Another session has locked the account.
+    Locked,
+}
+
+/// What can befall a process, a machine or the authority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Incident {
+    Kill,
+    PowerCut,
+    Shutdown,
+    Flush,
+    /// The process stops, and its monotonic clock runs on.
+    Pause,
+    /// That clock stops too.
+    Sleep,
+    DiskFull,
+    DiskSlow,
+    /// The authority answers nothing.
+    Hang,
+    /// It refuses connections.
+    Refuse,
+    RejectKeys,
+    MachineClockJump,
+    LedgerClockJump,
+}
+
+#[derive(Debug)]
+pub(super) struct Scenario {
+    pub(super) capabilities: Capabilities,
+    pub(super) has_journal: bool,
+    pub(super) syncs_journal: bool,
+    pub(super) config: Config,
+    pub(super) room: QueueRoom,
+    pub(super) overage: Overage,
+    pub(super) on_expiry: OnExpiry,
+    pub(super) overage_policy: Option<OveragePolicy>,
+    pub(super) runs_in_outage: bool,
+    /// Of each tenant.
+    pub(super) limit: u64,
+    pub(super) ttl_ms: u64,
+    pub(super) grace_ms: u64,
+    pub(super) processes: usize,
+    /// The processes of a machine share its journal.
+    pub(super) machines: usize,
+    pub(super) calls: u64,
+    /// Calls start and faults happen for this long.
+    pub(super) duration_ms: u64,
+    /// Each with its chance in percent.
+    pub(super) mishaps: Vec<(Mishap, u64)>,
+    pub(super) incidents: Vec<Incident>,
+}
+
+impl Scenario {
+    pub(super) fn choose(dice: &mut Dice) -> Self {
+        use Capabilities as C;
+        let capabilities = dice.pick(&[
+            C::SERVER,
+            C::SERVER,
+            C::SERVER,
+            C::DATABASE,
+            C::DATABASE,
+            C::FILE,
+            C::FILE,
+            C::MEMORY,
+        ]);
+        let (is_server, is_memory) =
+            (!capabilities.is_local, capabilities.journaling == Journaling::Never);
+        let policy = RetryPolicy {
+            enabled: dice.percent(92),
+            max_attempts: dice.pick(&[0, 1, 2, 5]),
+            initial_delay: dice.millis(20..=500),
+            multiplier: 2.0,
+            max_delay: Duration::from_secs(dice.pick(&[1, 3, 30])),
+        };
+        let timeout = Duration::from_millis(dice.pick(&[400, 1_000, 5_000]));
+        let short_queue = QueueRoom { to_rest: 1, to_scan: 2, to_retry: 4 };
+        let (calls, processes) =
+            (dice.number(10..=70), if is_memory { 1 } else { dice.pick(&[1, 2, 3]) });
+        let mut mishaps = Self::mishaps(capabilities);
+        mishaps.retain(|_| dice.percent(50));
+        let mut incidents = Self::incidents(capabilities);
+        incidents.retain(|_| dice.percent(50));
+        Self {
+            capabilities,
+            has_journal: !is_memory && dice.percent(90),
+            syncs_journal: dice.percent(80),
+            config: Config { policy, timeout, max_requests: 8 },
+            room: dice.pick(&[QueueRoom::FULL_SIZE, QueueRoom::FULL_SIZE, short_queue]),
+            overage: if is_server || dice.percent(20) {
+                Overage::AllowIfAvailable
+            } else {
+                Overage::ChargeInFull
+            },
+            on_expiry: if !is_server && dice.percent(30) {
+                OnExpiry::Charge
+            } else {
+                OnExpiry::Release
+            },
+            overage_policy: dice.pick(&[
+                None,
+                None,
+                None,
+                Some(OveragePolicy::Reject),
+                Some(OveragePolicy::AllowWithOverdraft),
+            ]),
+            runs_in_outage: dice.percent(40),
+            limit: calls * dice.pick(&[8, 15, 25, 1_000]),
+            ttl_ms: dice.pick(&[2_000, 5_000, 10_000, 60_000]),
+            grace_ms: dice.pick(&[0, 1_000, 5_000]),
+            processes,
+            machines: 1 + dice.index(processes),
+            calls,
+            duration_ms: dice.pick(&[2_000, 20_000, 60_000]),
+            mishaps: mishaps.into_iter().map(|it| (it, dice.pick(&[2, 5, 20]))).collect(),
+            incidents,
+        }
+    }
+
+    fn mishaps(capabilities: Capabilities) -> Vec<Mishap> {
+        use Mishap as M;
+        let mut all = vec![
+            M::LoseRequest,
+            M::LoseReply,
+            M::Repeat,
+            M::Delay,
+            M::FailBefore,
+            M::FailAfter,
+            M::NotSent,
+        ];
+        all.extend_from_slice(if capabilities.is_local {
+            &[M::Locked]
+        } else {
+            &[M::Throttle, M::TooLarge]
+        });
+        all
+    }
+
+    fn incidents(capabilities: Capabilities) -> Vec<Incident> {
+        use Incident as I;
+        let mut all = vec![
+            I::Flush,
+            I::Pause,
+            I::Sleep,
+            I::Hang,
+            I::Refuse,
+            I::MachineClockJump,
+            I::LedgerClockJump,
+        ];
+        // A ledger in memory would end with its process.
+        if capabilities.journaling != Journaling::Never {
+            all.extend([I::Kill, I::PowerCut, I::Shutdown, I::DiskFull, I::DiskSlow]);
+        }
+        if !capabilities.is_local {
+            all.push(I::RejectKeys);
+        }
+        all
+    }
+
+    /// A server has a journal for each tenant, and a ledger has one for all.
+    pub(super) fn journal_of(&self, tenant: usize) -> Option<usize> {
+        self.has_journal.then_some(if self.capabilities.is_local { 0 } else { tenant })
+    }
+}

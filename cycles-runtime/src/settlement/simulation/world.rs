@@ -1,0 +1,327 @@
+//! One run: the passing of time, the incidents, and the checks once the faults have stopped.
+
+use std::fmt::Arguments;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::books::Books;
+use super::dice::Dice;
+use super::disk::Disk;
+use super::network::{Downtime, Message, Sender};
+use super::process::Process;
+use super::scenario::{Incident, Scenario, TENANTS};
+use super::trace::Trace;
+use crate::authority::Answer;
+use crate::journal::EVENT_MEMORY_MS;
+use crate::settlement::Finish;
+use crate::settlement::core::Schedule;
+use crate::time::millis;
+
+const START_MS: u64 = 1_800_000_000_000;
+/// After the last fault. It allows for the longest body, hold, rest and jump of the ledger's clock.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(600);
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+/// A run that takes more is spinning.
+const MAX_STEPS: u64 = 500_000;
+
+pub(super) enum Event {
+    Call,
+    Incident(Incident),
+    Start { slot: usize },
+    Arrive(Message),
+    Reply(Sender, Answer),
+}
+
+pub(super) struct Machine {
+    pub(super) disk: Disk,
+    /// How far its wall clock is ahead.
+    skew_ms: i64,
+}
+
+/// Everything outside the processes.
+pub(super) struct Environment {
+    pub(super) scenario: Scenario,
+    pub(super) dice: Dice,
+    pub(super) trace: Trace,
+    pub(super) books: Books,
+    pub(super) machines: Vec<Machine>,
+    pub(super) now: Instant,
+    pub(super) has_faults: bool,
+    pub(super) downtime: Downtime,
+    /// Some wall clock has jumped by more than an event's key is remembered.
+    pub(super) has_jumped_far: bool,
+    pub(super) requests: u64,
+    began: Instant,
+    ledger_skew_ms: i64,
+    events: Schedule<Event>,
+}
+
+impl Environment {
+    pub(super) fn log(&mut self, what: Arguments<'_>) {
+        self.trace.step(self.now - self.began, what);
+    }
+
+    pub(super) fn after(&mut self, delay: Duration, event: Event) {
+        self.events.add(self.now + delay, event);
+    }
+
+    fn unix_ms(&self, skew_ms: i64) -> u64 {
+        (START_MS + millis(self.now - self.began)).saturating_add_signed(skew_ms)
+    }
+
+    pub(super) fn wall_clock(&self, machine: usize) -> u64 {
+        self.unix_ms(self.machines[machine].skew_ms)
+    }
+
+    fn advance_to(&mut self, now: Instant) {
+        self.now = self.now.max(now);
+        self.books.clock_ms.store(self.unix_ms(self.ledger_skew_ms), Ordering::Relaxed);
+    }
+}
+
+pub(super) struct World {
+    env: Environment,
+    /// A process that ends is started again in its slot.
+    slots: Vec<Option<Process>>,
+    started: usize,
+    steps: u64,
+}
+
+impl World {
+    pub(super) fn new(seed: u64, prints_steps: bool) -> Self {
+        // Only differences from this are ever used.
+        let (now, mut dice) = (Instant::now(), Dice::new(seed));
+        let scenario = Scenario::choose(&mut dice);
+        let slots = (0..scenario.processes).map(|_| None).collect();
+        let env = Environment {
+            books: Books::new(&scenario, &mut dice, START_MS),
+            machines: (0..scenario.machines)
+                .map(|_| Machine { disk: Disk::new(now), skew_ms: 0 })
+                .collect(),
+            scenario,
+            dice,
+            trace: Trace::new(prints_steps),
+            now,
+            has_faults: true,
+            downtime: None,
+            has_jumped_far: false,
+            requests: 0,
+            began: now,
+            ledger_skew_ms: 0,
+            events: Schedule::default(),
+        };
+        Self { env, slots, started: 0, steps: 0 }
+    }
+
+    pub(super) fn run(mut self) -> Trace {
+        self.plan();
+        self.run_for(Duration::from_millis(self.env.scenario.duration_ms));
+        self.env.has_faults = false;
+        self.env.log(format_args!("the faults stop"));
+        self.settle();
+        self.check_callers_with_money_are_admitted();
+        self.env.trace
+    }
+
+    fn plan(&mut self) {
+        let env = &mut self.env;
+        env.trace.step(Duration::ZERO, format_args!("{:?}", env.scenario));
+        env.trace.count_variant(&env.scenario.capabilities.journaling);
+        let mut events: Vec<Event> = (0..env.scenario.calls).map(|_| Event::Call).collect();
+        for &incident in &env.scenario.incidents {
+            events.extend((0..env.dice.number(1..=3)).map(|_| Event::Incident(incident)));
+        }
+        for slot in 0..self.slots.len() {
+            env.after(Duration::ZERO, Event::Start { slot });
+        }
+        for event in events {
+            let delay = env.dice.millis(0..=env.scenario.duration_ms);
+            env.after(delay, event);
+        }
+    }
+
+    fn run_for(&mut self, duration: Duration) {
+        let end = self.env.now + duration;
+        loop {
+            let due = |(slot, process): (usize, &Option<Process>)| {
+                Some((process.as_ref()?.next_step()?, Some(slot)))
+            };
+            let processes = self.slots.iter().enumerate().filter_map(due);
+            let next = processes.chain(self.env.events.next().map(|at| (at, None))).min();
+            let Some((at, slot)) = next.filter(|next| next.0 <= end) else {
+                return self.env.advance_to(end);
+            };
+            self.env.advance_to(at);
+            match slot {
+                Some(slot) => self.step_process(slot),
+                None => self.step_environment(),
+            }
+            self.env.check_owed_spend_is_safe();
+            self.steps += 1;
+            assert!(self.steps < MAX_STEPS, "the run is spinning");
+        }
+    }
+
+    fn step_process(&mut self, slot: usize) {
+        let process = self.slots[slot].as_mut().unwrap();
+        process.step(&mut self.env);
+        if process.has_exited {
+            self.end_process(slot);
+        }
+    }
+
+    fn step_environment(&mut self) {
+        let env = &mut self.env;
+        match env.events.pop_due(env.now).unwrap() {
+            Event::Call => {
+                let (slot, tenant) =
+                    (env.dice.index(self.slots.len()), env.dice.index(TENANTS.len()));
+                let estimate = env.dice.number(10..=100);
+                if let Some(process) = &mut self.slots[slot] {
+                    process.add_call(env, tenant, estimate);
+                }
+            }
+            Event::Incident(incident) => self.suffer(incident),
+            Event::Start { slot } => {
+                self.started += 1;
+                self.slots[slot] =
+                    Some(Process::start(env, self.started, slot % env.machines.len()));
+            }
+            Event::Arrive(message) => env.arrive(message),
+            Event::Reply(sender, answer) => {
+                if let Some(process) =
+                    self.slots.iter_mut().flatten().find(|it| it.id == sender.process)
+                {
+                    process.receive(env, sender.request, answer);
+                }
+            }
+        }
+    }
+
+    fn end_process(&mut self, slot: usize) {
+        if let Some(process) = self.slots[slot].take() {
+            process.end(&mut self.env);
+            let delay = self.env.dice.pick(&[1, 200, 8_000]);
+            self.env.after(Duration::from_millis(delay), Event::Start { slot });
+        }
+    }
+
+    fn suffer(&mut self, incident: Incident) {
+        let env = &mut self.env;
+        let slot = env.dice.index(self.slots.len());
+        let (machine, longest) = (slot % env.machines.len(), env.dice.pick(&[500, 5_000, 40_000]));
+        let lasts = env.dice.millis(1..=longest);
+        let jump_ms = millis(lasts).cast_signed() * env.dice.pick(&[-1, 1]);
+        env.log(format_args!("{incident:?} in slot {slot}, of {lasts:?}"));
+        env.trace.count_variant(&incident);
+        match (incident, &mut self.slots[slot]) {
+            (Incident::Kill, _) => self.end_process(slot),
+            (Incident::PowerCut, _) => self.cut_power(machine),
+            (Incident::Shutdown, Some(process)) => {
+                process.begin_flush(env, Finish::Shutdown, lasts);
+            }
+            (Incident::Flush, Some(process)) => process.begin_flush(env, Finish::Flush, lasts),
+            (Incident::Pause, Some(process)) => process.suspend(env, lasts, Duration::ZERO),
+            (Incident::Sleep, Some(process)) => process.suspend(env, lasts, lasts),
+            (Incident::Shutdown | Incident::Flush | Incident::Pause | Incident::Sleep, None) => {}
+            (Incident::DiskFull, _) => env.machines[machine].disk.full_until = env.now + lasts,
+            (Incident::DiskSlow, _) => env.machines[machine].disk.slow_until = env.now + lasts,
+            (Incident::Hang | Incident::Refuse | Incident::RejectKeys, _) => {
+                env.downtime = Some((incident, env.now + lasts));
+            }
+            (Incident::MachineClockJump, _) => {
+                let is_far = env.dice.percent(10);
+                env.has_jumped_far |= is_far;
+                let far_ms = 2 * EVENT_MEMORY_MS.cast_signed() * jump_ms.signum();
+                env.machines[machine].skew_ms += if is_far { far_ms } else { jump_ms };
+            }
+            (Incident::LedgerClockJump, _) => env.ledger_skew_ms += jump_ms,
+        }
+    }
+
+    fn cut_power(&mut self, machine: usize) {
+        for slot in (machine..self.slots.len()).step_by(self.env.machines.len()) {
+            self.end_process(slot);
+        }
+        let env = &mut self.env;
+        for name in env.machines[machine].disk.lose_power(&mut env.dice) {
+            env.log(format_args!("the last change to {name:?} is lost"));
+            env.trace.count("unsynced change lost");
+        }
+        // Only a journal that syncs promises to survive this.
+        if !env.scenario.syncs_journal {
+            self.excuse_spend_that_is_gone(machine);
+        }
+    }
+
+    fn excuse_spend_that_is_gone(&mut self, machine: usize) {
+        let mut owed = std::mem::take(&mut self.env.books.owed);
+        owed.retain(|&call, &mut on| on != machine || self.env.is_on_disk(call, machine));
+        self.env.books.owed = owed;
+    }
+
+    /// What is not yet as it should be in the end.
+    fn unsettled(&mut self) -> Option<String> {
+        let held: u64 = (0..TENANTS.len())
+            .filter_map(|tenant| Some(self.env.books.balance(tenant).reserved?.amount))
+            .sum();
+        self.env.read_feed();
+        let Environment { books, machines, events, .. } = &self.env;
+        if let Some(call) = books.owed.keys().next() {
+            return Some(format!("the spend of call {call} is not charged"));
+        }
+        if let Some(name) = machines.iter().find_map(|it| it.disk.files.keys().next()) {
+            return Some(format!("the journal still has {name:?}"));
+        }
+        if held > 0 {
+            return Some(format!("{held} is still held"));
+        }
+        let busy = self.slots.iter().flatten().find_map(|it| it.unfinished(self.env.now));
+        busy.or_else(|| events.next().map(|_| "a message is still on its way".to_owned()))
+    }
+
+    /// Checks that everything settles in bounded time, and that no hold remains.
+    fn settle(&mut self) {
+        // A record's `Retry-After` is a time on the wall clock, and is honoured for up to an hour.
+        let throttled = Duration::from_secs(if self.env.has_jumped_far { 3_600 } else { 0 });
+        let deadline = self.env.now + TIME_TO_SETTLE + throttled;
+        while let Some(problem) = self.unsettled() {
+            assert!(self.env.now < deadline, "long after the last fault, {problem}");
+            // With retries off, the program has to ask for them.
+            if !self.env.scenario.config.policy.enabled {
+                for process in self.slots.iter_mut().flatten() {
+                    process.begin_flush(&mut self.env, Finish::Flush, Duration::from_secs(1));
+                }
+            }
+            self.run_for(LOOK_EVERY);
+        }
+        for process in self.slots.iter().flatten() {
+            process.released.iter().for_each(|&call| self.env.books.check_release(call));
+        }
+    }
+
+    /// Checks that no process is left refusing calls over an outage or spend that is past.
+    fn check_callers_with_money_are_admitted(&mut self) {
+        let env = &self.env;
+        let disks = env.machines.iter().flat_map(|it| [it.disk.full_until, it.disk.slow_until]);
+        let calm_from = disks.chain(env.downtime.map(|it| it.1)).max().unwrap_or(env.now);
+        // An outage ends with the next probe.
+        self.run_for(calm_from - env.now + LOOK_EVERY);
+        for (slot, tenant) in (0..self.slots.len()).flat_map(|slot| [(slot, 0), (slot, 1)]) {
+            self.settle();
+            let balance = self.env.books.balance(tenant);
+            let left = u64::try_from(balance.remaining.amount).unwrap_or(0);
+            if left > 0 && !balance.is_over_limit && balance.debt.is_none_or(|it| it.amount == 0) {
+                let call = self.slots[slot].as_mut().unwrap().add_call(&mut self.env, tenant, left);
+                self.run_for(LOOK_EVERY);
+                assert!(
+                    self.env.books.calls[call].was_admitted,
+                    "call {call} is refused, and has the money"
+                );
+            }
+        }
+        self.settle();
+    }
+}
