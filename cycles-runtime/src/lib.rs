@@ -64,11 +64,14 @@ mod client;
 mod config;
 
 mod call;
+mod flush;
 
 mod settlement;
 
+mod in_flight;
 mod journal;
 mod lease;
+mod receipts;
 mod waiting;
 
 mod ledger;
@@ -115,10 +118,12 @@ pub use crate::client::{
     FeedPage, FeedQuery, Report, ReportRow, SpendQuery, Standing, run_left, set_default_client,
 };
 pub use crate::error::{Error, ErrorKind};
+pub use crate::flush::FlushReport;
 pub use crate::ledger::{Budget, ChangeKind, Keys, OnExpiry, Overage, Period};
 pub use crate::money::{Price, Usd};
 pub use crate::occurrence::Occurrence;
 pub use crate::protocol::id::id;
 pub use crate::protocol::{Amount, Caps, Decision, Metrics, OveragePolicy, Subject, Unit};
-pub use crate::settlement::{FlushReport, ReceiptLine, Settle};
+pub use crate::receipts::ReceiptLine;
+pub use crate::settlement::Settle;
 pub use crate::status::Status;

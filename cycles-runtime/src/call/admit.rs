@@ -20,6 +20,7 @@ use super::spec::{Draft, Leniency, Role};
 use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
+use crate::in_flight::Phase;
 use crate::lease::{HoldRef, LeaseTerms};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
@@ -27,7 +28,8 @@ use crate::protocol::{
     Balance, Decision, Metrics, ReservationCreateRequest, ReservationCreateResponse,
 };
 use crate::random::unique;
-use crate::settlement::{Delivery, FailedReserve, Phase, ProbeTarget, Receipts, Settle};
+use crate::receipts::Receipts;
+use crate::settlement::{Delivery, FailedReserve, ProbeTarget, Settle};
 use crate::telemetry;
 use crate::waiting::{Limit, Ticket};
 

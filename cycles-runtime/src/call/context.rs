@@ -11,7 +11,7 @@ use futures_util::Stream;
 use super::metering::Metering;
 use super::{Call, Host, Run, RunLimits};
 use crate::protocol::trace::Trace;
-use crate::settlement::Receipts;
+use crate::receipts::Receipts;
 
 /// The client, run, trace and call around some code, to carry into another thread.
 ///

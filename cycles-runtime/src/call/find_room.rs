@@ -5,7 +5,7 @@ use super::admit::{Admission, Verdict};
 use super::outlook::{Constraint, limits_of};
 use super::spec::Leniency;
 use crate::error::{Error, ErrorKind};
-use crate::settlement::Phase;
+use crate::in_flight::Phase;
 use crate::waiting::{Demand, Fit, Limit, Need, Place};
 
 /// How often a call asks again at once when others have taken the room that it saw, or it saw nothing.

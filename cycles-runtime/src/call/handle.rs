@@ -13,6 +13,7 @@ use super::meter_notes::MeterNotes;
 use super::outcome::Terms;
 use super::outlook::limits_of;
 use super::{AmountValue, Engine, Host, Quantity, Run};
+use crate::in_flight::Phase;
 use crate::journal::{Reason, Record};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
@@ -20,7 +21,8 @@ use crate::protocol::{
     Action, Amount, Balance, Caps, CommitRequest, Decision, Metadata, Metrics,
     ReservationCreateRequest, ReservationCreateResponse, Subject, limits,
 };
-use crate::settlement::{Delivery, Phase, Receipts, Settle};
+use crate::receipts::Receipts;
+use crate::settlement::{Delivery, Settle};
 use crate::sync::lock;
 use crate::waiting::{Identity, Limit};
 

@@ -16,8 +16,9 @@ use super::span::CallSpan;
 use super::spec::Role;
 use super::{Call, Quantity, Topic};
 use crate::executor::Started;
+use crate::in_flight::Phase;
 use crate::protocol::Metrics;
-use crate::settlement::{Delivery, Phase, Settle};
+use crate::settlement::{Delivery, Settle};
 
 /// Dropping it ends the call as cancelled, or as panicked if that happened inside a poll.
 #[doc(hidden)]

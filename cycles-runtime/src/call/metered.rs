@@ -14,11 +14,12 @@ use super::settle::unheld_id;
 use super::{Call, Host, Leniency, Mode, Settling, Spec};
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
+use crate::in_flight::Phase;
 use crate::journal::{Reason, Record};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
 use crate::protocol::{Amount, CommitRequest, Metadata, Metrics};
-use crate::settlement::{Delivery, Phase};
+use crate::settlement::Delivery;
 use crate::telemetry;
 use crate::waiting::{Demand, Fit, Limit, Need, Place, Room};
 

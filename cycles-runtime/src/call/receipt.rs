@@ -8,7 +8,7 @@ use futures_util::Stream;
 use tokio::sync::oneshot;
 
 use super::context::Scoped;
-use crate::settlement::{Collector, ReceiptLine, Receipts};
+use crate::receipts::{Collector, ReceiptLine, Receipts};
 
 fn collecting<F>(collector: &Arc<Collector>, inner: F) -> Scoped<F> {
     Scoped::collecting(Receipts::of(Arc::clone(collector)), inner)

@@ -7,9 +7,10 @@ use tokio::time::Instant;
 use super::Call;
 use crate::authority::{Attempt, ShadowSpend};
 use crate::executor::Started;
+use crate::in_flight::Phase;
 use crate::occurrence::Occurrence;
 use crate::protocol::{Metadata, Metrics};
-use crate::settlement::{Delivery, Phase};
+use crate::settlement::Delivery;
 use crate::time::millis;
 
 /// What enforcing would have done with a shadow call.

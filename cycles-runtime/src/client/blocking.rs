@@ -6,7 +6,7 @@ use super::Client;
 use crate::blocking;
 use crate::call::RunLimits;
 use crate::call::context::Context;
-use crate::settlement::FlushReport;
+use crate::flush::{self, FlushReport};
 
 impl Client {
     /// Like [`scope`](Self::scope), for the plain functions that `work` calls on this thread.
@@ -32,7 +32,8 @@ impl Client {
 
     fn wait_for(&self, flush: impl Future<Output = FlushReport>) -> FlushReport {
         let settler = &self.0.core.engine.settler;
-        blocking::wait(flush)
-            .unwrap_or_else(|error| settler.report(settler.tracker.mark(), Err(error.to_string())))
+        blocking::wait(flush).unwrap_or_else(|error| {
+            flush::report(settler, settler.tracker.mark(), Err(error.to_string()))
+        })
     }
 }

@@ -32,9 +32,10 @@ use crate::call::context::{Context, Scoped};
 use crate::call::{Engine, Host, ReserveBuilder, RunLimits};
 use crate::config::{Config, Storage};
 use crate::error::{Error, ErrorKind};
+use crate::flush::{self, FlushReport};
 use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, Subject, limits};
-use crate::settlement::{Finish, FlushReport, Route};
+use crate::settlement::{Finish, Route};
 
 /// Talks to a Cycles server or keeps an embedded ledger. Clones are cheap and share everything.
 ///
@@ -229,7 +230,12 @@ impl Client {
 
     async fn finish(&self, finish: Finish, timeout: Option<Duration>) -> FlushReport {
         let Core { engine, config, .. } = &*self.0.core;
-        engine.settler.flush(finish, timeout.unwrap_or(config.settings.flush_timeout.value)).await
+        flush::start(
+            &engine.settler,
+            finish,
+            timeout.unwrap_or(config.settings.flush_timeout.value),
+        )
+        .await
     }
 }
 

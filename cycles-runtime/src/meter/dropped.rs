@@ -126,7 +126,7 @@ async fn read_rest(mut body: reqwest::Body, charge: SharedCharge) {
 pub(super) fn read_on(body: reqwest::Body, charge: PendingCharge, time: Duration) {
     let Ok(runtime) = Handle::try_current() else { return };
     let (executor, mut reading) =
-        (charge.settler().executor.clone(), charge.settler().begin_reading());
+        (charge.settler().executor.clone(), charge.settler().tracker.begin_reading());
     let charge = SharedCharge(Arc::new(Mutex::new(charge)));
     let mut reader = runtime.spawn(read_rest(body, charge.clone()));
     executor.spawn(async move {

@@ -4,28 +4,18 @@
 
 mod core;
 mod driver;
-mod exit;
-#[cfg(feature = "meter")]
-mod reading;
-mod receipt;
 #[cfg(test)]
 mod simulation;
-mod tracker;
 
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
 pub(crate) use self::core::{Began, Config, FailedReserve, ProbeTarget, RetryPolicy};
-pub use driver::FlushReport;
 pub(crate) use driver::{Outbox, Settler};
-#[cfg(feature = "proxy")]
-pub(crate) use reading::Reading;
-pub use receipt::ReceiptLine;
-pub(crate) use receipt::{Collector, Receipts};
-pub(crate) use tracker::{Phase, Tracked};
 
 use crate::authority::Authority;
+use crate::in_flight::Tracked;
 use crate::journal::Journal;
 use crate::lease::Lease;
 use crate::protocol::trace::Trace;

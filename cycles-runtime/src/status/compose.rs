@@ -4,6 +4,7 @@ use super::{CeilingRow, Known, ONLY_THE_PROGRAM, OutageRow, SettingRow, Status, 
 use crate::client::assemble::Purpose;
 use crate::client::{Client, Core};
 use crate::config::AnySetting;
+use crate::flush;
 
 impl Client {
     /// The authority, each budget and ceiling with what is left, what is unsettled, and each
@@ -28,8 +29,8 @@ impl Client {
             cause: outage.error.to_string(),
             left: engine.allowance.as_ref().map(|it| it.left(outage.limit_of).to_string()),
         });
-        let backlog = engine.settler.backlog(u64::MAX).await;
-        let report = engine.settler.report(engine.settler.tracker.mark(), backlog);
+        let backlog = flush::backlog(&engine.settler, u64::MAX).await;
+        let report = flush::report(&engine.settler, engine.settler.tracker.mark(), backlog);
 
         let outside = *purpose != Purpose::Serve;
         let has_journal = self.0.route.journal().is_some();

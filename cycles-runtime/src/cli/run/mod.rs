@@ -21,9 +21,9 @@ use self::summary::Summary;
 use self::warnings::Warnings;
 use crate::client::{Client, ClientBuilder};
 use crate::error::Error;
+use crate::flush::FlushReport;
 use crate::meter::stop_listening;
 use crate::protocol::Amount;
-use crate::settlement::FlushReport;
 use crate::sync::lock;
 
 /// As `env` has it, so that a script can tell our failure from the program's.

@@ -19,11 +19,11 @@ use super::upstream::{Destination, Upstream};
 use crate::call::Topic;
 use crate::client::Client;
 use crate::error::Error;
+use crate::in_flight::Reading;
 use crate::meter::body::gather;
 use crate::meter::target::Target;
 use crate::meter::traffic::{Traffic, Verb};
 use crate::meter::{Meter, api};
-use crate::settlement::Reading;
 use crate::text::causes;
 
 /// The longest wait for the next part of a request's body.
@@ -75,7 +75,8 @@ impl Forwarder {
         if Arc::strong_count(&self) > 1
             && let Ok(client) = Client::of(&self.meter.caller())
         {
-            self.awaited_by_flush.get_or_init(|| client.0.core.engine.settler.begin_reading());
+            self.awaited_by_flush
+                .get_or_init(|| client.0.core.engine.settler.tracker.begin_reading());
         }
     }
 

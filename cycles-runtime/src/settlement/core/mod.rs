@@ -33,7 +33,6 @@ pub(super) use probe::Probe;
 pub(crate) use probe::ProbeTarget;
 pub(super) use queue::QueueRoom;
 pub(crate) use rules::RetryPolicy;
-pub(super) use rules::is_later;
 pub(super) use schedule::Schedule;
 
 use self::catch_up::CatchUp;
@@ -68,12 +67,13 @@ enum Timer {
     Scan(JournalId),
 }
 
-/// How many jobs have not ended.
+/// How many jobs have not landed.
 #[derive(Debug, Default)]
-pub(super) struct Unsettled {
-    pub(super) in_journal: usize,
-    pub(super) in_memory: usize,
-    pub(super) releases: usize,
+pub(crate) struct Unsettled {
+    pub(crate) in_journal: usize,
+    pub(crate) in_memory: usize,
+    pub(crate) releases: usize,
+    pub(crate) set_aside_in_memory: usize,
 }
 
 pub(super) struct Core {
@@ -99,7 +99,7 @@ pub(super) struct Core {
     is_closed: bool,
     flushes: usize,
     /// Spend that needs an operator, and that no journal holds.
-    pub(super) set_aside_in_memory: usize,
+    set_aside_in_memory: usize,
 }
 
 impl Core {
@@ -234,7 +234,8 @@ impl Core {
     }
 
     pub(super) fn unsettled(&self, last: JobId) -> Unsettled {
-        let mut counts = Unsettled::default();
+        let mut counts =
+            Unsettled { set_aside_in_memory: self.set_aside_in_memory, ..Unsettled::default() };
         for (_, (job, _)) in self.jobs.range(..=last) {
             match (&job.task, job.journaled) {
                 (Task::Release { .. }, _) => counts.releases += 1,

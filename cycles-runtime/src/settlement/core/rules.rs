@@ -74,12 +74,6 @@ pub(super) fn floor_left(record: &Record, now_ms: u64) -> Duration {
     Duration::from_millis(left).min(LONGEST_FLOOR)
 }
 
-/// Whether a record was written after `until_ms`. One dated in the future is not from a later
-/// call, but from a clock that was ahead.
-pub(crate) fn is_later(recorded_at_ms: u64, until_ms: u64, now_ms: u64) -> bool {
-    recorded_at_ms > until_ms && recorded_at_ms <= now_ms
-}
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RetryPolicy {
     pub(crate) enabled: bool,

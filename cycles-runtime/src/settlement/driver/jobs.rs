@@ -14,9 +14,9 @@ use crate::journal::Record;
 use crate::lease::Lease;
 use crate::protocol::trace::Trace;
 use crate::protocol::{ReleaseRequest, ReservationCreateRequest};
+use crate::receipts::{Receipted, Receipts};
 use crate::settlement::core::{Cover, Input, Job, JobId, Progress, Task};
-use crate::settlement::receipt::Receipted;
-use crate::settlement::{Delivery, Receipts, Route, Settle};
+use crate::settlement::{Delivery, Route, Settle};
 use crate::sync::lock;
 
 /// What waits on a job. Dropping a field lets its owner go on, and the call itself goes last.
@@ -110,8 +110,8 @@ impl Settler {
         };
         let (capabilities, journal) =
             (authority.capabilities(), outbox.as_ref().map(|it| it.journal.id()));
-        let job =
-            Job::new(tracked.job(), task, authority, trace, journal, lease.as_ref().map(cover));
+        let id = JobId::Call(tracked.mark().0);
+        let job = Job::new(id, task, authority, trace, journal, lease.as_ref().map(cover));
         let (may_return, mut returned) = oneshot::channel();
         let mut state = lock(&self.state);
         let caller = Caller { lease, on_end, receipted, may_return: Some(may_return) };
@@ -120,7 +120,7 @@ impl Settler {
         if returned.try_recv() == Err(TryRecvError::Closed) {
             return Started::Finished(Some(()));
         }
-        let call = WaitingCall(Some((Arc::clone(self), tracked.job())));
+        let call = WaitingCall(Some((Arc::clone(self), id)));
         Started::awaited(returned.map(move |_| call.stop_waiting()))
     }
 

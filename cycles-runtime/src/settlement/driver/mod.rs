@@ -1,6 +1,5 @@
 //! Gives the core its inputs, and performs its effects. It decides nothing.
 
-mod flush;
 mod jobs;
 mod landing;
 mod outbox;
@@ -10,20 +9,19 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 
-pub use flush::FlushReport;
 pub(crate) use outbox::Outbox;
 
 use self::jobs::Caller;
 use self::outbox::Watched;
-use super::core::{Config, Core, Effect, Input, JobId, WaiterId};
-use super::exit::Exit;
-use super::tracker::{Phase, Tracker};
+use super::Finish;
+use super::core::{Config, Core, Effect, Input, JobId, RetryPolicy, Unsettled, WaiterId};
 use crate::error::Error;
 use crate::executor::Executor;
+use crate::in_flight::{Exit, Mark, Phase, Tracker};
 use crate::journal::{JournalId, Writer};
 use crate::lease::Leases;
 use crate::occurrence::Reporter;
@@ -45,11 +43,9 @@ pub(crate) struct Settler {
     pub(crate) leases: Arc<Leases>,
     /// The calls that wait for settlements to make room.
     pub(crate) queues: Arc<Queues>,
-    config: Config,
+    pub(crate) policy: RetryPolicy,
     state: Mutex<State>,
     pages: Semaphore,
-    /// Set halfway through a shutdown, so that replies being read in the background are settled.
-    pub(super) stop_reading: watch::Sender<bool>,
     exit: Exit,
 }
 
@@ -97,10 +93,12 @@ impl Settler {
                     settler.heard(None);
                 }
             };
-            let has_unsaved_spend = move |last| {
-                for_exit.upgrade().is_some_and(|it| lock(&it.state).core.has_unsaved_spend(last))
+            let has_unsaved_spend = move |Mark(last)| {
+                for_exit
+                    .upgrade()
+                    .is_some_and(|it| lock(&it.state).core.has_unsaved_spend(JobId::Call(last)))
             };
-            let Config { timeout, max_requests, .. } = config;
+            let Config { policy, timeout, max_requests } = config;
             Self {
                 leases: Leases::start(executor, reporter.clone(), timeout, max_requests, on_answer),
                 queues: Queues::new(executor.clone()),
@@ -109,10 +107,9 @@ impl Settler {
                 reporter: reporter.clone(),
                 tracker,
                 timeout,
-                config,
+                policy,
                 state: Mutex::new(state),
                 pages: Semaphore::new(MOST_PAGES_AT_ONCE),
-                stop_reading: watch::Sender::new(false),
             }
         });
         settler.set_alarm(&mut lock(&settler.state));
@@ -132,6 +129,33 @@ impl Settler {
     pub(crate) fn close(self: &Arc<Self>) {
         self.handle(Input::Close);
         self.queues.close();
+    }
+
+    pub(crate) fn begin_flush(self: &Arc<Self>, finish: Finish) {
+        self.handle(Input::FlushBegan);
+        if finish == Finish::Shutdown {
+            self.close();
+        }
+    }
+
+    pub(crate) fn retry_now(self: &Arc<Self>) {
+        self.handle(Input::Flush);
+    }
+
+    pub(crate) fn end_flush(self: &Arc<Self>, finish: Finish) {
+        self.handle(Input::FlushEnded(finish));
+    }
+
+    /// Whether a flush has more to wait for, of the calls up to `last` and of the journals.
+    pub(crate) fn is_busy(&self, Mark(last): Mark) -> bool {
+        let (state, last) = (lock(&self.state), JobId::Call(last));
+        // A job that has ended keeps its caller until observers have heard of it.
+        state.core.is_busy(last)
+            || state.callers.range(..=last).any(|(&job, _)| !state.core.is_resting(job))
+    }
+
+    pub(crate) fn unsettled(&self, Mark(last): Mark) -> Unsettled {
+        lock(&self.state).core.unsettled(JobId::Call(last))
     }
 
     fn handle(self: &Arc<Self>, input: Input) {

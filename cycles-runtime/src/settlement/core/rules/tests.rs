@@ -65,11 +65,3 @@ fn backoff_grows_to_its_limit_loses_up_to_a_quarter_and_ends_with_the_round() {
 fn a_stored_floor_is_never_early() {
     assert_eq!(floor_after(Duration::from_micros(2_999), 1_000), 1_003);
 }
-
-#[test]
-fn a_later_record_is_one_from_after_the_flush_began_and_not_from_the_future() {
-    assert_eq!(
-        [9, 10, 11, 20, 21].map(|at| is_later(at, 10, 20)),
-        [false, false, true, true, false]
-    );
-}

@@ -122,7 +122,7 @@ pub(crate) struct Receipted {
 }
 
 impl Receipted {
-    pub(super) fn landed(&self, response: &Response) {
+    pub(crate) fn landed(&self, response: &Response) {
         let mut line = lock(&self.line);
         line.settled = true;
         if let Response::Event(event) = response {
@@ -131,7 +131,7 @@ impl Receipted {
     }
 
     /// For a settlement that will not land soon.
-    pub(super) fn stop_waiting(&mut self) {
+    pub(crate) fn stop_waiting(&mut self) {
         self.waiting.clear();
     }
 }

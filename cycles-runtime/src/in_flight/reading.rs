@@ -2,7 +2,8 @@
 
 use tokio::sync::watch;
 
-use super::{Phase, Settler, Tracked};
+use super::{Phase, Tracked, Tracker};
+use crate::sync::lock;
 
 /// A flush waits until this is dropped.
 pub(crate) struct Reading {
@@ -17,10 +18,10 @@ impl Reading {
     }
 }
 
-impl Settler {
+impl Tracker {
     pub(crate) fn begin_reading(&self) -> Reading {
         // A shutdown that has begun waits for it too.
-        let tracked = self.tracker.old(Phase::Reading);
-        Reading { _tracked: tracked, must_stop: self.stop_reading.subscribe() }
+        let tracked = self.old(Phase::Reading);
+        Reading { _tracked: tracked, must_stop: lock(&self.0).stop_reading.subscribe() }
     }
 }

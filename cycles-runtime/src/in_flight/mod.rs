@@ -1,9 +1,18 @@
 //! The calls that a client has under way, so that `flush`, `shutdown` and `status` can tell.
 
+mod exit;
+#[cfg(feature = "meter")]
+mod reading;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use super::core::JobId;
+use tokio::sync::watch;
+
+pub(crate) use exit::Exit;
+#[cfg(feature = "proxy")]
+pub(crate) use reading::Reading;
+
 use crate::sync::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,21 +32,17 @@ pub(crate) enum Phase {
 /// Live calls are numbered from here as they start. Work from `Tracker::old` is numbered below.
 const FIRST_LIVE: u64 = 1 << 62;
 
-/// Divides the work begun so far from later work, which a flush does not wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mark(u64);
-
-impl Mark {
-    pub(super) fn last_job(self) -> JobId {
-        JobId::Call(self.0)
-    }
-}
+/// The number of one piece of work. A flush waits for those up to the latest when it began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Mark(pub(crate) u64);
 
 #[derive(Debug, Default)]
 struct Table {
     phases: BTreeMap<u64, Phase>,
     live: u64,
     old: u64,
+    /// Set halfway through a shutdown, so that replies being read in the background are settled.
+    stop_reading: watch::Sender<bool>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,11 +79,15 @@ impl Tracker {
         Tracked { tracker: self.clone(), number }
     }
 
+    pub(crate) fn stop_reading(&self) {
+        lock(&self.0).stop_reading.send_replace(true);
+    }
+
     pub(crate) fn mark(&self) -> Mark {
         Mark(FIRST_LIVE + lock(&self.0).live)
     }
 
-    pub(super) fn any(&self, before: Mark, is: impl Fn(Phase) -> bool) -> bool {
+    pub(crate) fn any(&self, before: Mark, is: impl Fn(Phase) -> bool) -> bool {
         lock(&self.0).phases.range(..=before.0).any(|(_, &phase)| is(phase))
     }
 
@@ -88,9 +97,8 @@ impl Tracker {
 }
 
 impl Tracked {
-    /// The id of the job that settles it.
-    pub(super) fn job(&self) -> JobId {
-        JobId::Call(self.number)
+    pub(crate) fn mark(&self) -> Mark {
+        Mark(self.number)
     }
 
     pub(crate) fn enter(&self, phase: Phase) {

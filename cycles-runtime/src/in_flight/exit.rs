@@ -12,8 +12,7 @@ use tokio::runtime::{Handle, Id};
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::watch;
 
-use super::core::JobId;
-use super::tracker::Tracker;
+use super::{Mark, Tracker};
 use crate::blocking::{Thread, this_thread};
 use crate::journal::Writer;
 use crate::sync::lock;
@@ -23,7 +22,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const NO_WAIT_FOR: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_micros(200);
 
-pub(super) struct Exit {
+pub(crate) struct Exit {
     shared: Arc<Shared>,
     /// Dropping this ends the idle tasks.
     alive: watch::Sender<()>,
@@ -32,7 +31,7 @@ pub(super) struct Exit {
 struct Shared {
     tracker: Tracker,
     writer: Option<Writer>,
-    has_unsaved_spend: Box<dyn Fn(JobId) -> bool + Send + Sync>,
+    has_unsaved_spend: Box<dyn Fn(Mark) -> bool + Send + Sync>,
     watched: Mutex<HashSet<Id>>,
     gave_up: Mutex<Option<Instant>>,
 }
@@ -41,10 +40,10 @@ struct Shared {
 struct ExitWait(Option<(Arc<Shared>, Id)>);
 
 impl Exit {
-    pub(super) fn new(
+    pub(crate) fn new(
         tracker: Tracker,
         writer: Option<Writer>,
-        has_unsaved_spend: impl Fn(JobId) -> bool + Send + Sync + 'static,
+        has_unsaved_spend: impl Fn(Mark) -> bool + Send + Sync + 'static,
     ) -> Self {
         let shared = Shared {
             tracker,
@@ -57,7 +56,7 @@ impl Exit {
     }
 
     /// Call this after handing spend over.
-    pub(super) fn guard(&self) {
+    pub(crate) fn guard(&self) {
         let runtime = match Handle::try_current() {
             Ok(runtime) => runtime,
             // This thread is about to block on the settlement anyway.
@@ -104,7 +103,7 @@ impl Shared {
         let mut journal = self.writer.as_ref().map(Writer::caught_up);
         loop {
             journal.take_if(|caught_up| caught_up.try_recv() != Err(TryRecvError::Empty));
-            if journal.is_none() && !(self.has_unsaved_spend)(mark.last_job()) {
+            if journal.is_none() && !(self.has_unsaved_spend)(mark) {
                 return;
             }
             if began.elapsed() >= LONGEST_WAIT {
