@@ -35,6 +35,11 @@ pub(crate) trait Authority: Send + Sync {
     /// Makes one attempt. Poll the future on the executor, unless it answers in place.
     fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer>;
 
+    /// Answers a guarded call's own request, if that takes no waiting.
+    fn answer_at_once(&self, _: &Request) -> Option<Result<Response, Error>> {
+        None
+    }
+
     fn capabilities(&self) -> Capabilities;
 
     /// Whether a commit that names no overage policy is charged whole, even with no room left.

@@ -18,6 +18,7 @@ use super::shadow::Prediction;
 use super::span::CallSpan;
 use super::spec::{Draft, Leniency, Role};
 use super::{Call, Engine, Hold, Host, Mode, Run, Spec};
+use crate::authority::Request;
 use crate::error::{Error, ErrorKind};
 use crate::executor::Started;
 use crate::in_flight::Phase;
@@ -25,7 +26,7 @@ use crate::lease::{HoldRef, LeaseTerms};
 use crate::occurrence::Occurrence;
 use crate::protocol::trace::Trace;
 use crate::protocol::{
-    Balance, Decision, Metrics, ReservationCreateRequest, ReservationCreateResponse,
+    Balance, Decision, Metrics, Reply, ReservationCreateRequest, ReservationCreateResponse,
 };
 use crate::random::unique;
 use crate::receipts::Receipts;
@@ -246,14 +247,22 @@ impl Admission {
 
     fn start(self: Box<Self>) -> Asked {
         let authority = &self.delivery.route.authority;
+        if let Some(answer) = authority.answer_at_once(&Request::Reserve(Arc::clone(&self.request)))
+        {
+            let answer =
+                answer.and_then(TryInto::try_into).map(Reply::bare).map_err(NotReserved::Refused);
+            return self.conclude(answer).into();
+        }
         let (capabilities, host) = (authority.capabilities(), Arc::clone(&self.host));
         let (caller, waiting) = oneshot::channel();
         let verdict = capabilities.start(&host.engine().settler.executor, async move {
             let settler = Arc::clone(&self.host.engine().settler);
-            let asked_at = settler.executor.now();
-            let answer = reserve(&settler, &self.delivery, &self.request, caller).await;
-            let Ok(reply) = &answer else { return self.conclude(answer) };
-            if let Err(error) = settler.reserved(reply, asked_at)
+            let (reply, first_sent) =
+                match reserve(&settler, &self.delivery, &self.request, caller).await {
+                    Ok(reserved) => reserved,
+                    Err(not_reserved) => return self.conclude(Err(not_reserved)),
+                };
+            if let Err(error) = settler.reserved(&reply, first_sent)
                 && let Some(id) = reply.reservation_id.as_deref().filter(|_| !self.request.dry_run)
             {
                 // Until it is given back, this hold has the room that the old spend needs.
@@ -261,7 +270,7 @@ impl Admission {
                 drop(settler.release(self.delivery, id.into(), self.request, "refused").await);
                 return Verdict::Decided(Err(error));
             }
-            self.conclude(answer)
+            self.conclude(Ok(reply))
         });
         Asked { verdict, _caller: Some(waiting) }
     }

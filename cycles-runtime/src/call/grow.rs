@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::sync::oneshot;
 
 use super::context::Context;
 use super::hold::Open;
@@ -131,22 +131,23 @@ impl Open {
             mark_as_superseding(&mut closing.metadata, leases.map(|lease| &*lease.held().id));
         }
         // The growth holds are released only after the commit, since they keep the room that it needs.
-        let (mut first, (on_end, mut ended)) = (self, oneshot::channel());
+        let (mut first, (on_end, ended)) = (self, oneshot::channel());
         first.delivery.on_end = Some(on_end);
-        let later = executor.clone();
-        let attempted = first.send(call, closing)?;
-        let release = async move {
+        let held = parts.iter().filter(|(_, part)| part.delivery.lease.is_some());
+        first.delivery.also_held =
+            held.map(|(call, _)| call.estimate().amount).fold(0, u64::saturating_add);
+        let (attempted, ended) = (first.send(call, closing)?, ended.shared());
+        let release = move |_| {
             let released = parts
                 .into_iter()
                 .filter_map(|(call, part)| part.send(&call, Closing::of(Err(UNUSED))));
-            join_all(released).await;
+            join_all(released).map(drop)
         };
-        Some(capabilities.start(executor, async move {
+        let released = capabilities.start(executor, ended.clone().then(release));
+        Some(Started::awaited(async move {
             drop(attempted.await);
-            if ended.try_recv() == Err(TryRecvError::Closed) {
-                release.await;
-            } else {
-                later.spawn(ended.then(|_| release));
+            if ended.now_or_never().is_some() {
+                drop(released.await);
             }
         }))
     }

@@ -27,13 +27,13 @@ impl NotReserved {
 }
 
 /// An attempt that may have landed is repeated once, with the same key. A request that is still
-/// waiting when `caller` closes is not sent. Give a reply to [`Settler::reserved`].
+/// waiting when `caller` closes is not sent. Give the result to [`Settler::reserved`].
 pub(super) async fn reserve(
     settler: &Arc<Settler>,
     delivery: &Delivery,
     request: &Arc<ReservationCreateRequest>,
     caller: oneshot::Sender<()>,
-) -> Result<Reserved, NotReserved> {
+) -> Result<(Reserved, Began), NotReserved> {
     let authority = &delivery.route.authority;
     let target = || ProbeTarget { authority: Arc::clone(authority), request: Arc::clone(request) };
     let failure = |error, began: Began, is_repeat| {
@@ -59,11 +59,12 @@ pub(super) async fn reserve(
         waited.flatten().flatten().map_err(|error| failed(error, began, true))?;
         began = settler.begin_reserve();
     }
+    let first_sent = began;
     loop {
         let is_repeat = attempt.is_repeat;
         let error =
             match typed(authority.send(Request::Reserve(Arc::clone(request)), attempt).await) {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => return Ok((reply, first_sent)),
                 Err(error) => error,
             };
         let is_unsent = matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::ShutDown);

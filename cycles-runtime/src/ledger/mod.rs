@@ -312,6 +312,14 @@ impl Authority for Ledger {
         Box::pin(async move { timer.stop(self.answer(request, attempt).await.map(Reply::bare)) })
     }
 
+    fn answer_at_once(&self, request: &Request) -> Option<Result<Response, Error>> {
+        let memory = self.memory().filter(|_| !matches!(request, Request::Get(_)))?;
+        let (timer, op) =
+            (telemetry::Timer::start(request.operation()), Op::of(request, self.plan()));
+        let outcome = op.and_then(|op| memory.write(&self.setup, &self.announce(op)));
+        Some(timer.stop(outcome.and_then(|outcome| self.publish(outcome))))
+    }
+
     fn capabilities(&self) -> Capabilities {
         match self.store {
             Store::Memory(_) => Capabilities::MEMORY,

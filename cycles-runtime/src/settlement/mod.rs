@@ -40,13 +40,15 @@ pub(crate) struct Delivery {
     pub(crate) tracked: Tracked,
     /// Kept while a commit is retried.
     pub(crate) lease: Option<Lease>,
+    /// What other holds keep for its commit, until `on_end` closes.
+    pub(crate) also_held: u64,
     /// Closes when the settlement has landed or is given up, or its heartbeat is stopped.
     pub(crate) on_end: Option<oneshot::Sender<()>>,
 }
 
 impl Delivery {
     pub(crate) fn new(route: Route, trace: Trace, tracked: Tracked) -> Self {
-        Self { route, trace, tracked, lease: None, on_end: None }
+        Self { route, trace, tracked, lease: None, also_held: 0, on_end: None }
     }
 }
 

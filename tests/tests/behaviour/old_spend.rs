@@ -225,3 +225,40 @@ async fn spend_that_lands_while_a_reserve_is_on_its_way_counts_exactly_once() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_whose_heartbeat_is_stopped_covers_its_spend_until_it_expires() {
+    for fault in [Fault::throttle(120), error_reply(403, "FORBIDDEN")] {
+        let kit = TestKit::new([tokens(100)]);
+        kit.intercept(move |it| (it.body["actual"]["amount"] == 60).then(|| fault.clone()));
+        kit.client().reserve(Amount::tokens(60)).ttl(secs(600)).await.unwrap().commit(60).await;
+        sleep(secs(200)).await;
+        kit.scope(spend(40, 40)).await.unwrap();
+        assert_eq!(kit.spent_and_held().await, (40, 60));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_call_that_grew_delays_the_next_only_if_it_passed_all_its_holds() {
+    for (spent, waits) in [(50, secs(0)), (60, secs(1))] {
+        let kit = TestKit::new([tokens(100)]);
+        kit.script(Commit, Fault::delay(secs(1)));
+        let guard = kit.client().reserve(Amount::tokens(10)).await.unwrap();
+        guard.call().grow(40).await.unwrap();
+        guard.call().add_spend(spent);
+        drop(guard);
+        let began = Instant::now();
+        assert!(kit.scope(spend(101 - spent, 1)).await.unwrap_err().is_ceiling());
+        assert_eq!(began.elapsed(), waits);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn overage_that_has_landed_and_was_refunded_takes_no_room() {
+    let kit = TestKit::new([tokens(100)]);
+    let guard = kit.client().reserve(Amount::tokens(10)).settle(Settle::Background).await.unwrap();
+    let id = guard.call().id().unwrap().to_owned();
+    guard.commit(60).await;
+    kit.client().refund(&id).await.unwrap();
+    kit.scope(spend(100, 100)).await.unwrap();
+}

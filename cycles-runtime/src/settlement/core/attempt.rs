@@ -79,6 +79,9 @@ impl Core {
     /// Gives whether there is a journal to write to.
     fn start_write(&mut self, job: &mut Job) -> bool {
         let Some((journal, record)) = job.journal_entry() else { return false };
+        if let Some(replay) = self.journals.get_mut(&journal) {
+            replay.note_write(&record.id);
+        }
         self.effects.push(Effect::Journal(journal, JournalOp::Write(job.id, record.clone())));
         if job.journaled == Journaled::No {
             job.journaled = Journaled::Maybe;
@@ -114,7 +117,8 @@ impl Core {
         }
         match state {
             State::Writing(next) => self.proceed(job, next),
-            _ => self.enter(job, State::Sending(Write::Nothing)),
+            State::Sending(_) => self.enter(job, State::Sending(Write::Nothing)),
+            other => self.enter(job, other),
         }
     }
 

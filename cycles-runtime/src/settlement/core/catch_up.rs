@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
+use super::queue::shut_down;
 use super::schedule::Key;
 use super::uncovered::{Setback, Spend};
-use super::{Core, Cover, Effect, Job, ProbeTarget, Timer};
+use super::{Began, Core, Cover, Effect, Job, ProbeTarget, Timer};
 use crate::authority::{Group, timed_out};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{Amount, Balance, ReservationCreateResponse};
@@ -80,10 +79,7 @@ impl Core {
 
     /// For a job that has landed, or never will.
     pub(super) fn note_end(&mut self, job: &Job, balances: &[Balance]) {
-        if job
-            .record()
-            .is_some_and(|record| self.uncovered.remove(&record.id, balances, self.now.instant))
-        {
+        if job.record().is_some_and(|record| self.uncovered.remove(&record.id, balances)) {
             self.close_limit_if_settled();
             self.review_catch_ups();
         }
@@ -144,6 +140,10 @@ impl Core {
         let Some(first) = waiters.clone().next() else { return };
         let probes = if let Step::Probing { probes } = catch_up.step { probes } else { 0 };
         let is_delayed = self.is_delayed(&group, catch_up.last_spend);
+        if is_delayed && self.is_stopped() {
+            self.catch_ups.insert(group.clone(), catch_up);
+            return self.end_catch_up(&group, &Err(shut_down()));
+        }
         let has_work = is_delayed || waiters.any(|waiter| waiter.saw_lapsed_holds);
         catch_up.step = if has_work && self.health.is_failing && probes < MAX_PROBES {
             self.probe(first.target.clone(), Some(group.clone()));
@@ -208,9 +208,11 @@ impl Core {
     pub(crate) fn check_room(
         &self,
         answer: &ReservationCreateResponse,
-        asked_at: Instant,
+        first_sent: Began,
     ) -> Result<(), Error> {
-        let Some((balance, unsent)) = self.uncovered.shortfall(&answer.balances, asked_at) else {
+        let Some((balance, unsent)) =
+            self.uncovered.shortfall(&answer.balances, first_sent.landings)
+        else {
             return Ok(());
         };
         let message = format!(

@@ -16,6 +16,7 @@ const SLOW: Duration = Duration::from_millis(250);
 pub(crate) struct Began {
     pub(super) at: Instant,
     pub(super) reserves_answered: u64,
+    pub(super) landings: usize,
 }
 
 impl Began {

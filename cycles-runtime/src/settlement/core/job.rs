@@ -69,6 +69,8 @@ pub(crate) enum Task {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cover {
     pub(crate) amount: u64,
+    /// By the holds that its call grew by.
+    pub(crate) also_held: u64,
     pub(crate) expiry: Expiry,
 }
 
@@ -111,7 +113,7 @@ pub(crate) struct Job {
     pub(super) trace: Trace,
     pub(super) journal: Option<JournalId>,
     pub(super) journaled: Journaled,
-    /// It has one while its heartbeat runs.
+    /// It has one until the authority shows that the hold is of no use.
     pub(super) hold: Option<Cover>,
     pub(super) call_awaits: CallAwaits,
     pub(super) backoff: Backoff,

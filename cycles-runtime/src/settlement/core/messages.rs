@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
-use super::{FailedReserve, Job, JobId, Probe, ProbeTarget, Waiter, WaiterId};
+use super::{Began, FailedReserve, Job, JobId, Probe, ProbeTarget, Waiter, WaiterId};
 use crate::authority::{Authority, Capabilities, Group, Request, ReservationId, Response};
 use crate::error::Error;
 use crate::journal::{JournalId, Page, Record};
@@ -28,8 +26,8 @@ pub(crate) enum Input {
 
     /// A call is about to reserve.
     Reserving,
-    /// The authority's answer, and when the call first asked.
-    Reserved(Arc<ReservationCreateResponse>, Instant),
+    /// The authority's answer, and how things stood when the reserve was first sent.
+    Reserved(Arc<ReservationCreateResponse>, Began),
     ReserveRefused(Error),
     ReserveFailed(FailedReserve, ProbeTarget),
     /// A call that got no answer runs anyway.

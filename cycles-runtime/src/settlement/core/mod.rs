@@ -21,6 +21,7 @@ mod schedule;
 mod uncovered;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -63,8 +64,6 @@ enum Timer {
     CatchUp(Group),
     /// The outage with this number may still last.
     Probe(u64, ProbeTarget),
-    /// A paused scan looks for room in the queue.
-    Scan(JournalId),
 }
 
 /// How many jobs have not landed.
@@ -91,6 +90,8 @@ pub(super) struct Core {
     uncovered: Uncovered,
     catch_ups: BTreeMap<Group, CatchUp>,
     journals: BTreeMap<JournalId, Replay>,
+    /// The files that each scan has yet to read.
+    unread_pages: Vec<(JournalId, Vec<PathBuf>)>,
     /// How many records scans have taken up.
     replayed: u64,
     /// When the journals are next scanned or, for a closed client, its resting jobs are let go.
@@ -117,6 +118,7 @@ impl Core {
             uncovered: Uncovered::default(),
             catch_ups: BTreeMap::new(),
             journals: BTreeMap::new(),
+            unread_pages: Vec::new(),
             replayed: 0,
             next_upkeep: Some(after(now.instant, config.policy.rest())),
             is_closed: false,
@@ -135,7 +137,7 @@ impl Core {
             Input::Written(job, outcome) => self.written(job, outcome),
             Input::MovedAside(job, path) => self.moved_aside(job, path),
             Input::Reserving => self.queue.give_way(now.instant),
-            Input::Reserved(answer, asked_at) => self.reserved(&answer, asked_at),
+            Input::Reserved(answer, first_sent) => self.reserved(&answer, first_sent),
             Input::ReserveRefused(error) => {
                 self.call_answered();
                 self.heard(Some(&error));
@@ -161,6 +163,7 @@ impl Core {
             Input::Close => (self.is_closed, self.next_upkeep) = (true, Some(now.instant)),
             Input::Tick => self.tick(),
         }
+        self.continue_scans();
         std::mem::take(&mut self.effects)
     }
 
@@ -183,7 +186,6 @@ impl Core {
                 Timer::Late(job) => self.journal_late(job),
                 Timer::CatchUp(group) => self.continue_catch_up(&group),
                 Timer::Probe(outage, target) => self.probe_outage(outage, target),
-                Timer::Scan(journal) => self.resume_scan(&journal),
             }
         }
         self.start_due();

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::{Began, Core, Effect, FailedReserve, Outage, Timer};
 use crate::authority::{Authority, Group};
 use crate::error::{Error, ErrorKind};
@@ -60,16 +58,20 @@ impl Core {
     }
 
     pub(crate) fn began(&self) -> Began {
-        Began { at: self.now.instant, reserves_answered: self.health.reserves_answered }
+        Began {
+            at: self.now.instant,
+            reserves_answered: self.health.reserves_answered,
+            landings: self.uncovered.landings,
+        }
     }
 
-    pub(super) fn reserved(&mut self, answer: &ReservationCreateResponse, asked_at: Instant) {
+    pub(super) fn reserved(&mut self, answer: &ReservationCreateResponse, first_sent: Began) {
         self.call_answered();
         if let Some((expires_ms, left_ms)) = answer.expires_at_ms.zip(answer.remaining_ttl_ms) {
             self.uncovered.advance_authority(expires_ms.saturating_sub(left_ms));
         }
         // A hold that is about to be given back has the room that resting spend needs.
-        if self.check_room(answer, asked_at).is_ok() {
+        if answer.reservation_id.is_none() || self.check_room(answer, first_sent).is_ok() {
             self.heard(None);
         }
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::job::{Journaled, State, Write};
 use super::schedule::Key;
-use super::{Core, Effect, Job, JobId, JournalOp, Progress, Schedule, Task};
+use super::{Core, Cover, Effect, Job, JobId, JournalOp, Progress, Schedule, Task};
 use crate::authority::Group;
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
@@ -74,11 +74,15 @@ impl Queue {
     }
 }
 
+pub(super) fn shut_down() -> Error {
+    Error::new(ErrorKind::ShutDown, "the client is shut down")
+}
+
 impl Core {
     /// Whether a new call may begin.
     pub(crate) fn admit(&self) -> Result<(), Error> {
         if self.is_closed {
-            return Err(Error::new(ErrorKind::ShutDown, "the client is shut down"));
+            return Err(shut_down());
         }
         let only_copies = self
             .queue
@@ -102,12 +106,12 @@ impl Core {
         else {
             return self.end_round(job, error);
         };
-        self.note_failure(&job, job.hold, &error);
         let now = self.now.instant;
         let delay = backoff.max(job.backoff.floor.map_or(Duration::ZERO, |floor| floor - now));
         if delay > self.config.policy.rest() {
             self.give_up_holds(&mut job);
         }
+        self.note_failure(&job, job.hold, &error);
         let (reservation_id, subject, action) = job.about();
         self.report(Occurrence::Retry { reservation_id, subject, action, delay, error });
         self.tell(&job, Progress::Delayed);
@@ -123,13 +127,13 @@ impl Core {
             self.report(Occurrence::ReleaseFailed { reservation_id, subject, action, error });
             return self.end(&job);
         }
-        // After a whole round without an answer, its heartbeat is not to be trusted either.
-        let hold = job.hold.filter(|_| !(error.is_outage() && policy.enabled));
-        self.note_failure(&job, hold, &error);
         job.backoff.failed_rounds = job.backoff.failed_rounds.saturating_add(1);
         if job.backoff.failed_rounds > 1 {
             self.give_up_holds(&mut job);
         }
+        // After a whole round without an answer, its heartbeat is not to be trusted either.
+        let hold = job.hold.filter(|_| !(error.is_outage() && policy.enabled));
+        self.note_failure(&job, hold, &error);
         self.report(Occurrence::Retained { reservation_id, subject, action, error });
         if self.is_stopped() || !self.queue.has_room(&job, self.room.to_rest) {
             return self.let_go(&job);
@@ -141,9 +145,9 @@ impl Core {
         self.enqueue(job, State::Resting, after(now, policy.rest()));
     }
 
-    /// Its spend counts as uncovered once its hold lapses.
+    /// The holds that it grew by are released. Its own covers it until that lapses.
     fn give_up_holds(&mut self, job: &mut Job) {
-        job.hold = None;
+        job.hold = job.hold.map(|hold| Cover { also_held: 0, ..hold });
         self.tell(job, Progress::GiveUpHolds);
     }
 
@@ -161,7 +165,7 @@ impl Core {
                 self.report(Occurrence::Abandoned { reservation_id, subject, action, actual });
             }
             (_, Task::Release { .. }) => {
-                let error = Error::new(ErrorKind::ShutDown, "the client is shut down");
+                let error = shut_down();
                 self.report(Occurrence::ReleaseFailed { reservation_id, subject, action, error });
             }
         }

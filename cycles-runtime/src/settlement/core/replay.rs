@@ -1,19 +1,15 @@
 //! Takes up the records in a journal, a page at a time, so that memory stays bounded.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::job::{Journaled, State};
 use super::uncovered::{Setback, Spend};
-use super::{Core, Effect, Job, JobId, JournalOp, Task, Timer, rules};
+use super::{Core, Effect, Job, JobId, JournalOp, Task, rules};
 use crate::authority::{Authority, ReservationId};
 use crate::journal::{JournalId, Page, Record};
 use crate::protocol::trace::Trace;
 use crate::time::after;
-
-const WAIT_FOR_ROOM: Duration = Duration::from_millis(10);
 
 /// What the core knows of one journal.
 pub(super) struct Replay {
@@ -27,15 +23,14 @@ pub(super) struct Replay {
     scan: Scan,
 }
 
-#[derive(PartialEq, Eq)]
 enum Scan {
     Opening {
         is_wanted: bool,
+        /// By this process's own calls. The listing may include them, but no scan hands them out.
+        written: BTreeSet<ReservationId>,
     },
     Idle,
     Reading,
-    /// The queue is too long to read these files.
-    Paused(Vec<PathBuf>),
 }
 
 impl Replay {
@@ -44,7 +39,13 @@ impl Replay {
     }
 
     pub(super) fn is_scanning(&self) -> bool {
-        !matches!(self.scan, Scan::Idle | Scan::Opening { is_wanted: false })
+        !matches!(self.scan, Scan::Idle | Scan::Opening { is_wanted: false, .. })
+    }
+
+    pub(super) fn note_write(&mut self, id: &ReservationId) {
+        if let Scan::Opening { written, .. } = &mut self.scan {
+            written.insert(Arc::clone(id));
+        }
     }
 }
 
@@ -53,8 +54,13 @@ impl Core {
         if let Some(known) = self.journals.get_mut(&id) {
             known.authority = authority;
         } else {
-            self.journals
-                .insert(id.clone(), Replay::new(authority, Scan::Opening { is_wanted: false }));
+            self.journals.insert(
+                id.clone(),
+                Replay::new(
+                    authority,
+                    Scan::Opening { is_wanted: false, written: BTreeSet::new() },
+                ),
+            );
             self.effects.push(Effect::Journal(id.clone(), JournalOp::Open));
         }
         // With retries off, only a flush replays.
@@ -75,10 +81,8 @@ impl Core {
     }
 
     pub(super) fn found(&mut self, id: &JournalId, record: Record) {
-        // A call may have written it since this process started. No scan would come across that one.
-        let mut own = self.jobs.range(JobId::Call(0)..).filter_map(|(_, (job, _))| job.record());
-        if !own.any(|own| own.id == record.id)
-            && let Some(journal) = self.journals.get_mut(id)
+        if let Some(journal) = self.journals.get_mut(id)
+            && !matches!(&journal.scan, Scan::Opening { written, .. } if written.contains(&record.id))
             && let Some(spend) = Spend::of(&record, &*journal.authority)
         {
             self.uncovered.note(&record.id, spend, None);
@@ -88,7 +92,9 @@ impl Core {
 
     pub(super) fn opened(&mut self, id: &JournalId) {
         let Some(journal) = self.journals.get_mut(id) else { return };
-        if std::mem::replace(&mut journal.scan, Scan::Idle) == (Scan::Opening { is_wanted: true }) {
+        if let Scan::Opening { is_wanted: true, .. } =
+            std::mem::replace(&mut journal.scan, Scan::Idle)
+        {
             self.scan(id.clone());
         }
     }
@@ -119,13 +125,13 @@ impl Core {
     fn scan(&mut self, id: JournalId) {
         let Some(journal) = self.journals.get_mut(&id) else { return };
         match &mut journal.scan {
-            Scan::Opening { is_wanted } => *is_wanted = true,
+            Scan::Opening { is_wanted, .. } => *is_wanted = true,
             Scan::Idle => {
                 journal.unseen = std::mem::take(&mut journal.left_behind);
                 journal.scan = Scan::Reading;
                 self.effects.push(Effect::Journal(id, JournalOp::Scan(None)));
             }
-            Scan::Reading | Scan::Paused(_) => {}
+            Scan::Reading => {}
         }
     }
 
@@ -140,24 +146,22 @@ impl Core {
         let rest = rest.filter(|_| !self.is_stopped());
         let Some(journal) = self.journals.get_mut(id) else { return };
         if let Some(rest) = rest {
-            journal.scan = Scan::Paused(rest);
-            return self.resume_scan(id);
+            return self.unread_pages.push((id.clone(), rest));
         }
         journal.scan = Scan::Idle;
         // Another process has settled these, or they cannot be read.
         for record in std::mem::take(&mut journal.unseen) {
-            self.uncovered.remove(&record, &[], self.now.instant);
+            self.uncovered.remove(&record, &[]);
         }
         self.review_catch_ups();
     }
 
-    pub(super) fn resume_scan(&mut self, id: &JournalId) {
-        if self.queue.len() >= self.room.to_scan && !self.is_stopped() {
-            self.timers.add(self.now.instant + WAIT_FOR_ROOM, Timer::Scan(id.clone()));
-        } else if let Some(journal) = self.journals.get_mut(id)
-            && let Scan::Paused(rest) = std::mem::replace(&mut journal.scan, Scan::Reading)
-        {
-            self.effects.push(Effect::Journal(id.clone(), JournalOp::Scan(Some(rest))));
+    /// Reads the next page of each scan, once the queue has room.
+    pub(super) fn continue_scans(&mut self) {
+        if self.queue.len() < self.room.to_scan || self.is_stopped() {
+            for (id, rest) in self.unread_pages.drain(..) {
+                self.effects.push(Effect::Journal(id, JournalOp::Scan(Some(rest))));
+            }
         }
     }
 

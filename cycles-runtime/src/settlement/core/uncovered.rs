@@ -71,7 +71,8 @@ struct Entry {
 
 impl Entry {
     fn uncovered(&self) -> u64 {
-        self.spend.amount.saturating_sub(self.hold.map_or(0, |hold| hold.amount))
+        let held = self.hold.map_or(0, |hold| hold.amount.saturating_add(hold.also_held));
+        self.spend.amount.saturating_sub(held)
     }
 
     fn is_awaited(&self) -> bool {
@@ -99,7 +100,6 @@ impl Entry {
 /// Uncovered spend that has landed. A reserve that was on its way then may have been decided before it.
 #[derive(Debug)]
 struct Landed {
-    at: Instant,
     amount: u64,
     /// After its charge.
     balances: Vec<Balance>,
@@ -123,6 +123,8 @@ impl Landed {
 pub(super) struct Uncovered {
     /// Newest first.
     landed: VecDeque<Landed>,
+    /// How many have ever been added to that.
+    pub(super) landings: usize,
     entries: HashMap<ReservationId, Entry>,
     count: u64,
     // The rest are indexes of `entries`.
@@ -197,15 +199,13 @@ impl Uncovered {
     }
 
     /// Gives whether it was there. `balances` are those after its charge, if they are known.
-    pub(super) fn remove(&mut self, id: &ReservationId, balances: &[Balance], at: Instant) -> bool {
+    pub(super) fn remove(&mut self, id: &ReservationId, balances: &[Balance]) -> bool {
         let Some(entry) = self.take(id) else { return false };
         if entry.uncovered() > 0 {
-            self.landed.push_front(Landed {
-                at,
-                amount: entry.uncovered(),
-                balances: balances.to_vec(),
-            });
+            self.landed
+                .push_front(Landed { amount: entry.uncovered(), balances: balances.to_vec() });
             self.landed.truncate(MAX_LANDED);
+            self.landings = self.landings.wrapping_add(1);
         }
         true
     }
@@ -260,10 +260,10 @@ impl Uncovered {
     pub(super) fn shortfall<'a>(
         &self,
         balances: &'a [Balance],
-        asked_at: Instant,
+        landings_before: usize,
     ) -> Option<(&'a Balance, u64)> {
-        let overlapping = self.landed.iter().take_while(|landed| landed.at >= asked_at);
-        if self.sums.is_empty() && overlapping.clone().next().is_none() {
+        let overlapping = self.landed.iter().take(self.landings.wrapping_sub(landings_before));
+        if self.sums.is_empty() && overlapping.len() == 0 {
             return None;
         }
         balances.iter().find_map(|balance| {

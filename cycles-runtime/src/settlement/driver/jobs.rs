@@ -102,10 +102,17 @@ impl Settler {
         receipted: Option<Box<Receipted>>,
     ) -> Started<()> {
         // The call stays tracked until the core has its job, so that a flush finds one or the other.
-        let Delivery { route: Route { authority, outbox }, trace, tracked, lease, on_end } =
-            delivery;
+        let Delivery {
+            route: Route { authority, outbox },
+            trace,
+            tracked,
+            lease,
+            also_held,
+            on_end,
+        } = delivery;
         let cover = |lease: &Lease| Cover {
             amount: lease.held().request.estimate.amount,
+            also_held,
             expiry: lease.expiry(),
         };
         let (capabilities, journal) =
@@ -131,6 +138,9 @@ impl Settler {
         request: Request,
         trace: Trace,
     ) {
+        if let Some(answer) = authority.answer_at_once(&request) {
+            return self.handle(Input::Answered(job, answer, None));
+        }
         let attempt = Attempt::new(trace, self.timeout);
         let mut reply = Reply { settler: Arc::clone(self), job, answer: None };
         authority.capabilities().start(&self.executor, async move {

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::Settler;
 use crate::authority::{Attempt, Request};
@@ -44,10 +44,10 @@ impl Settler {
     pub(crate) fn reserved(
         self: &Arc<Self>,
         answer: &Arc<ReservationCreateResponse>,
-        asked_at: Instant,
+        first_sent: Began,
     ) -> Result<(), Error> {
-        let input = Input::Reserved(Arc::clone(answer), asked_at);
-        self.handle_and_ask(lock(&self.state), input, |core| core.check_room(answer, asked_at))
+        let input = Input::Reserved(Arc::clone(answer), first_sent);
+        self.handle_and_ask(lock(&self.state), input, |core| core.check_room(answer, first_sent))
     }
 
     pub(crate) fn reserve_refused(self: &Arc<Self>, refusal: &Error) {

@@ -66,6 +66,8 @@ impl Call {
 pub(super) struct Books {
     pub(super) ledger: Arc<Ledger>,
     pub(super) clock_ms: Arc<AtomicU64>,
+    /// The furthest that its clock has been.
+    pub(super) latest_ms: u64,
     feed: Option<Cursor>,
     shares_journals: bool,
     pub(super) calls: Vec<Call>,
@@ -95,6 +97,7 @@ impl Books {
         Self {
             ledger: Arc::new(Ledger::in_memory(setup, usize::MAX, dice.generator())),
             clock_ms,
+            latest_ms: now_ms,
             feed: None,
             shares_journals: scenario.processes > scenario.machines,
             calls: Vec::new(),
@@ -191,7 +194,9 @@ impl Environment {
             && let call = call_of(&reserve.action)
             && self.books.calls[call].uncovered.is_none()
         {
-            let known = self.books.calls[call].knew_of.iter();
+            // Once its clock has gone back, the ledger's answers hide which holds have expired.
+            let is_rewound = self.books.clock_ms.load(Ordering::Relaxed) < self.books.latest_ms;
+            let known = self.books.calls[call].knew_of.iter().filter(|_| !is_rewound);
             let uncovered =
                 known.map(|&it| (it, self.books.uncovered(it))).filter(|it| it.1 > 0).collect();
             self.books.calls[call].uncovered = Some(uncovered);

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::books::{Call, CallId};
-use super::process::{Process, Purpose, Step, journal_id};
+use super::process::{Given, Process, Purpose, Step, journal_id};
 use super::scenario::TENANTS;
 use super::world::Environment;
 use crate::authority::{Answer, Authority, Group, Request, ReservationId, typed};
@@ -34,7 +32,8 @@ pub(super) enum Stage {
 pub(super) struct Running {
     pub(super) stage: Stage,
     began: Began,
-    asked_at: Instant,
+    /// The same for its first reserve, with how many requests had been sent before that.
+    first_sent: (Began, u64),
 }
 
 impl Environment {
@@ -103,7 +102,7 @@ impl Process {
         self.handle(env, Input::Reserving);
         let began = self.core.began();
         self.running
-            .insert(call, Running { stage: Stage::Reserving, began, asked_at: self.now(env) });
+            .insert(call, Running { stage: Stage::Reserving, began, first_sent: (began, 0) });
         if let Some(error) = self.core.outage_refusal() {
             let failure = began.failure(error, false, self.now(env), env.scenario.config.timeout);
             return self.meet_outage(env, call, failure);
@@ -157,6 +156,9 @@ impl Process {
 
     fn reserve(&mut self, env: &mut Environment, call: CallId, is_repeat: bool) {
         self.handle(env, Input::Reserving);
+        if !is_repeat {
+            self.running.get_mut(&call).unwrap().first_sent = (self.core.began(), env.requests);
+        }
         let purpose = Purpose::Reserve { call, began: self.core.began(), is_repeat };
         let request = Request::Reserve(Arc::clone(&env.books.calls[call].request));
         self.send(env, purpose, request, env.scenario.config.timeout);
@@ -181,10 +183,11 @@ impl Process {
                 return self.not_reserved(env, call, error, began, is_repeat);
             }
         };
-        let asked_at = self.running[&call].asked_at;
-        self.handle(env, Input::Reserved(Arc::clone(&reply), asked_at));
+        let (first, _) = self.running[&call].first_sent;
+        self.handle(env, Input::Reserved(Arc::clone(&reply), first));
+        self.check_spend_is_not_overcounted(env, call, &reply);
         let hold: ReservationId = reply.reservation_id.as_deref().unwrap().into();
-        if let Err(error) = self.core.check_room(&reply, asked_at) {
+        if let Err(error) = self.core.check_room(&reply, first) {
             env.log(format_args!("call {call} is refused: {error}"));
             env.trace.count("refused for unsent spend");
             return self.release(env, call, hold);
@@ -192,9 +195,38 @@ impl Process {
         if reply.remaining_ttl_ms == Some(0) {
             return self.release(env, call, hold);
         }
-        env.books.check_admission(call, &reply, |answer| self.core.check_room(answer, asked_at));
+        env.books.check_admission(call, &reply, |answer| self.core.check_room(answer, first));
         self.keep_lease(env, call, hold, LeaseTerms::of(&reply));
         self.run_body(env, call);
+    }
+
+    /// Checks that the call would be admitted if the budget had room for all the spend that the
+    /// answer may lack, not counting what is known to be held.
+    fn check_spend_is_not_overcounted(
+        &self,
+        env: &Environment,
+        call: CallId,
+        answer: &ReservationCreateResponse,
+    ) {
+        let (first, requests_before) = self.running[&call].first_sent;
+        let latest_ms = env.books.latest_ms;
+        let is_live =
+            |it: &Cover| it.expiry.at > self.now(env) && it.expiry.authority_ms >= latest_ms;
+        let mut most = 0;
+        for (&other, given) in &self.given {
+            let Call { tenant, spend, .. } = &env.books.calls[other];
+            if *tenant == env.books.calls[call].tenant
+                && given.landed_after.is_none_or(|it| it > requests_before)
+            {
+                let held = given.cover.filter(is_live).map_or(0, |cover| cover.amount);
+                most += spend.as_ref().map_or(0, |it| it.0.saturating_sub(held));
+            }
+        }
+        let mut answer = answer.clone();
+        answer.balances[0].remaining.amount = most.cast_signed();
+        if let Err(error) = self.core.check_room(&answer, first) {
+            panic!("call {call} would be refused with the money for it: {error}");
+        }
     }
 
     fn not_reserved(
@@ -297,10 +329,12 @@ impl Process {
         self.enter(call, Stage::Settling);
         self.settling.insert(call);
         let Call { tenant, ref request, .. } = env.books.calls[call];
-        let cover = self
-            .leases
-            .get(&call)
-            .map(|it| Cover { amount: request.estimate.amount, expiry: it.expiry });
+        let cover = self.leases.get(&call).map(|it| Cover {
+            amount: request.estimate.amount,
+            also_held: 0,
+            expiry: it.expiry,
+        });
+        self.given.insert(call, Given { cover, landed_after: None });
         let journal = env.scenario.journal_of(tenant).map(journal_id);
         let job = Job::new(
             JobId::Call(call as u64),

@@ -16,10 +16,11 @@ use super::scenario::TENANTS;
 use super::world::Environment;
 use crate::authority::{Answer, Authority, Request, ReservationId, timed_out};
 use crate::journal::{JournalId, Owner};
+use crate::lease::Expiry;
 use crate::occurrence::Occurrence;
 use crate::settlement::Finish;
 use crate::settlement::core::{
-    Began, Core, Effect, Input, JobId, JournalOp, Probe, Progress, Schedule, WaiterId,
+    Began, Core, Cover, Effect, Input, JobId, JournalOp, Probe, Progress, Schedule, WaiterId,
 };
 use crate::time::Now;
 
@@ -36,6 +37,7 @@ pub(super) enum Step {
     DropCall(CallId),
     Beat(CallId, ReservationId),
     Lapse(CallId, ReservationId),
+    DropClient,
     BeginFlush(Finish, Duration),
     LookAtFlush(Finish, Instant),
 }
@@ -50,11 +52,20 @@ pub(super) enum Purpose {
     ReleaseSpare { tenant: usize },
 }
 
+/// What a core has been told of one call's spend.
+#[derive(Default)]
+pub(super) struct Given {
+    /// Its hold, while the core has no reason to doubt that.
+    pub(super) cover: Option<Cover>,
+    /// How many requests had been sent when the core heard that it landed.
+    pub(super) landed_after: Option<u64>,
+}
+
 pub(super) struct Process {
     pub(super) id: usize,
     pub(super) machine: usize,
     pub(super) core: Core,
-    pub(super) has_exited: bool,
+    has_exited: bool,
     steps: Schedule<Step>,
     /// How far its monotonic clock is behind, for the time that it has slept.
     lag: Duration,
@@ -71,6 +82,8 @@ pub(super) struct Process {
     pub(super) renewals: BTreeMap<usize, super::leases::Renewal>,
     /// The calls whose spend it knows of: its own that have returned, and those in its journal.
     pub(super) known: BTreeSet<CallId>,
+    /// All the spend that its core has been given.
+    pub(super) given: BTreeMap<CallId, Given>,
     /// Its own calls whose jobs have not ended.
     pub(super) settling: BTreeSet<CallId>,
     /// Its own calls that ended with a release.
@@ -103,6 +116,7 @@ impl Process {
             leases: BTreeMap::new(),
             renewals: BTreeMap::new(),
             known: BTreeSet::new(),
+            given: BTreeMap::new(),
             settling: BTreeSet::new(),
             released: Vec::new(),
         };
@@ -150,6 +164,12 @@ impl Process {
         Some((next + self.lag).max(self.resumes_at))
     }
 
+    /// A real client's thread ends when its core wants no more ticks.
+    pub(super) fn has_ended(&self) -> bool {
+        let is_idle = self.running.is_empty() && !self.core.has_jobs();
+        self.has_exited || (is_idle && self.core.next_tick().is_none())
+    }
+
     pub(super) fn unfinished(&self, now: Instant) -> Option<String> {
         let Self { id, running, core, .. } = self;
         if self.resumes_at >= now || self.disk_free_at + self.lag > now + Duration::from_secs(1) {
@@ -179,6 +199,7 @@ impl Process {
             Step::DropCall(call) => self.drop_call(env, call),
             Step::Beat(call, hold) => self.beat(env, call, &hold),
             Step::Lapse(call, hold) => self.mark_lapsed(env, call, &hold),
+            Step::DropClient => self.handle(env, Input::Close),
             Step::BeginFlush(finish, limit) => {
                 self.handle(env, Input::FlushBegan);
                 if finish == Finish::Shutdown {
@@ -210,6 +231,14 @@ impl Process {
 
     pub(super) fn handle(&mut self, env: &mut Environment, input: Input) {
         let now = Now { instant: self.now(env), unix_ms: env.wall_clock(self.machine) };
+        let replayed = match &input {
+            Input::Found(_, record) => std::slice::from_ref(record),
+            Input::Page(_, Some(page)) => &page.records,
+            _ => &[],
+        };
+        for record in replayed {
+            self.given.insert(call_of(&record.action().unwrap()), Given::default());
+        }
         for effect in self.core.handle(now, input) {
             self.perform(env, effect);
         }
@@ -237,7 +266,12 @@ impl Process {
                 self.woken(env, usize::try_from(call).unwrap(), outcome);
             }
             Effect::Progress(job, progress) => self.progress(env, job, progress),
-            Effect::Landed(job, _) => self.progress(env, job.id, Progress::Ended),
+            Effect::Landed(job, _) => {
+                if let Some(given) = self.given.get_mut(&call_of(&job.about().2)) {
+                    given.landed_after = Some(env.requests);
+                }
+                self.progress(env, job.id, Progress::Ended);
+            }
             Effect::Report(occurrence) => self.report(env, &occurrence),
         }
     }
@@ -256,6 +290,9 @@ impl Process {
                 .iter()
                 .position(|it| it.spend.as_ref().is_some_and(|it| *it.1 == **id))
                 .unwrap(),
+            Occurrence::Retained { action, error, .. } if error.is_outage() => {
+                return self.doubt_hold(call_of(action));
+            }
             Occurrence::CommitRefused { action, .. } => call_of(action),
             _ => return,
         };
@@ -265,11 +302,28 @@ impl Process {
         env.books.written_off.insert(call);
     }
 
+    fn latest_expiry(&mut self, job: JobId) -> Option<Expiry> {
+        let call = own_call(job)?;
+        let expiry = self.leases.get(&call)?.expiry;
+        if let Some(cover) = &mut self.given.get_mut(&call)?.cover {
+            cover.expiry.at = cover.expiry.at.min(expiry.at);
+        }
+        Some(expiry)
+    }
+
+    fn doubt_hold(&mut self, call: CallId) {
+        if let Some(given) = self.given.get_mut(&call) {
+            given.cover = None;
+        }
+    }
+
     fn progress(&mut self, env: &mut Environment, job: JobId, progress: Progress) {
-        let JobId::Call(call) = job else { return };
-        let call = usize::try_from(call).unwrap();
+        let Some(call) = own_call(job) else { return };
         if matches!(progress, Progress::StopHeartbeat | Progress::GiveUpHolds | Progress::Ended) {
             self.leases.remove(&call);
+        }
+        if progress == Progress::StopHeartbeat {
+            self.doubt_hold(call);
         }
         if matches!(progress, Progress::MayReturn | Progress::Ended) {
             self.call_returns(env, call);
@@ -323,12 +377,7 @@ impl Process {
         }
         match purpose {
             Purpose::Job(job) => {
-                let lease = if let JobId::Call(call) = job {
-                    self.leases.get(&usize::try_from(call).unwrap())
-                } else {
-                    None
-                };
-                let expiry = lease.map(|lease| lease.expiry);
+                let expiry = self.latest_expiry(job);
                 self.handle(env, Input::Answered(job, answer.map(|reply| reply.body), expiry));
             }
             Purpose::Probe(probe) => self.handle(env, Input::Probed(probe, answer.map(drop))),
@@ -434,6 +483,10 @@ impl Process {
             self.make_way(env, call);
         }
     }
+}
+
+fn own_call(job: JobId) -> Option<CallId> {
+    if let JobId::Call(call) = job { usize::try_from(call).ok() } else { None }
 }
 
 fn journal_failure() -> Box<Occurrence> {

@@ -6,47 +6,74 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::process::journal_id;
-use crate::authority::{Authority, Capabilities, Group, Unconfigured};
+use crate::authority::{Capabilities, Group, Unconfigured};
+use crate::error::ErrorKind;
 use crate::journal::{Page, Record};
-use crate::protocol::Unit;
 use crate::protocol::trace::Trace;
+use crate::protocol::{Action, Amount, ReservationCreateRequest, Subject, Unit};
 use crate::random::Generator;
 use crate::settlement::Settle;
-use crate::settlement::core::{Config, Core, Input, Job, JobId, RetryPolicy, Task};
+use crate::settlement::core::{
+    Config, Core, Effect, Input, Job, JobId, ProbeTarget, RetryPolicy, Task, Waiter, WaiterId,
+};
 use crate::time::Now;
 
-#[test]
-fn a_calls_own_record_in_the_first_listing_still_goes_before_new_calls() {
-    let (second, now) = (Duration::from_secs(1), Now { instant: Instant::now(), unix_ms: 0 });
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Gives a new core the inputs, a second apart. Also gives all the effects.
+fn core_after(inputs: impl IntoIterator<Item = Input>) -> (Core, Vec<Effect>) {
     let policy = RetryPolicy {
         enabled: true,
         max_attempts: 1,
-        initial_delay: second,
+        initial_delay: SECOND,
         multiplier: 1.0,
-        max_delay: second,
+        max_delay: SECOND,
     };
-    let mut core =
-        Core::new(Config { policy, timeout: second, max_requests: 1 }, Generator::seeded(0), now);
-    let (journal, record) = (journal_id(0), Record::sample("id"));
-    let authority: Arc<dyn Authority> = Arc::new(Unconfigured);
-    let task = Task::Spend(record.clone());
-    let job = Job::new(
-        JobId::Call(1),
-        task,
-        Arc::clone(&authority),
-        Trace::from_random(1),
-        Some(journal.clone()),
-        None,
-    );
-    for input in [
-        Input::Serve(journal.clone(), authority),
-        Input::Settle(job, Settle::Await, Capabilities::SERVER),
-        Input::Found(journal.clone(), record.clone()),
-        Input::Opened(journal.clone()),
-        // A scan leaves out the records that its process is settling.
-        Input::Page(journal, Some(Page::default())),
-    ] {
-        core.handle(now, input);
+    let config = Config { policy, timeout: SECOND, max_requests: 1 };
+    let mut now = Now { instant: Instant::now(), unix_ms: 0 };
+    let (mut core, mut effects) = (Core::new(config, Generator::seeded(0), now), Vec::new());
+    for input in inputs {
+        now.instant += SECOND;
+        effects.extend(core.handle(now, input));
     }
-    assert!(core.is_behind(|| Group::of(&record.subject().unwrap(), Unit::Tokens)));
+    (core, effects)
+}
+
+fn group_of(record: &Record) -> Group {
+    Group::of(&record.subject().unwrap(), Unit::Tokens)
+}
+
+#[test]
+fn a_calls_own_record_in_the_first_listing_still_goes_before_new_calls() {
+    let (record, trace) = (Record::sample("id"), Trace::from_random(1));
+    let task = Task::Spend(record.clone());
+    let job =
+        Job::new(JobId::Call(1), task, Arc::new(Unconfigured), trace, Some(journal_id(0)), None);
+    let (core, _) = core_after([
+        Input::Serve(journal_id(0), Arc::new(Unconfigured)),
+        Input::Settle(job, Settle::Await, Capabilities::SERVER),
+        Input::Found(journal_id(0), record.clone()),
+        Input::Opened(journal_id(0)),
+        // A scan leaves out the records that its process is settling.
+        Input::Page(journal_id(0), Some(Page::default())),
+    ]);
+    assert!(core.is_behind(|| group_of(&record)));
+}
+
+#[test]
+fn no_call_waits_for_spend_that_a_closed_client_leaves_in_the_journal() {
+    let record = Record::sample("id");
+    let request =
+        ReservationCreateRequest::new(Subject::new(), Action::unknown(), Amount::tokens(1));
+    let target = ProbeTarget { authority: Arc::new(Unconfigured), request: request.into() };
+    let (core, effects) = core_after([
+        Input::Serve(journal_id(0), Arc::new(Unconfigured)),
+        Input::Found(journal_id(0), record.clone()),
+        Input::Waiting(group_of(&record), WaiterId(1), Waiter { target, saw_lapsed_holds: false }),
+        Input::Close,
+        Input::Tick,
+    ]);
+    let is_refusal = |effect: &Effect| matches!(effect, Effect::Wake(_, Err(error)) if error.kind() == ErrorKind::ShutDown);
+    assert!(effects.iter().any(is_refusal));
+    assert_eq!(core.next_tick(), None);
 }

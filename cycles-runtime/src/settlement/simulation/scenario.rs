@@ -38,6 +38,8 @@ pub(super) enum Incident {
     Kill,
     PowerCut,
     Shutdown,
+    /// The program drops its client, and runs on until that has nothing left to do.
+    DropClient,
     Flush,
     /// The process stops, and its monotonic clock runs on.
     Pause,
@@ -178,7 +180,14 @@ impl Scenario {
         ];
         // A ledger in memory would end with its process.
         if capabilities.journaling != Journaling::Never {
-            all.extend([I::Kill, I::PowerCut, I::Shutdown, I::DiskFull, I::DiskSlow]);
+            all.extend([
+                I::Kill,
+                I::PowerCut,
+                I::Shutdown,
+                I::DropClient,
+                I::DiskFull,
+                I::DiskSlow,
+            ]);
         }
         if !capabilities.is_local {
             all.push(I::RejectKeys);

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 pub(super) type Counts = BTreeMap<String, u64>;
 
 /// The quick seeds must reach all of these, or their passing would show little.
-pub(super) const EXPECTED: [&str; 40] = [
+pub(super) const EXPECTED: [&str; 41] = [
     "Never",
     "First",
     "Meanwhile",
@@ -27,6 +27,7 @@ pub(super) const EXPECTED: [&str; 40] = [
     "Kill",
     "PowerCut",
     "Shutdown",
+    "DropClient",
     "Flush",
     "Pause",
     "Sleep",

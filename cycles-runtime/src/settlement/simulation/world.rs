@@ -10,7 +10,7 @@ use super::books::Books;
 use super::dice::Dice;
 use super::disk::Disk;
 use super::network::{Downtime, Message, Sender};
-use super::process::Process;
+use super::process::{Process, Step};
 use super::scenario::{Incident, Scenario, TENANTS};
 use super::trace::Trace;
 use crate::authority::Answer;
@@ -77,7 +77,9 @@ impl Environment {
 
     fn advance_to(&mut self, now: Instant) {
         self.now = self.now.max(now);
-        self.books.clock_ms.store(self.unix_ms(self.ledger_skew_ms), Ordering::Relaxed);
+        let ledger_ms = self.unix_ms(self.ledger_skew_ms);
+        self.books.clock_ms.store(ledger_ms, Ordering::Relaxed);
+        self.books.latest_ms = self.books.latest_ms.max(ledger_ms);
     }
 }
 
@@ -160,14 +162,14 @@ impl World {
             }
             self.env.check_owed_spend_is_safe();
             self.steps += 1;
-            assert!(self.steps < MAX_STEPS, "the run is spinning");
+            assert!(self.steps < MAX_STEPS, "the run is spinning: {:?}", self.unsettled());
         }
     }
 
     fn step_process(&mut self, slot: usize) {
         let process = self.slots[slot].as_mut().unwrap();
         process.step(&mut self.env);
-        if process.has_exited {
+        if process.has_ended() {
             self.end_process(slot);
         }
     }
@@ -222,10 +224,12 @@ impl World {
             (Incident::Shutdown, Some(process)) => {
                 process.begin_flush(env, Finish::Shutdown, lasts);
             }
+            (Incident::DropClient, Some(process)) => {
+                process.after(env, Duration::ZERO, Step::DropClient);
+            }
             (Incident::Flush, Some(process)) => process.begin_flush(env, Finish::Flush, lasts),
             (Incident::Pause, Some(process)) => process.suspend(env, lasts, Duration::ZERO),
             (Incident::Sleep, Some(process)) => process.suspend(env, lasts, lasts),
-            (Incident::Shutdown | Incident::Flush | Incident::Pause | Incident::Sleep, None) => {}
             (Incident::DiskFull, _) => env.machines[machine].disk.full_until = env.now + lasts,
             (Incident::DiskSlow, _) => env.machines[machine].disk.slow_until = env.now + lasts,
             (Incident::Hang | Incident::Refuse | Incident::RejectKeys, _) => {
@@ -238,6 +242,7 @@ impl World {
                 env.machines[machine].skew_ms += if is_far { far_ms } else { jump_ms };
             }
             (Incident::LedgerClockJump, _) => env.ledger_skew_ms += jump_ms,
+            (_, None) => {}
         }
     }
 
