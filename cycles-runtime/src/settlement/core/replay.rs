@@ -143,12 +143,15 @@ impl Core {
         for record in records {
             self.adopt(id, record);
         }
-        let rest = rest.filter(|_| !self.is_stopped());
+        let is_stopped = self.is_stopped();
         let Some(journal) = self.journals.get_mut(id) else { return };
-        if let Some(rest) = rest {
+        if let Some(rest) = rest.filter(|_| !is_stopped) {
             return self.unread_pages.push((id.clone(), rest));
         }
         journal.scan = Scan::Idle;
+        if is_stopped {
+            return journal.left_behind.append(&mut journal.unseen);
+        }
         // Another process has settled these, or they cannot be read.
         for record in std::mem::take(&mut journal.unseen) {
             self.uncovered.remove(&record, &[]);
@@ -168,10 +171,10 @@ impl Core {
     fn adopt(&mut self, id: &JournalId, record: Record) {
         let (is_stopped, now) = (self.is_stopped(), self.now);
         let Some(journal) = self.journals.get_mut(id) else { return };
-        journal.unseen.remove(&record.id);
         if is_stopped {
             return self.effects.push(Effect::Journal(id.clone(), JournalOp::Disown(record.id)));
         }
+        journal.unseen.remove(&record.id);
         journal.left_behind.remove(&record.id);
         self.replayed += 1;
         let (wait, record_id) = (rules::floor_left(&record, now.unix_ms), Arc::clone(&record.id));

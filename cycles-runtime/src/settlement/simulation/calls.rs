@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::books::{Call, CallId};
 use super::process::{Given, Process, Purpose, Step, journal_id};
-use super::scenario::TENANTS;
+use super::scenario::{Incident, TENANTS};
 use super::world::Environment;
 use crate::authority::{Answer, Authority, Group, Request, ReservationId, typed};
 use crate::error::{Error, ErrorKind};
@@ -356,6 +356,14 @@ impl Process {
         if truth.spend.is_some() && !truth.is_charged && !env.books.written_off.contains(&call) {
             env.books.owed.insert(call, self.machine);
             self.known.insert(call);
+            // The worst moment for it, which chance would seldom hit.
+            let may_sleep = env.has_faults && env.scenario.incidents.contains(&Incident::Sleep);
+            if may_sleep && env.dice.percent(10) {
+                env.log(format_args!("process {} sleeps until its holds have expired", self.id));
+                let duration =
+                    Duration::from_millis(2 * env.scenario.ttl_ms + env.scenario.grace_ms);
+                self.suspend(env, duration, duration);
+            }
         }
     }
 }

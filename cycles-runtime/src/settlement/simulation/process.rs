@@ -282,6 +282,7 @@ impl Process {
         let is_too_old = matches!(occurrence, Occurrence::RecordSetAside { reason, .. } if reason.contains("7 days"));
         let call = match occurrence {
             Occurrence::Abandoned { action, .. } => {
+                assert!(self.core.is_closed(), "a client that is still in use gives up spend");
                 return excuse_if_unjournaled(env, call_of(action), self.machine);
             }
             Occurrence::RecordSetAside { reservation_id: Some(id), .. } => env

@@ -77,3 +77,16 @@ fn no_call_waits_for_spend_that_a_closed_client_leaves_in_the_journal() {
     assert!(effects.iter().any(is_refusal));
     assert_eq!(core.next_tick(), None);
 }
+
+#[test]
+fn spend_that_a_scan_did_not_reach_before_its_client_closed_still_counts() {
+    let record = Record::sample("id");
+    let (core, _) = core_after([
+        Input::Serve(journal_id(0), Arc::new(Unconfigured)),
+        Input::Found(journal_id(0), record.clone()),
+        Input::Opened(journal_id(0)),
+        Input::Close,
+        Input::Page(journal_id(0), Some(Page { rest: Some(vec!["id".into()]), ..Page::default() })),
+    ]);
+    assert!(core.is_behind(|| group_of(&record)));
+}

@@ -289,8 +289,9 @@ impl World {
 
     /// Checks that everything settles in bounded time, and that no hold remains.
     fn settle(&mut self) {
-        // A record's `Retry-After` is a time on the wall clock, and is honoured for up to an hour.
-        let throttled = Duration::from_secs(if self.env.has_jumped_far { 3_600 } else { 0 });
+        // A record's `Retry-After` is a time on the wall clock, and holds it back for up to an hour
+        // each time that a scan takes it up.
+        let throttled = Duration::from_secs(if self.env.has_jumped_far { 6 * 3_600 } else { 0 });
         let deadline = self.env.now + TIME_TO_SETTLE + throttled;
         while let Some(problem) = self.unsettled() {
             assert!(self.env.now < deadline, "long after the last fault, {problem}");
