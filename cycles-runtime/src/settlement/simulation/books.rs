@@ -45,6 +45,7 @@ pub(super) struct Call {
     pub(super) knew_of: Vec<CallId>,
     /// How much of each of those had no cover when it got its hold.
     uncovered: Option<Vec<(CallId, u64)>>,
+    corrections_before: u64,
 }
 
 impl Call {
@@ -59,6 +60,7 @@ impl Call {
             is_unjournaled: false,
             knew_of: Vec::new(),
             uncovered: None,
+            corrections_before: 0,
         }
     }
 }
@@ -77,6 +79,8 @@ pub(super) struct Books {
     pub(super) written_off: BTreeSet<CallId>,
     /// The ids of the estimates that are charged for expired holds, and not taken back.
     estimates: BTreeSet<String>,
+    /// How many were taken back.
+    corrections: u64,
 }
 
 impl Books {
@@ -104,6 +108,7 @@ impl Books {
             owed: BTreeMap::new(),
             written_off: BTreeSet::new(),
             estimates: BTreeSet::new(),
+            corrections: 0,
         }
     }
 
@@ -157,10 +162,13 @@ impl Books {
         answer: &ReservationCreateResponse,
         check_room: impl Fn(&ReservationCreateResponse) -> Result<(), Error>,
     ) {
-        // If another process has charged it since, this one cannot tell whether that came first.
+        // Of spend that has been charged since, the client cannot tell whether that came first if
+        // another process sent it, or if a correction has lowered the balances meanwhile.
+        let is_unclear =
+            self.shares_journals || self.corrections > self.calls[call].corrections_before;
         let counts = |(call, _): &&(CallId, u64)| {
-            let may_be_unseen = self.shares_journals && self.calls[*call].is_charged;
-            !may_be_unseen && !self.written_off.contains(call)
+            let is_excused = is_unclear && self.calls[*call].is_charged;
+            !is_excused && !self.written_off.contains(call)
         };
         let unsent: Vec<_> = self.calls[call].uncovered.iter().flatten().filter(counts).collect();
         let sum = unsent.iter().map(|it| it.1).sum::<u64>().cast_signed();
@@ -200,6 +208,7 @@ impl Environment {
             let uncovered =
                 known.map(|&it| (it, self.books.uncovered(it))).filter(|it| it.1 > 0).collect();
             self.books.calls[call].uncovered = Some(uncovered);
+            self.books.calls[call].corrections_before = self.books.corrections;
         }
         answer
     }
@@ -222,6 +231,7 @@ impl Environment {
                 return;
             }
             Fact::Refund(refund) => {
+                self.books.corrections += 1;
                 self.books.estimates.remove(&*refund.charge_id);
                 return;
             }
