@@ -3,14 +3,16 @@
 //! Requests, heartbeats and retries run on a thread of the library's. No caller
 //! owns that work, so it goes on when a future is dropped or a runtime ends.
 
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
 use sync_wrapper::SyncWrapper;
 use tokio::runtime::{Builder, Handle};
+use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::Instant;
@@ -24,8 +26,8 @@ static SHARED: LazyLock<Result<Executor, Error>> = LazyLock::new(Executor::dedic
 pub(crate) struct Executor {
     handle: Handle,
     clock: Clock,
-    /// Its own thread, if it has one, ends when the last clone drops this.
-    keep_running: Option<Arc<oneshot::Sender<()>>>,
+    /// Feeds the one task that runs the requests of all live calls.
+    requests: UnboundedSender<BoxFuture<'static, ()>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +39,17 @@ enum Clock {
 }
 
 impl Executor {
+    /// Also gives the task that runs requests, which ends once every clone of the executor is dropped.
+    fn on(handle: Handle, clock: Clock) -> (Self, JoinHandle<()>) {
+        let (requests, mut asked) = mpsc::unbounded_channel::<BoxFuture<'static, ()>>();
+        let each =
+            |request: BoxFuture<'static, ()>| AssertUnwindSafe(request).catch_unwind().map(drop);
+        let all = stream::poll_fn(move |cx| asked.poll_recv(cx)).for_each_concurrent(None, each);
+        // It does the work of many tasks, so tokio's cooperative budget for one must not apply.
+        let serving = handle.spawn(tokio::task::unconstrained(all));
+        (Self { handle, clock, requests }, serving)
+    }
+
     /// A thread of its own, which ends with the last clone.
     pub(crate) fn dedicated() -> Result<Self, Error> {
         let runtime = Builder::new_current_thread()
@@ -44,18 +57,13 @@ impl Executor {
             .on_thread_start(blocking::mark_as_background)
             .build();
         let runtime = runtime.map_err(no_thread)?;
-        let (keep_running, stopped) = oneshot::channel();
-        let executor = Self {
-            handle: runtime.handle().clone(),
-            clock: Clock::System,
-            keep_running: Some(Arc::new(keep_running)),
-        };
+        let (executor, serving) = Self::on(runtime.handle().clone(), Clock::System);
         let thread = std::thread::Builder::new().name("cycles-worker".to_owned());
         // If no thread starts, dropping the runtime here could panic, inside another one.
         let mut runtime = std::mem::ManuallyDrop::new(Some(runtime));
         let serve = move || {
             blocking::mark_as_background();
-            runtime.take().map(|runtime| runtime.block_on(stopped))
+            runtime.take().map(|runtime| runtime.block_on(serving))
         };
         thread.spawn(serve).map_err(no_thread)?;
         Ok(executor)
@@ -79,7 +87,7 @@ impl Executor {
     #[cfg(feature = "testing")]
     pub(crate) fn ambient() -> Result<Self, Error> {
         match Handle::try_current() {
-            Ok(handle) => Ok(Self { handle, clock: Clock::Runtime, keep_running: None }),
+            Ok(handle) => Ok(Self::on(handle, Clock::Runtime).0),
             Err(_) => Self::shared(),
         }
     }
@@ -112,16 +120,19 @@ impl Executor {
         Started::Spawned(self.unblocked().handle.spawn(work))
     }
 
-    /// Like `spawn`, for work that must finish even if its client is dropped.
-    pub(crate) fn spawn_lasting<T: Send + 'static>(
+    /// Like `spawn`, without the cost of a task.
+    pub(crate) fn request<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Started<T> {
-        let keep_running = self.keep_running.clone();
-        self.spawn(work.map(move |output| {
-            drop(keep_running);
-            output
-        }))
+        let (done, output) = oneshot::channel();
+        let request = work.then(|output| {
+            // Answers that came together are then handed over together, which wakes the callers'
+            // threads once instead of once each.
+            tokio::task::yield_now().map(|()| drop(done.send(output)))
+        });
+        drop(self.unblocked().requests.send(Box::pin(request)));
+        Started::Requested(output)
     }
 
     pub(crate) fn spawn_abortable(
@@ -166,6 +177,7 @@ pub(crate) fn has_ended() -> Error {
 pub(crate) enum Started<T> {
     Finished(Option<T>),
     Spawned(JoinHandle<T>),
+    Requested(oneshot::Receiver<T>),
     /// It goes on elsewhere, and this waits for it.
     Awaited(SyncWrapper<BoxFuture<'static, T>>),
 }
@@ -184,6 +196,7 @@ impl<T: Unpin> Future for Started<T> {
             Self::Finished(output) => output.take(),
             Self::Spawned(task) => std::task::ready!(Pin::new(task).poll(cx)).ok(),
             Self::Awaited(waiting) => Some(std::task::ready!(waiting.get_mut().as_mut().poll(cx))),
+            Self::Requested(output) => std::task::ready!(Pin::new(output).poll(cx)).ok(),
         };
         Poll::Ready(output.ok_or_else(has_ended))
     }

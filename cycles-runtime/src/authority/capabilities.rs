@@ -56,6 +56,6 @@ impl Capabilities {
         executor: &Executor,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Started<T> {
-        if self.answers_in_place { executor.begin_here(work) } else { executor.spawn_lasting(work) }
+        if self.answers_in_place { executor.begin_here(work) } else { executor.request(work) }
     }
 }

@@ -242,7 +242,7 @@ impl Ledger {
         let ledger = self.clone();
         match self.memory().cloned() {
             Some(memory) => executor.spawn_blocking(move || ledger.read_memory(&memory, work)),
-            None => executor.spawn(async move {
+            None => executor.request(async move {
                 ledger.charge_expired_holds().await;
                 ledger.read(work).await
             }),
