@@ -10,6 +10,7 @@ mod books;
 mod calls;
 mod dice;
 mod disk;
+mod journals;
 mod leases;
 mod network;
 mod process;

@@ -1,16 +1,15 @@
 //! One simulated client: the real core, and a driver that performs its effects in the simulation.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::books::{CallId, call_of};
-use super::calls::{Running, Stage};
+use super::calls::Running;
 use super::disk::FileName;
-use super::leases::Lease;
+use super::leases::{Lease, Renewal};
 use super::network::{Sender, describe};
 use super::scenario::TENANTS;
 use super::world::Environment;
@@ -66,20 +65,20 @@ pub(super) struct Process {
     pub(super) machine: usize,
     pub(super) core: Core,
     has_exited: bool,
-    steps: Schedule<Step>,
+    pub(super) steps: Schedule<Step>,
     /// How far its monotonic clock is behind, for the time that it has slept.
     lag: Duration,
     resumes_at: Instant,
     /// Each with when it was sent.
     requests: BTreeMap<u64, (Purpose, Instant)>,
     /// When its thread for the disk has done all that it was asked.
-    disk_free_at: Instant,
+    pub(super) disk_free_at: Instant,
     /// The records that it is settling, which a scan does not hand out again.
-    owned: BTreeSet<FileName>,
+    pub(super) owned: BTreeSet<FileName>,
     pub(super) opened: BTreeSet<usize>,
     pub(super) running: BTreeMap<CallId, Running>,
     pub(super) leases: BTreeMap<CallId, Lease>,
-    pub(super) renewals: BTreeMap<usize, super::leases::Renewal>,
+    pub(super) renewals: BTreeMap<usize, Renewal>,
     /// The calls whose spend it knows of: its own that have returned, and those in its journal.
     pub(super) known: BTreeSet<CallId>,
     /// All the spend that its core has been given.
@@ -390,108 +389,10 @@ impl Process {
             Purpose::ReleaseSpare { tenant } => self.end_renewal(env, tenant, Ok(())),
         }
     }
-
-    /// The disk works in order. A write that it does not finish in time is reported, and still done.
-    fn queue_for_disk(&mut self, env: &mut Environment, journal: usize, op: JournalOp) {
-        let (now, timeout) = (self.now(env), env.scenario.config.timeout);
-        let is_slow = env.now < env.machines[self.machine].disk.slow_until;
-        let takes = env.dice.millis(0..=if is_slow { 3_000 } else { 12 });
-        // The first listing has a thread of its own.
-        if matches!(op, JournalOp::Open) {
-            return self.after(env, takes, Step::Disk(journal, op, None));
-        }
-        self.disk_free_at = self.disk_free_at.max(now) + takes;
-        let waiting_job = match op {
-            JournalOp::Write(job, ref record) if self.disk_free_at > now + timeout => {
-                env.books.calls[call_of(&record.action().unwrap())].is_unjournaled = true;
-                self.after(env, timeout, Step::Input(Input::Written(job, Err(journal_failure()))));
-                None
-            }
-            JournalOp::Write(job, _) => Some(job),
-            _ => None,
-        };
-        self.steps.add(self.disk_free_at, Step::Disk(journal, op, waiting_job));
-    }
-
-    fn use_disk(
-        &mut self,
-        env: &mut Environment,
-        journal: usize,
-        op: JournalOp,
-        waiting_job: Option<JobId>,
-    ) {
-        let (disk, id) = (&mut env.machines[self.machine].disk, journal_id(journal));
-        let input = match op {
-            JournalOp::Write(_, record) => {
-                let (call, is_full) =
-                    (call_of(&record.action().unwrap()), env.now < disk.full_until);
-                self.owned.insert((journal, record.id.clone()));
-                if is_full {
-                    env.books.calls[call].is_unjournaled = true;
-                } else {
-                    disk.write(journal, &record, env.scenario.syncs_journal);
-                }
-                env.log(format_args!(
-                    "process {} writes call {call}; disk full: {is_full}",
-                    self.id
-                ));
-                waiting_job.map(|job| {
-                    Input::Written(job, if is_full { Err(journal_failure()) } else { Ok(()) })
-                })
-            }
-            JournalOp::Remove(record) => {
-                let name = (journal, record);
-                disk.remove(&name);
-                self.owned.remove(&name);
-                env.log(format_args!("process {} removes {name:?}", self.id));
-                None
-            }
-            JournalOp::Disown(record) => {
-                self.owned.remove(&(journal, record));
-                env.trace.count("left for a scan");
-                None
-            }
-            JournalOp::SetAside(job, record) => {
-                let name = (journal, record);
-                self.owned.remove(&name);
-                let path = disk.remove(&name).then(|| PathBuf::from(&*name.1));
-                return self.handle(env, Input::MovedAside(job, path));
-            }
-            JournalOp::Open => {
-                for record in disk.list(journal) {
-                    self.known.insert(call_of(&record.action().unwrap()));
-                    self.after(env, Duration::ZERO, Step::Input(Input::Found(id.clone(), record)));
-                }
-                return self.after(env, Duration::ZERO, Step::Opened(journal));
-            }
-            JournalOp::Scan(from) => {
-                Some(Input::Page(id, Some(disk.page(journal, from, &mut self.owned))))
-            }
-        };
-        // The process may be killed before it hears the result.
-        if let Some(input) = input {
-            let delay = env.dice.millis(0..=2);
-            self.after(env, delay, Step::Input(input));
-        }
-    }
-
-    fn journal_opened(&mut self, env: &mut Environment, journal: usize) {
-        self.handle(env, Input::Opened(journal_id(journal)));
-        self.opened.insert(journal);
-        let waiting =
-            self.running.iter().filter(|(_, it)| it.stage == Stage::AwaitingJournal(journal));
-        for call in waiting.map(|(&call, _)| call).collect::<Vec<_>>() {
-            self.make_way(env, call);
-        }
-    }
 }
 
 fn own_call(job: JobId) -> Option<CallId> {
     if let JobId::Call(call) = job { usize::try_from(call).ok() } else { None }
-}
-
-fn journal_failure() -> Box<Occurrence> {
-    Box::new(Occurrence::JournalFailure { reason: "the disk is full or slow".to_owned() })
 }
 
 fn excuse_if_unjournaled(env: &mut Environment, call: CallId, machine: usize) {
