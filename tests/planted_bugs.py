@@ -79,8 +79,8 @@ BUGS = [
     (
         "the spend in the journal is not counted at the start",
         "replay.rs",
-        "self.uncovered.note(&record.id, spend, None);",
-        "drop(spend);",
+        "self.uncovered.note(&record, &*journal.authority, None);",
+        "",
     ),
     (
         "a hold's expiry by the authority's clock is missed",

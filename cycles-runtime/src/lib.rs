@@ -95,6 +95,7 @@ mod error;
 pub mod protocol;
 
 mod random;
+mod schedule;
 mod sync;
 mod text;
 mod time;

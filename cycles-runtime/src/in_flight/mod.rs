@@ -33,7 +33,7 @@ pub(crate) enum Phase {
 const FIRST_LIVE: u64 = 1 << 62;
 
 /// The number of one piece of work. A flush waits for those up to the latest when it began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mark(pub(crate) u64);
 
 #[derive(Debug, Default)]

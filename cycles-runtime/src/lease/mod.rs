@@ -3,7 +3,7 @@
 mod renew;
 pub(crate) mod rules;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ use crate::protocol::trace::Trace;
 use crate::protocol::{
     Action, ReservationCreateRequest, ReservationExtendRequest, ReservationExtendResponse, Subject,
 };
+use crate::schedule::{Key, Schedule};
 use crate::sync::lock;
 use crate::time::{after, millis, notified_by};
 
@@ -65,18 +66,15 @@ struct State {
     successor: Option<Box<Lease>>,
 }
 
-/// When a lease first beats, and its number.
-type Key = (Instant, u64);
-
 #[derive(Default)]
 struct Table {
-    waiting: BTreeMap<Key, Arc<Leased>>,
+    /// By when each first beats.
+    waiting: Schedule<Arc<Leased>>,
     beating: HashMap<Key, AbortHandle>,
     /// The leases whose holds may have expired while their calls still run.
     lapsed: HashMap<Group, HashMap<Key, Lapsed>>,
     /// When the timer task next wakes, unless it is notified sooner.
     alarm: Option<Instant>,
-    count: u64,
 }
 
 struct Shared {
@@ -131,9 +129,7 @@ impl Leases {
         let state = Mutex::new(State { expiry, is_settling: false, successor: None });
         let kept = Arc::new(Leased { held, heartbeat, began, state });
         let mut table = lock(&self.shared.table);
-        table.count += 1;
-        let key = (due, table.count);
-        table.waiting.insert(key, Arc::clone(&kept));
+        let key = table.waiting.add(due, Arc::clone(&kept));
         if table.alarm.is_none_or(|alarm| due < alarm) {
             table.alarm = Some(due);
             self.shared.wake.notify_one();
@@ -183,7 +179,7 @@ impl HoldRef {
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut table = lock(&self.leases.shared.table);
-        if table.waiting.remove(&self.key).is_none()
+        if table.waiting.remove(self.key).is_none()
             && let Some(task) = table.beating.remove(&self.key)
         {
             task.abort();
@@ -205,14 +201,13 @@ impl Shared {
     fn start_due(self: &Arc<Self>) -> Option<Instant> {
         let now = self.executor.now();
         let mut table = lock(&self.table);
-        while let Some(first) = table.waiting.first_entry().filter(|first| first.key().0 <= now) {
-            let (key, kept) = first.remove_entry();
+        while let Some((key, kept)) = table.waiting.pop_due(now) {
             table
                 .beating
                 .insert(key, self.executor.spawn_abortable(Arc::clone(self).beat(key, kept)));
         }
         // An alarm whose lease has ended is left set, so that short calls do not each wake this.
-        let next = table.waiting.first_key_value().map(|(key, _)| key.0);
+        let next = table.waiting.next();
         table.alarm = next.into_iter().chain(table.alarm.filter(|&alarm| alarm > now)).min();
         table.alarm
     }

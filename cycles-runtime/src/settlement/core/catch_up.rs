@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::queue::shut_down;
-use super::schedule::Key;
-use super::uncovered::{Setback, Spend};
+use super::uncovered::Setback;
 use super::{Began, Core, Cover, Effect, Job, ProbeTarget, Timer};
 use crate::authority::{Group, timed_out};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{Amount, Balance, ReservationCreateResponse};
+use crate::schedule::Key;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -56,10 +56,8 @@ enum Step {
 impl Core {
     /// Enters the job's spend in `Uncovered`. What `hold` does not cover counts against new calls.
     pub(super) fn note_spend(&mut self, job: &Job, hold: Option<Cover>) {
-        if let Some(record) = job.record()
-            && let Some(spend) = Spend::of(record, &*job.authority)
-        {
-            self.uncovered.note(&record.id, spend, hold);
+        if let Some(record) = job.record() {
+            self.uncovered.note(record, &*job.authority, hold);
         }
     }
 

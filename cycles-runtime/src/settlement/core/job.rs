@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::schedule::Key;
 use crate::authority::{Authority, ReservationId};
 use crate::error::Error;
 use crate::journal::{JournalId, Record};
 use crate::lease::Expiry;
 use crate::protocol::trace::Trace;
 use crate::protocol::{Action, Amount, ReleaseRequest, ReservationCreateRequest, Subject};
+use crate::schedule::Key;
 
 /// Ordered by age, so that a flush can leave out later calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

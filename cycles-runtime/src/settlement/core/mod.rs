@@ -4,8 +4,8 @@
 //! of an effect comes back as another input, and [`Core::next_tick`] says when time alone matters.
 //!
 //! A commit, event or release is a *job*. A job is retried with backoff up to the policy's limit,
-//! which makes one *round*. After a failed round a release is given up, and spend *rests*: it waits
-//! longer, and then starts another round.
+//! which makes one *round*. After a failed round spend *rests*: it waits longer, and then starts
+//! another round. A release is given up, unless its hold would be charged.
 
 mod attempt;
 mod catch_up;
@@ -17,7 +17,6 @@ mod queue;
 mod refusal;
 mod replay;
 mod rules;
-mod schedule;
 mod uncovered;
 
 use std::collections::BTreeMap;
@@ -34,7 +33,6 @@ pub(super) use probe::Probe;
 pub(crate) use probe::ProbeTarget;
 pub(super) use queue::QueueRoom;
 pub(crate) use rules::RetryPolicy;
-pub(super) use schedule::Schedule;
 
 use self::catch_up::CatchUp;
 use self::health::Health;
@@ -47,6 +45,7 @@ use crate::authority::Group;
 use crate::journal::JournalId;
 use crate::occurrence::Occurrence;
 use crate::random::Generator;
+use crate::schedule::Schedule;
 use crate::time::{Now, after};
 
 #[derive(Clone, Copy, Debug)]
@@ -181,7 +180,7 @@ impl Core {
             }
             self.let_go_if_stopped();
         }
-        while let Some(timer) = self.timers.pop_due(now) {
+        while let Some((_, timer)) = self.timers.pop_due(now) {
             match timer {
                 Timer::Late(job) => self.journal_late(job),
                 Timer::CatchUp(group) => self.continue_catch_up(&group),
@@ -224,7 +223,7 @@ impl Core {
 
     /// Whether a flush has a scan to wait for, or a job up to `last` that is not resting.
     pub(super) fn is_busy(&self, last: JobId) -> bool {
-        self.jobs.range(..=last).any(|(&id, _)| !self.is_resting(id))
+        self.jobs.range(..=last).any(|(_, (_, state))| !matches!(state, State::Resting(_)))
             || self.journals.values().any(Replay::is_scanning)
     }
 

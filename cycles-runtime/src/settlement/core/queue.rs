@@ -7,11 +7,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::job::{Journaled, State, Write};
-use super::schedule::Key;
-use super::{Core, Cover, Effect, Job, JobId, JournalOp, Progress, Schedule, Task};
+use super::{Core, Cover, Effect, Job, JobId, JournalOp, Progress, Task};
 use crate::authority::Group;
 use crate::error::{Error, ErrorKind};
 use crate::occurrence::Occurrence;
+use crate::schedule::{Key, Schedule};
 use crate::time::after;
 
 const MOST_AT_ONCE: usize = 16;
@@ -153,22 +153,23 @@ impl Core {
 
     /// Gives up on a job in this process.
     pub(super) fn let_go(&mut self, job: &Job) {
-        let (reservation_id, subject, action) = job.about();
-        match (job.journal_entry(), &job.task) {
-            (Some((journal, record)), _) if job.journaled == Journaled::Yes => {
-                self.leave_behind(&journal, &record.id);
-                let op = JournalOp::Disown(Arc::clone(&record.id));
-                self.effects.push(Effect::Journal(journal, op));
-            }
-            (_, Task::Spend(record)) => {
-                let actual = record.actual();
-                self.report(Occurrence::Abandoned { reservation_id, subject, action, actual });
-            }
-            (_, Task::Release { .. }) => {
-                let error = shut_down();
-                self.report(Occurrence::ReleaseFailed { reservation_id, subject, action, error });
-            }
+        if let Some((journal, record)) =
+            job.journal_entry().filter(|_| job.journaled == Journaled::Yes)
+        {
+            self.leave_behind(&journal, &record.id);
+            let op = JournalOp::Disown(Arc::clone(&record.id));
+            self.effects.push(Effect::Journal(journal, op));
+            return self.end(job);
         }
+        let (reservation_id, subject, action) = job.about();
+        self.report(match &job.task {
+            Task::Spend(record) => {
+                Occurrence::Abandoned { reservation_id, subject, action, actual: record.actual() }
+            }
+            Task::Release { .. } => {
+                Occurrence::ReleaseFailed { reservation_id, subject, action, error: shut_down() }
+            }
+        });
         self.end(job);
     }
 
@@ -251,7 +252,7 @@ impl Core {
     pub(super) fn start_due(&mut self) {
         let now = self.now.instant;
         while self.next_start().is_some_and(|at| at <= now)
-            && let Some(id) = self.queue.waiting.pop_due(now)
+            && let Some((_, id)) = self.queue.waiting.pop_due(now)
             && let Some((mut job, state)) = self.dequeue(id)
         {
             if matches!(state, State::Resting(_)) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::job::{Journaled, State};
-use super::uncovered::{Setback, Spend};
+use super::uncovered::Setback;
 use super::{Core, Effect, Job, JobId, JournalOp, Task, rules};
 use crate::authority::{Authority, ReservationId};
 use crate::journal::{JournalId, Page, Record};
@@ -83,10 +83,11 @@ impl Core {
     pub(super) fn found(&mut self, id: &JournalId, record: Record) {
         if let Some(journal) = self.journals.get_mut(id)
             && !matches!(&journal.scan, Scan::Opening { written, .. } if written.contains(&record.id))
-            && let Some(spend) = Spend::of(&record, &*journal.authority)
         {
-            self.uncovered.note(&record.id, spend, None);
-            journal.left_behind.insert(record.id);
+            self.uncovered.note(&record, &*journal.authority, None);
+            if self.uncovered.contains(&record.id) {
+                journal.left_behind.insert(record.id);
+            }
         }
     }
 

@@ -24,7 +24,7 @@ const MAX_LANDED: usize = 1_024;
 
 /// What a record spent, and where.
 #[derive(Clone, Debug)]
-pub(super) struct Spend {
+struct Spend {
     group: Group,
     /// The paths of its balances, if known.
     accounts: Vec<Arc<str>>,
@@ -32,7 +32,7 @@ pub(super) struct Spend {
 }
 
 impl Spend {
-    pub(super) fn of(record: &Record, authority: &dyn Authority) -> Option<Self> {
+    fn of(record: &Record, authority: &dyn Authority) -> Option<Self> {
         let (Amount { unit, amount }, subject) = (record.actual()?, record.subject());
         let group =
             subject.as_ref().map_or_else(|| Group::any(unit), |it| authority.group(it, unit));
@@ -173,10 +173,12 @@ impl Uncovered {
     }
 
     /// Adds a record, or updates its hold's expiry. One that has lost its hold never gets it back.
-    pub(super) fn note(&mut self, id: &ReservationId, spend: Spend, hold: Option<Cover>) {
+    pub(super) fn note(&mut self, record: &Record, authority: &dyn Authority, hold: Option<Cover>) {
+        let id = &record.id;
         if self.entries.contains_key(id) {
             return self.update(id, |entry| entry.hold = entry.hold.and(hold));
         }
+        let Some(spend) = Spend::of(record, authority) else { return };
         self.count += 1;
         let (number, prospect) = (self.count, Prospect::Landing);
         self.insert(id, Entry { number, spend, hold, prospect, strikes: 0, answers: None });
@@ -208,6 +210,10 @@ impl Uncovered {
             self.landings = self.landings.wrapping_add(1);
         }
         true
+    }
+
+    pub(super) fn contains(&self, id: &ReservationId) -> bool {
+        self.entries.contains_key(id)
     }
 
     pub(super) fn len(&self) -> usize {

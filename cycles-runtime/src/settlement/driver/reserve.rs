@@ -1,6 +1,5 @@
 //! What a call asks of settlement before it reserves, and tells it afterwards.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
@@ -92,7 +91,7 @@ impl Settler {
         }
         let group = route.authority.group(&target.request.subject, target.request.estimate.unit);
         let waiter = Waiter { target, saw_lapsed_holds: self.leases.has_lapsed(|| group.clone()) };
-        let (wake, woken) = oneshot::channel();
+        let (wake, mut woken) = oneshot::channel();
         let id = {
             let mut state = lock(&self.state);
             state.last_waiter += 1;
@@ -101,7 +100,6 @@ impl Settler {
             id
         };
         self.handle(Input::Waiting(group.clone(), id, waiter));
-        let mut woken = pin!(woken);
         if !route.authority.capabilities().is_worth_waiting_for || self.executor.is_blocked() {
             match timeout(self.timeout, &mut woken).await {
                 Ok(outcome) => return outcome.unwrap_or_else(|_| Err(has_ended())),

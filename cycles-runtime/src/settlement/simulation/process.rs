@@ -17,9 +17,10 @@ use crate::authority::{Answer, Authority, Request, ReservationId, timed_out};
 use crate::journal::{JournalId, Owner};
 use crate::lease::Expiry;
 use crate::occurrence::Occurrence;
+use crate::schedule::Schedule;
 use crate::settlement::Finish;
 use crate::settlement::core::{
-    Began, Core, Cover, Effect, Input, JobId, JournalOp, Probe, Progress, Schedule, WaiterId,
+    Began, Core, Cover, Effect, Input, JobId, JournalOp, Probe, Progress, WaiterId,
 };
 use crate::time::Now;
 
@@ -185,8 +186,11 @@ impl Process {
         let now = self.now(env);
         let is_tick_first =
             self.core.next_tick().is_some_and(|at| self.steps.next().is_none_or(|step| at < step));
-        let step =
-            if is_tick_first { Step::Input(Input::Tick) } else { self.steps.pop_due(now).unwrap() };
+        let step = if is_tick_first {
+            Step::Input(Input::Tick)
+        } else {
+            self.steps.pop_due(now).unwrap().1
+        };
         match step {
             Step::Input(input) => self.handle(env, input),
             Step::Answer(request, answer) => self.answered(env, request, answer),

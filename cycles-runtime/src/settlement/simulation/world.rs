@@ -15,8 +15,8 @@ use super::scenario::{Incident, Scenario, TENANTS};
 use super::trace::Trace;
 use crate::authority::Answer;
 use crate::journal::EVENT_MEMORY_MS;
+use crate::schedule::Schedule;
 use crate::settlement::Finish;
-use crate::settlement::core::Schedule;
 use crate::time::millis;
 
 const START_MS: u64 = 1_800_000_000_000;
@@ -176,7 +176,7 @@ impl World {
 
     fn step_environment(&mut self) {
         let env = &mut self.env;
-        match env.events.pop_due(env.now).unwrap() {
+        match env.events.pop_due(env.now).unwrap().1 {
             Event::Call => {
                 let (slot, tenant) =
                     (env.dice.index(self.slots.len()), env.dice.index(TENANTS.len()));

@@ -25,19 +25,19 @@ impl<T> Schedule<T> {
         (due, self.added)
     }
 
-    pub(super) fn remove(&mut self, key: Key) {
-        self.items.remove(&key);
+    pub(crate) fn remove(&mut self, key: Key) -> Option<T> {
+        self.items.remove(&key)
     }
 
     pub(crate) fn next(&self) -> Option<Instant> {
         self.items.first_key_value().map(|(key, _)| key.0)
     }
 
-    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<T> {
-        Some(self.items.first_entry().filter(|first| first.key().0 <= now)?.remove())
+    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<(Key, T)> {
+        Some(self.items.first_entry().filter(|first| first.key().0 <= now)?.remove_entry())
     }
 
-    pub(super) fn items(&self) -> impl ExactSizeIterator<Item = &T> {
+    pub(crate) fn items(&self) -> impl ExactSizeIterator<Item = &T> {
         self.items.values()
     }
 }
