@@ -1,4 +1,4 @@
-//! Splits the attribute into `name = value` entries, going on after a mistake.
+//! Splits the attribute into `name = value` entries, and keeps parsing after a mistake.
 
 use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -22,7 +22,7 @@ pub(crate) enum Given {
     Map(Vec<Pair>),
     /// What follows the name is not `= value`.
     Malformed,
-    /// Already reported.
+    /// The value could not be parsed, and the error is already reported.
     Unreadable,
 }
 
@@ -66,7 +66,7 @@ fn given(name: &Ident, input: ParseStream<'_>) -> syn::Result<Given> {
         return Ok(Given::Flag);
     }
     if input.parse::<Token![=]>().is_err() || at_end(input) {
-        // As in `dimensions(..)`, where the next option need not have a value.
+        // Skips only the group in `dimensions(..)`, since `skip` would also skip a following flag.
         if input.peek(syn::token::Paren) {
             input.parse::<TokenTree>()?;
         }

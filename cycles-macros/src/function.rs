@@ -74,7 +74,7 @@ fn split(input: ParseStream<'_>) -> syn::Result<Parts> {
 }
 
 impl Function {
-    /// Gives `None` only if `item` is no function, so that other mistakes are still found.
+    /// Returns `None` only if `item` is not a function, so that other mistakes are still found.
     pub(crate) fn parse(item: TokenStream, errors: &mut Errors) -> Option<Self> {
         let Ok((attributes, visibility, signature, body)) = split.parse2(item) else {
             errors.at(
@@ -129,7 +129,7 @@ impl Function {
         Some(function)
     }
 
-    /// Its body is a closure, and not a future.
+    /// Whether the function is not async, so that its body becomes a closure rather than a future.
     pub(crate) fn is_plain(&self) -> bool {
         !matches!(self.timing, Timing::Async)
     }
@@ -182,7 +182,8 @@ impl Function {
         Some(())
     }
 
-    /// For the few questions that tokens cannot answer. Gives `None` if it has a syntax error.
+    /// Parses the body, for the few checks that tokens are not enough for. Returns `None` if the
+    /// body has a syntax error.
     pub(crate) fn parsed_body(&self) -> Option<Block> {
         syn::parse2(self.body.clone()).ok()
     }
@@ -192,8 +193,8 @@ impl Function {
         self.arguments.iter().find(|argument| argument.name.unraw() == name.unraw())
     }
 
-    /// Whether `word` may name a generic parameter. Those of an enclosing `impl` are told by their
-    /// one-letter names.
+    /// Whether `word` may name a generic parameter. The parameters of an enclosing `impl` are
+    /// recognized by their one-letter names.
     pub(crate) fn may_be_generic(&self, word: &str) -> bool {
         let is_named = |parameter: &GenericParam| match parameter {
             GenericParam::Type(parameter) => parameter.ident == word,
@@ -205,7 +206,8 @@ impl Function {
             || self.signature.generics.params.iter().any(is_named)
     }
 
-    /// The declared type of an argument. Gives `None` for one that is only part of a parameter.
+    /// Returns the declared type of an argument, or `None` if it is only part of a parameter's
+    /// pattern.
     pub(crate) fn type_of(&self, name: &Ident) -> Option<Type> {
         self.signature.inputs.iter().find_map(|input| match input {
             FnArg::Receiver(receiver) if name == "self" => Some(match &receiver.kind {

@@ -36,7 +36,7 @@ pub fn cycles(options: TokenStream, item: TokenStream) -> TokenStream {
         Some((options, function)) if errors.is_empty() => {
             expand::function(&lower::lower(function, options)).into()
         }
-        // Its options are gone, and they may have been all that used an argument.
+        // The options are not emitted, and they may have been the only use of an argument.
         Some(_) => errors.beside(quote::quote!(#[allow(unused_variables)] #item)).into(),
         None => errors.beside(item).into(),
     }

@@ -1,4 +1,4 @@
-//! The protocol's bounds, for literals. A test holds them equal to the runtime's.
+//! The protocol's bounds, for checking literals. A test checks that they equal the runtime's.
 
 pub(crate) const AMOUNT: u64 = i64::MAX.unsigned_abs();
 pub(crate) const DOLLAR_PLACES: usize = 8;

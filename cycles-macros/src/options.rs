@@ -10,7 +10,7 @@ use crate::tokens::{bindings, peel, unbraced, uses};
 
 #[derive(Default)]
 pub(crate) struct Options {
-    /// Every value as written, to tell which arguments the options use.
+    /// Every value as written, for finding which arguments the options use.
     pub(crate) written: TokenStream,
     pub(crate) runtime: Option<Path>,
     pub(crate) unit: Option<Unit>,
@@ -45,12 +45,13 @@ impl Options {
         [actual, stream, metrics, fallback].into_iter().flatten().collect()
     }
 
-    /// Otherwise it runs instead of the body.
+    /// Whether `fallback` is evaluated after the body. Otherwise it runs instead of the body.
     pub(crate) fn has_late_fallback(&self, function: &Function) -> bool {
         self.metered.is_some() || function.is_deferred()
     }
 
-    /// The runtime crate. A path's first token is where errors about its call begin.
+    /// Returns the path of the runtime crate. It is spanned at `at`, since errors about a call
+    /// begin at the first token of its path.
     pub(crate) fn runtime(&self, at: Span) -> TokenStream {
         let given = self.runtime.as_ref().map(ToTokens::to_token_stream);
         given.unwrap_or_else(|| quote_spanned!(at=> ::cycles_runtime))
@@ -62,7 +63,8 @@ pub(crate) enum Unit {
     Const(Expr),
 }
 
-/// An expression over the arguments, or a closure that names them, which `lower` turns into one.
+/// An expression that uses the arguments, or a closure that names them. `lower` turns the closure
+/// into an expression.
 pub(crate) struct Value {
     /// The closure's parameters that have a type.
     pub(crate) typed: Vec<Typed>,
@@ -75,11 +77,11 @@ pub(crate) struct Typed {
     pub(crate) view: View,
 }
 
-/// What the closure's body sees of the argument, once its type is checked. Where that has the
-/// declared type, a wrong one is not reported again at each use.
+/// How the closure's body sees the argument after its type is checked. If the view has the declared
+/// type, a type mismatch is not reported again at each use.
 pub(crate) enum View {
     Unchanged,
-    /// It is borrowed again, so that `&str` fits a `String` as well as a `&str`.
+    /// The argument is reborrowed, so that `&str` accepts a `String` as well as a `&str`.
     Reference,
     Copy,
 }
@@ -152,14 +154,14 @@ impl Time {
 }
 
 pub(crate) enum Constant {
-    /// Already checked.
+    /// A literal whose range is already checked.
     Millis(u64),
     Duration(Expr),
     Integer(Expr),
 }
 
 pub(crate) enum Actual {
-    /// It does not need the result, but may read what the body changed.
+    /// An expression that does not need the result, but may read what the body changed.
     Expression(Expr),
     Closure(Box<Callback>),
     /// A function or a constant.
@@ -175,7 +177,7 @@ pub(crate) enum Stream {
 /// A closure or function that is called after the body, or instead of it.
 pub(crate) struct Callback {
     pub(crate) function: Expr,
-    /// Where an error about its result belongs.
+    /// The expression that an error about the callback's result points at.
     pub(crate) result: Expr,
     pub(crate) capture: Option<Capture>,
 }
@@ -202,7 +204,7 @@ impl Late<'_> {
         !own.any(|name| name == *argument) && uses(&closure.body, argument)
     }
 
-    /// Whether it takes the function's value, and does not ignore it.
+    /// Whether the option takes the function's return value, and does not ignore it.
     pub(crate) fn reads_value(&self) -> bool {
         let Expr::Closure(closure) = self.expr else { return false };
         let is_read = |parameter: &Pat| {
@@ -212,7 +214,7 @@ impl Late<'_> {
         closure.inputs.iter().any(is_read)
     }
 
-    /// The token where it certainly uses `argument`.
+    /// Returns a token where the option definitely uses `argument`.
     pub(crate) fn use_of(&self, argument: &Ident) -> Option<Ident> {
         search::use_of(self.expr, argument).filter(|_| self.may_use(argument))
     }
@@ -223,7 +225,7 @@ impl Late<'_> {
 pub(crate) struct Capture {
     pub(crate) option: Ident,
     pub(crate) statements: Vec<Stmt>,
-    /// The variables that the closure takes from them.
+    /// The variables that the statements declare and the closure uses.
     pub(crate) variables: Vec<PatIdent>,
 }
 

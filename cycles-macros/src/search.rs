@@ -1,4 +1,4 @@
-//! Searches parsed code for what it certainly does. Nothing inside a macro call is found.
+//! Searches parsed code for what it definitely does. Macro calls are not searched.
 
 use proc_macro2::Ident;
 use syn::ext::IdentExt;
@@ -36,7 +36,7 @@ impl<T> Visit<'_> for Search<'_, T> {
     fn visit_item(&mut self, _: &Item) {}
 }
 
-/// The first answer that `test` gives for `expr` or a part of it.
+/// Returns the first `Some` that `test` returns for `expr` or one of its subexpressions.
 pub(crate) fn find<T>(expr: &Expr, reach: Reach, test: &dyn Fn(&Expr) -> Option<T>) -> Option<T> {
     let mut search = Search { reach, test, found: None };
     search.visit_expr(expr);
@@ -74,7 +74,7 @@ pub(crate) fn use_of(expr: &Expr, name: &Ident) -> Option<Ident> {
 /// Whether `expr` takes all of the variable `name` by value.
 pub(crate) fn moves(expr: &Expr, name: &Ident) -> bool {
     let is_it = |operand: &Expr| as_variable(operand, name).is_some();
-    // A `move` closure that names only a field captures only that.
+    // A `move` closure that names only a field captures only that field.
     let uses_whole = |part: &Expr| match part {
         Expr::MethodCall(call) => is_it(&call.receiver).then_some(()),
         Expr::Reference(reference) => is_it(&reference.expr).then_some(()),

@@ -9,19 +9,20 @@ use crate::tokens::{ends_in_call, last_expression};
 use crate::types::{FutureKind, future};
 
 pub(crate) enum Timing {
-    /// An `async fn`, also one that `#[async_trait]` has boxed.
+    /// An `async fn`, including one that `#[async_trait]` has boxed.
     Async,
     /// A plain function, which waits by blocking its thread.
     Blocking,
     /// A plain function whose body runs at once, and whose future reserves when it is first polled.
     Deferred {
         kind: FutureKind,
-        /// The function's `output` is then that of the future, if the words tell it.
+        /// The declared future type. The function's `output` is then the future's output, if that
+        /// is written out.
         declared: Box<Type>,
     },
 }
 
-/// Whether a `fallback` closure's body gives a `Result`, and so surely not a future.
+/// Whether a `fallback` closure's body evaluates to a `Result`, and so is definitely not a future.
 pub(crate) fn gives_result(body: &Expr) -> bool {
     match last_expression(body) {
         Expr::If(choice) => gives_result(&block_expression(choice.then_branch.clone())),
@@ -30,8 +31,9 @@ pub(crate) fn gives_result(body: &Expr) -> bool {
     }
 }
 
-/// `Self::Future` may be a type that cannot be wrapped. Then a `metered` function still compiles, as
-/// does one with a `fallback` that gives the future itself, so those are left to the compiler.
+/// Whether to defer a function that returns `Self::Future`, which may be a type that cannot be
+/// wrapped. A `metered` function still compiles with such a type, as does one whose `fallback`
+/// returns the future itself, so those cases are left to the compiler.
 fn defers_associated_type(entries: &[Entry]) -> bool {
     let given = |name: &str| entries.iter().find(|entry| entry.name == name).map(|it| &it.value);
     match given("fallback") {

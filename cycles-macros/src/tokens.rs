@@ -1,4 +1,4 @@
-//! Small questions about syntax.
+//! Small helpers for inspecting and rewriting syntax.
 
 use proc_macro2::{Delimiter, Group, Ident, Spacing, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -15,7 +15,7 @@ pub(crate) fn peel(expr: &Expr) -> &Expr {
     }
 }
 
-/// Braces around one expression would be "unnecessary" where it is written out.
+/// Removes the braces around a single expression, which would trigger `unused_braces` once inlined.
 pub(crate) fn unbraced(body: &Expr) -> Expr {
     let Expr::Block(syn::ExprBlock { attrs, label: None, block }) = body else {
         return body.clone();
@@ -27,7 +27,7 @@ pub(crate) fn unbraced(body: &Expr) -> Expr {
     }
 }
 
-/// The expression that gives its value to `expr`, which may be a block.
+/// Returns the expression that provides the value of `expr`, which may be a block.
 pub(crate) fn last_expression(expr: &Expr) -> &Expr {
     match peel(expr) {
         Expr::Block(block) => match block.block.stmts.last() {
@@ -121,8 +121,8 @@ fn has_invisible_group(group: &Group) -> bool {
     group.delimiter() == Delimiter::None || group.stream().into_iter().any(inside)
 }
 
-/// A `$body:block` of `macro_rules!`, as that macro's own code. Its braces would be "unnecessary" as
-/// the caller's.
+/// Respans a `$body:block` of `macro_rules!` as that macro's own code. As the caller's code, its
+/// braces would trigger `unused_braces`.
 fn forwarded_block(group: &Group) -> Option<Group> {
     let inner = syn::parse2::<Group>(group.stream()).ok();
     let inner = inner.filter(|_| group.delimiter() == Delimiter::None);
@@ -139,7 +139,7 @@ fn forwarded_block(group: &Group) -> Option<Group> {
 /// turn `2 * $sum` into `2 * 1 + 1`.
 pub(crate) fn keep_precedence(tokens: TokenStream) -> TokenStream {
     let keep = |token| {
-        // A group that is rebuilt no longer knows where its closing delimiter was.
+        // Groups are rebuilt only if necessary, since that loses the span of the closing delimiter.
         let group = match token {
             TokenTree::Group(group) if has_invisible_group(&group) => group,
             token => return token,
@@ -188,7 +188,7 @@ pub(crate) fn replace_self(tokens: TokenStream, with: &Ident) -> TokenStream {
 
 /// Binds a closure's parameter to `value`.
 pub(crate) fn bind(parameter: &Pat, value: &Ident) -> TokenStream {
-    // Without the `match`, clippy calls `let _name = value` a binding with no effect.
+    // Without the `match`, clippy reports `let _name = value` as a binding with no effect.
     quote!(let #parameter = match () { () => #value };)
 }
 

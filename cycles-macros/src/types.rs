@@ -1,4 +1,4 @@
-//! What the words of a type say. An alias hides them.
+//! Inspects types by their syntax alone, which cannot see through an alias.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -25,7 +25,7 @@ fn last_name(path: &Path) -> String {
     path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default()
 }
 
-/// Empty for a type that is no path.
+/// Returns the last segment of the type's path, or an empty string if the type is not a path.
 fn name(written: &Type) -> String {
     if let Type::Path(it) = peel_type(written) { last_name(&it.path) } else { String::new() }
 }
@@ -69,7 +69,7 @@ pub(crate) fn unboxed(written: &Type) -> &Type {
     inside(written, |name| name == "Pin" || name == "Box").map_or(peel_type(written), unboxed)
 }
 
-/// The same inside any `Result`.
+/// The type inside any `Pin`, `Box` and `Result`.
 pub(crate) fn value_of(output: &Type) -> &Type {
     let output = unboxed(output);
     inside_result(output).map_or(output, value_of)
@@ -111,7 +111,7 @@ pub(crate) fn is_primitive(written: &Type) -> bool {
     PRIMITIVES.contains(&&*written.to_token_stream().to_string())
 }
 
-/// Whether it is made of numbers and text, which nothing can change through another handle.
+/// Whether the type is made only of numbers and text, and so has no interior mutability.
 pub(crate) fn is_plain_data(written: &Type) -> bool {
     const OTHERS: [&str; 6] = ["str", "String", "Vec", "Option", "static", "_"];
     !has_word(written, |word| !PRIMITIVES.contains(&word) && !OTHERS.contains(&word))
@@ -125,7 +125,7 @@ pub(crate) fn is_shared_reference(written: &Type) -> bool {
     matches!(peel_type(written), Type::Reference(it) if it.mutability.is_none())
 }
 
-/// Whether it is a reference whose lifetime has no name, and so ends with the caller's borrow.
+/// Whether the type is a reference with an elided lifetime, which ends with the caller's borrow.
 pub(crate) fn is_short_borrow(written: &Type) -> bool {
     let Type::Reference(reference) = peel_type(written) else { return false };
     reference.lifetime.as_ref().is_none_or(|lifetime| lifetime.ident == "_")
@@ -168,7 +168,7 @@ pub(crate) fn is_one_of(bound: &syn::TraitBound, names: &[&str]) -> bool {
     names.contains(&&*last_name(&bound.path))
 }
 
-/// Gives `None` where the words do not tell, as with an alias.
+/// Returns `None` if the syntax does not show whether it is a stream, as with an alias.
 pub(crate) fn is_stream(value: &Type) -> Option<bool> {
     const STREAMS: [&str; 3] = ["Stream", "TryStream", "FusedStream"];
     const OTHERS: [&str; 11] =
@@ -184,13 +184,13 @@ pub(crate) fn is_stream(value: &Type) -> Option<bool> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FutureKind {
-    /// `impl Future`, which can stand for a guarded one as well.
+    /// `impl Future`, which can also be a guarded future.
     Opaque,
-    /// A boxed trait object, which can hold a guarded one.
+    /// A boxed trait object, which can contain a guarded future.
     Boxed,
-    /// Such as `Self::Future`, which only the compiler can look up.
+    /// An associated type such as `Self::Future`, which only the compiler can resolve.
     Associated,
-    /// It promises what a guarded one is not, as `impl Future + Clone` does.
+    /// A type with a bound that a guarded future does not meet, such as `impl Future + Clone`.
     Unwrappable,
 }
 
@@ -204,7 +204,8 @@ pub(crate) fn future(written: &Type) -> Option<FutureType<'_>> {
     const KEPT: [&str; 6] = ["Send", "Sync", "Unpin", "Sized", "UnwindSafe", "RefUnwindSafe"];
     if let Type::Path(it) = peel_type(written) {
         if name(written).ends_with("BoxFuture") {
-            // A library's alias with more parameters than futures' own has some other output.
+            // A library's alias that has more parameters than the one in `futures` has a different
+            // output.
             let output = <[_; 1]>::try_from(type_arguments(written)).ok().map(|[output]| output);
             return Some(FutureType { kind: FutureKind::Boxed, output });
         }
@@ -230,7 +231,7 @@ pub(crate) fn future(written: &Type) -> Option<FutureType<'_>> {
     Some(FutureType { kind, output: associated_type(inner, "Output") })
 }
 
-/// The first future that a value of this type holds.
+/// Returns the first future that a value of this type contains.
 pub(crate) fn first_future(written: &Type) -> Option<&Type> {
     let is_holder = CONTAINERS.contains(&&*name(written)) || inside_result(written).is_some();
     let parts = match peel_type(written) {
@@ -238,13 +239,15 @@ pub(crate) fn first_future(written: &Type) -> Option<&Type> {
         Type::Tuple(tuple) => tuple.elems.iter().collect(),
         Type::Array(array) => vec![&*array.elem],
         Type::ImplTrait(_) => associated_type(written, "Item").into_iter().collect(),
-        // Any other type may only mention a named future, as a channel's sender does.
+        // Any other type may mention a named future without containing one, as a channel's sender
+        // does.
         _ => type_arguments(written).into_iter().filter(|it| is_holder || has_impl(it)).collect(),
     };
     parts.into_iter().find_map(first_future)
 }
 
-/// The type as a `let` can have it, with `_` for each `impl Trait` and for one that is not known.
+/// Returns the type in a form that a `let` accepts, with `_` for each `impl Trait` and for an
+/// unknown type.
 pub(crate) fn inferred(written: Option<&Type>) -> TokenStream {
     struct Inferred;
     impl VisitMut for Inferred {

@@ -11,7 +11,7 @@ pub(crate) enum Thread {
     User,
     /// A user's thread, inside [`wait`].
     Waiting,
-    /// One of this library's. User code runs there only as an observer or a subscriber.
+    /// One of this library's threads. User code runs there only as an observer or a subscriber.
     Background,
 }
 
@@ -31,8 +31,8 @@ pub(crate) fn cannot_wait() -> Error {
     Error::invalid("an observer or a subscriber cannot make a blocking call; use another thread")
 }
 
-/// Parks the thread until `future` is done. A background thread would wait for itself, so there
-/// it fails unless the future is done at once.
+/// Parks the thread until `future` completes. A background thread would deadlock, so on one this
+/// fails unless the future is immediately ready.
 pub(crate) fn wait<T>(future: impl Future<Output = T>) -> Result<T, Error> {
     struct Restore(Thread);
     impl Drop for Restore {
@@ -40,7 +40,7 @@ pub(crate) fn wait<T>(future: impl Future<Output = T>) -> Result<T, Error> {
             THREAD.set(self.0);
         }
     }
-    // Inside a task, tokio would make it yield to a scheduler that this very call is blocking.
+    // Inside a task, tokio would make the future yield to the scheduler that this call is blocking.
     let future = tokio::task::unconstrained(future);
     if this_thread() == Thread::Background {
         return future.now_or_never().ok_or_else(cannot_wait);

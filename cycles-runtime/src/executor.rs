@@ -1,7 +1,7 @@
-//! Where background work runs, and what time it is there.
+//! Runs background work, and provides its clock.
 //!
-//! Requests, heartbeats and retries run on a thread of the library's. No caller
-//! owns that work, so it goes on when a future is dropped or a runtime ends.
+//! Requests, heartbeats and retries run on a thread that the library owns. No caller owns that
+//! work, so it continues when a future is dropped or a runtime ends.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
@@ -33,24 +33,26 @@ pub(crate) struct Executor {
 #[derive(Clone, Copy, Debug)]
 enum Clock {
     System,
-    /// The runtime's own, which a test may have paused.
+    /// The runtime's clock, which a test may have paused.
     #[cfg(feature = "testing")]
     Runtime,
 }
 
 impl Executor {
-    /// Also gives the task that runs requests, which ends once every clone of the executor is dropped.
+    /// Also returns the task that runs requests, which ends once every clone of the executor is
+    /// dropped.
     fn on(handle: Handle, clock: Clock) -> (Self, JoinHandle<()>) {
         let (requests, mut asked) = mpsc::unbounded_channel::<BoxFuture<'static, ()>>();
         let each =
             |request: BoxFuture<'static, ()>| AssertUnwindSafe(request).catch_unwind().map(drop);
         let all = stream::poll_fn(move |cx| asked.poll_recv(cx)).for_each_concurrent(None, each);
-        // It does the work of many tasks, so tokio's cooperative budget for one must not apply.
+        // This task does the work of many, so tokio's cooperative budget for one task must not
+        // apply.
         let serving = handle.spawn(tokio::task::unconstrained(all));
         (Self { handle, clock, requests }, serving)
     }
 
-    /// A thread of its own, which ends with the last clone.
+    /// Creates an executor with its own thread, which ends when the last clone is dropped.
     pub(crate) fn dedicated() -> Result<Self, Error> {
         let runtime = Builder::new_current_thread()
             .enable_all()
@@ -59,7 +61,8 @@ impl Executor {
         let runtime = runtime.map_err(no_thread)?;
         let (executor, serving) = Self::on(runtime.handle().clone(), Clock::System);
         let thread = std::thread::Builder::new().name("cycles-worker".to_owned());
-        // If no thread starts, dropping the runtime here could panic, inside another one.
+        // If the thread fails to start, the runtime must not be dropped here: that panics inside
+        // another runtime.
         let mut runtime = std::mem::ManuallyDrop::new(Some(runtime));
         let serve = move || {
             blocking::mark_as_background();
@@ -78,12 +81,12 @@ impl Executor {
         !matches!(self.clock, Clock::System) && blocking::this_thread() != blocking::Thread::User
     }
 
-    /// Where to start work that may be waited for.
+    /// Returns the executor on which to start work that a caller may wait for.
     fn unblocked(&self) -> &Self {
         if self.is_blocked() { SHARED.as_ref().unwrap_or(self) } else { self }
     }
 
-    /// The caller's own runtime if there is one, so that background work follows its clock.
+    /// Uses the caller's runtime if there is one, so that background work follows its clock.
     #[cfg(feature = "testing")]
     pub(crate) fn ambient() -> Result<Self, Error> {
         match Handle::try_current() {
@@ -106,7 +109,8 @@ impl Executor {
         work()
     }
 
-    /// Waits for `work`, whose timers and sockets are this executor's. Call it only on a thread for blocking work.
+    /// Blocks on `work`, using this executor's timers and sockets. Call it only on a thread that
+    /// may block.
     #[cfg(feature = "postgres")]
     pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
         self.handle.block_on(work)
@@ -127,8 +131,8 @@ impl Executor {
     ) -> Started<T> {
         let (done, output) = oneshot::channel();
         let request = work.then(|output| {
-            // Answers that came together are then handed over together, which wakes the callers'
-            // threads once instead of once each.
+            // Yielding delivers responses that arrived together as one batch, which wakes the
+            // callers' threads once instead of once per response.
             tokio::task::yield_now().map(|()| drop(done.send(output)))
         });
         drop(self.unblocked().requests.send(Box::pin(request)));
@@ -172,13 +176,13 @@ pub(crate) fn has_ended() -> Error {
     Error::new(ErrorKind::ShutDown, "the background work has ended")
 }
 
-/// Work under way. Awaiting it fails only if its runtime has ended.
+/// Work in progress. Awaiting it fails only if its runtime has ended.
 #[derive(Debug)]
 pub(crate) enum Started<T> {
     Finished(Option<T>),
     Spawned(JoinHandle<T>),
     Requested(oneshot::Receiver<T>),
-    /// It goes on elsewhere, and this waits for it.
+    /// The work runs elsewhere, and this future only waits for it.
     Awaited(SyncWrapper<BoxFuture<'static, T>>),
 }
 

@@ -1,4 +1,4 @@
-//! Waiting for what is pending to settle, and counting what is left.
+//! Waits for pending settlements, and counts those that remain.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,25 +13,27 @@ use crate::settlement::{Finish, Settler};
 use crate::time::{after, now_ms};
 
 const LOOK_EVERY: Duration = Duration::from_millis(2);
-/// How long past its timeout a flush may wait for the disk, in order to report.
+/// How long past its timeout a flush may wait for the disk, to count the journal for its report.
 const TIME_TO_COUNT: Duration = Duration::from_secs(1);
 
-/// What [`Client::flush`](crate::Client::flush) or [`shutdown`](crate::Client::shutdown) left.
+/// What remained unsettled after [`Client::flush`](crate::Client::flush) or
+/// [`shutdown`](crate::Client::shutdown).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FlushReport {
-    /// Commits that have not landed, also of dropped replies that the meter is still reading. Those
-    /// in the journal are sent again later.
+    /// Commits that the ledger or server has not confirmed, including those of dropped replies that
+    /// the meter is still reading. Commits that are in the journal are sent again later.
     pub pending: usize,
-    /// Holds not yet given back. They expire by themselves.
+    /// Holds that are not yet released. They expire on their own.
     pub releases: usize,
     /// Calls that have not finished.
     pub calls_in_flight: usize,
-    /// Records that need an operator: refused, unreadable, or of unknown outcome.
+    /// Set-aside records, which need an operator: they were refused, are unreadable, or have an
+    /// unknown outcome.
     pub set_aside: usize,
-    /// Why the journal could not be counted, in which case more may be pending.
+    /// Why the journal could not be counted. If this is set, more commits may be pending.
     pub journal_error: Option<String>,
-    /// A shutdown's time ran out on those calls.
+    /// A shutdown timed out while calls were still in flight.
     calls_cut_short: bool,
 }
 
@@ -55,14 +57,14 @@ impl fmt::Display for FlushReport {
     }
 }
 
-/// What the journals hold.
+/// Counts of the records in the journals.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Backlog {
     pub(crate) pending: usize,
     pub(crate) set_aside: usize,
 }
 
-/// Starts at once, and goes on if the result is dropped.
+/// Starts a flush immediately. The flush continues if the returned future is dropped.
 pub(crate) fn start(
     settler: &Arc<Settler>,
     finish: Finish,
@@ -70,7 +72,7 @@ pub(crate) fn start(
 ) -> impl Future<Output = FlushReport> + use<> {
     settler.begin_flush(finish);
     let (flushing, mark) = (Arc::clone(settler), settler.tracker.mark());
-    // Records of later calls are not this flush's to wait for; after a shutdown there are none.
+    // A flush does not wait for the records of later calls. A shutdown has no later calls.
     let until_ms = if finish == Finish::Flush { now_ms() } else { u64::MAX };
     let flushed = settler.executor.spawn(async move {
         let report =
@@ -101,7 +103,7 @@ async fn settle_by(
     let halfway = deadline - (deadline - Instant::now()) / 2;
     loop {
         settler.retry_now();
-        // Calls come first, since each stays tracked until it has a job.
+        // Calls are checked before jobs, since each call stays tracked until it has a job.
         while settler.tracker.any(mark, is_awaited) || settler.is_busy(mark) {
             if finish == Finish::Shutdown && Instant::now() >= halfway {
                 settler.tracker.stop_reading();
@@ -129,13 +131,13 @@ async fn settle_by(
     }
 }
 
-/// Whether a record was written after `until_ms`. One dated in the future is not from a later
-/// call, but from a clock that was ahead.
+/// Whether a record was written after `until_ms`. A record dated in the future does not count: it
+/// comes from a clock that was ahead, not from a later call.
 fn is_later(recorded_at_ms: u64, until_ms: u64, now_ms: u64) -> bool {
     recorded_at_ms > until_ms && recorded_at_ms <= now_ms
 }
 
-/// Counts the records written up to `until_ms`. It only reads.
+/// Counts the records written up to `until_ms`, without changing the journals.
 pub(crate) async fn backlog(settler: &Settler, until_ms: u64) -> Result<Backlog, String> {
     let mut backlog = Backlog::default();
     for journal in settler.journals() {
@@ -153,7 +155,7 @@ pub(crate) async fn backlog(settler: &Settler, until_ms: u64) -> Result<Backlog,
     Ok(backlog)
 }
 
-/// Adds what is only in memory to what the journals hold.
+/// Builds the report from the journals' counts and the work that is only in memory.
 pub(crate) fn report(
     settler: &Settler,
     mark: Mark,

@@ -1,10 +1,10 @@
-//! Reads numbers as people write them, exactly.
+//! Parses human-written numbers, with no rounding.
 
 use crate::protocol::limits;
 
-/// Reads a whole number, which may have `,` or `_` between its thousands.
+/// Parses a whole number, which may have `,` or `_` as a thousands separator.
 pub(crate) fn count(text: &str) -> Result<u64, &'static str> {
-    // In much of the world "1.000" is a thousand, so a point is refused even before zeros.
+    // In much of the world "1.000" is a thousand, so a decimal point is rejected even before zeros.
     let number = if text.contains('.') && !is_negative(text) {
         Err(Flaw::TooFine)
     } else {
@@ -34,7 +34,8 @@ impl Flaw {
     }
 }
 
-/// A hyphen, or the minus sign that a word processor puts in its place. Two hyphens start an option.
+/// Matches a hyphen, or the minus sign that a word processor substitutes for it. Two hyphens start
+/// a command-line option instead.
 const fn starts_with_minus(text: &[u8]) -> bool {
     match text {
         [b'-', b'-', ..] => false,
@@ -49,7 +50,7 @@ pub(crate) const fn is_negative(text: &str) -> bool {
     }
 }
 
-/// Reads a decimal number as a count of its `places`-th decimal place.
+/// Parses a decimal number, and returns it multiplied by 10 to the power of `places`.
 pub(crate) const fn scaled(mut text: &[u8], mut places: u32) -> Result<u64, Flaw> {
     if starts_with_minus(text) {
         return Err(Flaw::Negative);

@@ -17,7 +17,7 @@ static GLOBAL: LazyLock<Mutex<Generator>> =
 #[derive(Debug)]
 pub(crate) struct Generator(StdRng);
 
-/// One that cannot be predicted.
+/// Creates a generator with an unpredictable seed.
 impl Default for Generator {
     fn default() -> Self {
         Self(StdRng::from_seed(random()))
@@ -37,8 +37,8 @@ impl Generator {
         self.0.random()
     }
 
-    /// The prefix and 32 hex digits. They start with the time, so that an index of them only grows
-    /// at its end. 84 bits are random.
+    /// Returns `prefix` followed by 32 hex digits. The digits start with the time, so that an index
+    /// on them only grows at its end. 84 bits are random.
     pub(crate) fn unique(&mut self, prefix: &str, now_ms: u64) -> String {
         let number = u128::from(now_ms) << 84 | self.random::<u128>() >> 44;
         let mut text = String::with_capacity(prefix.len() + 32);
@@ -55,7 +55,7 @@ where
     lock(&GLOBAL).random()
 }
 
-/// An idempotency key, or the unique part of a name.
+/// Returns a unique string, for an idempotency key or as part of a name.
 pub(crate) fn unique() -> String {
     let now_ms = now_ms();
     lock(&GLOBAL).unique("", now_ms)

@@ -1,10 +1,10 @@
-//! Things that are due at a time. Those due together keep the order in which they were added.
+//! A queue of items ordered by due time. Items that are due together keep their insertion order.
 
 use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-/// When an item is due, and its number.
+/// An item's due time and sequence number.
 pub(crate) type Key = (Instant, u64);
 
 pub(crate) struct Schedule<T> {

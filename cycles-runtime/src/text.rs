@@ -1,4 +1,4 @@
-//! Makes outside text safe to show.
+//! Makes untrusted text safe to display, and suggests corrections for typos.
 
 /// Whether `c` could move a terminal's cursor, forge a log line or reorder what is shown.
 pub(crate) fn is_unsafe(c: char) -> bool {
@@ -17,7 +17,7 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
-/// The first `most` characters, marked if there were more.
+/// Returns the first `max` characters, followed by `...` if there were more.
 pub(crate) fn excerpt(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}...", &text[..end]),
@@ -25,24 +25,24 @@ pub(crate) fn excerpt(text: &str, most: usize) -> String {
     }
 }
 
-/// Whether one could be a slip for the other: at most one letter in four differs.
+/// Whether `typed` could be a typo for `name`: at most one letter in four differs.
 pub(crate) fn is_near(typed: &str, name: &str) -> bool {
     let [typed, name] = [typed, name].map(|text| excerpt(text, 128).to_lowercase());
     let longer = typed.chars().count().max(name.chars().count());
     strsim::damerau_levenshtein(&typed, &name) <= longer / 4
 }
 
-/// The known name that `typed` was most likely meant to be, if any is near.
+/// Returns the known name that `typed` was most likely meant to be, if any is similar.
 pub(crate) fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
     let typed = excerpt(typed, 64).to_lowercase();
     let last = |name: &str| name.rsplit('.').next().unwrap_or(name).to_owned();
-    // A key in the wrong section is as near as a slip of one letter.
+    // A key in the wrong section counts as a one-letter typo.
     let distance = |name: &T| {
         let name = name.as_ref().to_lowercase();
         let whole = strsim::damerau_levenshtein(&typed, &name);
         whole.min(strsim::damerau_levenshtein(&last(&typed), &last(&name)) + 1)
     };
-    // A section that both have does not make two keys alike.
+    // Sharing a section does not make two keys similar.
     let is_a_slip = |name: &T| {
         let name = name.as_ref();
         is_near(&last(&typed), &last(name))
@@ -51,7 +51,7 @@ pub(crate) fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item 
     known.into_iter().filter(is_a_slip).min_by_key(distance)
 }
 
-/// An error and all that caused it, on one line.
+/// Formats an error and its chain of sources on one line.
 pub(crate) fn causes(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")

@@ -1,10 +1,10 @@
-//! Which cryptography rustls is given.
+//! Chooses the crypto provider for rustls.
 
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 
-/// The program's own choice comes first.
+/// Prefers the provider that the program has installed as its default.
 pub(crate) fn provider() -> Result<Arc<CryptoProvider>, &'static str> {
     let installed = CryptoProvider::get_default().cloned();
     #[cfg(feature = "rustls")]

@@ -1,14 +1,14 @@
-//! Patterns for hosts, paths and model names.
+//! Wildcard patterns for hosts, paths and model names.
 
-/// Whether `text` is `pattern`, where each `*` stands for any text or none.
+/// Whether `text` matches `pattern`, in which each `*` matches zero or more characters.
 pub(crate) fn matches(pattern: &str, text: &str) -> bool {
     let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-    // Names that differ mostly do so at their end, and many patterns begin with a star.
+    // Fast path: different names mostly differ at the end, and many patterns begin with a star.
     if pattern.last() != text.last() && pattern.last() != Some(&b'*') {
         return false;
     }
     let (mut in_pattern, mut in_text) = (0, 0);
-    // Where to go back to if the latest star has to take more of the text.
+    // Where to backtrack to if the latest star must match more of the text.
     let mut after_star = None;
     while in_text < text.len() {
         match (pattern.get(in_pattern), after_star) {

@@ -1,5 +1,7 @@
-//! The statements that run before anything is reserved. Each option gets one of its own, so no
-//! borrow or temporary of one is held across an await.
+//! Emits the statements that run before anything is reserved.
+//!
+//! Each option gets its own statement, so that none of its borrows or temporaries is held across an
+//! await.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
@@ -30,13 +32,13 @@ impl Capture {
         local(&format!("for_{}", self.option))
     }
 
-    /// Each variable is declared twice, and its `mut` may be needed only once.
+    /// Prevents `unused_mut`: each variable is declared twice, and may need its `mut` only once.
     fn excuse_mut(&self) -> TokenStream {
         let mutable = self.variables.iter().filter(|variable| variable.mutability.is_some());
         mutable.map(|PatIdent { ident, .. }| quote!(let _ = &mut #ident;)).collect()
     }
 
-    /// Runs the statements, keeping what they declare out of the body's sight.
+    /// Runs the statements in a block, so that the body cannot see what they declare.
     fn take(&self) -> TokenStream {
         let (variable, statements) = (self.variable(), self.statements.iter().map(twice_declared));
         let (excuse, names) = (self.excuse_mut(), self.names());
@@ -64,7 +66,7 @@ fn twice_declared(statement: &Stmt) -> TokenStream {
 }
 
 impl Expander<'_> {
-    /// Calls the method of this name on the `Spec`. Errors about it point at `at`.
+    /// Calls `method` on the `Spec`. Errors about the call point at `at`.
     fn set(&self, method: &str, at: Span, arguments: &TokenStream) -> TokenStream {
         let (private, method, spec) = (self.private(at), Ident::new(method, at), local("spec"));
         quote_spanned!(at=> #private::Spec::#method(&mut #spec, #arguments);)
@@ -84,8 +86,8 @@ impl Expander<'_> {
         let arguments = quote_spanned!(last=> (#private::#check(#it), #rule));
         let checked =
             quote_spanned!(at=> { let #it: #kind = #value; ::core::assert! #arguments; #it });
-        // An item fails `cargo check`, where an inline block fails only a build; but an item cannot
-        // use generics.
+        // A const item fails `cargo check`, whereas an inline const fails only a build. However, an
+        // item cannot use generics.
         if has_word(written, |word| self.function.may_be_generic(word)) {
             quote_spanned!(at=> const #checked)
         } else {
@@ -180,7 +182,8 @@ impl Expander<'_> {
             Step::Client(value) => {
                 let at = ends(&value.expr).0;
                 let (private, client) = (self.private(at), borrow(&value.expr));
-                // Named first, or the expected type would reach into the expression and rule out a reference.
+                // Bound to a variable first. Otherwise the expected type would propagate into the
+                // expression and rule out a reference.
                 let name = Ident::new("__cycles_client", at);
                 value.around(&quote_spanned!(at=> let #name = #client; #private::use_client(&mut #spec, #name);))
             }

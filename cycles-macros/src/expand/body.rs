@@ -1,4 +1,4 @@
-//! The body as a future or a closure that owns the arguments, just as the function would have.
+//! Wraps the body in a future or a closure that owns the arguments, as the function did.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -15,21 +15,22 @@ impl Expander<'_> {
         !silent && !uses(&self.function.body, argument) && !uses(&self.options.written, argument)
     }
 
-    /// All but those that are expected to be unused, which must really stay so.
+    /// Returns all arguments except unused ones with an `#[expect]`, which must stay unused.
     fn arguments(&self) -> impl DoubleEndedIterator<Item = &Argument> {
         let is_expected =
             |argument: &Argument| argument.attributes_named("expect").next().is_some();
         self.function.arguments.iter().filter(move |a| !(is_expected(a) && self.is_unused(&a.name)))
     }
 
-    /// A statement that uses `value`, which is about `argument`.
+    /// Emits a statement that uses `value`, under the same `cfg` attributes as `argument`.
     fn consume(&self, argument: &Argument, value: &TokenStream) -> TokenStream {
         let (private, cfgs) = (self.private(Span::mixed_site()), argument.attributes_named("cfg"));
-        // On the left of an assignment, a name that starts with `_` draws no lint for being used.
+        // On the left of an assignment, using a name that starts with `_` triggers no lint.
         quote_spanned!(Span::mixed_site()=> #(#cfgs)* { *#private::consume(#value) = (); })
     }
 
-    /// An argument that is bound again is `mut` twice, and needs to be only once.
+    /// Prevents `unused_mut`: a rebound argument is declared `mut` twice, but may be mutated only
+    /// once.
     fn excuse_mut(&self, applies: impl Fn(&Ident) -> bool) -> TokenStream {
         let excuse = |rebinding: &Rebinding| match rebinding {
             Rebinding::Name(argument @ Argument { name, mutability: Some(_), .. })
@@ -47,7 +48,7 @@ impl Expander<'_> {
         let rebind = |rebinding: &Rebinding| match rebinding {
             Rebinding::Name(Argument { name, attributes, mutability }) => {
                 let private = self.private(here);
-                // As in `consume`, it is used only on the left of an assignment.
+                // As in `consume`, the argument is used only on the left of an assignment.
                 let value = quote_spanned!(here=> {
                     let mut __cycles_slot = ::core::option::Option::None;
                     *#private::put(&mut __cycles_slot, #name) = ();
@@ -64,11 +65,11 @@ impl Expander<'_> {
         self.passing.rebindings.iter().map(rebind).collect()
     }
 
-    /// `witness` stands for the type that the body gives.
+    /// Emits the body. `witness` represents the type that the body returns.
     pub(super) fn body(&self, witness: &Ident) -> TokenStream {
         let (here, block) = (Span::mixed_site(), &self.function.body);
-        // What is captured is dropped in the order it was first named, and a function drops its
-        // arguments last first.
+        // Captures are dropped in the order in which they are first named, and a function drops its
+        // arguments in reverse order.
         let owned = self.arguments().rev().filter(|it| !self.passing.lent.contains(&it.name));
         let captures =
             owned.map(|argument @ Argument { name, .. }| self.consume(argument, &quote!(#name)));
@@ -96,7 +97,7 @@ impl Expander<'_> {
         }
     }
 
-    /// Fails with advice where the compiler would report a use after a move, and give none.
+    /// Emits checks that fail with advice where the compiler would only report a use after move.
     pub(super) fn uses_after_move(&self) -> TokenStream {
         let check = |used: &Ident| {
             let at = ends(used).0;
@@ -106,8 +107,8 @@ impl Expander<'_> {
         self.passing.uses_after_move.iter().map(check).collect()
     }
 
-    /// Moving an argument into the body hides that nothing uses it. An unused variable at the same
-    /// place in the source gives the warning back.
+    /// Restores the warning for an unused argument, which moving it into the body would hide. An
+    /// unused variable with the same span triggers the warning instead.
     pub(super) fn unused_arguments(&self) -> TokenStream {
         let stand_ins = self.arguments().filter(|argument| self.is_unused(&argument.name));
         let stand_ins = stand_ins

@@ -1,4 +1,5 @@
-//! A plain function that returns a future: its body runs at once, and the rest in that future.
+//! Expands a plain function that returns a future. Its body runs immediately, and the reserve and
+//! settlement run in the returned future.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -10,7 +11,7 @@ use crate::tokens::ends;
 use crate::types::{self, FutureKind, has_impl, inferred};
 
 impl Expander<'_> {
-    /// The closure or future that does the body's work. `witness` stands for what it gives.
+    /// Emits the closure or future that does the body's work. `witness` represents its result type.
     pub(super) fn work_of_body(&self, witness: &Ident) -> TokenStream {
         if self.function.is_deferred() {
             let future = local("future");
@@ -55,7 +56,8 @@ impl Expander<'_> {
         } else {
             (quote!(#private::Witness::call(#gives, #body)), None)
         };
-        // It is made inside, since a captured witness would need the output to outlive the future.
+        // The witness is created inside the future, since a captured one would require the output
+        // to outlive the future.
         let witness = if self.options.stream.is_some() && has_impl(&self.function.output) {
             quote!(#private::Witness::<#output>::NEW)
         } else {

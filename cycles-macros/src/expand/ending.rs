@@ -1,4 +1,4 @@
-//! Awaits the body, reads its cost, and gives what is left to wait for.
+//! Awaits the body, reads its cost, and evaluates to the future that waits for the settlement.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
@@ -7,7 +7,8 @@ use super::{Expander, local};
 use crate::types::has_impl;
 
 impl Expander<'_> {
-    /// Returns at once with a result that cannot wait for its settlement.
+    /// Ends the hold. A result that cannot be kept across the wait for settlement is returned at
+    /// once.
     pub(super) fn finish(&self, output: &TokenStream, value_carrier: &TokenStream) -> TokenStream {
         let private = self.private(Span::mixed_site());
         let [hold, shape, it] = ["hold", "shape", "it"].map(local);
@@ -31,8 +32,9 @@ impl Expander<'_> {
                 }
             }
         });
-        // A returned future is declared to be `Send`, often with an output that need not be. Of an
-        // `impl Trait` the compiler may not know that yet, and would then demand it.
+        // A returned future is declared to be `Send`, often with an output that need not be. For an
+        // `impl Trait` the compiler may not know yet whether it is `Send`, and would then require
+        // it.
         let may_ask = self.function.is_deferred() && !has_impl(&self.function.output);
         let carrier = if self.options.in_background || may_ask {
             quote!(#private::Shape::value(#shape).cycles_carrier())

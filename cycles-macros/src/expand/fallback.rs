@@ -10,7 +10,7 @@ use crate::timing::{Timing, gives_result};
 use crate::tokens::{bind, ends};
 
 impl Expander<'_> {
-    /// Returns `value`, or awaits it first if it is a future of what is to be returned.
+    /// Returns `value`, after awaiting it if it is a future of the return type.
     fn return_or_await(&self, value: &TokenStream, written: &Expr) -> TokenStream {
         let (private, returns) = (self.private(Span::mixed_site()), local("returns"));
         let given = Ident::new("__cycles_given", ends(written).0);
@@ -30,7 +30,7 @@ impl Expander<'_> {
                 let parameter = &closure.inputs[0];
                 let error = Ident::new(&error.to_string(), ends(parameter).1);
                 let (bound, value) = (bind(parameter, &error), &closure.body);
-                // A function that returns a future may give a future here too.
+                // The fallback of a function that returns a future may be a future too.
                 let may_be_future = self.function.is_deferred() && !gives_result(&fallback.result);
                 let other = if may_be_future {
                     let private = self.private(Span::mixed_site());
@@ -56,7 +56,7 @@ impl Expander<'_> {
         }
     }
 
-    /// An expression that returns.
+    /// Emits an expression that returns from the function with the refusal or the fallback.
     pub(super) fn refusal(&self) -> TokenStream {
         if let Some(fallback) = &self.options.fallback {
             let refusal = self.fall_back(fallback);
@@ -68,7 +68,7 @@ impl Expander<'_> {
         quote_spanned!(first=> return #private::refuse #argument)
     }
 
-    /// Where an error about the return type belongs.
+    /// Returns the tokens that an error about the return type points at.
     pub(super) fn output_or_name(&self) -> TokenStream {
         match (&self.function.output, &self.function.timing) {
             (Some(output), _) => output.to_token_stream(),

@@ -1,4 +1,4 @@
-//! Reads `actual` and `metrics` from the value that a call gave.
+//! Reads `actual` and `metrics` from a call's return value.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -7,7 +7,7 @@ use super::{Expander, borrow, local};
 use crate::options::{Actual, Callback, Capture, Late};
 use crate::tokens::ends;
 
-/// What one of those options needs, which limits when it can be read.
+/// What `actual` or `metrics` depends on, which limits when it can be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Needs {
     OnlyArguments,
@@ -16,7 +16,7 @@ pub(super) enum Needs {
 }
 
 impl Callback {
-    /// Evaluates `call` with what the callback's block had copied for it in scope.
+    /// Evaluates `call` with the variables that the callback's block declared in scope.
     pub(super) fn around(&self, call: TokenStream) -> TokenStream {
         match self.capture.as_ref().map(Capture::restore) {
             Some(restore) => quote!({ #restore #call }),

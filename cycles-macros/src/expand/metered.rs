@@ -1,4 +1,5 @@
-//! A `metered` function: it holds nothing, and says who pays for the model requests made inside it.
+//! Expands a `metered` function, which reserves nothing itself and sets the payer for the model
+//! requests made inside it.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -8,7 +9,8 @@ use super::{Expander, local};
 use crate::tokens::ends;
 
 impl Expander<'_> {
-    /// Evaluates to `source`, a stream, carrying the function's context. `give` returns such a value.
+    /// Evaluates to the stream `source`, wrapped to carry the function's context. `give` emits the
+    /// code that returns such a value.
     fn carried(&self, source: &Ident, give: &dyn Fn(&TokenStream) -> TokenStream) -> TokenStream {
         let (private, payer) = (self.private(Span::mixed_site()), local("payer"));
         let mend = quote!(#private::Witness::of_item(&#source).cycles_mender());
@@ -16,7 +18,7 @@ impl Expander<'_> {
         self.wrapped_stream(source, &mend, &wrap, give)
     }
 
-    /// Runs the body and returns, unless a refusal stopped it and there is a fallback.
+    /// Runs the body and returns its result, unless a refusal stopped it and there is a fallback.
     pub(super) fn metered(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
         let [returns, gives, payer, shape, output, source, error, work, mend] =

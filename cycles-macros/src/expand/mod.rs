@@ -1,10 +1,10 @@
 //! Writes the guarded function: gather the options, reserve, run the body, settle.
 //!
-//! The return type is never written out. A zero-sized witness learns it from a `return` that
-//! cannot run, and passes it to the body, so aliases, `impl Trait`, coercions and `?` all work.
+//! The return type is never written out. A zero-sized witness infers it from an unreachable
+//! `return`, and passes it to the body, so aliases, `impl Trait`, coercions and `?` all work.
 //!
-//! Everything is called by its path, since a user's blanket trait could answer a method call. The
-//! exceptions choose a method by the receiver's type, and their names start with `cycles_`.
+//! Everything is called by its path, since a user's blanket trait could intercept a method call.
+//! The exceptions choose a method by the receiver's type, and their names start with `cycles_`.
 
 mod before;
 mod body;
@@ -33,7 +33,7 @@ fn local(name: &str) -> Ident {
     Ident::new(&format!("__cycles_{name}"), Span::mixed_site())
 }
 
-/// `&(expr)`, covering all of the user's expression in an error.
+/// Emits `&(expr)`, spanned so that an error covers all of the user's expression.
 fn borrow(expr: &Expr) -> TokenStream {
     let (first, last) = ends(expr);
     let (ampersand, inside) = (quote_spanned!(first=> &), quote_spanned!(last=> (#expr)));
@@ -59,7 +59,7 @@ pub(crate) fn function(Lowered { function, options, passing, given_box }: &Lower
         }
     };
     let mut block = Group::new(Delimiter::Brace, quote!(#(#inner_attributes)* #statements));
-    // Clippy wants one particular body for these, unless a macro wrote it.
+    // Clippy requires a canonical body for these methods, unless a macro generated it.
     let is_canonical = signature.ident == "clone" || signature.ident == "partial_cmp";
     block.set_span(if is_canonical { Span::mixed_site().located_at(*braces) } else { *braces });
     quote!(#(#attributes)* #visibility #signature #block)
@@ -71,13 +71,13 @@ impl Expander<'_> {
         quote_spanned!(at=> #runtime::__private)
     }
 
-    /// A value of the type that `witness` stands for, in a branch that cannot run.
+    /// Emits a value of the type that `witness` represents, for use in an unreachable branch.
     fn never(&self, witness: &Ident) -> TokenStream {
         let private = self.private(Span::mixed_site());
         quote!(#private::Witness::never(#witness))
     }
 
-    /// Declares `returns` as `witness`, and makes it stand for the type that `return` takes here.
+    /// Declares `returns` as `witness`, and ties it to the type that `return` takes here.
     fn declare_returns(&self, witness: &TokenStream) -> TokenStream {
         let returns = local("returns");
         let never = self.never(&returns);
@@ -89,7 +89,7 @@ impl Expander<'_> {
         }
     }
 
-    /// The same with a witness that knows nothing yet.
+    /// Like `declare_returns`, with a witness whose type is still to be inferred.
     fn learn_return_type(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
         self.declare_returns(&quote!(#private::Witness::NEW))
@@ -122,7 +122,7 @@ impl Expander<'_> {
         quote_spanned!(at=> #private::Reading::of(#private::#unit, #borrowed).cycles_quantity())
     }
 
-    /// Reserves, and then runs the body or gives the refusal.
+    /// Reserves, and then runs the body or returns the refusal.
     fn guarded(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
         let [spec, hold, error, wait] = ["spec", "hold", "error", "wait"].map(local);
@@ -134,7 +134,8 @@ impl Expander<'_> {
         let (begin, ending) = if self.function.is_blocking() {
             (quote!(#private::begin_blocking(#spec)), ending)
         } else {
-            // The result lives only in this block, so the future holds no more than what waits.
+            // The result lives only in this block, so the future stores only `wait` across the
+            // await.
             (quote!(#private::begin(#spec).await), quote!(let #wait = { #ending }; #wait.await))
         };
         let refusal = self.refusal();
@@ -147,8 +148,8 @@ impl Expander<'_> {
         }
     }
 
-    /// Does `work` for a function that returns `!`. Code after any value of that type is called
-    /// unreachable, so another stands in for it.
+    /// Runs `work` for a function that returns `!`. Code after any value of that type is reported
+    /// as unreachable, so a substitute type is used.
     fn diverging(&self, work: &TokenStream) -> TokenStream {
         let (private, returns) = (self.private(Span::mixed_site()), local("returns"));
         let done = self.returning(&returns, &quote!(move), work);
@@ -158,7 +159,7 @@ impl Expander<'_> {
         }
     }
 
-    /// All that the function now does.
+    /// Emits the whole new body of the function.
     fn statements(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
         let (warning, unused, before) = (

@@ -1,4 +1,4 @@
-//! The value that a body gave, which may be a future whose work is still to come.
+//! Handles the body's return value, which may be a future that has not run yet.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -15,27 +15,29 @@ use crate::types::{
 
 /// The types of a function's result, as expressions.
 pub(super) struct Types {
-    /// The witness of what the body gives.
+    /// The witness of the type that the body returns.
     pub(super) gives: TokenStream,
-    /// The method that finds the `Shape` of that, and of what the function returns.
+    /// The method that finds the `Shape` of that type, and of the function's return type.
     pub(super) shape: TokenStream,
     /// A `Finished` or an `Unfinished`, once `shape` is declared.
     pub(super) work: TokenStream,
 }
 
-/// Where in its result a function has a future.
+/// Where the future is in a function's return type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
     Whole,
     InOption,
-    /// In a type that may be an alias of `Result`. If it is not, the compiler gives the warning.
+    /// In a type that may be an alias of `Result`. If it is not, the compiler emits the warning.
     InResult,
 }
 
 impl Expander<'_> {
-    /// The future that the words name, unless they show that it cannot be wrapped.
+    /// Returns the future in the written return type, unless its syntax shows that it cannot be
+    /// wrapped.
     fn wrapped_future(&self) -> Option<(Place, FutureType<'_>)> {
-        // An `async fn` has done its work when it returns, but a `metered` one pays wherever it can.
+        // An `async fn` has done its work when it returns, so its result is not wrapped. A
+        // `metered` one is the exception: it pays for requests wherever it can.
         let wraps = self.function.is_blocking() || self.options.metered.is_some();
         let output = self.function.output.as_ref().filter(|_| wraps)?;
         let places = [
@@ -47,7 +49,7 @@ impl Expander<'_> {
         found.filter(|(_, future)| future.kind != FutureKind::Unwrappable)
     }
 
-    /// The future that the words show to be left unguarded.
+    /// Returns a future in the written return type that will be left unguarded.
     pub(super) fn unguarded_future(&self) -> Option<&Type> {
         match self.wrapped_future() {
             Some((_, future)) => first_future(future.output?),
@@ -65,7 +67,7 @@ impl Expander<'_> {
             quote_spanned!(at=> #returned.cycles_work())
         };
         let Some((place, future)) = self.wrapped_future() else {
-            // A type that is still being inferred would be taken for a future.
+            // A type that is still being inferred would be mistaken for a future.
             let work = if has_impl(&self.function.output) || self.unguarded_future().is_some() {
                 quote!(#private::Finished::new(#value))
             } else {
@@ -75,7 +77,7 @@ impl Expander<'_> {
         };
         let output = inferred(future.output);
         let output = quote!(#private::Witness::<#output>::NEW);
-        // Where the function gives our wrapper, the body gives some other future.
+        // Where the function returns our wrapper, the body returns some other future.
         let any_future = match place {
             Place::Whole => quote!(#private::Witness::NEW),
             Place::InOption => quote!(#private::Witness::<::core::option::Option<_>>::NEW),
@@ -97,9 +99,10 @@ impl Expander<'_> {
         Types { gives, shape, work }
     }
 
-    /// Evaluates `run`, which gives what the body does, and makes the function's result of that.
+    /// Evaluates `run`, which yields the body's result, and converts that to the function's result.
     ///
-    /// `convert` makes the declared value from the given `value`. `on_error` comes before an error.
+    /// `convert` builds the declared value from the body's `value`. `on_error` runs before an error
+    /// is returned.
     pub(super) fn as_declared(
         &self,
         Types { gives: gives_type, shape: shape_of, .. }: &Types,
@@ -127,8 +130,8 @@ impl Expander<'_> {
         })
     }
 
-    /// Behind `impl Future` a `fallback` gives what the body does, which is not what is returned.
-    /// `refusal` returns that value, and this passes it on as the declared type.
+    /// Converts the value that `refusal` returns to the declared type. Behind `impl Future`, a
+    /// `fallback` has the body's type, which differs from the type that the function returns.
     pub(super) fn as_opaque_future(&self, refusal: &TokenStream) -> Option<TokenStream> {
         self.wrapped_future().filter(|(_, future)| future.kind == FutureKind::Opaque)?;
         let (types, [gives, value]) = (self.types(), ["gives", "value"].map(local));
@@ -139,7 +142,7 @@ impl Expander<'_> {
     }
 
     /// Whether the closure that reads the cost can own the arguments that it uses, as it must to be
-    /// kept in a future. A mutable reference is only lent, since the value may borrow from it.
+    /// stored in a future. A mutable reference is only lent, since the value may borrow from it.
     fn measure_can_move(&self) -> bool {
         let is_movable = |name: &Ident| {
             self.function
@@ -151,21 +154,24 @@ impl Expander<'_> {
             || self.passing.lent.iter().all(is_movable)
     }
 
-    /// Runs the body of a plain function that has its hold, and settles now or when its future ends.
+    /// Runs the body of a plain function that has reserved, and settles either now or when the
+    /// returned future ends.
     pub(super) fn blocking_ending(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
         let [gives, hold, shape, output, value, work, carrier] =
             ["gives", "hold", "shape", "output", "value", "work", "carrier"].map(local);
         let (types, body) = (self.types(), self.body(&gives));
         let work_type = &types.work;
-        // A future may outlive the arguments, so an option that needs nothing else is read at once.
+        // A future may outlive the arguments, so an option that needs only them is read
+        // immediately.
         let now = self.measure(|needs| needs == Needs::OnlyArguments).map(|measure| {
             let warning = self.early_read_warning();
             quote!({ #warning let #hold = &mut #hold; let #value = &#value; #measure })
         });
         let later = self.measure(|needs| needs != Needs::OnlyArguments);
         let capture = self.measure_can_move().then(|| quote!(move));
-        // The compiler may not know yet whether an `impl Trait` is `Send`, and would then demand it.
+        // The compiler may not know yet whether an `impl Trait` is `Send`, and would then require
+        // it.
         let is_unknown = |output: &Type| has_impl(output) && !has_word(output, |it| it == "Send");
         let carrier_type =
             if self.wrapped_future().and_then(|it| it.1.output).is_some_and(is_unknown) {

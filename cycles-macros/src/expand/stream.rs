@@ -1,4 +1,4 @@
-//! A function that returns a stream, which takes the hold or the payer with it.
+//! Expands a function that returns a stream. The stream takes over the hold or the payer.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -18,7 +18,7 @@ impl Expander<'_> {
         let [items, item] = ["items", "item"].map(local);
         let mut function = callback.function.clone();
         if let Expr::Closure(closure) = &mut function {
-            // It is made anew for each item, and borrows from the closure around it.
+            // The closure is recreated for each item, and borrows from the enclosing closure.
             closure.capture = None;
         }
         let at = ends(&callback.function).0;
@@ -32,8 +32,8 @@ impl Expander<'_> {
         })
     }
 
-    /// The witness of what the body gives. Behind `impl Stream` the function gives our wrapper, and
-    /// the body some other stream.
+    /// Emits the witness of the body's result type. Behind `impl Stream` the function returns our
+    /// wrapper, and the body returns some other stream.
     pub(super) fn gives_stream(&self) -> TokenStream {
         let returns = local("returns");
         let loosen = has_impl(&self.function.output).then(|| quote!(.cycles_with_any_value()));
@@ -42,8 +42,8 @@ impl Expander<'_> {
 
     /// Evaluates to `source` in a wrapper, as the declared type.
     ///
-    /// `wrap` writes that wrapper, given the closure or function that `per_item` evaluates to. `give`
-    /// returns such a value.
+    /// `wrap` emits that wrapper, given the closure or function that `per_item` evaluates to.
+    /// `give` emits the code that returns such a value.
     pub(super) fn wrapped_stream(
         &self,
         source: &Ident,
@@ -64,8 +64,8 @@ impl Expander<'_> {
                 #rebox(#wrapper)
             });
         }
-        // Both tell inference the declared type of the items before `per_item` needs it. Inside a
-        // returned future a `return` does not, and the words must.
+        // Both hints let the compiler infer the declared item type before `per_item` needs it.
+        // Inside a returned future a `return` is not enough, so the written item type is used.
         let hint = give(&wrap(&self.never(&each)));
         let item = inferred(output.filter(|_| self.function.is_deferred()).and_then(types::item));
         quote_spanned!(Span::mixed_site()=> {

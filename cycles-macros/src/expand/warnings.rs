@@ -1,4 +1,4 @@
-//! Code that makes the compiler warn. The runtime has the messages.
+//! Emits code that triggers compiler warnings. The messages are in the runtime crate.
 
 use proc_macro2::{Ident, TokenStream};
 use quote::quote_spanned;
@@ -11,7 +11,7 @@ use crate::types::{first_future, is_plain_data};
 
 const SPAWNS: [&str; 3] = ["spawn", "spawn_blocking", "spawn_local"];
 
-/// The name in `expr`, if it is a call that starts a task.
+/// Returns the name of the called function, if `expr` is a call that spawns a task.
 fn spawn(expr: &Expr) -> Option<Ident> {
     let called = match expr {
         Expr::MethodCall(call) => &call.method,
@@ -25,7 +25,7 @@ fn spawn(expr: &Expr) -> Option<Ident> {
 }
 
 impl Expander<'_> {
-    /// For a future that the words of the return type show to be left unguarded.
+    /// Warns about a future in the written return type that will be left unguarded.
     pub(super) fn future_warning(&self) -> Option<TokenStream> {
         let at = ends(self.unguarded_future()?).0;
         let private = self.private(at);
@@ -36,7 +36,7 @@ impl Expander<'_> {
         })
     }
 
-    /// For a task that starts before the returned future has reserved.
+    /// Warns about a task that is spawned before the returned future has reserved.
     pub(super) fn spawn_warning(&self) -> Option<TokenStream> {
         let may_spawn = self.function.is_deferred()
             && self.options.metered.is_none()
@@ -47,7 +47,8 @@ impl Expander<'_> {
         Some(quote_spanned!(at=> #private::spawned_too_early();))
     }
 
-    /// For an option that is read before the returned future runs, which could change what it reads.
+    /// Warns about an option that is read before the returned future runs, if that future could
+    /// change what the option reads.
     pub(super) fn early_read_warning(&self) -> Option<TokenStream> {
         let may_change =
             |name: &&Ident| !self.function.type_of(name).is_some_and(|it| is_plain_data(&it));
@@ -60,7 +61,8 @@ impl Expander<'_> {
         Some(quote_spanned!(at=> #work.cycles_read_early();))
     }
 
-    /// For a `metered` function whose value proves to be a future, where a refusal can be lost.
+    /// Warns if a `metered` function's value turns out to be a future in which a refusal can be
+    /// lost.
     pub(super) fn future_refusal_warning(&self) -> TokenStream {
         let work = local("work");
         if let Some(fallback) = &self.options.fallback {
@@ -70,7 +72,7 @@ impl Expander<'_> {
         }
     }
 
-    /// For a `metered` function whose return type has no place for a refusal.
+    /// Warns about a `metered` function whose return type cannot carry a refusal.
     pub(super) fn lost_refusal_warning(&self) -> Option<TokenStream> {
         let is_passed_on = self.options.stream.is_some()
             || self.function.output.as_ref().and_then(first_future).is_some();

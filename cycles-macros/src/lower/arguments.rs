@@ -1,9 +1,9 @@
-//! Decides how each argument gets into the body, which is a future or a closure of its own.
+//! Decides how each argument is passed into the body, which becomes a future or a closure.
 //!
-//! Most are captured. A captured variable keeps the lifetimes of the signature, so a `mut` argument
-//! is bound again inside, where it may be given something that the body made. A pattern that leaves
-//! a part unnamed moves inside too, or that part would be dropped out of turn. Variables are dropped
-//! before captures, so every argument after those is bound again as well.
+//! Most arguments are captured. A captured variable keeps the lifetimes of the signature, so a
+//! `mut` argument is rebound inside the body, where it may be assigned a value that the body
+//! created. A pattern that leaves a part unnamed also moves inside, or that part would be dropped
+//! out of order. Variables are dropped before captures, so every later argument is rebound as well.
 
 use proc_macro2::{Ident, Span};
 use quote::ToTokens;
@@ -31,9 +31,9 @@ const INERT_ATTRIBUTES: [&str; 11] = [
 ];
 
 pub(crate) struct Passing {
-    /// An option needs these after the body, which only borrows them.
+    /// The arguments that an option needs after the body. The body only borrows them.
     pub(crate) lent: Vec<Ident>,
-    /// Where an option uses one of those that the body takes by value.
+    /// The places where an option uses a lent argument that the body takes by value.
     pub(crate) uses_after_move: Vec<Ident>,
     pub(crate) rebindings: Vec<Rebinding>,
 }
@@ -48,9 +48,9 @@ pub(crate) enum Rebinding {
     },
 }
 
-/// The uses, after the body, of arguments that it moves unless they are `Copy`.
+/// Finds the uses, after the body, of arguments that the body moves unless they are `Copy`.
 fn uses_after_move(function: &Function, late: &[Late<'_>], lent: &[Ident]) -> Vec<Ident> {
-    // Code that is configured out moves nothing.
+    // Code that `cfg` disables moves nothing, so a body with `cfg` is not checked.
     let may_tell = !lent.is_empty() && !has_word(&function.body, |word| word == "cfg");
     let body = may_tell.then(|| function.parsed_body()).flatten().map(block_expression);
     let Some(body) = body else { return Vec::new() };

@@ -74,7 +74,8 @@ impl Arms<'_> {
 
 pub(super) fn clone_arguments(value: &mut Expr, function: &Function, runtime: &TokenStream) {
     let mut arms = Arms { function, runtime, shadowed: Vec::new() };
-    // A closure's braces around a lone argument are taken off later, and it is borrowed.
+    // Braces around a lone argument in a closure are removed later, and the argument is then
+    // borrowed.
     if !arms.is_in_argument(&unbraced(value)) {
         arms.visit_expr(value);
         arms.in_value(value);

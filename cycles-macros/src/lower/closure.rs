@@ -1,4 +1,4 @@
-//! Turns closures into code that can be written in place.
+//! Turns closures into code that can be inlined.
 
 use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
@@ -11,7 +11,7 @@ use crate::options::{Callback, Typed, Value, View};
 use crate::tokens::{bind, ends, has_question_mark, has_word, peel, unbraced, uses};
 use crate::types::is_primitive;
 
-/// A closure's body is written out in place, where `return` would leave the whole function.
+/// Replaces `return` with `break` in an inlined closure, where it would exit the whole function.
 struct ReturnsToBreaks(bool);
 
 impl VisitMut for ReturnsToBreaks {
@@ -29,7 +29,7 @@ impl VisitMut for ReturnsToBreaks {
     fn visit_item_mut(&mut self, _: &mut syn::Item) {}
 }
 
-/// A closure that only returns would become a `break` that draws lints.
+/// Unwraps a body that is only a `return`, which would become a `break` that triggers lints.
 fn without_lone_return(body: &Expr) -> Expr {
     let statements = if let Expr::Block(block) = body { &block.block.stmts[..] } else { &[] };
     let only = if let [Stmt::Expr(only, _)] = statements { only } else { body };
@@ -40,7 +40,8 @@ fn without_lone_return(body: &Expr) -> Expr {
     }
 }
 
-/// Where a statement may start, `match a { .. } * b` would be read as two.
+/// Adds parentheses where needed: at the start of a statement, `match a { .. } * b` would be parsed
+/// as two statements.
 fn standalone(body: Expr) -> Expr {
     let is_operation =
         matches!(body, Expr::Binary(_) | Expr::Cast(_) | Expr::Index(_) | Expr::Range(_));
@@ -55,7 +56,7 @@ fn standalone(body: Expr) -> Expr {
 
 /// A closure's body, as an expression with the closure's value.
 pub(super) fn inlined(closure: &ExprClosure) -> Expr {
-    // With a type of its own for `?` to give, it must stay a closure, or become a future.
+    // A closure that uses `?` with its own return type must stay a closure, or become a future.
     if let ExprClosure { output: ReturnType::Type(_, output), body, .. } = closure
         && has_question_mark(body)
     {
@@ -86,7 +87,7 @@ pub(super) fn inlined(closure: &ExprClosure) -> Expr {
 
 fn choose_view(Typed { name, declared, view }: &mut Typed, body: &mut Expr, function: &Function) {
     let is_whole_body = matches!(peel(body), Expr::Path(only) if only.path.is_ident(name));
-    // A copy could not be changed, nor used as the reference to this type that the argument may be.
+    // A copy cannot be used if the argument is mutable, or if it may be a reference to this type.
     let written = declared.to_token_stream().to_string();
     let may_differ = function.signature.inputs.iter().any(|input| {
         matches!(input, FnArg::Typed(it) if uses(&it.pat, name) && has_word(it, |word| word == "mut" || word == written))

@@ -24,7 +24,7 @@ pub(crate) struct Lowered {
 }
 
 pub(crate) fn lower(mut function: Function, mut options: Options) -> Lowered {
-    // It reads the closures as they were written.
+    // This must come first, since it reads the closures as they were written.
     let passing = arguments::passing(&mut function, &options);
     let runtime = options.runtime(Span::mixed_site());
     returned_closure::declare_signatures(&mut function, &runtime);

@@ -1,7 +1,7 @@
 //! Finds a body whose future can be wrapped before it becomes a trait object.
 //!
-//! To wrap a `dyn Future<Output = T>` afterwards needs a lifetime bound on `T`, which a generic
-//! function need not have.
+//! Wrapping a `dyn Future<Output = T>` afterwards needs a lifetime bound on `T`, which a generic
+//! function may not have.
 
 use quote::ToTokens;
 use syn::{Expr, Stmt, parse_quote};
@@ -36,10 +36,10 @@ const PLAIN_MACROS: [&str; 20] = [
     "warn",
 ];
 
-/// What a body gives where a boxed future is declared.
+/// What the body returns when the function is declared to return a boxed future.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum GivenBox {
-    /// The only future that it gives is in a closing `Box::pin(..)`.
+    /// The only future that the body returns is in a final `Box::pin(..)`.
     New,
     Any,
 }
@@ -55,7 +55,7 @@ fn returns_generic_box(function: &Function) -> bool {
         && has_word(declared, |word| function.may_be_generic(word))
 }
 
-/// Gives `Some` if `expr` may return a future. `?` and `return Err(..)` cannot.
+/// Returns `Some` if `expr` may return a future from the function. `?` and `return Err(..)` cannot.
 fn returns_future(expr: &Expr) -> Option<()> {
     let may = match expr {
         Expr::Return(leave) => !leave.expr.as_ref().is_some_and(|it| ends_in_call(it, &[&["Err"]])),
@@ -77,8 +77,8 @@ fn closing_future(last: &mut Expr) -> Option<&mut Expr> {
     if let Expr::Call(call) = last { call.args.first_mut() } else { None }
 }
 
-/// Rewrites a closing `async { .. }.boxed()` as `Box::pin(..)` where the function could not compile
-/// otherwise. One that blocks can leave its future unwrapped, with a warning.
+/// Rewrites a final `async { .. }.boxed()` as `Box::pin(..)` where the function would not compile
+/// otherwise. A blocking function can instead leave its future unwrapped, with a warning.
 pub(super) fn given_box(function: &mut Function) -> GivenBox {
     let body = returns_generic_box(function).then(|| function.parsed_body()).flatten();
     let has_one_future = |body: &syn::Block| {
@@ -92,7 +92,7 @@ pub(super) fn given_box(function: &mut Function) -> GivenBox {
         && (call.method == "boxed" || call.method == "boxed_local")
         && let (future @ Expr::Async(_), method) = (peel(&call.receiver), &call.method)
     {
-        // The call that cannot run keeps its trait's import in use.
+        // The unreachable call keeps the import of its trait from being reported as unused.
         *last = parse_quote!({
             if false { ::core::mem::drop(async {}.#method()); }
             ::std::boxed::Box::pin(#future)

@@ -21,11 +21,11 @@ struct Returns<'a> {
     has_changed: bool,
 }
 
-/// An async closure has no trait object to learn from, so its parameters are given their types.
+/// Annotates the parameters of an async closure, which has no trait object to infer them from.
 fn type_parameters(closure: &mut ExprClosure, bound: &TraitBound) {
     let arguments = bound.path.segments.last().map(|last| &last.arguments);
     let Some(PathArguments::Parenthesized(signature)) = arguments else { return };
-    // Those lifetimes have no name here.
+    // Higher-ranked lifetimes cannot be named here.
     if bound.lifetimes.is_some() {
         return;
     }
@@ -44,7 +44,7 @@ impl Returns<'_> {
         }
     }
 
-    /// Goes as far as the compiler would, which is not into an `if` or a call.
+    /// Descends only as far as the compiler would, so not into an `if` or a call.
     fn in_value(&mut self, value: &mut Expr, declared: &Type) {
         match (value, peel_type(declared)) {
             (Expr::Block(inner), _) => self.in_block(&mut inner.block, declared),
@@ -93,7 +93,7 @@ impl VisitMut for Returns<'_> {
 pub(super) fn declare_signatures(function: &mut Function, runtime: &TokenStream) {
     let is_closure = |word: &str| CLOSURES.contains(&word) || ASYNC_CLOSURES.contains(&word);
     let output = function.output.as_ref().filter(|output| has_word(output, is_closure));
-    // The body of a function that returns a future does not give that output.
+    // The body of a function that returns a future evaluates to the future, not to its output.
     let Some(output) = output.filter(|_| !function.is_deferred()) else { return };
     let Some(mut body) = function.parsed_body() else { return };
     let mut returns = Returns { output, runtime, has_changed: false };

@@ -1,4 +1,4 @@
-//! Refuses an option that awaits where nothing can.
+//! Rejects an option that awaits outside an async context.
 
 use proc_macro2::{Ident, TokenStream};
 use quote::ToTokens;
@@ -19,7 +19,7 @@ fn await_in(expr: &Expr) -> Option<TokenStream> {
     })
 }
 
-/// The token that makes the closure at the end of `value` wait.
+/// Returns the `async` or `await` token of the closure at the end of `value`, if it has one.
 fn await_in_closure(value: &Expr) -> Option<TokenStream> {
     let (closure, _) = ending_in_closure(value)?;
     match peel(&unbraced(&closure.body)) {
@@ -35,7 +35,7 @@ fn any_await(value: &Expr) -> Option<TokenStream> {
     }
 }
 
-/// The token that makes `value` wait where it cannot, and what to say of it.
+/// Returns the token where `value` awaits although it cannot, and the error message.
 fn problem(option: &Ident, value: &Expr, function: &Function) -> Option<(TokenStream, String)> {
     if option == "actual" || option == "metrics" || option == "stream" {
         let waiting = match ending_in_closure(value) {

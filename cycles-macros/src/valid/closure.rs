@@ -45,7 +45,7 @@ pub(super) fn value(expr: &Expr, function: &Function, errors: &mut Errors) -> Va
                     );
                     errors.at(mutability, message);
                 }
-                // A `let` cannot have an `impl Trait` type, so there is nothing to check it with.
+                // A `let` cannot have an `impl Trait` type, so such a type cannot be checked.
                 let declared =
                     declared.filter(|declared| !has_word(declared, |word| word == "impl"));
                 typed.extend(declared.map(|declared| Typed {
@@ -60,7 +60,7 @@ pub(super) fn value(expr: &Expr, function: &Function, errors: &mut Errors) -> Va
     Value { typed, expr: expr.clone() }
 }
 
-/// Refuses a closure that cannot be called with the one value that `example` shows.
+/// Rejects a closure that does not take exactly one parameter, as `example` does.
 fn takes_one(option: &Ident, closure: &ExprClosure, example: &str) -> syn::Result<()> {
     if closure.inputs.len() == 1 {
         return Ok(());
@@ -88,7 +88,7 @@ fn capture(option: &Ident, statements: &[Stmt], closure: &ExprClosure) -> Captur
     Capture { option: option.clone(), statements: statements.to_vec(), variables }
 }
 
-/// A closure, alone or at the end of a block, and the statements before it.
+/// Returns the closure that `expr` is or that its block ends in, and the statements before it.
 pub(super) fn ending_in_closure(expr: &Expr) -> Option<(&ExprClosure, &[Stmt])> {
     let (last, statements) = match peel(expr) {
         Expr::Block(block) => match block.block.stmts.split_last()? {
@@ -100,7 +100,7 @@ pub(super) fn ending_in_closure(expr: &Expr) -> Option<(&ExprClosure, &[Stmt])> 
     if let Expr::Closure(closure) = last { Some((closure, statements)) } else { None }
 }
 
-/// Gives `None` if `expr` is neither a closure nor a block that ends in one.
+/// Returns `None` if `expr` is neither a closure nor a block that ends in one.
 pub(super) fn callback(
     option: &Ident,
     expr: &Expr,
@@ -115,7 +115,7 @@ pub(super) fn callback(
     Some(takes_one(option, closure, example).map(|()| callback))
 }
 
-/// A function, by its path.
+/// Makes a callback from the path of a function.
 pub(super) fn function(path: &Expr) -> Callback {
     Callback { function: path.clone(), result: path.clone(), capture: None }
 }

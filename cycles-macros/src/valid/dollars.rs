@@ -1,4 +1,4 @@
-//! Reads a dollar literal exactly. A test holds it equal to the runtime's `usd!`.
+//! Parses a dollar literal exactly. A test checks that it agrees with the runtime's `usd!`.
 
 use crate::limits;
 

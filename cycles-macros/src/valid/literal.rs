@@ -13,7 +13,7 @@ use crate::limits;
 use crate::options::{Constant, Time};
 use crate::tokens::{literal, peel, string};
 
-/// An integer literal, with its sign. One too large for an `i128` is the largest.
+/// Parses an integer literal with its sign, saturating at `i128::MAX`.
 fn integer(expr: &Expr) -> Option<i128> {
     match (peel(expr), literal(expr)) {
         (Expr::Unary(unary), _) if matches!(unary.op, UnOp::Neg(_)) => Some(-integer(&unary.expr)?),
@@ -24,7 +24,7 @@ fn integer(expr: &Expr) -> Option<i128> {
     }
 }
 
-/// Checks an amount that is a literal. Gives the microcents of a dollar literal.
+/// Checks an amount that is a literal. For a dollar literal, returns its value in microcents.
 pub(super) fn amount(expr: &Expr) -> syn::Result<Option<Expr>> {
     if let Some(text) = string(expr) {
         let mut count =
@@ -83,7 +83,7 @@ pub(super) fn subject(option: &str, expr: &Expr) -> syn::Result<()> {
     }
 }
 
-/// The variant that a word names, in any letter case.
+/// Returns the variant that a string literal names, ignoring case.
 pub(super) fn choice(
     option: &str,
     expr: &Expr,
@@ -97,7 +97,7 @@ pub(super) fn choice(
     })
 }
 
-/// `option` is the name as written, which ends in `_ms` for an integer.
+/// Checks a duration. `option` is the name as written, which ends in `_ms` if it takes an integer.
 pub(super) fn time(option: &str, time: Time, expr: &Expr) -> syn::Result<Constant> {
     let duration = match (option.strip_suffix("_ms"), integer(expr), string(expr)) {
         (Some(_), Some(ms), _) => u64::try_from(ms).map_or(Duration::MAX, Duration::from_millis),

@@ -1,4 +1,4 @@
-//! Turns entries into options, reporting every mistake on the tokens that made it.
+//! Turns entries into options, and reports every mistake at the tokens that caused it.
 
 mod awaits;
 mod closure;
@@ -135,14 +135,14 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// The options that add no step.
+    /// Handles the options that add no step.
     fn setting(&mut self, name: &Ident, option: &str, expr: &Expr) -> syn::Result<()> {
         match (option, peel(expr)) {
             ("unit", Expr::Lit(_)) => {
                 self.options.unit = Some(Unit::Named(literal::choice(option, expr, &UNITS)?));
             }
             ("unit", _) => {
-                // An unquoted word that is no constant.
+                // Catches a unit's name that was written without quotes, and so is not a constant.
                 let word = quote!(#expr).to_string();
                 if UNITS.iter().any(|unit| unit.0 == word) && self.constant(option, expr).is_ok() {
                     return fail(expr, format!("write it in quotes: `unit = \"{word}\"`"));

@@ -1,4 +1,4 @@
-//! The options' names, and what to say of one that is not among them.
+//! The names of the options, and the suggestions for an unknown name.
 
 use proc_macro2::Ident;
 use quote::ToTokens;
@@ -43,7 +43,7 @@ const OPTIONS: [(&str, &str); 32] = [
     ("crate", " = ::cycles_runtime"),
 ];
 
-/// Words that people reach for, which are not near in spelling to the option they mean.
+/// Names that users often try, whose spelling is unlike the option that they mean.
 const SYNONYMS: [(&str, &str); 5] = [
     ("cost", "estimate"),
     ("amount", "estimate"),
@@ -52,7 +52,7 @@ const SYNONYMS: [(&str, &str); 5] = [
     ("action", "action_name"),
 ];
 
-/// Words for who pays that are no level of a subject, and so belong in `dimensions`.
+/// Names for a payer that are not levels of a subject, and so belong in `dimensions`.
 const DIMENSIONS: [&str; 9] =
     ["user", "customer", "account", "team", "org", "organization", "plan", "project", "session"];
 
@@ -75,7 +75,7 @@ fn example(name: &str) -> String {
     format!("{name}{rest}")
 }
 
-/// What to say of a known option whose value is missing, or not written as one.
+/// Returns the error message for a known option whose value is missing or malformed.
 pub(super) fn usage(name: &Ident) -> String {
     format!("write it as in `{}`", example(&name.to_string()))
 }
@@ -90,7 +90,7 @@ pub(super) fn nearest(typed: &str) -> Option<&'static str> {
     }
     let typed = plain(typed);
     let distance = |name: &&str| strsim::damerau_levenshtein(&typed, &plain(name));
-    // A slip seldom changes the first letter: `grace` and `rate` are no slips for `crate`.
+    // A typo seldom changes the first letter: `grace` and `rate` are not typos for `crate`.
     let is_near = |name: &&str| {
         distance(name) <= typed.len().div_ceil(3) && name.chars().next() == typed.chars().next()
     };
@@ -101,7 +101,7 @@ pub(super) fn nearest(typed: &str) -> Option<&'static str> {
     synonym.or(slip).or(part)
 }
 
-/// The value as it was written, if it is short enough to repeat.
+/// Returns the value as it was written, if it is short enough to quote in a message.
 fn repeated(value: &Given) -> String {
     match value {
         Given::Expr(expr) if is_short(expr) => expr.to_token_stream().to_string(),

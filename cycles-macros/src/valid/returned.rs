@@ -8,7 +8,7 @@ use crate::options::Options;
 use crate::timing::Timing;
 use crate::types::{is_iterator, is_short_borrow, is_static, is_stream, unboxed, value_of};
 
-/// The options that were given, or misspelt.
+/// The options that were given, including misspelled ones.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
     pub(super) stream: bool,
@@ -20,13 +20,13 @@ pub(super) fn returns_stream(function: &Function) -> bool {
     function.output.as_ref().and_then(|output| is_stream(value_of(output))) == Some(true)
 }
 
-/// What is wrong between `stream` and the return type. The advice is all that has to change.
+/// Describes a mismatch between `stream` and the return type. The advice lists every change needed.
 fn stream_problem(output: &Type, wanted: Wanted) -> Option<String> {
     const ADD_STREAM: &str = "add `stream = |item| ..` giving the total so far, or a bare `stream` \
                               if the body records its spend";
     const ADD_RESULT: &str = "return `Result<impl Stream<..>, E>`";
     let value = value_of(output);
-    // A fallback cannot give the one type that `impl Stream` stands for.
+    // A fallback cannot return the one concrete type behind `impl Stream`.
     let is_opaque = matches!(unboxed(output), Type::ImplTrait(_));
     let needs_result = is_opaque || (std::ptr::eq(unboxed(output), value) && !wanted.fallback);
     Some(match (wanted.stream, is_stream(value)) {
@@ -47,7 +47,8 @@ fn stream_problem(output: &Type, wanted: Wanted) -> Option<String> {
     })
 }
 
-/// Refuses an option that would keep a borrowed argument in a future or stream that borrows nothing.
+/// Rejects an option that would keep a borrowed argument in a future or stream that borrows
+/// nothing.
 fn check_borrows(function: &Function, options: &Options, errors: &mut Errors) {
     let is_future_static = match &function.timing {
         Timing::Deferred { declared, .. } => is_static(declared),

@@ -11,7 +11,7 @@ use crate::function::Function;
 use crate::options::{Options, Stream, Unit};
 use crate::tokens::literal;
 
-/// Options that exclude each other, and what to do about it.
+/// Pairs of mutually exclusive options, and the advice for each pair.
 const EXCLUSIVE: [(&str, &str, &str); 10] = [
     ("ttl", "ttl_ms", "they set the same thing, so keep one"),
     ("grace_period", "grace_period_ms", "they set the same thing, so keep one"),
@@ -57,7 +57,7 @@ pub(super) fn check(
     errors: &mut Errors,
 ) {
     let find = |name: &str| entries.iter().position(|entry| entry.name == name && !is_false(entry));
-    // A misspelt option is one mistake, so it is not also missing.
+    // A misspelled option is one mistake, so it is not also reported as missing.
     let meant = |name: &str| {
         entries.iter().any(|entry| names::nearest(&entry.name.to_string()) == Some(name))
     };

@@ -1,4 +1,4 @@
-//! A settlement's body, either freshly made or exactly as a journal record had it.
+//! The body of a settlement, either newly built or exactly as it was stored in a journal record.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 
 use crate::error::Error;
 
-/// The reference server's idempotency hash depends on the order of keys, so a stored body, which
-/// another SDK may have written, is sent without being parsed and written again.
+/// The reference server's idempotency hash depends on the order of keys. A stored body, which
+/// another SDK may have written, is therefore sent without being parsed and serialized again.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Body<T> {

@@ -1,14 +1,15 @@
-//! What each sort of authority can do. Nothing else asks which sort it has.
+//! Describes what each kind of authority can do, so that no other code depends on the kind.
 
 use crate::executor::{Executor, Started};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Capabilities {
-    /// Its answer is usually ready at once, on any thread.
+    /// The response is usually ready immediately, on any thread.
     pub(crate) answers_in_place: bool,
-    /// It is the embedded ledger, so its refusals need no further explanation.
+    /// The authority is the embedded ledger, so its refusals need no further explanation.
     pub(crate) is_local: bool,
-    /// When it is slow it is locked, not down, so a call waits for it as long as it takes.
+    /// A slow response means that the authority is locked, not down, so a call waits with no
+    /// timeout.
     pub(crate) is_worth_waiting_for: bool,
     pub(crate) journaling: Journaling,
 }
@@ -16,13 +17,14 @@ pub(crate) struct Capabilities {
 /// When spend is written to the journal, if the client has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Journaling {
-    /// The authority ends with the process.
+    /// Never, since the authority's accounts do not survive the process.
     Never,
-    /// Before it is sent.
+    /// Before the spend is sent.
     First,
-    /// While it is being sent, so that a caller does not wait for two syncs in a row.
+    /// While the spend is being sent, so that a caller does not wait for two consecutive syncs.
     Meanwhile,
-    /// Only if the authority is slow or fails, since its own write is as quick and as safe.
+    /// Only if the authority is slow or fails, since its own write is as fast and durable as the
+    /// journal's.
     WhenLate,
 }
 
@@ -50,7 +52,7 @@ impl Capabilities {
         journaling: Journaling::First,
     };
 
-    /// Starts work that begins with a request, sparing it a change of thread if it can.
+    /// Starts work that begins with a request, on the current thread if the authority allows that.
     pub(crate) fn start<T: Send + 'static>(
         self,
         executor: &Executor,

@@ -1,8 +1,8 @@
-//! Which calls could touch the same budget.
+//! Groups the calls that could share a budget.
 
 use crate::protocol::{Subject, Unit};
 
-/// Budgets in one unit, under one widest scope. Calls in different groups share no budget.
+/// The budgets in one unit under one top-level scope. Calls in different groups share no budget.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Group {
     pub(crate) unit: Unit,

@@ -1,4 +1,5 @@
-//! The one interface to whoever keeps the budgets: a server or the embedded ledger.
+//! The interface to the budget authority, which keeps the accounts: a server or the embedded
+//! ledger.
 
 mod body;
 mod capabilities;
@@ -32,22 +33,23 @@ pub(crate) type ReservationId = Arc<str>;
 pub(crate) type Answer<T = Response> = Result<Reply<T>, Error>;
 
 pub(crate) trait Authority: Send + Sync {
-    /// Makes one attempt. Poll the future on the executor, unless it answers in place.
+    /// Makes one attempt. Poll the future on the executor, unless `answers_in_place` is set.
     fn send(&self, request: Request, attempt: Attempt) -> BoxFuture<'_, Answer>;
 
-    /// Answers a guarded call's own request, if that takes no waiting.
+    /// Answers a guarded call's own request synchronously, if that needs no waiting.
     fn answer_at_once(&self, _: &Request) -> Option<Result<Response, Error>> {
         None
     }
 
     fn capabilities(&self) -> Capabilities;
 
-    /// Whether a commit that names no overage policy is charged whole, even with no room left.
+    /// Whether a commit with no overage policy is charged in full, even if no budget remains.
     fn charges_in_full(&self) -> bool {
         false
     }
 
-    /// Whether it charges a hold that expires unsettled, and so must be told of any that another stands in for.
+    /// Whether a hold that expires unsettled is charged. If so, the authority must be notified when
+    /// another hold replaces it.
     fn charges_on_expiry(&self) -> bool {
         false
     }
@@ -56,7 +58,8 @@ pub(crate) trait Authority: Send + Sync {
         Group::of(subject, unit)
     }
 
-    /// The paths of the balances that such spend would be charged to.
+    /// Returns the paths of the balances that spend with this subject, action and unit is charged
+    /// to.
     fn accounts(&self, subject: &Subject, _: &Action, _: Unit) -> Vec<Arc<str>> {
         scopes(&subject.scope_path()).map(Into::into).collect()
     }
@@ -66,13 +69,15 @@ pub(crate) trait Authority: Send + Sync {
         Ok(())
     }
 
-    /// The balances that `call` would be held on, as far as it tells them. Poll it as for `send`.
+    /// Returns the balances that `call` would reserve from, as far as the authority reports them.
+    /// Poll the future in the same way as that of `send`.
     fn balances_of(
         &self,
         call: Arc<ReservationCreateRequest>,
         attempt: Attempt,
     ) -> BoxFuture<'_, Result<Vec<Balance>, Error>> {
-        // The protocol's query for balances is optional, and has the reference server scan every key.
+        // A dry run is used because the protocol's balance query is optional, and makes the
+        // reference server scan every key.
         let (subject, action) = (call.subject.clone(), call.action.clone());
         let mut nothing =
             ReservationCreateRequest::new(subject, action, Amount::new(call.estimate.unit, 0));
@@ -83,10 +88,11 @@ pub(crate) trait Authority: Send + Sync {
         })
     }
 
-    /// Hears that a call which is not in tokens reported some.
+    /// Notes that a call reported token counts although its unit is not tokens.
     fn note_tokens(&self, _: &ReservationCreateRequest) {}
 
-    /// Counts what a shadow call spent, apart from real spend, if it keeps such a count.
+    /// Records a shadow call's spend separately from real spend. Returns `None` if the authority
+    /// does not track shadow spend.
     fn record_shadow(
         &self,
         _: ShadowSpend,
@@ -101,7 +107,7 @@ pub(crate) trait Authority: Send + Sync {
     }
 }
 
-/// Gives an answer the type that its request calls for.
+/// Converts a response to the type that its request expects.
 pub(crate) fn typed<T: TryFrom<Response, Error = Error>>(answer: Answer) -> Answer<T> {
     let Reply { body, info } = answer?;
     Ok(Reply { body: body.try_into()?, info })
@@ -111,9 +117,9 @@ pub(crate) fn typed<T: TryFrom<Response, Error = Error>>(answer: Answer) -> Answ
 #[derive(Clone, Debug)]
 pub(crate) struct ShadowSpend {
     pub(crate) request: Arc<ReservationCreateRequest>,
-    /// How long ago the authority allowed it, and counted its estimate, if it did.
+    /// If the authority allowed the call and counted its estimate, how long ago that was.
     pub(crate) allowed_ms_ago: Option<u64>,
-    /// Enforcing would have refused it.
+    /// The call would have been refused if budgets were enforced.
     pub(crate) is_denied: bool,
     pub(crate) spent: Option<u64>,
     pub(crate) metrics: Metrics,
@@ -123,14 +129,16 @@ pub(crate) struct ShadowSpend {
 #[derive(Debug)]
 pub(crate) struct Attempt {
     pub(crate) trace: Trace,
-    /// For the whole attempt, from waiting for a connection to the last byte of the reply.
+    /// The timeout of the whole attempt, from waiting for a connection to the last byte of the
+    /// reply.
     pub(crate) timeout: Duration,
-    /// The attempt just before this one may have landed, or died with its connection.
+    /// The previous attempt may have been applied, or may have failed with its connection.
     pub(crate) is_repeat: bool,
-    /// Calls on other accounts are waiting for it, so it is not to wait for one that is locked.
+    /// Calls on other accounts are waiting for this attempt, so it must not wait for a locked
+    /// account.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(crate) holds_up_others: bool,
-    /// Closed once nobody wants the answer.
+    /// Closed when the caller no longer wants the response.
     pub(crate) caller: Option<oneshot::Sender<()>>,
 }
 
@@ -139,7 +147,7 @@ impl Attempt {
         Self { trace, timeout, is_repeat: false, holds_up_others: false, caller: None }
     }
 
-    /// Waits in a queue, and leaves it if the caller goes away first.
+    /// Awaits `waiting`, a place in a queue, and cancels it if the caller is dropped first.
     pub(crate) async fn unless_abandoned<T>(
         &mut self,
         waiting: impl Future<Output = T>,
@@ -216,7 +224,8 @@ responses! {
     Jwks(Jwks),
 }
 
-/// Stands in when there is neither a server nor a budget, so that nothing runs unguarded.
+/// The authority when neither a server nor a budget is configured. It refuses every request, so
+/// that nothing runs unguarded.
 pub(crate) struct Unconfigured;
 
 impl Unconfigured {

@@ -1,4 +1,4 @@
-//! How requests and answers look in HTTP. No I/O.
+//! Encodes requests and decodes responses for HTTP, with no I/O.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -18,10 +18,10 @@ pub(crate) const TRACE_ID: HeaderName = HeaderName::from_static("x-cycles-trace-
 #[cfg(feature = "testing")]
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
-/// A request in HTTP's terms.
+/// A request, encoded for HTTP.
 #[derive(Debug)]
 pub(crate) struct Encoded {
-    /// The path and query, to follow the base URL.
+    /// The path and query, which are appended to the base URL.
     pub(crate) target: String,
     /// JSON for a POST; a GET has none.
     pub(crate) body: Option<Vec<u8>>,
@@ -30,7 +30,7 @@ pub(crate) struct Encoded {
 
 fn segment(id: &str) -> Result<Cow<'_, str>, Error> {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    // A URL has no spelling for these that parsers and proxies leave alone.
+    // URL parsers and proxies normalize these segments, however they are encoded.
     if matches!(id, "" | "." | "..") {
         return Err(Error::invalid(format!("the id {id:?} cannot be part of a URL")));
     }
@@ -78,7 +78,8 @@ pub(crate) fn reply_info(status: u16, headers: &HeaderMap) -> ReplyInfo {
     let mut info = ReplyInfo { status: Some(status), ..ReplyInfo::default() };
     for (name, value) in headers {
         let text = || value.to_str().ok().map(|text| text.trim().to_owned());
-        // Only digits count. Too many for a u64 is a very long wait, not a malformed one.
+        // Only digits are accepted. A number that overflows a u64 means a very long wait, and is
+        // not malformed.
         let number = || {
             let digits = text().filter(|t| !t.is_empty() && t.bytes().all(|b| b.is_ascii_digit()));
             digits.map(|digits| digits.parse().unwrap_or(u64::MAX))
@@ -96,7 +97,7 @@ pub(crate) fn reply_info(status: u16, headers: &HeaderMap) -> ReplyInfo {
     info
 }
 
-/// Only the operation's own status with a well-formed body is a success.
+/// Decodes a response. Success needs both the operation's own status code and a well-formed body.
 pub(crate) fn decode(request: &Request, info: ReplyInfo, body: &[u8]) -> Answer {
     let status = info.status.unwrap_or_default();
     let mut unreadable = None;

@@ -1,8 +1,9 @@
 //! Delays a program's normal exit until its spend is journaled or sent.
 //!
-//! A destructor cannot wait on an executor, so it only hands its spend to other threads. Each
-//! runtime that has done so gets one idle task. The runtime drops that task as it shuts down,
-//! and then blocking is harmless: it waits until that spend is journaled, or has been sent once.
+//! A destructor cannot block an executor, so it only passes its spend to other threads. Each
+//! runtime on which that has happened gets one idle task. The runtime drops the task as it shuts
+//! down, when blocking is harmless. The task's destructor then waits until the spend is journaled,
+//! or has been sent once.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -18,7 +19,8 @@ use crate::journal::Writer;
 use crate::sync::lock;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
-/// After a wait times out, none is made for this long, so that later dropped calls do not each block.
+/// After a wait times out, waits are skipped for this long, so that calls dropped later do not each
+/// block.
 const NO_WAIT_FOR: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_micros(200);
 
@@ -36,7 +38,8 @@ struct Shared {
     gave_up: Mutex<Option<Instant>>,
 }
 
-/// Owned by a runtime's idle task. Unless cancelled, dropping it blocks for the pending spend.
+/// Owned by a runtime's idle task. Unless canceled, dropping it blocks until pending spend is
+/// journaled or sent.
 struct ExitWait(Option<(Arc<Shared>, Id)>);
 
 impl Exit {
@@ -55,7 +58,7 @@ impl Exit {
         Self { shared: Arc::new(shared), alive: watch::Sender::new(()) }
     }
 
-    /// Call this after handing spend over.
+    /// Makes the exit wait for pending spend. Call this after passing spend to settlement.
     pub(crate) fn guard(&self) {
         let runtime = match Handle::try_current() {
             Ok(runtime) => runtime,
@@ -68,7 +71,7 @@ impl Exit {
         }
         let mut wait = ExitWait(Some((Arc::clone(&self.shared), runtime.id())));
         let (mut alive, writer) = (self.alive.subscribe(), self.shared.writer.clone());
-        // A runtime that is already shutting down drops the task on the spot.
+        // A runtime that is already shutting down drops the task immediately.
         runtime.spawn(async move {
             drop(alive.changed().await);
             if let Some(writer) = writer {

@@ -1,4 +1,4 @@
-//! The calls that a client has under way, so that `flush`, `shutdown` and `status` can tell.
+//! Tracks a client's calls in flight, for `flush`, `shutdown` and `status`.
 
 mod exit;
 #[cfg(feature = "meter")]
@@ -18,21 +18,22 @@ use crate::sync::lock;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
     Reserving,
-    /// A busy call, in a queue for room.
+    /// A busy call that is queued until budget is available.
     Waiting,
     Running,
     /// A hold that a running call has grown by.
     Holding,
-    /// A dropped reply, which is read on to find its cost.
+    /// A dropped reply, which is still being read to find its cost.
     Reading,
     /// A shadow call, whose spend is being counted.
     Releasing,
 }
 
-/// Live calls are numbered from here as they start. Work from `Tracker::old` is numbered below.
+/// Live calls are numbered from here as they start. Work from `Tracker::old` has lower numbers.
 const FIRST_LIVE: u64 = 1 << 62;
 
-/// The number of one piece of work. A flush waits for those up to the latest when it began.
+/// The sequence number of one piece of work. A flush waits for all work up to the number that was
+/// the latest when the flush began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mark(pub(crate) u64);
 
@@ -48,7 +49,7 @@ struct Table {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tracker(Arc<Mutex<Table>>);
 
-/// Follows one piece of work from its start until it is dropped.
+/// Tracks one piece of work from its start until this is dropped.
 #[derive(Debug)]
 pub(crate) struct Tracked {
     tracker: Tracker,
@@ -56,7 +57,7 @@ pub(crate) struct Tracked {
 }
 
 impl Tracker {
-    /// For a call that starts now.
+    /// Tracks a call that starts now.
     pub(crate) fn live(&self, phase: Phase) -> Tracked {
         self.issue(phase, |table| {
             table.live += 1;
@@ -64,7 +65,8 @@ impl Tracker {
         })
     }
 
-    /// For work that is before every mark, such as the growth of a call that a shutdown waits for.
+    /// Tracks work that is ordered before every mark, such as the growth of a call that a shutdown
+    /// waits for.
     pub(crate) fn old(&self, phase: Phase) -> Tracked {
         self.issue(phase, |table| {
             table.old += 1;

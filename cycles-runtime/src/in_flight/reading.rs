@@ -1,4 +1,4 @@
-//! Spend that is known only once a reply has been read in the background.
+//! Tracks replies that are being read in the background to find their cost.
 
 use tokio::sync::watch;
 
@@ -20,7 +20,7 @@ impl Reading {
 
 impl Tracker {
     pub(crate) fn begin_reading(&self) -> Reading {
-        // A shutdown that has begun waits for it too.
+        // A shutdown that has already begun must wait for this reply too.
         let tracked = self.old(Phase::Reading);
         Reading { _tracked: tracked, must_stop: lock(&self.0).stop_reading.subscribe() }
     }

@@ -1,4 +1,4 @@
-//! Keeps holds alive. A lease is a row in a table until its first beat, and only then a task.
+//! Keeps holds alive. A lease is only a table entry until its first heartbeat, which starts a task.
 
 mod renew;
 pub(crate) mod rules;
@@ -27,7 +27,7 @@ use crate::schedule::{Key, Schedule};
 use crate::sync::lock;
 use crate::time::{after, millis, notified_by};
 
-/// A hold, and where it is.
+/// Identifies a hold and the authority that has it.
 pub(crate) struct HoldRef {
     pub(crate) id: ReservationId,
     pub(crate) authority: Arc<dyn Authority>,
@@ -35,10 +35,10 @@ pub(crate) struct HoldRef {
     pub(crate) request: Arc<ReservationCreateRequest>,
 }
 
-/// When a hold ends unless it is extended, its grace period aside.
+/// When a hold expires unless it is extended, not counting its grace period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Expiry {
-    /// No later than it really does.
+    /// By the local clock, and never later than the real expiry.
     pub(crate) at: Instant,
     /// By the authority's clock.
     pub(crate) authority_ms: u64,
@@ -62,13 +62,13 @@ struct Leased {
 struct State {
     expiry: Expiry,
     is_settling: bool,
-    /// The lease of the hold that was taken after this one lapsed.
+    /// The lease of the hold that replaced this one after it expired.
     successor: Option<Box<Lease>>,
 }
 
 #[derive(Default)]
 struct Table {
-    /// By when each first beats.
+    /// The leases that have had no heartbeat yet, ordered by when the first is due.
     waiting: Schedule<Arc<Leased>>,
     beating: HashMap<Key, AbortHandle>,
     /// The leases whose holds may have expired while their calls still run.
@@ -83,7 +83,7 @@ struct Shared {
     turns: Semaphore,
     executor: Executor,
     reporter: Reporter,
-    /// Told when an extension shows that the authority is there.
+    /// Called when an extension shows that the authority is responding.
     on_answer: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -157,8 +157,8 @@ impl Lease {
         lock(&self.kept.state).expiry
     }
 
-    /// Gives the call's latest lease, and stops it from being replaced. From here on, a heartbeat
-    /// that finds the reservation finalized is not reported.
+    /// Returns the call's latest lease, and prevents it from being replaced. After this, a
+    /// heartbeat that finds the reservation finalized is not reported.
     pub(crate) fn into_settling(self) -> Self {
         let successor = {
             let mut state = lock(&self.kept.state);
@@ -170,7 +170,7 @@ impl Lease {
 }
 
 impl HoldRef {
-    /// Its id, who it is for, and what for.
+    /// Returns the hold's reservation id, subject and action.
     fn about(&self) -> (String, Subject, Action) {
         (self.id.to_string(), self.request.subject.clone(), self.request.action.clone())
     }
@@ -206,7 +206,8 @@ impl Shared {
                 .beating
                 .insert(key, self.executor.spawn_abortable(Arc::clone(self).beat(key, kept)));
         }
-        // An alarm whose lease has ended is left set, so that short calls do not each wake this.
+        // An alarm whose lease has ended is left set, so that short calls do not each wake the
+        // timer task.
         let next = table.waiting.next();
         table.alarm = next.into_iter().chain(table.alarm.filter(|&alarm| alarm > now)).min();
         table.alarm
@@ -274,7 +275,8 @@ impl Shared {
         let mut state = lock(&kept.state);
         let ttl_ms = kept.held.request.ttl_or_default();
         state.expiry = Expiry::granted(grant, ttl_ms, self.executor.now());
-        // The steady heartbeat of a commit that keeps failing says nothing new about that commit.
+        // If a commit keeps failing while its heartbeat keeps succeeding, another successful
+        // heartbeat is no reason to retry the commit.
         let is_news = was_failing || !state.is_settling;
         drop(state);
         if was_failing {

@@ -1,4 +1,4 @@
-//! Takes a new hold for a call that has outlived its own, before a new call can take the room.
+//! Replaces the expired hold of a running call, before a new call can reserve the freed budget.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ const LEEWAY: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(super) struct Lapsed {
     kept: Arc<Leased>,
-    /// Asks for the new hold. Its key stays the same until it is answered.
+    /// The request for the new hold. Its idempotency key stays the same until it is answered.
     request: Arc<ReservationCreateRequest>,
 }
 
@@ -48,7 +48,8 @@ impl Table {
 }
 
 impl Shared {
-    /// For a lease whose heartbeat has stopped, over `error` if there was one.
+    /// Marks a lease as expired once its hold expires. The heartbeat has already stopped, because
+    /// of `error` if there is one.
     pub(super) async fn await_lapse(&self, key: Key, kept: &Arc<Leased>, error: Option<&Error>) {
         match error.map(Error::kind) {
             Some(ErrorKind::ReservationFinalized) => return,
@@ -84,12 +85,13 @@ impl Leases {
         !table.lapsed.is_empty() && table.lapsed.contains_key(&group())
     }
 
-    /// Fails if the authority could not be asked for one of them.
+    /// Replaces the group's expired holds. Fails if the authority could not be asked for one of
+    /// them.
     pub(crate) async fn renew_lapsed(self: &Arc<Self>, group: &Group) -> Result<(), Error> {
         let lapsed = lock(&self.shared.table).lapsed.get(group).cloned().unwrap_or_default();
         let renewals =
             stream::iter(lapsed).map(|(key, lapsed)| Arc::clone(self).renew(key, lapsed));
-        // None is dropped half way, which could leave a hold that nobody knows of.
+        // Every renewal runs to completion, since a canceled one could leave an untracked hold.
         let first_error = |so_far: Result<(), Error>, next| std::future::ready(so_far.and(next));
         renewals.buffer_unordered(MOST_AT_ONCE).fold(Ok(()), first_error).await
     }
@@ -115,12 +117,13 @@ impl Leases {
         let answer =
             kept.held.authority.send(Request::Reserve(Arc::clone(&request)), attempt).await;
         let reply = match typed::<Arc<ReservationCreateResponse>>(answer) {
-            // Its old hold is not given back while its account is locked.
+            // The ledger does not free the old hold while its account is locked.
             Err(error) if error.is_locked() => return Ok(()),
             Err(error) if error.is_outage() || error.kind() == ErrorKind::Overloaded => {
                 return Err(error);
             }
-            // The call's old hold may still be taking the room, so the lease stays listed for another try.
+            // The old hold may still occupy the budget, so the lease stays listed for another
+            // attempt.
             Err(_) if may_still_hold => return Ok(()),
             answer => answer.ok().filter(|reply| reply.decision.is_allowed()),
         };
@@ -132,13 +135,13 @@ impl Leases {
         let held =
             HoldRef { id: id.into(), authority: Arc::clone(authority), trace: *trace, request };
         let spare = self.succeed(&kept, held, LeaseTerms::of(&reply));
-        // It expires by itself if this fails.
+        // If the release fails, the spare hold expires on its own.
         let release = Request::Release(spare, Arc::new(ReleaseRequest::new("replaced")));
         drop(authority.send(release, Attempt::new(*trace, self.timeout)).await);
         Ok(())
     }
 
-    /// Puts `held` in place of the lapsed hold. Gives whichever of the two is not needed.
+    /// Replaces the expired hold with `held`. Returns the id of whichever hold is no longer needed.
     fn succeed(
         self: &Arc<Self>,
         lapsed: &Leased,

@@ -11,15 +11,15 @@ use crate::protocol::{Reply, ReservationCreateResponse, ReservationExtendRespons
 
 const SECOND: u64 = 1_000;
 const LONGEST_PAUSE: u64 = 30 * SECOND;
-/// Half the shortest lease a server may grant, so a first beat this early is in time for any.
+/// Half the shortest lease that a server may grant, so a first beat this early is always in time.
 const QUICKEST_BEAT: u64 = 500;
 
-/// Rounds up, so that rounding never eats into a margin.
+/// Rounds up, so that rounding never reduces a margin.
 pub(crate) fn ceil_ms(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }
 
-/// What a successful reserve or extend said about the lease.
+/// The lease terms in the response to a successful reserve or extend.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LeaseTerms {
     pub(crate) remaining_ttl_ms: Option<u64>,
@@ -45,14 +45,14 @@ impl LeaseTerms {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Halt {
-    /// Twice running, the lease could not hold an attempt, a retry and a margin.
+    /// Twice in a row, the lease was too short for an attempt, a retry and a margin.
     LeaseTooShort,
     NoTimeToRetry,
-    /// Asking again cannot help.
+    /// The extension was refused, and a retry cannot succeed.
     Refused,
 }
 
-/// The wait before the next attempt, or why there is none.
+/// The delay before the next attempt, or the reason to stop.
 pub(crate) type Next = Result<u64, Halt>;
 
 #[derive(Clone, Copy, Debug)]
@@ -73,14 +73,15 @@ pub(crate) struct Heartbeat {
 
 #[derive(Clone, Copy, Debug)]
 enum Lead {
-    /// The server sends `remaining_ttl_ms`: the primary algorithm. `floor` is that less the round trip.
+    /// The primary algorithm, for a server that sends `remaining_ttl_ms`. `floor` is that value
+    /// minus the round trip.
     Told { remaining: u64, floor: u64, no_delay: bool },
-    /// The server does not send it: the fallback. `grant` is the last extension's measured length.
+    /// The fallback, for a server that does not. `grant` is the last extension's measured length.
     Measured { grant: u64, cadence: u64, clamped: bool },
 }
 
 impl Heartbeat {
-    /// Also gives the wait before the first beat.
+    /// Returns the heartbeat, and the delay before its first beat.
     pub(crate) fn start(ttl: u64, timeout_limit: u64, grant: LeaseTerms) -> (Self, u64) {
         let mut heartbeat = Self {
             ttl,
@@ -100,8 +101,8 @@ impl Heartbeat {
         self.ttl
     }
 
-    /// The timeout to enforce on the next attempt. Two attempts fit in a third of the lease, and
-    /// the algorithm budgets a second for each however little is enforced.
+    /// Returns the timeout for the next attempt. Two attempts fit in a third of the lease. The
+    /// algorithm allows at least a second for each, even if the enforced timeout is shorter.
     pub(crate) fn timeout(&self) -> u64 {
         let lease = match self.lead {
             Lead::Told { remaining, .. } => remaining.min(self.ttl),
@@ -151,8 +152,8 @@ impl Heartbeat {
 
     fn measured(&mut self, grant: u64, elapsed: u64, now: u64) -> u64 {
         let full = grant >= self.ttl - self.ttl / 10;
-        // A server that caps the lead grants about the time since the last beat. One that caps the
-        // grant gives the same each time, which may equal that time by chance.
+        // A server that caps the lead grants roughly the time since the last beat. A server that
+        // caps the grant always grants the same amount, which may equal that time by chance.
         let echoes = grant.abs_diff(elapsed) <= elapsed / 4;
         let steady = matches!(self.lead, Lead::Measured { grant: last, clamped: false, .. } if last == grant);
         let clamped = grant == 0 || (!full && echoes && !steady);
@@ -171,7 +172,7 @@ impl Heartbeat {
         }
     }
 
-    /// The next attempt, if any, must reuse the failed one's key.
+    /// Handles a failed attempt. The next attempt, if any, must reuse its idempotency key.
     pub(crate) fn on_failure(&mut self, error: &Error, now: u64) -> Next {
         let permanent = matches!(
             error.kind(),

@@ -1,4 +1,4 @@
-//! Gets every commit and release to its authority, whatever becomes of the caller.
+//! Delivers every commit and release to its authority, even if the caller is gone.
 //!
 //! `core` makes the decisions, and `driver` connects it to the clock, the network and the disk.
 
@@ -20,7 +20,7 @@ use crate::journal::Journal;
 use crate::lease::Lease;
 use crate::protocol::trace::Trace;
 
-/// Where one client's requests go, and where its spend is written down first.
+/// The authority that receives one client's requests, and the journal that records its spend.
 #[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) authority: Arc<dyn Authority>,
@@ -33,16 +33,17 @@ impl Route {
     }
 }
 
-/// What settling a call takes: where to send it, and what to keep going until it lands.
+/// What is needed to settle a call: where to send the settlement, and what to keep alive until it
+/// is confirmed.
 pub(crate) struct Delivery {
     pub(crate) route: Route,
     pub(crate) trace: Trace,
     pub(crate) tracked: Tracked,
-    /// Kept while a commit is retried.
+    /// Keeps the hold alive while a commit is retried.
     pub(crate) lease: Option<Lease>,
-    /// What other holds keep for its commit, until `on_end` closes.
+    /// The amount that the call's other holds reserve for this commit, until `on_end` closes.
     pub(crate) also_held: u64,
-    /// Closes when the settlement has landed or is given up, or its heartbeat is stopped.
+    /// Closes when the settlement is confirmed or abandoned, or its heartbeat is stopped.
     pub(crate) on_end: Option<oneshot::Sender<()>>,
 }
 
@@ -56,16 +57,16 @@ impl Delivery {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Settle {
-    /// The first attempt at the commit, so that balances show it.
+    /// Wait for the first attempt to commit, so that balances include the spend if it succeeds.
     #[default]
     Await,
-    /// Only the journal.
+    /// Wait only until the spend is written to the journal. The commit continues in the background.
     Background,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Finish {
     Flush,
-    /// Also waits for running calls, and then stops retrying what the journal holds.
+    /// Also waits for running calls, and then stops retrying the records that are in the journal.
     Shutdown,
 }

@@ -1,5 +1,6 @@
-//! Counters and gauges on the `metrics` crate. No label comes from a call's subject or its
-//! action's name, since those may be users' ids.
+//! Reports counters and gauges through the `metrics` crate.
+//!
+//! No label comes from a call's subject or its action's name, since those may contain user ids.
 
 #![expect(clippy::cast_precision_loss, reason = "a gauge is a float")]
 
@@ -15,10 +16,11 @@ use crate::protocol::{Amount, Balance, Metrics, ReservationCreateRequest};
 use crate::sync::lock;
 
 pub(crate) const IS_ON: bool = true;
-/// Of kinds of action and models together. Any further one is labelled `other`.
+/// The limit on distinct action kinds and models, together. Further values are labeled `other`.
 const MOST_LABEL_VALUES: usize = 500;
 
-/// A recorder hears this only once it is installed, so it is said again from time to time.
+/// Describes the metrics. A recorder only receives descriptions after it is installed, so this is
+/// called again periodically.
 pub(crate) fn describe() {
     describe_counter!("cycles_calls_total", "Guarded calls, by how they ended.");
     describe_counter!("cycles_spend_total", "What calls spent, in their unit.");
@@ -75,7 +77,7 @@ pub(crate) fn spent(call: &ReservationCreateRequest, amount: Amount, model: Opti
     counter!("cycles_spend_total", "unit" => amount.unit.as_str(), "action_kind" => kind, "model" => model, "mode" => mode(call)).increment(amount.amount);
 }
 
-/// Of all the clients in the process.
+/// Adjusts the count of pending records, which covers all clients in the process.
 pub(crate) fn pending(change: isize) {
     static COUNT: Mutex<usize> = Mutex::new(0);
     let mut count = lock(&COUNT);

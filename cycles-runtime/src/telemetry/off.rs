@@ -1,4 +1,4 @@
-//! Stands in for the `metrics` feature, and does nothing.
+//! No-op telemetry, used when the `metrics` feature is off.
 
 use crate::protocol::{Amount, Balance, Metrics, ReservationCreateRequest};
 

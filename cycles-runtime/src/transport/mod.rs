@@ -1,7 +1,7 @@
-//! Carries one HTTP request, and brings back its reply.
+//! Sends one HTTP request, and receives its reply.
 //!
-//! Direct connections use hyper's own client, which takes about half the processor time of
-//! reqwest on top of it. reqwest carries requests through a proxy, or as the user's own client.
+//! Direct connections use hyper's own client, which takes about half the CPU time of reqwest on top
+//! of hyper. reqwest is used for requests through a proxy, and when the user supplies a client.
 
 mod tracked;
 
@@ -23,17 +23,17 @@ use crate::error::Cause;
 
 pub(crate) const MAX_REPLY_BYTES: usize = 4 << 20;
 
-/// Below the minute after which many load balancers drop a connection without a word.
+/// Shorter than the minute after which many load balancers silently drop an idle connection.
 const IDLE: Duration = Duration::from_secs(30);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
-/// What a URL needs of a connection.
+/// The kind of connection that a URL needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ConnectionKind {
     Plain,
     #[cfg(feature = "rustls-no-provider")]
     Tls,
-    /// Through the HTTP proxy that the environment names.
+    /// Through the HTTP proxy that is set in the environment.
     Proxy,
 }
 
@@ -46,7 +46,7 @@ pub(crate) enum Connector {
     Proxy {
         connect_timeout: Duration,
     },
-    /// Its pool is the user's, and cannot be emptied.
+    /// The user's own client, whose connection pool cannot be cleared.
     Own(reqwest::Client),
 }
 
@@ -68,7 +68,7 @@ pub(crate) enum Transport {
 pub(crate) enum TransportFailure {
     Broken(Cause),
     TooLarge,
-    /// Only a user's own client follows one.
+    /// A redirect was followed, which only a user's own client does.
     Redirected,
 }
 
@@ -83,7 +83,7 @@ impl<E: Into<Cause>> From<E> for TransportFailure {
 
 type Reply = hyper::Response<Either<Incoming, reqwest::Body>>;
 
-/// Whether `url` leads to a proxy of ours that listens on `port`.
+/// Whether `url` points to this library's proxy, listening on `port`.
 #[cfg(feature = "meter")]
 pub(crate) fn is_at_loopback_port(url: &Url, port: u16) -> bool {
     url.port() == Some(port) && url.host_str() == Some("127.0.0.1")
@@ -134,7 +134,7 @@ impl Connector {
         })
     }
 
-    /// A transport with no connection yet.
+    /// Creates a transport with an empty connection pool.
     pub(crate) fn transport(&self, reuse: Reuse) -> Result<Transport, Cause> {
         let most_idle = if reuse == Reuse::Pooled { usize::MAX } else { 0 };
         let mut direct = Client::builder(TokioExecutor::new());
@@ -149,7 +149,8 @@ impl Connector {
             Self::Proxy { connect_timeout } => Transport::Reqwest(
                 reqwest::Client::builder()
                     .redirect(redirect::Policy::none())
-                    // Another crate's features could otherwise have it change a reply's bytes.
+                    // Otherwise a reqwest feature that another crate enables could decompress
+                    // replies.
                     .no_gzip()
                     .no_brotli()
                     .no_zstd()
@@ -179,7 +180,7 @@ impl Transport {
         Ok(sent.await?.map(Either::Left))
     }
 
-    /// Also reads the whole reply.
+    /// Sends a request, and reads the whole reply.
     pub(crate) async fn exchange(
         &self,
         request: hyper::Request<Bytes>,

@@ -1,4 +1,4 @@
-//! Connections that can tell, when a request gets no reply, whether the server ever had it.
+//! Tracks connections, to find out whether a request that got no reply ever reached the server.
 
 use std::io;
 use std::pin::Pin;
@@ -18,24 +18,25 @@ use tower_service::Service;
 
 use crate::sync::lock;
 
-/// A close that comes sooner than this after a request may have been on its way already.
+/// If a connection closes within this time of a request, the server may have closed it before the
+/// request arrived.
 const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
 
 /// Why the server cannot have acted on a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Undelivered {
-    /// It closed a connection that had been idle, just as the request was sent on it.
+    /// The server closed an idle connection just as the request was sent on it.
     StaleConnection,
-    /// It closed the connection before all of the request was written.
+    /// The server closed the connection before the whole request was written.
     CutShort,
 }
 
 #[derive(Debug, Default)]
 struct History {
     has_been_read: bool,
-    /// Unless something has been read since.
+    /// The time of the last write, or `None` if something has been read since.
     last_write: Option<Instant>,
-    /// The last write or flush could not take all that it was given.
+    /// The last write or flush did not accept all of its data.
     has_unwritten: bool,
     write_has_failed: bool,
 }
@@ -57,7 +58,7 @@ impl Undelivered {
     }
 }
 
-/// A connector whose connections keep their history.
+/// A connector whose connections each record a `History`.
 #[derive(Clone, Debug)]
 pub(crate) struct Tracking<C>(pub(super) C);
 
@@ -83,8 +84,11 @@ pub(crate) struct Tracked<T> {
 }
 
 impl<T> Tracked<T> {
-    /// A server may refuse a request by its head, and close. hyper would stop at the failed write, and
-    /// never read that reply, so the write counts as `done`.
+    /// Records the result of a write or flush.
+    ///
+    /// A server may refuse a request after reading only its head, and close the connection. hyper
+    /// would stop at the failed write and never read that reply, so the write is reported as
+    /// `done`.
     fn after_write<Done: PartialEq>(
         &self,
         polled: Poll<io::Result<Done>>,

@@ -1,11 +1,11 @@
-//! Where a server is, and the key to it.
+//! A server's base URL and API key.
 
 use std::fmt;
 
 use hyper::header::HeaderValue;
 use reqwest::Url;
 
-/// Never shown, also not by `Debug`.
+/// An API key. It is never displayed, not even by `Debug`.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct ApiKey(pub(super) HeaderValue);
 
@@ -26,7 +26,8 @@ impl ApiKey {
         self.0.to_str().unwrap_or_default()
     }
 
-    /// `text` without this key, if it has it. A key of a few letters is in any text by chance.
+    /// Returns `text` with this key redacted, or `None` if it does not contain the key. Very short
+    /// keys are not redacted, since they occur in any text by chance.
     pub(super) fn hidden_in(&self, text: &[u8]) -> Option<String> {
         let (text, key) = (String::from_utf8_lossy(text), self.expose());
         (key.len() >= 6 && text.contains(key)).then(|| text.replace(key, "(hidden)"))
@@ -46,7 +47,7 @@ pub(crate) struct BaseUrl {
 }
 
 impl BaseUrl {
-    /// The problem never quotes the URL, which may hold a password.
+    /// Parses a base URL. The error never quotes the URL, which may contain a password.
     pub(crate) fn new(text: &str) -> Result<Self, &'static str> {
         let written = text.trim();
         let parsed =
@@ -61,13 +62,15 @@ impl BaseUrl {
         Ok(Self { written: written.to_owned(), parsed })
     }
 
-    /// What is probably wrong with it. Behind a gateway it may be meant.
+    /// Describes a likely mistake in the URL. It is not an error, since a gateway may need that
+    /// form.
     pub(crate) fn mistake(&self) -> Option<&'static str> {
         let has_version = self.parsed.path().trim_end_matches('/').ends_with("/v1");
         has_version.then_some("it ends in /v1, which each request adds again; remove that")
     }
 
-    /// As configured, trailing slash and all, which is how the SDKs' journals name a server.
+    /// Returns the URL as configured, including any trailing slash. The SDKs' journals identify a
+    /// server by this form.
     pub(crate) fn written(&self) -> &str {
         &self.written
     }

@@ -17,7 +17,7 @@ const AGENT: &str = concat!("cycles-runtime/", env!("CARGO_PKG_VERSION"));
 #[derive(Debug)]
 pub(crate) struct Connections {
     pub(super) base: BaseUrl,
-    /// A user's own client names itself.
+    /// `None` for a user's own client, which sets its own `User-Agent`.
     pub(super) agent: Option<HeaderValue>,
     pub(super) max_requests: usize,
     pub(super) turns: Turns,
@@ -61,7 +61,8 @@ impl Connections {
         }
     }
 
-    /// What ended one connection has usually ended the others of its pool, so they all go.
+    /// Replaces the pool after a failure. Whatever broke one connection has usually broken the
+    /// others.
     pub(super) fn retire(&self, failed: &Arc<Transport>) {
         let mut pool = lock(&self.pool);
         if Arc::ptr_eq(&pool, failed)

@@ -1,6 +1,7 @@
-//! Puts a failed exchange into words, and tells an outage from a mistake in the setup.
+//! Turns a failed exchange into an error, and distinguishes outages from configuration mistakes.
 //!
-//! Programs let calls through during an outage, so what will not mend by itself must not be one.
+//! Programs may let calls through during an outage, so a failure that needs a manual fix must not
+//! be classified as one.
 
 use super::turns::NoTurn;
 use super::{BaseUrl, Connections};
@@ -9,8 +10,8 @@ use crate::text::causes;
 use crate::transport::{MAX_REPLY_BYTES, TransportFailure};
 
 const PROXY_REMEDY: &str = "only an http:// proxy is supported; change the proxy variable, set NO_PROXY, or use `http_client`";
-/// Words in a connection's error, and their remedy. The types behind them depend on the TLS library
-/// of a user's own client, and most are private.
+/// Substrings of connection errors, and the remedy for each. The text is matched because the error
+/// types depend on the TLS library of a user's own client, and most of them are private.
 const MISTAKES: [(&str, &str); 4] = [
     ("certificate", "make the system trust the server's certificate, or use `http_client`"),
     ("InvalidContentType", "the server does not speak TLS there; check the base URL"),
@@ -66,7 +67,8 @@ impl NoTurn {
     }
 }
 
-/// The reference server answers an unknown route with 500, and others with 404.
+/// Attributes a 404 or 500 to a likely mistake in the base URL. The reference server answers an
+/// unknown route with 500, and other servers with 404.
 pub(super) fn blame_base_url(error: Error, base: &BaseUrl) -> Error {
     match base.mistake() {
         Some(mistake) if matches!(error.info().status, Some(404 | 500)) => {

@@ -51,7 +51,7 @@ impl Http {
         if !matches!(request, Request::Evidence(_) | Request::Jwks) {
             builder = builder.header(wire::API_KEY, &self.key.0);
         }
-        // The header is optional, so a key that a header would alter travels in the body alone.
+        // The header is optional, so a key that a header would alter is sent only in the body.
         if let Some(key) = encoded.idempotency_key
             && key.bytes().all(|byte| byte.is_ascii_graphic())
         {
@@ -72,7 +72,7 @@ impl Http {
         deadline: Instant,
     ) -> Result<Option<Turn<'_>>, Error> {
         let priority = match request {
-            // Heartbeats have a bound of their own, and a lease cannot wait for a burst.
+            // Heartbeats have their own concurrency limit, and cannot wait behind a burst of calls.
             Request::Extend(..) => return Ok(None),
             Request::Commit(..) | Request::Release(..) | Request::Event(_) => Priority::Finishing,
             _ if attempt.is_repeat => Priority::Finishing,
@@ -109,7 +109,7 @@ impl Http {
             wire::decode(request, ReplyInfo { round_trip, ..info }, body)
         };
         decode(&body).map_err(|error| {
-            // Error pages and messages like to quote the request's headers.
+            // Error pages and messages often quote the request's headers.
             let hidden = self.key.hidden_in(&body).and_then(|body| decode(body.as_bytes()).err());
             blame_base_url(hidden.unwrap_or(error), base)
         })
@@ -121,7 +121,7 @@ impl Authority for Http {
         Box::pin(async move {
             let deadline = after(Instant::now(), attempt.timeout);
             let turn = self.turn(&request, &mut attempt, deadline).await?;
-            // Boxed, so that a request which is only waiting stays small.
+            // Boxed, so that the future of a request that is only waiting stays small.
             let timer = Timer::start(request.operation());
             timer.stop(Box::pin(self.exchange(&request, &attempt, deadline, turn)).await)
         })

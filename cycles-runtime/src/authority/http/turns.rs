@@ -1,5 +1,7 @@
-//! Limits the requests in flight to a server. A *turn* is a permit to send one, as from a semaphore.
-//! Settlements go first, and a request that would finish too late gets none.
+//! Limits the requests in flight to a server.
+//!
+//! A *turn* is a permit to send one request, as from a semaphore. Settlements have priority, and a
+//! request that would finish too late gets no turn.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -10,10 +12,11 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::sync::lock;
 
-/// Who goes first.
+/// The order in which waiting requests get a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Priority {
-    /// It ends work that has begun: a settlement, or the repeat of a reserve that may have landed.
+    /// The request finishes work that has begun: it is a settlement, or the repeat of a reserve
+    /// that may have been applied.
     Finishing,
     Starting,
 }
@@ -21,13 +24,13 @@ pub(super) enum Priority {
 /// Why a request got no turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NoTurn {
-    /// The server kept answering, and there were too many others to send.
+    /// The server kept responding, but too many other requests were waiting.
     Overloaded,
-    /// The requests ahead of it got no answer.
+    /// The requests ahead of this one got no response.
     Unanswered,
 }
 
-/// Its priority, and its number in order of arrival.
+/// A request's priority, and its number in order of arrival.
 type Place = (Priority, u64);
 
 #[derive(Debug, Default)]
@@ -43,7 +46,7 @@ struct State {
 #[derive(Debug)]
 pub(super) struct Turns(Mutex<State>);
 
-/// A place in the queue and then a turn. Dropping it gives up either.
+/// A place in the queue, which later becomes a turn. Dropping it releases either one.
 pub(super) struct Turn<'a> {
     turns: &'a Turns,
     place: Option<Place>,
@@ -55,7 +58,7 @@ impl Turns {
         Self(Mutex::new(State { free: most, ..State::default() }))
     }
 
-    /// Gives a turn for a request that has until `deadline`, `timeout` from now.
+    /// Waits for a turn for a request that must finish by `deadline`, which is `timeout` from now.
     pub(super) async fn take(
         &self,
         priority: Priority,
@@ -78,7 +81,7 @@ impl Turns {
             let state = lock(&self.0);
             (state.answers, state.round_trip)
         };
-        // A reserve that times out on the way leaves a hold, so the margin is generous.
+        // A reserve that times out in flight leaves a hold behind, so the margin is generous.
         let needed = round_trip.saturating_mul(2).max(timeout / 10);
         match was_called && Instant::now() + needed <= deadline {
             true => Ok(turn),
@@ -105,7 +108,7 @@ impl Drop for Turn<'_> {
             state.round_trip =
                 if state.answers == 1 { latest } else { (state.round_trip * 7 + latest) / 8 };
         }
-        // If that request has just given up, dropping its own `Turn` passes this one on.
+        // If the woken request has just timed out, dropping its `Turn` passes the permit on.
         match state.waiting.pop_first() {
             Some((_, call)) => call.send(()).unwrap_or_default(),
             None => state.free += 1,

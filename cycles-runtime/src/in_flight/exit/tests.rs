@@ -31,7 +31,7 @@ fn it_waits_for_the_journals_thread_only_while_that_is_busy() {
     shared.wait();
     assert_eq!(gave_up(&shared), None);
 
-    // The thread reports that it cannot use this folder, and is stuck in the observer.
+    // The thread reports that it cannot use this directory, and blocks in the observer.
     let owner = Owner::new(None, &ApiKey::new("key").unwrap());
     Journal::new(writer, "\0".into(), "", owner).remove("id");
     shared.wait();

@@ -30,7 +30,7 @@ fn lost() -> Error {
     Error::new(ErrorKind::Unreachable, "")
 }
 
-/// A minute's lease with attempts of 10 s and a margin of 1 s, which first beats at 39 s.
+/// A one-minute lease with attempts of 10 s and a margin of 1 s. Its first beat is at 39 s.
 fn minute() -> Heartbeat {
     Heartbeat::start(60_000, 10_000, told(60_000, 0)).0
 }
@@ -168,8 +168,8 @@ fn the_fallback_skips_no_beat_once_the_lead_seems_clamped() {
     assert_eq!(heartbeat.on_success(untold(200_000), 1_000), Ok(5_000));
 }
 
-/// Runs ten minutes against a server that gives `extend(expiry, now)`. Gives how many extensions
-/// it took, or `None` if the lease lapsed.
+/// Simulates ten minutes against a server that sets each new expiry to `extend(expiry, now)`.
+/// Returns the number of extensions, or `None` if the lease expired.
 fn simulate(
     ttl: u64,
     first_expiry: u64,

@@ -1,4 +1,4 @@
-//! One attempt at a job: journaling it, sending it, and acting on what the rules make of the answer.
+//! Makes one attempt at a job: journals it, sends it, and acts on the response.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,8 @@ use crate::protocol::Balance;
 use crate::settlement::Settle;
 use crate::time::after;
 
-/// Unanswered spend is journaled after this long, which is well within the wait in `exit`.
+/// Spend that has no response after this long is journaled. The delay is well below the time that
+/// `in_flight::exit` waits.
 const LATE: Duration = Duration::from_millis(250);
 
 impl Core {
@@ -27,7 +28,7 @@ impl Core {
         self.effects.push(Effect::Progress(job.id, progress));
     }
 
-    /// From here on the program may make its next call, which must allow for this spend.
+    /// Lets the call return. The program may then make its next call, which must count this spend.
     pub(super) fn let_call_return(&mut self, job: &mut Job) {
         if std::mem::replace(&mut job.call_awaits, CallAwaits::Nothing) != CallAwaits::Nothing {
             self.note_spend(job, job.hold);
@@ -51,7 +52,7 @@ impl Core {
         if job.hold.is_none_or(|hold| hold.expiry.at <= self.now.instant) {
             self.note_spend(&job, None);
         }
-        // An authority that is known to hang is not waited for.
+        // The call does not wait for an authority that is known to hang.
         let is_hung = self.health.is_hung();
         let journals_late = authority.journaling == Journaling::WhenLate && !is_hung;
         if is_hung {
@@ -76,7 +77,7 @@ impl Core {
         }
     }
 
-    /// Gives whether there is a journal to write to.
+    /// Starts writing the job's record. Returns false if the job has no journal or no record.
     fn start_write(&mut self, job: &mut Job) -> bool {
         let Some((journal, record)) = job.journal_entry() else { return false };
         if let Some(replay) = self.journals.get_mut(&journal) {
@@ -104,9 +105,10 @@ impl Core {
         }
     }
 
-    /// A journal that fails or hangs is reported, and does not hold up the commit.
+    /// Handles the result of a journal write. A write that fails or times out is reported, and does
+    /// not block the commit.
     pub(super) fn written(&mut self, id: JobId, outcome: Result<(), Box<Occurrence>>) {
-        // Spend that has landed does not wait for its write.
+        // The job is gone if its spend was confirmed before the write finished.
         let Some((mut job, state)) = self.jobs.remove(&id) else { return };
         job.journaled = if outcome.is_ok() { Journaled::Yes } else { Journaled::Maybe };
         if let Err(failure) = outcome {
@@ -207,7 +209,7 @@ impl Core {
         self.effects.push(Effect::Landed(job, response));
     }
 
-    /// For spend that is charged.
+    /// Removes spend that has been charged from the journal and from `Uncovered`.
     fn forget(&mut self, job: &Job, balances: &[Balance]) {
         if let Some((journal, record)) =
             job.journal_entry().filter(|_| job.journaled != Journaled::No)
@@ -217,14 +219,15 @@ impl Core {
         self.note_end(job, balances);
     }
 
-    /// For a job that this process does no more about, and that has not landed.
+    /// Ends an unconfirmed job that this process will not attempt again.
     pub(super) fn end(&mut self, job: &Job) {
         self.queue.running.remove(&job.id);
         self.tell(job, Progress::Ended);
     }
 
     fn judge(&mut self, mut job: Box<Job>, error: Error) {
-        // It was not sent. Reserves wait behind it, so the queue that it rejoins is shrinking.
+        // The request was never sent. Settlements have priority over reserves, so the queue that it
+        // rejoins is shrinking.
         if error.kind() == ErrorKind::Overloaded && !error.is_locked() {
             return self.proceed(job, AfterWrite::SendAgain);
         }
@@ -238,7 +241,7 @@ impl Core {
                 job.backoff.floor = Some(after(self.now.instant, wait));
                 self.write(job, AfterWrite::Retry(error));
             }
-            // The hold is gone, which is all that a release is for.
+            // The hold has expired, so the release has nothing left to do.
             (Verdict::Expired, Task::Release { reserve, .. }) => {
                 let estimate = reserve.estimate;
                 let (reservation_id, subject, action) = job.about();
@@ -247,14 +250,16 @@ impl Core {
             }
             (_, Task::Release { .. }) => self.end_round(job, error),
             (Verdict::Keep, _) => {
-                // The authority is known to be up, so its next answer must not wake this job at once.
+                // The authority is known to be up, so its next response must not wake this job
+                // immediately.
                 (job.backoff.needs_key, job.backoff.wakes) = (true, job.backoff.wakes.max(1));
                 self.end_round(job, error);
             }
             (Verdict::Expired, Task::Spend(record))
                 if record.request(RecordMode::Event).is_some() =>
             {
-                // The event's age counts from when it could first have been sent.
+                // The event's age is counted from the first moment at which it could have been
+                // sent.
                 (record.mode, record.recorded_at_ms) = (RecordMode::Event, self.now.unix_ms);
                 record.not_before_ms = None;
                 self.stop_heartbeat(&mut job);

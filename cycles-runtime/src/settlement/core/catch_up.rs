@@ -1,4 +1,4 @@
-//! Catching up: sends earlier spend first, so that a new call cannot reserve money already spent.
+//! Sends unconfirmed spend first, so that a new call cannot reserve money that is already spent.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::schedule::Key;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// The first may have met only a dead connection.
+/// More than one, because the first probe may have failed only on a stale connection.
 const MAX_PROBES: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ pub(crate) struct WaiterId(pub(crate) u64);
 /// A call that waits to reserve.
 pub(crate) struct Waiter {
     pub(crate) target: ProbeTarget,
-    /// It found running calls in its group whose holds have lapsed.
+    /// The call found running calls in its group whose holds have expired.
     pub(crate) saw_lapsed_holds: bool,
 }
 
@@ -32,8 +32,8 @@ struct Arrival {
     answers: u64,
 }
 
-/// One group's catch-up. It ends when the spend up to `last_spend` has landed or is stuck, and
-/// lapsed holds are replaced.
+/// One group's catch-up. It ends when the spend up to `last_spend` is confirmed or stuck, and
+/// expired holds have been replaced.
 pub(super) struct CatchUp {
     waiters: BTreeMap<WaiterId, (Waiter, Arrival)>,
     last_spend: u64,
@@ -43,7 +43,7 @@ pub(super) struct CatchUp {
 
 #[derive(Clone, Copy)]
 enum Step {
-    /// After a failure, it sees that the authority is there before much is sent to it.
+    /// After a failure, checks that the authority responds before sending it many requests.
     Probing {
         probes: u8,
     },
@@ -54,7 +54,8 @@ enum Step {
 }
 
 impl Core {
-    /// Enters the job's spend in `Uncovered`. What `hold` does not cover counts against new calls.
+    /// Records the job's spend in `Uncovered`. The part that `hold` does not cover counts against
+    /// new calls.
     pub(super) fn note_spend(&mut self, job: &Job, hold: Option<Cover>) {
         if let Some(record) = job.record() {
             self.uncovered.note(record, &*job.authority, hold);
@@ -75,7 +76,7 @@ impl Core {
         self.review_catch_ups();
     }
 
-    /// For a job that has landed, or never will.
+    /// Stops tracking the spend of a job that is confirmed, or never will be.
     pub(super) fn note_end(&mut self, job: &Job, balances: &[Balance]) {
         if job.record().is_some_and(|record| self.uncovered.remove(&record.id, balances)) {
             self.close_limit_if_settled();
@@ -83,12 +84,12 @@ impl Core {
         }
     }
 
-    /// How many records have not landed, though their calls have returned or have no hold.
+    /// Returns the number of unconfirmed records whose calls have returned or have no hold.
     pub(crate) fn pending_records(&self) -> usize {
         self.uncovered.len()
     }
 
-    /// With retries off only a flush sends old spend, so there is nothing to wait for.
+    /// With retries off, only a flush sends earlier spend, so a call has nothing to wait for.
     fn is_delayed(&self, group: &Group, last_spend: u64) -> bool {
         self.config.policy.enabled && self.uncovered.delays(group, last_spend)
     }
@@ -169,7 +170,7 @@ impl Core {
         }
     }
 
-    /// Moves on those whose spend has landed or is stuck.
+    /// Advances the catch-ups whose spend is now confirmed or stuck.
     pub(super) fn review_catch_ups(&mut self) {
         let is_through = |(group, catch_up): (&Group, &CatchUp)| match catch_up.step {
             Step::Sending { timer } if !self.is_delayed(group, catch_up.last_spend) => {
@@ -202,7 +203,7 @@ impl Core {
         self.begin_catch_up(group, waiters);
     }
 
-    /// Refuses a hold that fits only because the authority has not heard of some spend.
+    /// Refuses a hold that fits only because some spend has not reached the authority yet.
     pub(crate) fn check_room(
         &self,
         answer: &ReservationCreateResponse,

@@ -1,4 +1,4 @@
-//! Whether the authority is answering, judged by the requests made to it.
+//! Tracks whether the authority is responding, from the results of the requests sent to it.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use tokio::time::Instant;
 
 use crate::error::Error;
 
-/// Failed attempts to reserve, in a row, that make an outage.
+/// The number of consecutive failed reserves that starts an outage.
 const FAILURES: u32 = 3;
 /// If a reserve takes longer than this to fail, calls fail fast during the outage.
 const SLOW: Duration = Duration::from_millis(250);
 
-/// How things stood when an attempt to reserve began.
+/// A snapshot of the core's counters, taken when an attempt to reserve begins.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Began {
     pub(super) at: Instant,
@@ -32,30 +32,31 @@ impl Began {
     }
 }
 
-/// An attempt to reserve that got no answer.
+/// An attempt to reserve that got no response.
 #[derive(Clone, Debug)]
 pub(crate) struct FailedReserve {
     pub(crate) error: Error,
-    /// It kept its caller waiting. One that is refused at once costs nothing to try again.
+    /// The attempt kept its caller waiting. An attempt that fails immediately is cheap to repeat.
     pub(crate) is_slow: bool,
-    /// It was on a new connection, so a dead pool is not the cause.
+    /// The attempt used a new connection, so stale pooled connections are not the cause.
     pub(crate) is_repeat: bool,
-    /// How many reserves had been answered when it began.
+    /// The number of reserves that had been answered when the attempt began.
     pub(crate) began_after: u64,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Outage {
-    /// Counts this client's outages.
+    /// The sequence number of this outage within its client.
     pub(super) number: u64,
-    /// The number of the outage whose `outage_limit` this one draws on. Outages share a limit if the
-    /// authority, between them, answered only a probe and did not take the pending spend.
+    /// The number of the outage whose `outage_limit` this outage uses. Consecutive outages share a
+    /// limit if, between them, the authority answered only a probe and did not accept the pending
+    /// spend.
     pub(crate) limit_of: u64,
     pub(crate) since: Instant,
     pub(crate) error: Error,
-    /// Calls fail fast, as with an open circuit breaker, and only the probe sends a reserve.
+    /// The circuit breaker is open: calls fail fast, and only the probe sends a reserve.
     skips_calls: bool,
-    /// `skips_calls` was already lifted once in this outage, because another request was answered.
+    /// The breaker has already closed once in this outage, because another request was answered.
     was_lifted: bool,
 }
 
@@ -63,12 +64,12 @@ pub(crate) struct Outage {
 pub(super) struct Health {
     pub(super) answers: u64,
     pub(super) reserves_answered: u64,
-    /// The last request to end got no answer.
+    /// The most recently finished request got no response.
     pub(super) is_failing: bool,
     pub(super) outage: Option<Outage>,
     failures: u32,
     pub(super) outages: u64,
-    /// The last outage's `limit_of`, until a call is answered or all spend has landed.
+    /// The last outage's `limit_of`, kept until a call is answered or all spend is confirmed.
     pub(super) open_limit: Option<u64>,
 }
 
@@ -80,13 +81,13 @@ impl Health {
         }
     }
 
-    /// Gives how long the outage lasted, if this ends one.
+    /// Records an answered reserve. If that ends an outage, returns how long the outage lasted.
     pub(super) fn reserve_answered(&mut self, now: Instant) -> Option<Duration> {
         (self.reserves_answered, self.failures) = (self.reserves_answered + 1, 0);
         self.outage.take().map(|outage| now - outage.since)
     }
 
-    /// Gives whether there are now enough failures for an outage.
+    /// Records a failed reserve. Returns whether there are now enough failures to start an outage.
     pub(super) fn reserve_failed(&mut self, failure: &FailedReserve) -> bool {
         if self.is_outdated(failure) {
             return false;
@@ -98,7 +99,7 @@ impl Health {
         failure.is_repeat && self.failures >= FAILURES
     }
 
-    /// Begins an outage, however few the failures. Gives false if there is one already.
+    /// Begins an outage, regardless of the number of failures. Returns false if one is in progress.
     pub(super) fn declare(&mut self, failure: &FailedReserve, now: Instant) -> bool {
         if self.outage.is_some() {
             return false;
@@ -123,7 +124,7 @@ impl Health {
         self.outage.as_ref().is_some_and(|outage| outage.skips_calls)
     }
 
-    /// The error for a call to fail fast with, while calls skip the authority.
+    /// Returns the error that calls fail fast with, if the circuit breaker is open.
     pub(super) fn refusal(&self) -> Option<Error> {
         let outage = self.outage.as_ref().filter(|outage| outage.skips_calls)?;
         Some(outage.error.clone().with_note("calls do not ask until a probe is answered"))

@@ -12,39 +12,39 @@ use crate::protocol::trace::Trace;
 use crate::protocol::{Action, Amount, ReleaseRequest, ReservationCreateRequest, Subject};
 use crate::schedule::Key;
 
-/// Ordered by age, so that a flush can leave out later calls.
+/// Ordered by age, so that a flush can exclude later calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum JobId {
     Replayed(u64),
     Call(u64),
 }
 
-/// `docs/architecture.md` has the diagram.
+/// The state of a job. `docs/architecture.md` has the diagram.
 pub(super) enum State {
     Writing(AfterWrite),
     Sending(Write),
-    /// The authority is asked what the hold was, since it gave this refusal of the overage.
+    /// The authority refused the overage with this error, and is being asked for the hold's amount.
     LookingUp(Error),
-    /// In the queue, to be retried.
+    /// Queued for a retry within the current round.
     BackingOff(Key),
-    /// In the queue, between rounds.
+    /// Queued between rounds.
     Resting(Key),
     MovingAside(SetAside),
 }
 
 pub(super) enum AfterWrite {
     Send,
-    /// Send the form that the record has changed to.
+    /// Send the record again, in its changed form.
     SendAgain,
-    /// Act on this answer, which came before the write was done.
+    /// Handle this error, which arrived before the write finished.
     Judge(Error),
     Retry(Error),
 }
 
-/// What the journal does while a request is under way.
+/// What happens in the journal while a request is in flight.
 pub(super) enum Write {
     Nothing,
-    /// It is given the record when this timer runs out.
+    /// The record is written when this timer fires.
     IfLate(Key),
     UnderWay,
 }
@@ -65,11 +65,11 @@ pub(crate) enum Task {
     Release { id: ReservationId, body: Arc<ReleaseRequest>, reserve: Arc<ReservationCreateRequest> },
 }
 
-/// What a job's hold sets aside, and until when.
+/// The amount that a job's holds reserve, and when its own hold expires.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cover {
     pub(crate) amount: u64,
-    /// By the holds that its call grew by.
+    /// The amount reserved by the holds that the call grew by.
     pub(crate) also_held: u64,
     pub(crate) expiry: Expiry,
 }
@@ -77,7 +77,7 @@ pub(crate) struct Cover {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Journaled {
     No,
-    /// The last write failed or is not finished, so the disk may have the record or not.
+    /// The last write failed or is not finished, so the record may or may not be on disk.
     Maybe,
     Yes,
 }
@@ -87,7 +87,8 @@ pub(super) enum Journaled {
 pub(super) enum CallAwaits {
     Write,
     Attempt,
-    /// Also the event or smaller commit that follows at once, which is quick on the embedded ledger.
+    /// The first attempt, and any event or smaller commit that immediately follows it. Those are
+    /// quick on the embedded ledger.
     Fallback,
     Nothing,
 }
@@ -97,23 +98,23 @@ pub(super) struct Backoff {
     /// Failed attempts in this round.
     pub(super) failures: u32,
     pub(super) failed_rounds: u32,
-    /// How often an answer to another request has cut its rest short.
+    /// How many times a response to another request has woken the job from its rest.
     pub(super) wakes: u32,
-    /// The server asked not to be tried before this.
+    /// The earliest time for a retry, from the server's `Retry-After`.
     pub(super) floor: Option<Instant>,
-    /// The server has turned its API key down.
+    /// The server may have rejected the job's API key, so a retry uses the journal's latest key.
     pub(super) needs_key: bool,
 }
 
 pub(crate) struct Job {
     pub(crate) id: JobId,
     pub(crate) task: Task,
-    /// The core only asks it which accounts a call has.
+    /// The core sends nothing through this. It only queries it, for example for a call's accounts.
     pub(crate) authority: Arc<dyn Authority>,
     pub(super) trace: Trace,
     pub(super) journal: Option<JournalId>,
     pub(super) journaled: Journaled,
-    /// It has one until the authority shows that the hold is of no use.
+    /// `None` if the call had no hold, or once the authority shows that the hold is unusable.
     pub(super) hold: Option<Cover>,
     pub(super) call_awaits: CallAwaits,
     pub(super) backoff: Backoff,
@@ -149,12 +150,13 @@ impl Job {
         self.record()?.actual()
     }
 
-    /// Its journal and its record, if it has both.
+    /// Returns the job's journal and record, if it has both.
     pub(super) fn journal_entry(&self) -> Option<(JournalId, &Record)> {
         self.journal.clone().zip(self.record())
     }
 
-    /// Whether giving it up would leave a wrong charge. A release does, if its hold is charged on expiry.
+    /// Whether abandoning the job would leave a wrong charge. That is true of spend that is not
+    /// journaled, and of a release whose hold is charged on expiry.
     pub(super) fn is_only_copy(&self) -> bool {
         match self.task {
             Task::Spend(_) => self.journaled != Journaled::Yes,
@@ -162,7 +164,7 @@ impl Job {
         }
     }
 
-    /// Its reservation's id, who it is for, and what for.
+    /// Returns the job's reservation id, subject and action.
     pub(crate) fn about(&self) -> (String, Subject, Action) {
         match &self.task {
             Task::Spend(record) => {

@@ -1,4 +1,4 @@
-//! What goes into the core, and what comes out.
+//! The core's inputs and effects.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,25 +14,25 @@ use crate::protocol::trace::Trace;
 use crate::settlement::{Finish, Settle};
 
 pub(crate) enum Input {
-    /// A call has ended.
+    /// A call has ended, and its job is ready to be sent.
     Settle(Box<Job>, Settle, Capabilities),
-    /// Its future was dropped before it could return.
+    /// The call's future was dropped before the call could return.
     CallDropped(JobId),
-    /// The result of [`Effect::Send`], with when the job's hold now expires.
+    /// The result of [`Effect::Send`], and the current expiry of the job's hold.
     Answered(JobId, Result<Response, Error>, Option<Expiry>),
     Written(JobId, Result<(), Box<Occurrence>>),
-    /// Where the job's record now is, if it was on disk.
+    /// The new path of the job's record, if the record was on disk.
     MovedAside(JobId, Option<PathBuf>),
 
     /// A call is about to reserve.
     Reserving,
-    /// The authority's answer, and how things stood when the reserve was first sent.
+    /// The response to a reserve, and the snapshot from when that reserve was first sent.
     Reserved(Arc<ReservationCreateResponse>, Began),
     ReserveRefused(Error),
     ReserveFailed(FailedReserve, ProbeTarget),
-    /// A call that got no answer runs anyway.
+    /// A call whose reserve got no response is running anyway.
     RunningInOutage(FailedReserve, ProbeTarget),
-    /// Some other request has ended, with this error or with none.
+    /// A request that is neither a reserve nor a settlement has finished, with this error if any.
     Heard(Option<Error>),
     Probed(Probe, Result<(), Error>),
 
@@ -41,18 +41,18 @@ pub(crate) enum Input {
     WaitedTooLong(Group, WaiterId),
     Renewed(Group, Result<(), Error>),
 
-    /// A journal's owner is new, or has a new API key. Its records are to be replayed.
+    /// A journal has a new owner or a new API key, so its records must be replayed.
     Serve(JournalId, Arc<dyn Authority>),
-    /// A journal is to be left as it is until a flush.
+    /// Registers a journal that must not be replayed until a flush.
     Inspect(JournalId, Arc<dyn Authority>),
-    /// A record that [`JournalOp::Open`] came across.
+    /// A record that [`JournalOp::Open`] listed.
     Found(JournalId, Record),
     Opened(JournalId),
-    /// The result of [`JournalOp::Scan`], unless it failed.
+    /// The result of [`JournalOp::Scan`], or `None` if the scan failed.
     Page(JournalId, Option<Page>),
 
     FlushBegan,
-    /// Gives every job a fresh round, and scans every journal.
+    /// Starts a new round for every job, and scans every journal.
     Flush,
     FlushEnded(Finish),
     Close,
@@ -61,10 +61,10 @@ pub(crate) enum Input {
 
 pub(crate) enum Effect {
     Send(JobId, Arc<dyn Authority>, Request, Trace),
-    /// These must reach the disk in the order in which they were given.
+    /// Journal operations must reach the disk in the order in which the core emitted them.
     Journal(JournalId, JournalOp),
     Probe(Probe),
-    /// Takes new holds for the group's running calls whose own have lapsed.
+    /// Takes new holds for the group's running calls whose holds have expired.
     Renew(Group),
     Wake(WaiterId, Result<(), Error>),
     Progress(JobId, Progress),
@@ -79,22 +79,23 @@ pub(crate) enum JournalOp {
     /// Leaves the record on disk for a later scan.
     Disown(ReservationId),
     SetAside(JobId, ReservationId),
-    /// Lists its records, before any call reserves.
+    /// Lists the journal's records, before any call reserves.
     Open,
     /// Reads the first page of records, or the next one.
     Scan(Option<Vec<PathBuf>>),
 }
 
-/// What a job's call is told.
+/// A notification for the call that a job belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
     MayReturn,
-    /// It will not land soon, so a receipt is not to wait for it.
+    /// The job will not be confirmed soon, so a receipt must not wait for it.
     Delayed,
-    /// Its hold is of no more use, but those that the call grew by still keep room for its event.
+    /// The job's own hold is no longer useful. The holds that the call grew by are kept, since they
+    /// still reserve budget for its event.
     StopHeartbeat,
-    /// Kept alive, its holds would take up the budget indefinitely.
+    /// The job's holds must not be kept alive, or they would occupy the budget indefinitely.
     GiveUpHolds,
-    /// It has ended without landing.
+    /// The job has ended without being confirmed.
     Ended,
 }

@@ -1,11 +1,12 @@
-//! Every decision about settlement, as a state machine with no I/O, clock, lock or thread.
+//! Makes every decision about settlement, as a state machine with no I/O, clock, lock or thread.
 //!
-//! [`Core::handle`] takes the time and an [`Input`], and gives the [`Effect`]s to perform. The result
-//! of an effect comes back as another input, and [`Core::next_tick`] says when time alone matters.
+//! [`Core::handle`] takes the time and an [`Input`], and returns the [`Effect`]s to perform. The
+//! result of an effect comes back as another input, and [`Core::next_tick`] returns when the next
+//! timer is due.
 //!
 //! A commit, event or release is a *job*. A job is retried with backoff up to the policy's limit,
-//! which makes one *round*. After a failed round spend *rests*: it waits longer, and then starts
-//! another round. A release is given up, unless its hold would be charged.
+//! which makes one *round*. After a failed round, spend *rests*: it waits for longer, and then
+//! starts another round. A release is abandoned instead, unless its hold would be charged.
 
 mod attempt;
 mod catch_up;
@@ -51,21 +52,21 @@ use crate::time::{Now, after};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Config {
     pub(crate) policy: RetryPolicy,
-    /// For one attempt.
+    /// The timeout of one attempt.
     pub(crate) timeout: Duration,
     pub(crate) max_requests: usize,
 }
 
 enum Timer {
-    /// The job's spend is unanswered, and no journal has it.
+    /// The job has no response yet, so its spend must now be journaled.
     Late(JobId),
     /// A catch-up has waited long enough to send its spend again.
     CatchUp(Group),
-    /// The outage with this number may still last.
+    /// Time to probe the authority, if the outage with this number is still in progress.
     Probe(u64, ProbeTarget),
 }
 
-/// How many jobs have not landed.
+/// Counts of the jobs that are not confirmed.
 #[derive(Debug, Default)]
 pub(crate) struct Unsettled {
     pub(crate) in_journal: usize,
@@ -82,7 +83,7 @@ pub(super) struct Core {
     now: Now,
     effects: Vec<Effect>,
     timers: Schedule<Timer>,
-    /// A job is taken out to act on it, and is then either put back in a state or ended.
+    /// A job is removed while it is handled, and is then either reinserted with a state or ended.
     jobs: BTreeMap<JobId, (Box<Job>, State)>,
     queue: Queue,
     health: Health,
@@ -91,14 +92,14 @@ pub(super) struct Core {
     journals: BTreeMap<JournalId, Replay>,
     /// The files that each scan has yet to read.
     unread_pages: Vec<(JournalId, Vec<PathBuf>)>,
-    /// How many records scans have taken up.
+    /// The number of records that scans have loaded.
     replayed: u64,
-    /// When the journals are next scanned or, for a closed client, its resting jobs are let go.
+    /// When the journals are next scanned or, for a closed client, its resting jobs are given up.
     next_upkeep: Option<Instant>,
-    /// The client is shut down or gone. Jobs finish their round, and no new one starts.
+    /// The client is shut down or dropped. Jobs finish their round, and no new round starts.
     is_closed: bool,
     flushes: usize,
-    /// Spend that needs an operator, and that no journal holds.
+    /// The number of set-aside records that are not in any journal.
     set_aside_in_memory: usize,
 }
 
@@ -166,7 +167,8 @@ impl Core {
         std::mem::take(&mut self.effects)
     }
 
-    /// When to give [`Input::Tick`]. It is `None` once a closed client has nothing left to retry.
+    /// Returns when [`Input::Tick`] is next due, or `None` once a closed client has nothing left to
+    /// retry.
     pub(super) fn next_tick(&self) -> Option<Instant> {
         [self.next_upkeep, self.timers.next(), self.next_start()].into_iter().flatten().min()
     }

@@ -1,4 +1,4 @@
-//! Acts on the authority's health: wakes settlements when it answers, and probes it when not.
+//! Wakes settlements when the authority responds, and probes the authority when it does not.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,36 +11,36 @@ use crate::protocol::{Action, Amount, ReservationCreateRequest, ReservationCreat
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 
-/// A call's reserve, and where it goes.
+/// A call's reserve request, and the authority that it is sent to.
 #[derive(Clone)]
 pub(crate) struct ProbeTarget {
     pub(crate) authority: Arc<dyn Authority>,
     pub(crate) request: Arc<ReservationCreateRequest>,
 }
 
-/// A check that the authority answers.
+/// A request that checks whether the authority responds.
 pub(crate) struct Probe {
     pub(crate) target: ProbeTarget,
-    /// A dry run for zero, which needs no more rights than the call.
+    /// A dry run for an amount of zero, which needs no more permissions than the call.
     pub(crate) request: Arc<ReservationCreateRequest>,
     began: Began,
-    /// That of the catch-up which waits for it.
+    /// The group of the catch-up that is waiting for this probe, if any.
     group: Option<Group>,
 }
 
-/// Whether the authority itself gave this error.
+/// Whether this error is a response from the authority itself.
 fn is_answer(error: &Error) -> bool {
     error.is_locked() || (error.kind().code().is_some() && !error.is_outage())
 }
 
 impl Core {
-    /// Takes in how any request ended.
+    /// Updates the authority's health with the result of any request.
     pub(super) fn heard(&mut self, error: Option<&Error>) {
         match error {
             Some(error) if !is_answer(error) => self.health.is_failing |= error.is_outage(),
             _ => {
                 self.health.answered();
-                // A resting record's own refusal is no reason to wake the others.
+                // The refusal of one resting record is no reason to wake the others.
                 if error.is_none_or(|it| it.is_ceiling() && it.kind() != ErrorKind::BudgetFrozen) {
                     self.wake_resting();
                 }
@@ -52,7 +52,7 @@ impl Core {
         self.health.outage.as_ref()
     }
 
-    /// The error for a call that is not to wait on an authority that hangs.
+    /// Returns the error that a call fails fast with while the authority hangs.
     pub(crate) fn outage_refusal(&self) -> Option<Error> {
         self.health.refusal()
     }
@@ -70,7 +70,8 @@ impl Core {
         if let Some((expires_ms, left_ms)) = answer.expires_at_ms.zip(answer.remaining_ttl_ms) {
             self.uncovered.advance_authority(expires_ms.saturating_sub(left_ms));
         }
-        // A hold that is about to be given back has the room that resting spend needs.
+        // A hold that is about to be released occupies the budget that resting spend needs, so that
+        // spend is not woken yet.
         if answer.reservation_id.is_none() || self.check_room(answer, first_sent).is_ok() {
             self.heard(None);
         }
@@ -109,7 +110,7 @@ impl Core {
 
     pub(super) fn probe_outage(&mut self, number: u64, target: ProbeTarget) {
         if !self.is_closed && self.outage().is_some_and(|outage| outage.number == number) {
-            // The next does not wait for this one, which may hang past the recovery.
+            // The next probe does not wait for this one, which may still hang after the recovery.
             self.timers.add(self.now.instant + PROBE_EVERY, Timer::Probe(number, target.clone()));
             self.probe(target, None);
         }

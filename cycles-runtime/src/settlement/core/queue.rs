@@ -1,4 +1,4 @@
-//! The jobs that wait for another attempt: when each is due, and how many run at once.
+//! Schedules retries: when each waiting job is due, and how many run at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,16 +15,18 @@ use crate::schedule::{Key, Schedule};
 use crate::time::after;
 
 const MOST_AT_ONCE: usize = 16;
-/// While live calls are being made, retries start no closer together than this.
+/// The minimum interval between the starts of retries while live calls are being made.
 const PACE: Duration = Duration::from_millis(2);
 /// How long that pacing lasts after a live call starts.
 const BUSY_FOR: Duration = Duration::from_millis(50);
 
-/// Spend that no journal holds is never dropped. With this much of it, new calls are refused.
+/// Spend that is not in a journal is never dropped. When this many such jobs are queued, new calls
+/// are refused.
 const MOST_QUEUED: usize = 10_000;
 
-/// A journaled job that finds the queue this long is left to a later scan, which itself waits for
-/// room. Resting jobs leave first, so that they never keep a scan from going on.
+/// Limits on the queue's length. A journaled job that finds the queue at its limit is left to a
+/// later scan, and a scan waits until the queue is below `to_scan`. Resting jobs have the lowest
+/// limit, so that they never block a scan.
 #[derive(Clone, Copy, Debug)]
 #[expect(clippy::struct_field_names, reason = "each reads as a phrase")]
 pub(crate) struct QueueRoom {
@@ -39,11 +41,12 @@ impl QueueRoom {
 
 pub(super) struct Queue {
     waiting: Schedule<JobId>,
-    /// The resting jobs that an answer from the authority makes due sooner, and since when they rest.
+    /// The resting jobs that a response from the authority wakes early, and when each began to
+    /// rest.
     wakeable: BTreeMap<JobId, Instant>,
-    /// The jobs that it has started, until they end or are queued again.
+    /// The jobs that the queue has started, until they end or are queued again.
     pub(super) running: BTreeSet<JobId>,
-    /// When the queue was made. As a due time, it puts a job before all others.
+    /// When the queue was created. Used as a due time, it puts a job ahead of all others.
     began: Instant,
     paced_until: Instant,
     next_paced_start: Instant,
@@ -59,7 +62,7 @@ impl Queue {
         self.waiting.items().len()
     }
 
-    /// Lets a live call go first.
+    /// Paces retries for a while, so that a live call goes first.
     pub(super) fn give_way(&mut self, now: Instant) {
         self.paced_until = now + BUSY_FOR;
     }
@@ -79,7 +82,7 @@ pub(super) fn shut_down() -> Error {
 }
 
 impl Core {
-    /// Whether a new call may begin.
+    /// Checks that a new call may begin.
     pub(crate) fn admit(&self) -> Result<(), Error> {
         if self.is_closed {
             return Err(shut_down());
@@ -118,7 +121,8 @@ impl Core {
         self.enqueue(job, State::BackingOff, after(now, delay));
     }
 
-    /// Spend rests until its next round, and a release is given up unless that would cost money.
+    /// Ends a failed round. Spend rests until its next round. A release is abandoned, unless its
+    /// hold would then be charged.
     pub(super) fn end_round(&mut self, mut job: Box<Job>, error: Error) {
         let (policy, now) = (self.config.policy, self.now.instant);
         let (reservation_id, subject, action) = job.about();
@@ -131,7 +135,8 @@ impl Core {
         if job.backoff.failed_rounds > 1 {
             self.give_up_holds(&mut job);
         }
-        // After a whole round without an answer, its heartbeat is not to be trusted either.
+        // After a whole round with no response, the heartbeat has probably failed too, so the hold
+        // no longer counts as cover.
         let hold = job.hold.filter(|_| !(error.is_outage() && policy.enabled));
         self.note_failure(&job, hold, &error);
         self.report(Occurrence::Retained { reservation_id, subject, action, error });
@@ -145,7 +150,7 @@ impl Core {
         self.enqueue(job, State::Resting, after(now, policy.rest()));
     }
 
-    /// The holds that it grew by are released. Its own covers it until that lapses.
+    /// Releases the holds that the call grew by. The job's own hold covers it until it expires.
     fn give_up_holds(&mut self, job: &mut Job) {
         job.hold = job.hold.map(|hold| Cover { also_held: 0, ..hold });
         self.tell(job, Progress::GiveUpHolds);
@@ -203,7 +208,7 @@ impl Core {
         ids.into_iter().filter_map(|id| Some(self.dequeue(id)?.0)).collect()
     }
 
-    /// Makes resting jobs due early. Each time that a job is woken, its minimum rest grows.
+    /// Makes resting jobs due early. A job's minimum rest grows each time it is woken.
     pub(super) fn wake_resting(&mut self) {
         if self.queue.wakeable.is_empty() {
             return;
@@ -218,7 +223,7 @@ impl Core {
         self.scan_left_behind();
     }
 
-    /// Puts first the jobs that calls in `groups` are waiting for.
+    /// Moves the jobs that calls in `groups` are waiting for to the front of the queue.
     pub(super) fn hurry_awaited(&mut self, groups: &[Group]) {
         let awaited = self.uncovered.awaited_by(groups);
         for mut job in
@@ -229,7 +234,7 @@ impl Core {
         }
     }
 
-    /// Makes every job due now, or as soon as its server allows, with a fresh round ahead of it.
+    /// Makes every job due now, or as soon as its server allows, and starts a new round for it.
     pub(super) fn hurry_all(&mut self) {
         for mut job in self.take_queued(|_, _| true) {
             job.backoff.failures = 0;
@@ -237,9 +242,9 @@ impl Core {
         }
     }
 
-    /// When the next job can start, unless too many are running.
+    /// Returns when the next job can start, or `None` if none is queued or too many are running.
     pub(super) fn next_start(&self) -> Option<Instant> {
-        // No pacing during a catch-up, since live calls are waiting for these very jobs.
+        // Retries are not paced during a catch-up, since live calls are waiting for these jobs.
         let (most, earliest) = if self.catch_ups.is_empty() {
             (MOST_AT_ONCE, self.queue.next_paced_start)
         } else {

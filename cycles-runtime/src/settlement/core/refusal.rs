@@ -1,4 +1,4 @@
-//! Saves what can be saved of spend that the authority refused. Its record is never deleted.
+//! Charges as much as possible of spend that the authority refused. Its record is never deleted.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,14 +12,14 @@ use crate::occurrence::Occurrence;
 use crate::protocol::{Action, Amount, ReservationDetail};
 
 impl Core {
-    /// Goes on with `plainer` in place of the job's record, if there is such a form.
+    /// Resends the job with `reduced` as its record, or sets the job aside if that is `None`.
     fn try_instead(&mut self, mut job: Box<Job>, plainer: Option<Record>, refusal: Error) {
         let Some(plainer) = plainer else { return self.set_aside(job, SetAside::Refused(refusal)) };
         job.task = Task::Spend(plainer);
         self.write(job, AfterWrite::SendAgain);
     }
 
-    /// A commit goes on with the part that is held, and an event with the part that fits.
+    /// Reduces a commit to the amount that is held, or an event to the amount that fits.
     pub(super) fn ask_for_less(&mut self, job: Box<Job>, refusal: Error) {
         let less = match job.record().map(|record| (record, record.mode, record.held())) {
             Some((record, RecordMode::Event, _)) => record.taking_what_fits(),
@@ -40,7 +40,8 @@ impl Core {
         refusal: Error,
     ) {
         let unit = job.actual().map(|actual| actual.unit);
-        // A ledger that has charged an expired hold still takes its commit, and so says what it held.
+        // A ledger that has charged an expired hold still accepts its commit, so its error includes
+        // the amount that was held.
         let held_before_expiry = |error: Error| {
             let amount = error.figure("reserved").and_then(|amount| u64::try_from(amount).ok());
             unit.zip(amount).map(|(unit, amount)| Amount::new(unit, amount)).ok_or(error)
@@ -51,12 +52,13 @@ impl Core {
                 let less = job.record().and_then(|record| record.cut_to(held));
                 self.try_instead(job, less, refusal);
             }
-            // The commit's next attempt finds the expiry too, and becomes an event. Sending that
-            // now could charge it twice, since another process may yet commit the held part.
+            // The commit's next attempt also finds that the hold has expired, and becomes an event.
+            // Sending the event now could charge twice, since another process may still commit the
+            // held part.
             Err(error) if error.is_outage() || error.kind() == ErrorKind::ReservationExpired => {
                 self.retry(job, error);
             }
-            // Its event charges it once the hold has expired.
+            // The fallback event charges the spend once the hold has expired.
             Err(error) => {
                 self.stop_heartbeat(&mut job);
                 self.end_round(job, error);

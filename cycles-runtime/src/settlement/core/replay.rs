@@ -1,4 +1,4 @@
-//! Takes up the records in a journal, a page at a time, so that memory stays bounded.
+//! Loads the records in a journal, a page at a time, so that memory stays bounded.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,14 +11,14 @@ use crate::journal::{JournalId, Page, Record};
 use crate::protocol::trace::Trace;
 use crate::time::after;
 
-/// What the core knows of one journal.
+/// The replay state of one journal.
 pub(super) struct Replay {
-    /// With the API key that was last given or last worked. It serves replay, and retries whose
-    /// own key was turned down.
+    /// Uses the API key that was most recently supplied or accepted. Replayed records are sent
+    /// through it, and so are retries whose own key was rejected.
     pub(super) authority: Arc<dyn Authority>,
-    /// Its records that are in `Uncovered` and have no job. A scan takes them up.
+    /// The journal's records that are in `Uncovered` and have no job. A scan loads them.
     left_behind: BTreeSet<ReservationId>,
-    /// Those that were left behind before this scan began, and that it has not come across.
+    /// The records that were in `left_behind` when this scan began, and that it has not found yet.
     unseen: BTreeSet<ReservationId>,
     scan: Scan,
 }
@@ -26,7 +26,8 @@ pub(super) struct Replay {
 enum Scan {
     Opening {
         is_wanted: bool,
-        /// By this process's own calls. The listing may include them, but no scan hands them out.
+        /// The records written by this process's own calls. The listing may include them, but no
+        /// scan returns them.
         written: BTreeSet<ReservationId>,
     },
     Idle,
@@ -73,7 +74,7 @@ impl Core {
         self.journals.insert(id, Replay::new(authority, Scan::Idle));
     }
 
-    /// Forgets a journal, unless it is in use. Gives whether it did.
+    /// Forgets a journal, unless it is in use. Returns whether it was forgotten.
     pub(crate) fn forget_journal(&mut self, id: &JournalId) -> bool {
         let is_used = self.journals.get(id).is_some_and(Replay::is_scanning)
             || self.jobs.values().any(|(job, _)| job.journal.as_ref() == Some(id));
@@ -110,7 +111,7 @@ impl Core {
         self.scan_where(|_| true);
     }
 
-    /// Scans the journals that are known to hold records which no job has.
+    /// Scans the journals that are known to contain records with no job.
     pub(super) fn scan_left_behind(&mut self) {
         self.scan_where(|journal| !journal.left_behind.is_empty());
     }
@@ -160,7 +161,7 @@ impl Core {
         self.review_catch_ups();
     }
 
-    /// Reads the next page of each scan, once the queue has room.
+    /// Reads the next page of each scan, once the queue is short enough.
     pub(super) fn continue_scans(&mut self) {
         if self.queue.len() < self.room.to_scan || self.is_stopped() {
             for (id, rest) in self.unread_pages.drain(..) {

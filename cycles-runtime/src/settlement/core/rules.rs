@@ -6,26 +6,27 @@ use crate::error::{Error, ErrorKind};
 use crate::journal::{EVENT_MEMORY_MS, Record, RecordMode};
 use crate::time::millis;
 
-/// The longest `Retry-After` that is honoured.
+/// The longest `Retry-After` that is honored.
 const LONGEST_FLOOR: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    /// It may or may not have landed. Send the same bytes again.
+    /// The request may or may not have been applied. Send the same bytes again.
     Retry,
-    /// The same, but no sooner than this.
+    /// Like `Retry`, but wait at least this long.
     Throttled(Duration),
-    /// The cause may pass, as a rejected API key or a frozen budget may. Try again next round.
+    /// The cause may be temporary, such as a rejected API key or a frozen budget.
     Keep,
-    /// The hold is gone and the commit never landed. Charge it as an event.
+    /// The hold has expired and the commit was never applied. Charge the spend as an event.
     Expired,
-    /// The server has forgotten it, so whether it landed cannot be known.
+    /// The server has forgotten the reservation, so it is unknown whether the spend was charged.
     Unknowable,
-    /// Its key is known with another body, as when another SDK sent the same record.
+    /// The idempotency key was used with a different body, as when another SDK sent the same
+    /// record.
     AlreadyCharged,
-    /// A budget will not take all of it. Ask for the part that it must take.
+    /// A budget does not accept the whole amount. Ask for the part that it must accept.
     NoRoom,
-    /// Its metrics or metadata may be more than this server takes. Send it without them.
+    /// The metrics or metadata may exceed this server's limits. Send the request without them.
     Unreadable,
     Refused,
 }
@@ -62,8 +63,8 @@ pub(super) fn is_too_old_to_repeat(record: &Record, now_ms: u64) -> bool {
         && now_ms.saturating_sub(record.recorded_at_ms) > EVENT_MEMORY_MS
 }
 
-/// The time before which a throttled record must not be sent. `now_ms` and `wait` are both rounded
-/// down, so it adds a millisecond.
+/// Returns the time before which a throttled record must not be sent. It adds a millisecond,
+/// because `now_ms` and `wait` are both rounded down.
 pub(super) fn floor_after(wait: Duration, now_ms: u64) -> u64 {
     now_ms + millis(wait) + 1
 }
@@ -85,9 +86,10 @@ pub(crate) struct RetryPolicy {
 }
 
 impl RetryPolicy {
-    /// The wait after `failures` in a row, or `None` when the round is over.
+    /// Returns the delay after `failures` consecutive failures, or `None` when the round is over.
     ///
-    /// `jitter`, from 0 to 1, takes up to a quarter off, so that clients do not retry in step.
+    /// `jitter`, from 0 to 1, shortens the delay by up to a quarter, so that clients do not all
+    /// retry at the same time.
     pub(super) fn backoff(&self, failures: u32, jitter: f64) -> Option<Duration> {
         if !self.enabled || u64::from(failures) > self.max_attempts {
             return None;

@@ -1,8 +1,8 @@
-//! Spend that has not landed. What no hold sets aside of it is *uncovered*.
+//! Tracks unconfirmed spend. The part of it that no hold reserves is *uncovered*.
 //!
-//! The authority would give that money to new calls, so they wait for it to land. If it is *stuck*,
-//! refused for now or failing again and again, they do not wait, and it is taken off what the
-//! authority says is left.
+//! The authority would grant that money to new calls, so new calls wait until the spend is
+//! confirmed. Spend is *stuck* if it is temporarily refused or keeps failing. Calls do not wait for
+//! stuck spend; it is subtracted from the remaining budget that the authority reports.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -15,14 +15,16 @@ use crate::authority::{Authority, Group, ReservationId};
 use crate::journal::Record;
 use crate::protocol::{Action, Amount, Balance, Unit};
 
-/// A record is stuck after this many failures between which the authority answered other requests.
+/// A record is stuck after this many failures, counting only those between which the authority
+/// answered other requests.
 const STRIKES: u8 = 5;
-/// Stuck spend counts against new calls only this long, so that it cannot refuse them for good.
+/// How long stuck spend counts against new calls. The limit keeps it from blocking them
+/// permanently.
 const STUCK_COUNTS_FOR: Duration = Duration::from_secs(3_600);
-/// So many charges are remembered, for the reserves that they overlapped.
+/// How many recent charges are remembered, for checking the reserves that overlapped them.
 const MAX_LANDED: usize = 1_024;
 
-/// What a record spent, and where.
+/// The amount that a record spent, and the accounts that it is charged to.
 #[derive(Clone, Debug)]
 struct Spend {
     group: Group,
@@ -47,7 +49,7 @@ impl Spend {
 pub(super) enum Setback {
     /// The authority may be down. `answers` is how many requests it had answered by then.
     Outage { answers: u64 },
-    /// It answered, and will not take this record for now.
+    /// The authority responded, and does not accept this record for now.
     TurnedAway,
 }
 
@@ -60,7 +62,7 @@ enum Prospect {
 
 #[derive(Debug)]
 struct Entry {
-    /// In order of becoming known.
+    /// A sequence number, in the order in which the records became known.
     number: u64,
     spend: Spend,
     hold: Option<Cover>,
@@ -97,17 +99,18 @@ impl Entry {
     }
 }
 
-/// Uncovered spend that has landed. A reserve that was on its way then may have been decided before it.
+/// Uncovered spend that was recently confirmed. A reserve that was in flight at the time may have
+/// been decided before this charge.
 #[derive(Debug)]
 struct Landed {
     amount: u64,
-    /// After its charge.
+    /// The balances after the charge.
     balances: Vec<Balance>,
 }
 
 impl Landed {
     fn is_missing_from(&self, balance: &Balance) -> bool {
-        // A charge raises the sum, unless it is capped, which raises the flag.
+        // A charge raises spent plus debt. If it is capped, it sets `is_over_limit`.
         let charged = |it: &Balance| {
             let sum: u128 = it.spent.iter().chain(&it.debt).map(|it| u128::from(it.amount)).sum();
             (sum, it.is_over_limit)
@@ -123,11 +126,11 @@ impl Landed {
 pub(super) struct Uncovered {
     /// Newest first.
     landed: VecDeque<Landed>,
-    /// How many have ever been added to that.
+    /// The total number of charges ever added to `recent_charges`.
     pub(super) landings: usize,
     entries: HashMap<ReservationId, Entry>,
     count: u64,
-    // The rest are indexes of `entries`.
+    // The remaining fields are indexes of `entries`.
     awaited: HashMap<Group, BTreeSet<u64>>,
     sums: HashMap<(Unit, Arc<str>), u128>,
     changes: BTreeSet<(Instant, ReservationId)>,
@@ -172,7 +175,8 @@ impl Uncovered {
         }
     }
 
-    /// Adds a record, or updates its hold's expiry. One that has lost its hold never gets it back.
+    /// Adds a record, or updates its hold's expiry. A record that has lost its hold never regains
+    /// it.
     pub(super) fn note(&mut self, record: &Record, authority: &dyn Authority, hold: Option<Cover>) {
         let id = &record.id;
         if self.entries.contains_key(id) {
@@ -200,7 +204,8 @@ impl Uncovered {
         });
     }
 
-    /// Gives whether it was there. `balances` are those after its charge, if they are known.
+    /// Removes a record, and returns whether it was present. `balances` are the balances after its
+    /// charge, if they are known.
     pub(super) fn remove(&mut self, id: &ReservationId, balances: &[Balance]) -> bool {
         let Some(entry) = self.take(id) else { return false };
         if entry.uncovered() > 0 {
@@ -224,7 +229,7 @@ impl Uncovered {
         self.entries.is_empty()
     }
 
-    /// Lets holds lapse, and stuck spend stop counting.
+    /// Expires holds, and stops counting spend that has been stuck for too long.
     pub(super) fn advance(&mut self, now: Instant) {
         while let Some((_, id)) = self.changes.first().filter(|(at, _)| *at <= now).cloned() {
             self.update(&id, |entry| {
@@ -235,19 +240,19 @@ impl Uncovered {
         }
     }
 
-    /// The authority's clock runs on while this process is suspended.
+    /// Expires holds by the authority's clock, which keeps running while this process is suspended.
     pub(super) fn advance_authority(&mut self, now_ms: u64) {
         while let Some((_, id)) = self.holds.first().filter(|(at, _)| *at < now_ms).cloned() {
             self.update(&id, |entry| entry.hold = None);
         }
     }
 
-    /// The number of the latest record to become known.
+    /// Returns the latest sequence number.
     pub(super) fn latest(&self) -> u64 {
         self.count
     }
 
-    /// Whether a call in `group` must wait for spend up to the number `last`.
+    /// Whether a call in `group` must wait for spend with a sequence number up to `last`.
     pub(super) fn delays(&self, group: &Group, last: u64) -> bool {
         let oldest = |group: &Group| self.awaited.get(group)?.first().copied();
         !self.awaited.is_empty() && group.and_any().iter().filter_map(oldest).any(|it| it <= last)
@@ -262,7 +267,8 @@ impl Uncovered {
             .collect()
     }
 
-    /// The first of a reserve's `balances` that has less left than is uncovered in it, and that sum.
+    /// Returns the first of a reserve's `balances` whose remaining budget is less than its
+    /// uncovered spend, together with the amount of that spend.
     pub(super) fn shortfall<'a>(
         &self,
         balances: &'a [Balance],

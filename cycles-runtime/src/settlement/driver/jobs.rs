@@ -1,4 +1,4 @@
-//! Hands a call's settlement to the core, sends its requests, and tells the call how it goes.
+//! Passes a call's settlement to the core, sends its requests, and notifies the call of progress.
 
 use std::sync::Arc;
 
@@ -19,7 +19,8 @@ use crate::settlement::core::{Cover, Input, Job, JobId, Progress, Task};
 use crate::settlement::{Delivery, Route, Settle};
 use crate::sync::lock;
 
-/// What waits on a job. Dropping a field lets its owner go on, and the call itself goes last.
+/// Everything that waits on a job. Dropping a field releases its owner. The fields are ordered so
+/// that the call itself is released last.
 #[derive(Default)]
 pub(super) struct Caller {
     lease: Option<Lease>,
@@ -28,7 +29,7 @@ pub(super) struct Caller {
     may_return: Option<oneshot::Sender<()>>,
 }
 
-/// Tells the core if the call is dropped while it waits for its job.
+/// Notifies the core if the call is dropped while it waits for its job.
 struct WaitingCall(Option<(Arc<Settler>, JobId)>);
 
 impl WaitingCall {
@@ -45,7 +46,7 @@ impl Drop for WaitingCall {
     }
 }
 
-/// Gives the core an answer, also if the request panics or its runtime ends.
+/// Delivers a result to the core when dropped, even if the request panics or its runtime ends.
 struct Reply {
     settler: Arc<Settler>,
     job: JobId,
@@ -63,7 +64,7 @@ impl Drop for Reply {
 }
 
 impl Settler {
-    /// Writes the spend down and sends it. Dropping the result stops neither.
+    /// Journals the spend and sends it. Dropping the returned future cancels neither.
     pub(crate) fn spend(
         self: &Arc<Self>,
         delivery: Delivery,
@@ -72,7 +73,8 @@ impl Settler {
         receipts: &Receipts,
     ) -> Started<()> {
         let journaling = delivery.route.authority.capabilities().journaling;
-        // With no journal and no runtime, nothing else would keep the program from ending first.
+        // With no journal and no runtime, only waiting keeps the program from exiting before the
+        // commit is sent.
         let must_await = delivery.route.outbox.is_none() && this_thread() == Thread::Waiting;
         let settle = if must_await { Settle::Await } else { settle };
         let receipted = receipts.add(&record);
@@ -150,7 +152,7 @@ impl Settler {
     }
 
     pub(super) fn tell(&self, job: JobId, progress: Progress) {
-        // Dropped after the lock, since that may wake other code.
+        // Dropped after the lock is released, since dropping it may wake other code.
         let mut done = Caller::default();
         let mut state = lock(&self.state);
         let Some(caller) = state.callers.get_mut(&job) else { return };

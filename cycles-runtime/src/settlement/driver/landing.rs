@@ -1,4 +1,4 @@
-//! What is reported of a job that has landed.
+//! Reports a job that the authority has confirmed.
 
 use crate::authority::Response;
 use crate::journal::Record;
@@ -7,7 +7,7 @@ use crate::protocol::Amount;
 use crate::settlement::core::{Job, Task};
 use crate::waiting::Limit;
 
-/// The accounts that it settles.
+/// Returns the accounts that the job settles.
 pub(super) fn limits(job: &Job) -> Vec<Limit> {
     let amount = match &job.task {
         Task::Spend(record) => record.actual(),

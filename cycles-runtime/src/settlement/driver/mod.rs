@@ -1,4 +1,4 @@
-//! Gives the core its inputs, and performs its effects. It decides nothing.
+//! Feeds inputs to the core, and performs its effects. The driver makes no decisions.
 
 mod jobs;
 mod landing;
@@ -31,17 +31,17 @@ use crate::telemetry;
 use crate::time::{Now, now_ms};
 use crate::waiting::Queues;
 
-/// Of all tenants together, so that a live commit never waits behind many.
+/// The limit for all tenants together, so that a live commit never waits behind many page reads.
 const MOST_PAGES_AT_ONCE: usize = 2;
 
 pub(crate) struct Settler {
     pub(crate) executor: Executor,
     pub(crate) reporter: Reporter,
     pub(crate) tracker: Tracker,
-    /// For one attempt.
+    /// The timeout of one attempt.
     pub(crate) timeout: Duration,
     pub(crate) leases: Arc<Leases>,
-    /// The calls that wait for settlements to make room.
+    /// The busy calls that are waiting for settlements to free some budget.
     pub(crate) queues: Arc<Queues>,
     pub(crate) policy: RetryPolicy,
     state: Mutex<State>,
@@ -49,14 +49,14 @@ pub(crate) struct Settler {
     exit: Exit,
 }
 
-/// The core, and what its ids stand for.
+/// The core, and the objects that its ids refer to.
 struct State {
     core: Core,
     callers: BTreeMap<JobId, Caller>,
     waiters: BTreeMap<WaiterId, oneshot::Sender<Result<(), Error>>>,
     last_waiter: u64,
     outboxes: HashMap<JournalId, Watched>,
-    /// When the core gets its next tick, and the task that gives it.
+    /// When the core's next tick is due, and the task that delivers it.
     alarm: Option<(Instant, AbortHandle)>,
 }
 
@@ -146,10 +146,10 @@ impl Settler {
         self.handle(Input::FlushEnded(finish));
     }
 
-    /// Whether a flush has more to wait for, of the calls up to `last` and of the journals.
+    /// Whether a flush must keep waiting, for the calls up to `last` or for a journal scan.
     pub(crate) fn is_busy(&self, Mark(last): Mark) -> bool {
         let (state, last) = (lock(&self.state), JobId::Call(last));
-        // A job that has ended keeps its caller until observers have heard of it.
+        // A job that has ended keeps its caller until observers have been notified.
         state.core.is_busy(last)
             || state.callers.range(..=last).any(|(&job, _)| !state.core.is_resting(job))
     }
@@ -162,7 +162,7 @@ impl Settler {
         self.handle_and_ask(lock(&self.state), input, |_| ());
     }
 
-    /// Gives the core an input, and then asks it a `question` before any other input comes.
+    /// Passes an input to the core, and then runs `question` on it before any other input arrives.
     fn handle_and_ask<T>(
         self: &Arc<Self>,
         mut state: MutexGuard<'_, State>,
@@ -173,14 +173,15 @@ impl Settler {
         let effects = state.core.handle(now(&self.executor), input);
         let answer = question(&state.core);
         let pending_change = state.core.pending_records().cast_signed() - pending_before;
-        // These only queue work, and the lock keeps them in order among threads.
+        // Journal effects only queue work. Starting them under the lock keeps them in order across
+        // threads.
         for effect in &effects {
             if let Effect::Journal(journal, op) = effect {
                 self.start_journal_op(&state, journal, op);
             }
         }
         self.set_alarm(&mut state);
-        // The rest may run an observer, which may use the client.
+        // The other effects may run an observer, which may use the client, so unlock first.
         drop(state);
         if pending_change != 0 {
             telemetry::pending(pending_change);
@@ -217,13 +218,14 @@ impl Settler {
         }
     }
 
-    /// Runs `work` in the background, and gives its result to the core.
+    /// Runs `work` in the background, and passes its result to the core.
     fn await_input(self: &Arc<Self>, work: impl Future<Output = Input> + Send + 'static) {
         let settler = Arc::clone(self);
         self.executor.spawn(async move { settler.handle(work.await) });
     }
 
-    /// An alarm that is too early is left set, so that short calls do not each move it.
+    /// Schedules the next tick. An alarm that is earlier than needed is left set, so that short
+    /// calls do not each reschedule it.
     fn set_alarm(self: &Arc<Self>, state: &mut State) {
         let next = state.core.next_tick();
         if let Some((_, task)) = state.alarm.take_if(|(at, _)| next.is_none_or(|next| next < *at)) {

@@ -1,4 +1,4 @@
-//! Each tenant's journal: doing what the core asks of it, and forgetting it when it is idle.
+//! Performs the core's operations on each tenant's journal, and forgets journals that are idle.
 
 use std::io;
 use std::path::PathBuf;
@@ -15,14 +15,14 @@ use crate::journal::{Journal, JournalId, Listed};
 use crate::settlement::core::{Input, JournalOp};
 use crate::sync::lock;
 
-/// Long enough that the slow hash that names a returning tenant's folder is seldom repeated.
+/// Long enough that the slow hash that names a returning tenant's directory is seldom recomputed.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Readiness {
     Unlocated,
     Located,
-    /// New calls know of the spend in it.
+    /// The journal has been listed, so new calls count the spend in it.
     Read,
 }
 
@@ -30,7 +30,7 @@ enum Readiness {
 pub(crate) struct Outbox {
     pub(in crate::settlement) journal: Journal,
     readiness: watch::Sender<Readiness>,
-    /// A call is waiting for it to be read.
+    /// Notified when a call is waiting for the journal to be read.
     wanted: Notify,
 }
 
@@ -56,7 +56,7 @@ impl Outbox {
 }
 
 impl Settler {
-    /// The outbox of `journal`'s owner. A new owner or a new `key` starts a replay.
+    /// Returns the outbox of `journal`'s owner. A new owner or a new `key` starts a replay.
     pub(crate) fn serve(
         self: &Arc<Self>,
         journal: Journal,
@@ -76,7 +76,7 @@ impl Settler {
         outbox
     }
 
-    /// An outbox that is left as it is until a flush.
+    /// Returns an outbox that is not replayed until a flush.
     pub(crate) fn inspect(
         self: &Arc<Self>,
         journal: Journal,
@@ -139,7 +139,7 @@ impl Settler {
             for occurrence in journal.recover() {
                 settler.reporter.report(&occurrence);
             }
-            // What cannot be read is left for a scan to report.
+            // Read errors are ignored here, since a later scan reports them.
             drop(journal.list(|listed| {
                 if let Listed::Pending(record) = listed {
                     settler.handle(Input::Found(journal.id(), record));
@@ -160,7 +160,7 @@ impl Settler {
         self.forget_if_idle(&journal.id(), is_empty);
     }
 
-    /// Lets go of an owner that has had no client, no job and no file for long.
+    /// Forgets an owner that has had no client, no job and no file for `FORGET_AFTER`.
     fn forget_if_idle(&self, id: &JournalId, is_empty: bool) {
         let (mut state, now) = (lock(&self.state), self.executor.now());
         let Some(Watched { outbox, used, .. }) = state.outboxes.get_mut(id) else { return };
@@ -172,7 +172,8 @@ impl Settler {
         }
     }
 
-    /// A disk that hangs is reported, and does not stop the call.
+    /// Waits until the journal has been read. A disk that hangs is reported, and does not block the
+    /// call.
     pub(super) async fn await_reading(&self, outbox: &Outbox) {
         outbox.wanted.notify_one();
         outbox.reaches(Readiness::Located).await;

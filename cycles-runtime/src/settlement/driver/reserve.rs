@@ -1,4 +1,4 @@
-//! What a call asks of settlement before it reserves, and tells it afterwards.
+//! The checks that a call makes with settlement before it reserves, and the results it reports.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ impl Settler {
         lock(&self.state).core.outage_refusal()
     }
 
-    /// Takes in how a request that is neither a reserve nor a settlement ended.
+    /// Records the result of a request that is neither a reserve nor a settlement.
     pub(crate) fn heard(self: &Arc<Self>, error: Option<&Error>) {
         self.handle(Input::Heard(error.cloned()));
     }
@@ -39,7 +39,8 @@ impl Settler {
         self.handle_and_ask(lock(&self.state), Input::Reserving, Core::began)
     }
 
-    /// Fails if the hold fits only because the authority has not heard of some spend.
+    /// Records a reserve's response. Fails if the hold fits only because some spend has not reached
+    /// the authority yet.
     pub(crate) fn reserved(
         self: &Arc<Self>,
         answer: &Arc<ReservationCreateResponse>,
@@ -57,7 +58,7 @@ impl Settler {
         self.handle(Input::ReserveFailed(failure.clone(), target));
     }
 
-    /// Begins an outage if there is none. Gives the number of the one whose limit it draws on.
+    /// Begins an outage if there is none. Returns the number of the outage whose limit applies.
     pub(crate) fn declare_outage(
         self: &Arc<Self>,
         failure: &FailedReserve,
@@ -79,8 +80,8 @@ impl Settler {
             || lock(&self.state).core.is_behind(group)
     }
 
-    /// Waits until the group's uncovered spend, as known now, has landed or is stuck, and lapsed
-    /// holds of running calls are replaced.
+    /// Waits until the group's currently known uncovered spend is confirmed or stuck, and the
+    /// expired holds of running calls have been replaced.
     pub(crate) async fn make_way(
         self: Arc<Self>,
         route: Route,

@@ -22,7 +22,7 @@ use crate::protocol::{
     ReservationStatus, Subject,
 };
 
-/// A call's number. Its action has that as its name, which is how its charges are found.
+/// A call's number. It is also the name of the call's action, which is how its charges are found.
 pub(super) type CallId = usize;
 
 pub(super) fn call_of(action: &Action) -> CallId {
@@ -39,11 +39,11 @@ pub(super) struct Call {
     pub(super) spend: Option<(u64, ReservationId)>,
     pub(super) was_admitted: bool,
     pub(super) is_charged: bool,
-    /// Its process has no journal, or has reported that the journal could not take its record.
+    /// Its process has no journal, or has reported that writing its record failed.
     pub(super) is_unjournaled: bool,
     /// The earlier calls whose spend its process knew of when it began.
     pub(super) knew_of: Vec<CallId>,
-    /// How much of each of those had no cover when it got its hold.
+    /// The uncovered spend of each of those calls when this call got its hold.
     uncovered: Option<Vec<(CallId, u64)>>,
     corrections_before: u64,
 }
@@ -68,18 +68,19 @@ impl Call {
 pub(super) struct Books {
     pub(super) ledger: Arc<Ledger>,
     pub(super) clock_ms: Arc<AtomicU64>,
-    /// The furthest that its clock has been.
+    /// The latest time that the ledger's clock has reached.
     pub(super) latest_ms: u64,
     feed: Option<Cursor>,
     shares_journals: bool,
     pub(super) calls: Vec<Call>,
     /// The calls that have returned with spend that is not charged yet, and the machine of each.
     pub(super) owed: BTreeMap<CallId, usize>,
-    /// The calls whose records were set aside for an operator, or lost for want of a journal.
+    /// The calls whose records were set aside for an operator, or lost because there was no
+    /// journal.
     pub(super) written_off: BTreeSet<CallId>,
-    /// The ids of the estimates that are charged for expired holds, and not taken back.
+    /// The ids of the estimates that were charged for expired holds, and not refunded.
     estimates: BTreeSet<String>,
-    /// How many were taken back.
+    /// The number of such estimates that were refunded.
     corrections: u64,
 }
 
@@ -136,7 +137,7 @@ impl Books {
         hold.is_some_and(|hold| self.estimates.contains(&format!("{hold}-expired")))
     }
 
-    /// How much of a call's spend the ledger would give to others now.
+    /// Returns how much of a call's spend the ledger would now grant to other calls.
     fn uncovered(&self, call: CallId) -> u64 {
         let Call { request, hold, spend, is_charged, .. } = &self.calls[call];
         let Some(&(spent, _)) = spend.as_ref().filter(|_| !is_charged) else { return 0 };
@@ -152,18 +153,19 @@ impl Books {
         }
     }
 
-    /// Checks that a call which now runs on its hold does not have money that was already spent.
+    /// Checks that a newly admitted call has not reserved money that was already spent.
     ///
-    /// Few calls come that close to a limit, so it also asks the core what it would have said had
-    /// the budget been just too small.
+    /// Few calls come that close to a limit, so this also checks that the core would have refused
+    /// the call if the budget had been slightly too small.
     pub(super) fn check_admission(
         &self,
         call: CallId,
         answer: &ReservationCreateResponse,
         check_room: impl Fn(&ReservationCreateResponse) -> Result<(), Error>,
     ) {
-        // Of spend that has been charged since, the client cannot tell whether that came first if
-        // another process sent it, or if a correction has lowered the balances meanwhile.
+        // For spend that has been charged since, the client cannot know whether the charge preceded
+        // the reserve if another process sent it, or if a correction has lowered the balances in
+        // the meantime.
         let is_unclear =
             self.shares_journals || self.corrections > self.calls[call].corrections_before;
         let counts = |(call, _): &&(CallId, u64)| {
@@ -193,7 +195,7 @@ impl Books {
 }
 
 impl Environment {
-    /// Has the ledger act on a request, and checks what that charged.
+    /// Applies a request to the ledger, and checks the resulting charges.
     pub(super) fn apply(&mut self, request: &Request) -> Result<Response, Error> {
         let answer = self.books.ask(request.clone());
         self.read_feed();
@@ -277,7 +279,7 @@ impl Environment {
         name.is_some_and(|name| self.machines[machine].disk.files.contains_key(&name))
     }
 
-    /// Checks that no process could be killed now and lose spend that a returned call knew of.
+    /// Checks that killing any process now would not lose the spend of a call that has returned.
     pub(super) fn check_owed_spend_is_safe(&self) {
         for (&call, &machine) in &self.books.owed {
             let is_safe = self.books.calls[call].is_unjournaled || self.is_on_disk(call, machine);

@@ -1,4 +1,4 @@
-//! The life of a simulated call, as `call/` leads it: wait, reserve, run, settle and return.
+//! Simulates a call's lifecycle, mirroring `call/`: wait, reserve, run, settle and return.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,7 @@ pub(super) enum Stage {
 pub(super) struct Running {
     pub(super) stage: Stage,
     began: Began,
-    /// The same for its first reserve, with how many requests had been sent before that.
+    /// The snapshot for the call's first reserve, and the number of requests sent before it.
     first_sent: (Began, u64),
 }
 
@@ -200,8 +200,8 @@ impl Process {
         self.run_body(env, call);
     }
 
-    /// Checks that the call would be admitted if the budget had room for all the spend that the
-    /// answer may lack, not counting what is known to be held.
+    /// Checks that the call would be admitted if the remaining budget covered all the spend that
+    /// the response may not include, other than spend that is known to be held.
     fn check_spend_is_not_overcounted(
         &self,
         env: &Environment,
@@ -270,7 +270,8 @@ impl Process {
     pub(super) fn end_body(&mut self, env: &mut Environment, call: CallId) {
         let request = Arc::clone(&env.books.calls[call].request);
         let hold = self.leases.get(&call).map(|lease| Arc::clone(&lease.hold));
-        // The last calls only show that they are admitted.
+        // The run's final calls, which have the large estimates, only test admission and spend
+        // nothing.
         if env.dice.percent(15) || request.estimate.amount > 100 {
             return match hold {
                 Some(hold) => self.release(env, call, hold),
@@ -304,7 +305,8 @@ impl Process {
         }
     }
 
-    /// The program goes on, and knows of the spend. Nothing has promised it that the spend is safe yet.
+    /// Drops a call. The program continues and knows of the spend, but has no guarantee yet that
+    /// the spend is durable.
     pub(super) fn drop_call(&mut self, env: &mut Environment, call: CallId) {
         if self.running.contains_key(&call) {
             env.log(format_args!("call {call} is dropped"));
@@ -356,7 +358,7 @@ impl Process {
         if truth.spend.is_some() && !truth.is_charged && !env.books.written_off.contains(&call) {
             env.books.owed.insert(call, self.machine);
             self.known.insert(call);
-            // The worst moment for it, which chance would seldom hit.
+            // This is the worst moment to sleep, and random incidents would seldom hit it.
             let may_sleep = env.has_faults && env.scenario.incidents.contains(&Incident::Sleep);
             if may_sleep && env.dice.percent(10) {
                 env.log(format_args!("process {} sleeps until its holds have expired", self.id));

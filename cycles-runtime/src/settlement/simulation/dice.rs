@@ -1,4 +1,4 @@
-//! The simulation's one source of chance.
+//! The simulation's only source of randomness.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -12,7 +12,7 @@ impl Dice {
         Self(Generator::seeded(seed))
     }
 
-    /// A generator of its own, for a core or a ledger.
+    /// Returns a separate generator, for a core or a ledger.
     pub(super) fn generator(&mut self) -> Generator {
         Generator::seeded(self.0.random())
     }

@@ -1,4 +1,4 @@
-//! A machine's journals, and what of them would survive a power cut.
+//! Simulates a machine's journals, and which of their changes survive a power cut.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use super::dice::Dice;
 use crate::authority::ReservationId;
 use crate::journal::{Page, Record};
 
-/// Few, so that scans have several pages.
+/// Small, so that scans have several pages.
 const FILES_A_PAGE: usize = 3;
 
 /// A journal's number, and the id of a record in it.
@@ -35,12 +35,12 @@ impl Disk {
         self.files.insert(name, json);
     }
 
-    /// Gives whether the file was there. The removal is not synced.
+    /// Returns whether the file existed. The removal is not synced.
     pub(super) fn remove(&mut self, name: &FileName) -> bool {
         self.files.remove(name).is_some()
     }
 
-    /// Keeps or undoes each unsynced change. Gives the files whose change was undone.
+    /// Keeps or undoes each unsynced change. Returns the files whose change was undone.
     pub(super) fn lose_power(&mut self, dice: &mut Dice) -> Vec<FileName> {
         let names: BTreeSet<&FileName> = self.files.keys().chain(self.synced.keys()).collect();
         let changed =
@@ -68,7 +68,7 @@ impl Disk {
         self.names_in(journal).filter_map(|name| self.read(name)).collect()
     }
 
-    /// As a real scan does, it hands out only the records that the process does not own yet.
+    /// Like a real scan, returns only the records that the process does not own yet.
     pub(super) fn page(
         &self,
         journal: usize,

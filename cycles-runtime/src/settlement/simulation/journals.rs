@@ -1,4 +1,4 @@
-//! Does what a simulated client's core asks of its journals.
+//! Performs the journal operations of a simulated client's core.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,7 +15,8 @@ fn journal_failure() -> Box<Occurrence> {
 }
 
 impl Process {
-    /// The disk works in order. A write that it does not finish in time is reported, and still done.
+    /// Queues an operation for the disk, which works in order. A write that times out is reported,
+    /// and still completes.
     pub(super) fn queue_for_disk(&mut self, env: &mut Environment, journal: usize, op: JournalOp) {
         let (now, timeout) = (self.now(env), env.scenario.config.timeout);
         let is_slow = env.now < env.machines[self.machine].disk.slow_until;
@@ -92,7 +93,7 @@ impl Process {
                 Some(Input::Page(id, Some(disk.page(journal, from, &mut self.owned))))
             }
         };
-        // The process may be killed before it hears the result.
+        // The process may be killed before it receives the result.
         if let Some(input) = input {
             let delay = env.dice.millis(0..=2);
             self.after(env, delay, Step::Input(input));

@@ -1,4 +1,5 @@
-//! Keeps simulated holds alive by the real heartbeat rules, and replaces lapsed ones, as `lease/` does.
+//! Mirrors `lease/`: extends simulated holds by the real heartbeat rules, and replaces expired
+//! ones.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,14 +26,14 @@ pub(super) struct Lease {
     pub(super) expiry: Expiry,
     heartbeat: Heartbeat,
     began: Instant,
-    /// That of the next extension. It stays the same until one succeeds.
+    /// The idempotency key of the next extension. It stays the same until an extension succeeds.
     key: String,
     was_failing: bool,
-    /// Asks for a new hold, once this one may have expired.
+    /// The request for a new hold, set once this hold may have expired.
     replacement: Option<Arc<ReservationCreateRequest>>,
 }
 
-/// One tenant's renewals that are under way.
+/// One tenant's renewals in progress.
 pub(super) struct Renewal {
     group: Group,
     unanswered: usize,
@@ -64,7 +65,7 @@ impl Process {
         self.leases.insert(call, lease);
     }
 
-    /// The call's lease, unless that has ended or is now of another hold.
+    /// Returns the call's lease, unless the lease has ended or now belongs to another hold.
     fn lease(&mut self, call: CallId, hold: &ReservationId) -> Option<&mut Lease> {
         self.leases.get_mut(&call).filter(|lease| lease.hold == *hold)
     }

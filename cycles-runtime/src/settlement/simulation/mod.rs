@@ -49,7 +49,7 @@ fn spend_is_charged_exactly_once_under_random_faults() {
     let (seeds, prints_steps) = (chosen_seeds(), std::env::var_os("SIM_TRACE").is_some());
     assert!(!seeds.is_empty(), "SIM_SEEDS has no seed in it");
     let (mut counts, mut failed) = (Counts::new(), Vec::new());
-    // The test's name may be on the line that this starts on.
+    // The test harness may have printed the test's name on the current line.
     println!();
     for seed in seeds.clone() {
         let Ok(trace) = catch_unwind(|| World::new(seed, prints_steps).run()) else {

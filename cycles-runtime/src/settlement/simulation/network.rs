@@ -1,4 +1,4 @@
-//! Carries requests to the ledger and replies back, or fails to.
+//! Simulates the network between the clients and the ledger, including its faults.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use crate::authority::{Answer, Request, Response};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{Reply, ReplyInfo};
 
-/// A process that has been restarted is another process, and gets no reply to its predecessor.
+/// Identifies a request. A restarted process has a new id, so it gets no replies meant for the old
+/// one.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sender {
     pub(super) process: usize,
@@ -19,12 +20,12 @@ pub(super) struct Sender {
 
 pub(super) struct Message {
     request: Request,
-    /// It has none if its reply is to be lost.
+    /// `None` if the reply is to be lost.
     sender: Option<Sender>,
     mishap: Option<Mishap>,
 }
 
-/// An incident of the authority, and when it ends.
+/// An incident that affects the authority, and when it ends.
 pub(super) type Downtime = Option<(Incident, Instant)>;
 
 fn http_error(kind: ErrorKind, status: u16) -> Error {
@@ -95,7 +96,7 @@ impl Environment {
     }
 }
 
-/// For the trace.
+/// Describes a response for the trace.
 pub(super) fn describe(answer: &Answer) -> String {
     match answer.as_ref().map(|reply| &reply.body) {
         Ok(Response::Reserve(it)) => format!("{:?} {:?}", it.decision, it.reservation_id),

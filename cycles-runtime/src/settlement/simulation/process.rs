@@ -28,7 +28,8 @@ use crate::time::Now;
 pub(super) enum Step {
     Input(Input),
     Answer(u64, Answer),
-    /// Its thread for the disk does this. A write's job still waits for the result if there is one.
+    /// An operation for the disk thread, and the job that is still waiting for a write's result, if
+    /// any.
     Disk(usize, JournalOp, Option<JobId>),
     Opened(usize),
     BeginCall(CallId),
@@ -52,12 +53,12 @@ pub(super) enum Purpose {
     ReleaseSpare { tenant: usize },
 }
 
-/// What a core has been told of one call's spend.
+/// What a core knows of one call's spend.
 #[derive(Default)]
 pub(super) struct Given {
-    /// Its hold, while the core has no reason to doubt that.
+    /// The call's hold, as long as the core has no reason to doubt it.
     pub(super) cover: Option<Cover>,
-    /// How many requests had been sent when the core heard that it landed.
+    /// The number of requests that had been sent when the core saw the spend confirmed.
     pub(super) landed_after: Option<u64>,
 }
 
@@ -67,14 +68,14 @@ pub(super) struct Process {
     pub(super) core: Core,
     has_exited: bool,
     pub(super) steps: Schedule<Step>,
-    /// How far its monotonic clock is behind, for the time that it has slept.
+    /// How far its monotonic clock is behind, because of the time that it has slept.
     lag: Duration,
     resumes_at: Instant,
-    /// Each with when it was sent.
+    /// The requests in flight, each with the time when it was sent.
     requests: BTreeMap<u64, (Purpose, Instant)>,
-    /// When its thread for the disk has done all that it was asked.
+    /// When its disk thread will have finished all queued operations.
     pub(super) disk_free_at: Instant,
-    /// The records that it is settling, which a scan does not hand out again.
+    /// The records that it is settling, which a scan does not return again.
     pub(super) owned: BTreeSet<FileName>,
     pub(super) opened: BTreeSet<usize>,
     pub(super) running: BTreeMap<CallId, Running>,
@@ -132,7 +133,7 @@ impl Process {
         env.books.ledger.clone()
     }
 
-    /// The spend that no journal has ends with its process.
+    /// Ends the process. Spend that is not in a journal is lost with it.
     pub(super) fn end(self, env: &mut Environment) {
         env.log(format_args!("process {} ends", self.id));
         for call in self.settling {
@@ -150,7 +151,8 @@ impl Process {
         self.lag += clock_stops_for;
     }
 
-    /// The time on its monotonic clock, or that at which it will resume.
+    /// Returns the time on its monotonic clock or, if it is suspended, the time when it will
+    /// resume.
     pub(super) fn now(&self, env: &Environment) -> Instant {
         env.now.max(self.resumes_at) - self.lag
     }
@@ -164,7 +166,7 @@ impl Process {
         Some((next + self.lag).max(self.resumes_at))
     }
 
-    /// A real client's thread ends when its core wants no more ticks.
+    /// A real client's thread ends when its core needs no more ticks.
     pub(super) fn has_ended(&self) -> bool {
         let is_idle = self.running.is_empty() && !self.core.has_jobs();
         self.has_exited || (is_idle && self.core.next_tick().is_none())
@@ -368,7 +370,7 @@ impl Process {
         self.after(env, Duration::ZERO, Step::Answer(request, answer));
     }
 
-    /// Of a reply and its timeout, the first counts.
+    /// Handles a reply or its timeout, whichever comes first.
     fn answered(&mut self, env: &mut Environment, request: u64, mut answer: Answer) {
         let Some((purpose, sent_at)) = self.requests.remove(&request) else { return };
         env.log(format_args!(

@@ -1,4 +1,5 @@
-//! Faults that the simulation found, and whose order of events no test of a real client can force.
+//! Tests for bugs that the simulation found, whose order of events a real client cannot be made to
+//! follow.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use crate::time::Now;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Gives a new core the inputs, a second apart. Also gives all the effects.
+/// Feeds the inputs to a new core, one second apart. Returns the core and all its effects.
 fn core_after(inputs: impl IntoIterator<Item = Input>) -> (Core, Vec<Effect>) {
     let policy = RetryPolicy {
         enabled: true,

@@ -12,7 +12,7 @@ use crate::settlement::core::{Config, QueueRoom, RetryPolicy};
 
 pub(super) const TENANTS: [&str; 2] = ["a", "b"];
 
-/// What can befall one request.
+/// A fault that affects one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mishap {
     LoseRequest,
@@ -21,7 +21,7 @@ pub(super) enum Mishap {
     Repeat,
     /// The request or its reply is slow, so that others overtake it.
     Delay,
-    /// An error of the authority's own, before or after it has acted.
+    /// An internal error in the authority, before or after it has applied the request.
     FailBefore,
     FailAfter,
     /// The client is overloaded.
@@ -32,24 +32,24 @@ pub(super) enum Mishap {
     Locked,
 }
 
-/// What can befall a process, a machine or the authority.
+/// An event that affects a process, a machine or the authority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Incident {
     Kill,
     PowerCut,
     Shutdown,
-    /// The program drops its client, and runs on until that has nothing left to do.
+    /// The program drops its client, and keeps running until the client has nothing left to do.
     DropClient,
     Flush,
-    /// The process stops, and its monotonic clock runs on.
+    /// The process is suspended, and its monotonic clock keeps running.
     Pause,
-    /// That clock stops too.
+    /// The process is suspended, and its monotonic clock stops too.
     Sleep,
     DiskFull,
     DiskSlow,
-    /// The authority answers nothing.
+    /// The authority does not respond.
     Hang,
-    /// It refuses connections.
+    /// The authority refuses connections.
     Refuse,
     RejectKeys,
     MachineClockJump,
@@ -67,7 +67,7 @@ pub(super) struct Scenario {
     pub(super) on_expiry: OnExpiry,
     pub(super) overage_policy: Option<OveragePolicy>,
     pub(super) runs_in_outage: bool,
-    /// Of each tenant.
+    /// The limit of each tenant's budget.
     pub(super) limit: u64,
     pub(super) ttl_ms: u64,
     pub(super) grace_ms: u64,
@@ -77,7 +77,7 @@ pub(super) struct Scenario {
     pub(super) calls: u64,
     /// Calls start and faults happen for this long.
     pub(super) duration_ms: u64,
-    /// Each with its chance in percent.
+    /// The request faults, each with its probability in percent.
     pub(super) mishaps: Vec<(Mishap, u64)>,
     pub(super) incidents: Vec<Incident>,
 }

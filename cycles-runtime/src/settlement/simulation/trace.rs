@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 pub(super) type Counts = BTreeMap<String, u64>;
 
-/// The quick seeds must reach all of these, or their passing would show little.
+/// The default seeds must reach all of these events, or passing would prove little.
 pub(super) const EXPECTED: [&str; 41] = [
     "Never",
     "First",
@@ -76,7 +76,7 @@ impl Trace {
         *self.counts.entry(name.to_owned()).or_default() += 1;
     }
 
-    /// Counts it under the name of its variant.
+    /// Counts `value` under the name of its variant.
     pub(super) fn count_variant(&mut self, value: &impl Debug) {
         self.count(format!("{value:?}").split(' ').next().unwrap_or_default());
     }

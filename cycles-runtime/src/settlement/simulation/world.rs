@@ -1,4 +1,4 @@
-//! One run: the passing of time, the incidents, and the checks once the faults have stopped.
+//! Drives one run: advances time, injects incidents, and checks the result once the faults stop.
 
 use std::fmt::Arguments;
 use std::sync::atomic::Ordering;
@@ -20,10 +20,11 @@ use crate::settlement::Finish;
 use crate::time::millis;
 
 const START_MS: u64 = 1_800_000_000_000;
-/// After the last fault. It allows for the longest body, hold, rest and jump of the ledger's clock.
+/// The time allowed after the last fault. It covers the longest body, hold, rest and jump of the
+/// ledger's clock.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(600);
 const LOOK_EVERY: Duration = Duration::from_secs(5);
-/// A run that takes more is spinning.
+/// A run that takes more steps than this is in a livelock.
 const MAX_STEPS: u64 = 500_000;
 
 pub(super) enum Event {
@@ -50,7 +51,7 @@ pub(super) struct Environment {
     pub(super) now: Instant,
     pub(super) has_faults: bool,
     pub(super) downtime: Downtime,
-    /// Some wall clock has jumped by more than an event's key is remembered.
+    /// Some wall clock has jumped by more than the time for which an event's key is remembered.
     pub(super) has_jumped_far: bool,
     pub(super) requests: u64,
     began: Instant,
@@ -93,7 +94,7 @@ pub(super) struct World {
 
 impl World {
     pub(super) fn new(seed: u64, prints_steps: bool) -> Self {
-        // Only differences from this are ever used.
+        // Only differences from this instant are used, so the run stays deterministic.
         let (now, mut dice) = (Instant::now(), Dice::new(seed));
         let scenario = Scenario::choose(&mut dice);
         let slots = (0..scenario.processes).map(|_| None).collect();
@@ -267,7 +268,7 @@ impl World {
         self.env.books.owed = owed;
     }
 
-    /// What is not yet as it should be in the end.
+    /// Describes something that has not reached its expected final state, if anything.
     fn unsettled(&mut self) -> Option<String> {
         let held: u64 = (0..TENANTS.len())
             .filter_map(|tenant| Some(self.env.books.balance(tenant).reserved?.amount))
@@ -289,13 +290,13 @@ impl World {
 
     /// Checks that everything settles in bounded time, and that no hold remains.
     fn settle(&mut self) {
-        // A record's `Retry-After` is a time on the wall clock, and holds it back for up to an hour
-        // each time that a scan takes it up.
+        // A record's `Retry-After` is stored as a wall-clock time, and delays the record for up to
+        // an hour each time that a scan loads it.
         let throttled = Duration::from_secs(if self.env.has_jumped_far { 6 * 3_600 } else { 0 });
         let deadline = self.env.now + TIME_TO_SETTLE + throttled;
         while let Some(problem) = self.unsettled() {
             assert!(self.env.now < deadline, "long after the last fault, {problem}");
-            // With retries off, the program has to ask for them.
+            // With retries off, the program has to flush.
             if !self.env.scenario.config.policy.enabled {
                 for process in self.slots.iter_mut().flatten() {
                     process.begin_flush(&mut self.env, Finish::Flush, Duration::from_secs(1));
@@ -308,7 +309,7 @@ impl World {
         }
     }
 
-    /// Checks that no process is left refusing calls over an outage or spend that is past.
+    /// Checks that no process still refuses calls because of a past outage or settled spend.
     fn check_callers_with_money_are_admitted(&mut self) {
         let env = &self.env;
         let disks = env.machines.iter().flat_map(|it| [it.disk.full_until, it.disk.slow_until]);

@@ -6,7 +6,7 @@ use super::*;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const LATENCY: Duration = Duration::from_millis(200);
 
-/// Gives when its answer came.
+/// Makes one request, and returns when its response arrived.
 async fn request(turns: &Turns, priority: Priority) -> Result<Instant, NoTurn> {
     let deadline = Instant::now() + TIMEOUT;
     let mut turn = turns.take(priority, deadline, TIMEOUT).await?;
