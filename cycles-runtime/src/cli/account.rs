@@ -13,7 +13,7 @@ use crate::number::is_negative;
 use crate::protocol::{Amount, Unit, id::id};
 use crate::text::{excerpt, printable};
 
-/// What someone typed, and the accounts that it names.
+/// An account as the user typed it, and the ids that it resolves to.
 struct Named {
     account: BudgetAccount,
     ids: Vec<AccountId>,
@@ -46,7 +46,7 @@ async fn find(client: &Client, words: &[String]) -> Result<Named, Error> {
         let account = values.iter().fold(client.budget(&budget), BudgetAccount::of);
         plan.locate(&budget, values, &client.0.defaults).map(|ids| Named { account, ids })
     };
-    // Calls may have passed a value with capitals through `id`, which keeps them.
+    // Calls may have passed a value with capital letters through `id`, which preserves them.
     let (as_typed, as_ids) = (named(values)?, named(&values.iter().map(id).collect::<Vec<_>>())?);
     let are_ids = as_ids.ids != as_typed.ids && stored(client, as_ids.ids.clone()).await?;
     Ok(if are_ids { as_ids } else { as_typed })
@@ -60,7 +60,8 @@ fn title(client: &Client, id: &AccountId) -> String {
     budget.map_or_else(|| id.path.to_string(), |budget| budget.title(&id.path))
 }
 
-/// For an account that has never been used: its holder, and the other holder that was most likely meant, if any.
+/// If the account has never been used, returns its holder and the holder that the user most likely
+/// meant, if any.
 async fn if_unused(
     client: &Client,
     id: &AccountId,
@@ -99,8 +100,8 @@ fn distance(typed: &str, other: &str) -> usize {
     strsim::osa_distance(&excerpt(typed, 100).to_lowercase(), &excerpt(other, 100).to_lowercase())
 }
 
-/// Whether they may be one customer. Ids that are handed out in turn differ only in their digits, and
-/// colleagues' addresses only before the `@`.
+/// Whether two names may be the same customer. Sequential ids, which differ only in their digits,
+/// are not alike. Nor are addresses that share a domain but differ widely before the `@`.
 fn is_alike(typed: &str, other: &str) -> bool {
     let letters = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
     let [(name, domain), (other_name, other_domain)] =
@@ -116,7 +117,7 @@ fn is_slip(typed: &str, other: &str) -> bool {
     distance(typed, other) <= if typed.len() < 8 { 1 } else { 2 }
 }
 
-/// The account to change. One that is new is fine, unless it looks like a slip for another.
+/// Returns the account to change. A new account is accepted unless it looks like a typo.
 async fn to_change(
     client: &Client,
     words: &[String],

@@ -14,7 +14,7 @@ use crate::ledger::{AccountId, Change, ChangeKind, Entry, Fact, Plan, keys_in_pa
 use crate::protocol::{Amount, Unit};
 use crate::text::printable;
 
-/// What a change did, to follow its account's name.
+/// Describes a change, for printing after its account's name.
 fn describe(change: &Change, zone: &TimeZone) -> String {
     let Change { kind, account, amount, key, time_ms } = change;
     let what = match (kind, amount.map(|amount| Amount::new(account.unit, amount))) {

@@ -27,7 +27,7 @@ fn visit(client: &Client, mut visit: impl FnMut(Listed)) -> Result<(), Error> {
     Ok(())
 }
 
-/// Fails if spend could not be written down. It leaves nothing behind.
+/// Fails if the journal's directory is not writable. The check leaves no files behind.
 pub(super) fn verify(client: &Client) -> Result<(), Error> {
     let Some(journal) = client.0.route.journal() else { return Ok(()) };
     require_writable("the journal's directory", journal.dir())
@@ -68,7 +68,7 @@ pub(super) async fn flush(
     builder: ClientBuilder,
     timeout: Option<Duration>,
 ) -> Result<ExitCode, Error> {
-    // It draws only on a terminal.
+    // The bar is drawn only on a terminal.
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} settled");
     let bar =
         ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));

@@ -21,7 +21,7 @@ fn unfit(client: &Client, problem: &str) -> Error {
     )
 }
 
-/// The client's ledger, if it outlives this command. `done` is what is to be done to it.
+/// Returns the client's ledger, if it is persistent. `done` names the operation for the error.
 pub(super) fn lasting<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger, Error> {
     let core = &client.0.core;
     match &core.backend {
@@ -38,7 +38,7 @@ fn require_file(path: &Path) -> Result<(), Error> {
     path.exists().then_some(()).ok_or_else(missing)
 }
 
-/// Like `lasting`, unless its file has yet to be made.
+/// Like `persistent`, but also fails if the ledger's file does not exist yet.
 pub(super) fn existing<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger, Error> {
     let ledger = lasting(client, done)?;
     match client.0.core.config.settings.storage() {
@@ -54,7 +54,7 @@ pub(super) fn verify(client: &Client) -> Result<(), Error> {
     file.path().parent().map_or(Ok(()), |dir| require_writable("the ledger's directory", dir))
 }
 
-/// Gives what it reached, if there is anything to connect to.
+/// Connects to the database or the server, if there is one, and returns a description of it.
 pub(super) async fn connect(client: &Client) -> Result<Option<String>, Error> {
     match &client.0.core.backend {
         Backend::Ledger(embedded) => match embedded.ledger.database() {

@@ -31,7 +31,7 @@ use crate::ledger::Opening;
 use crate::protocol::Unit;
 use crate::text::printable;
 
-/// Shows and looks after the budgets of a program that uses cycles-runtime.
+/// Shows and manages the budgets of a program that uses cycles-runtime.
 ///
 /// It reads the same configuration as that program: cycles.toml, then the CYCLES_* variables.
 #[derive(Debug, Parser)]
@@ -46,7 +46,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Show budgets, ceilings, unsettled records and settings
+    /// Show budgets, limits, unsettled records and settings
     Status {
         /// Print JSON
         #[arg(long)]
@@ -57,7 +57,7 @@ enum Command {
         /// Show only budgets whose scope has these segments, such as agent:ada
         #[arg(long)]
         scope: Option<String>,
-        /// Show only this budget; with values, only that account of it
+        /// Show only this budget or, with values, only one of its accounts
         #[arg(value_name = "BUDGET [VALUE]", conflicts_with = "scope")]
         account: Vec<String>,
         #[command(flatten)]
@@ -65,8 +65,8 @@ enum Command {
     },
     /// Run any program with a limit on what its model requests spend
     ///
-    /// The base URL variables of OpenAI, Anthropic and Google point the program at a proxy on
-    /// loopback. This is no sandbox: the program has the key, and can go around the proxy.
+    /// The base URL variables of OpenAI, Anthropic and Google point the program at a local proxy.
+    /// This is not a sandbox: the program has the API key, and can bypass the proxy.
     #[command(
         override_usage = "cycles run [--limit AMOUNT] [--as KEY=VALUE]... [--hard] -- COMMAND..."
     )]
@@ -75,10 +75,10 @@ enum Command {
     Report(report::Options),
     /// Print charges, refunds, warnings and changes as JSON lines, up to the present
     Feed {
-        /// Start after the line that has this cursor [default: at the oldest]
+        /// Start after the line that has this cursor [default: the oldest entry]
         #[arg(long, value_name = "CURSOR")]
         after: Option<String>,
-        /// Go on printing entries as they come
+        /// Keep printing new entries as they arrive
         #[arg(long)]
         follow: bool,
     },
@@ -96,22 +96,22 @@ enum Command {
         /// The budget's name, the account's value for each of its keys, and the amount: free ada '$5'
         #[arg(required = true)]
         words: Vec<String>,
-        /// Names the payment. The same key never credits an account twice
+        /// Identifies the payment. The same key never credits an account twice
         #[arg(long)]
         key: String,
-        /// When what is left of it expires: 30d, 2026-12-31 or 2026-12-31T18:00:00Z [default: never]
+        /// When unused credit expires: 30d, 2026-12-31 or 2026-12-31T18:00:00Z [default: never]
         #[arg(long, value_name = "TIME")]
         until: Option<String>,
-        /// Go ahead with an account that has never been used, and is spelt nearly as another is
+        /// Accept an unused account even if its name looks like a typo for another
         #[arg(long)]
         new: bool,
     },
-    /// Take a credit back. What was spent of it is then owed
+    /// Revoke a credit. The account then owes whatever it spent of that credit
     Revoke {
         /// The budget's name, and the account's value for each of its keys
         #[arg(value_name = "BUDGET [VALUE]", required = true)]
         account: Vec<String>,
-        /// The key that the credit was given with
+        /// The key that the credit was added with
         #[arg(long)]
         key: String,
     },
@@ -122,31 +122,31 @@ enum Command {
         /// has an offset: plan ada 2026-11-17T10:00:00Z
         #[arg(required = true)]
         words: Vec<String>,
-        /// Go ahead with an account that has never been used, and is spelt nearly as another is
+        /// Accept an unused account even if its name looks like a typo for another
         #[arg(long)]
         new: bool,
     },
-    /// Give a charge back, on every budget that it counted on
+    /// Refund a charge on every budget that it counted against
     Refund {
-        /// Its id, from a receipt or from `cycles feed`
+        /// The charge's id, from a receipt or from `cycles feed`
         charge_id: String,
     },
     /// Refuse every new call that has this value
     Freeze(operator::Target),
-    /// Admit such calls again
+    /// Allow calls that have a frozen value again
     Unfreeze(operator::Target),
     /// Remove a value from the ledger's accounts, history and finished holds
     Erase(operator::Target),
-    /// Give an account a limit of its own
+    /// Set a custom limit for an account
     #[command(override_usage = "cycles limit BUDGET [VALUE]... <AMOUNT|--clear>")]
     Limit {
         /// The budget's name, the account's value for each of its keys, and the limit: free ada '$20'
         #[arg(required = true)]
         words: Vec<String>,
-        /// Give it its budget's limit again; write no amount
+        /// Restore the budget's limit; omit the amount
         #[arg(long)]
         clear: bool,
-        /// Go ahead with an account that has never been used, and is spelt nearly as another is
+        /// Accept an unused account even if its name looks like a typo for another
         #[arg(long)]
         new: bool,
     },
@@ -154,14 +154,14 @@ enum Command {
     Prices(prices::Options),
     /// Check the configuration; exit with 1 on any problem
     Check {
-        /// Also connect to the database or the server, and test the login and its rights
+        /// Also connect to the database or the server, and test the login and its permissions
         #[arg(long)]
         connect: bool,
     },
-    /// Look at or settle the spend that has not reached the server or the ledger
+    /// List or settle spend that has not reached the server or the ledger
     #[command(subcommand)]
     Journal(JournalCommand),
-    /// Copy the ledger's file, safely, while programs use it
+    /// Back up the ledger's file safely, even while programs use it
     Backup {
         /// The file to create
         file: PathBuf,
@@ -172,7 +172,7 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
     },
-    /// Raise the format of a PostgreSQL schema, once no replica of an older release uses it
+    /// Upgrade a PostgreSQL schema's format, once no replica of an older release uses it
     Upgrade,
     /// Clear what an account has spent and owes
     Reset {
@@ -207,7 +207,7 @@ fn key_and_value(typed: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// Prints text that is already safe. A reader that has gone, as `head` does, is no error.
+/// Prints text that is already sanitized. A closed pipe, as with `head`, is not an error.
 fn say(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").unwrap_or_default();
 }
@@ -216,7 +216,7 @@ fn complain(error: &Error) {
     writeln!(std::io::stderr(), "cycles: {error}").unwrap_or_default();
 }
 
-/// On a terminal, a long row goes on below itself, broken between words.
+/// On a terminal, wraps each long row between words and indents the continuation.
 fn wrap_rows(text: impl std::fmt::Display) -> String {
     if !std::io::stdout().is_terminal() {
         return text.to_string();
@@ -321,7 +321,7 @@ fn escape_json(json: &str) -> String {
     json.chars().map(safe).collect()
 }
 
-/// Fails unless a file could be made in `dir`, or in the directory that `dir` would be made in.
+/// Fails unless a file can be created in `dir`, or in its nearest existing ancestor.
 fn require_writable(what: &str, dir: &Path) -> Result<(), Error> {
     let existing = dir.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(dir);
     tempfile::tempfile_in(existing).map(drop).map_err(|cause| {

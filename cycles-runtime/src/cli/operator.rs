@@ -1,4 +1,4 @@
-//! The commands that reach across budgets: `refund`, `freeze`, `unfreeze`, `erase` and `feed`.
+//! The commands that apply across budgets: `refund`, `freeze`, `unfreeze`, `erase` and `feed`.
 
 use std::io::Write;
 use std::time::Duration;
@@ -15,7 +15,7 @@ const FOLLOW_PAUSE: Duration = Duration::from_millis(500);
 /// A key of a call and its value.
 #[derive(Clone, Debug, clap::Args)]
 pub(super) struct Target {
-    /// Such as dimensions.user=ada@example.com
+    /// A key and its value, such as dimensions.user=ada@example.com
     #[arg(value_name = "KEY=VALUE", value_parser = super::key_and_value)]
     target: (String, String),
 }
@@ -86,7 +86,7 @@ pub(super) async fn feed(client: &Client, mut cursor: String, follows: bool) -> 
             let line = escape_json(&serde_json::to_string(entry).unwrap_or_default()) + "\n";
             match std::io::stdout().write_all(line.as_bytes()) {
                 Ok(()) => {}
-                // Its reader has gone, as `head` does.
+                // The reader closed the pipe, as `head` does.
                 Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => return Ok(()),
                 Err(cause) => {
                     return Err(Error::caused(

@@ -1,4 +1,4 @@
-//! Times as people type them.
+//! Parses times and time ranges from the command line.
 
 use std::time::SystemTime;
 
@@ -16,13 +16,13 @@ const TIMES: [&str; 4] = ["%H:%M:%S", "%H:%M", "%I:%M%p", "%I%p"];
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Range {
-    /// From this time on: 7d, 36h, today, yesterday, 2026-12, 2026-12-01, "2026-12-01 14:00"
+    /// Start at this time: 7d, 36h, today, yesterday, 2026-12, 2026-12-01, "2026-12-01 14:00"
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     since: Option<String>,
-    /// Before this time. A date or a month is included whole
+    /// End before this time. A date or a month is included in full
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     until: Option<String>,
-    /// The IANA time zone of those times and of days, such as Asia/Tokyo [default: UTC]
+    /// The IANA time zone for these times and for day boundaries, such as Asia/Tokyo [default: UTC]
     #[arg(long, value_name = "ZONE")]
     pub(super) timezone: Option<String>,
 }
@@ -48,7 +48,7 @@ pub(super) fn instant(typed: &str) -> Result<SystemTime, Error> {
     Ok(system_time(unix_ms(stretch(typed, &utc_now())?.0)))
 }
 
-/// When something is to end. A span counts from now, and a date or a month is included whole.
+/// Parses an end time. A span counts from now, and a date or a month is included in full.
 pub(super) fn end_in_future(typed: &str) -> Result<SystemTime, Error> {
     let now = utc_now();
     let (_, end) = stretch(typed, &now)?;
@@ -63,7 +63,7 @@ pub(super) fn end_in_future(typed: &str) -> Result<SystemTime, Error> {
     Ok(system_time(unix_ms(end)))
 }
 
-/// Its start and its end, which are the same unless it is a date or a month.
+/// Returns the start and end of `typed`, which are equal unless it is a date or a month.
 fn stretch(typed: &str, now: &ZonedDateTime) -> Result<(Timestamp, Timestamp), Error> {
     let refuse =
         |problem: &str| Error::invalid(format!("cannot read {:?}: {problem}", excerpt(typed, 40)));

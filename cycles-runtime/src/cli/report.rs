@@ -24,16 +24,16 @@ pub(super) struct Options {
     /// Group by these keys: a level, action_kind, action_name, dimensions.NAME, model, provider, hour, day, week, month
     #[arg(long, value_name = "KEYS", value_delimiter = ',')]
     by: Vec<String>,
-    /// Only calls with this value, such as dimensions.plan=free
+    /// Include only calls with this value, such as dimensions.plan=free
     #[arg(long, visible_alias = "where", value_name = "KEY=VALUE", value_parser = key_and_value)]
     filter: Vec<(String, String)>,
-    /// Report on shadow calls, and on which would have been refused
+    /// Report on shadow calls, including those that would have been refused
     #[arg(long)]
     shadow: bool,
-    /// Print an array of rows
+    /// Print the rows as a JSON array
     #[arg(long, conflicts_with = "watch")]
     json: bool,
-    /// Print every row for a spreadsheet
+    /// Print every row as CSV
     #[arg(long, conflicts_with_all = ["json", "watch"])]
     csv: bool,
     #[command(flatten)]
@@ -44,7 +44,7 @@ pub(super) fn local(ms: u64, zone: &TimeZone) -> String {
     timestamp(ms).to_zoned_datetime(zone.clone()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
-/// A spreadsheet would run a cell that starts as a formula does.
+/// Escapes a cell that a spreadsheet would otherwise evaluate as a formula.
 fn as_text(value: &str) -> String {
     let is_formula = value.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     printable(&[if is_formula { "'" } else { "" }, value].concat())
@@ -100,7 +100,7 @@ fn query(client: &Client, options: &Options, range: Window) -> SpendQuery {
     if options.shadow { query.shadow() } else { query }
 }
 
-/// A report, and what its page says of it.
+/// A report's rows, and the details for its heading.
 struct Answer {
     rows: Vec<ReportRow>,
     range: Window,
@@ -109,7 +109,7 @@ struct Answer {
 }
 
 impl Answer {
-    /// Reads the range anew, so that one such as `--since 5m` moves with the clock.
+    /// Parses the range again each time, so that `--since 5m` moves with the clock.
     async fn read(client: &Client, options: &Options) -> Result<Self, Error> {
         let (range, zone) = options.range.read()?;
         let report = query(client, options, range).await?;

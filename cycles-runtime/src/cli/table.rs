@@ -1,4 +1,4 @@
-//! A report as a page: for each unit a table with bars, which over time is a chart.
+//! Renders a report as one table with bars for each unit. A table grouped by time is a chart.
 
 use jiff::tz::TimeZone;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -27,7 +27,7 @@ pub(super) struct Page {
 struct Line {
     label: String,
     figures: Vec<String>,
-    /// What its bar shows.
+    /// The amount that the line's bar shows.
     amount: u64,
 }
 
@@ -90,7 +90,7 @@ fn of_estimate(row: &ReportRow) -> String {
     })
 }
 
-/// At most `width` cells, with a mark if it was cut.
+/// Truncates `text` to `width` cells, ending with an ellipsis if it was too long.
 pub(super) fn cut(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
@@ -177,8 +177,8 @@ impl Page {
         lines
     }
 
-    /// A label that does not fit beside its figures goes above them. A chart keeps each row on one
-    /// line instead, and leaves figures out.
+    /// Renders the lines. A label that does not fit next to its figures goes above them. A chart
+    /// instead keeps each row on one line, and omits figures.
     fn table(&self, lines: &[Line], width: usize) -> Vec<String> {
         let widest = |cells: &dyn Fn(&Line) -> usize| lines.iter().map(cells).max().unwrap_or(0);
         let mut widths: Vec<usize> =

@@ -1,15 +1,15 @@
-//! Corrects what clap says of a command line that it cannot read.
+//! Improves clap's error messages for an invalid command line.
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::number::Flaw;
 use crate::text::nearest;
 
-/// Nothing undoes these, so they are never offered as a guess.
+/// These commands cannot be undone, so they are never suggested for a typo.
 const IRREVERSIBLE: [&str; 4] = ["erase", "refund", "reset", "revoke"];
 
 pub(super) fn reword(mut error: clap::Error) -> clap::Error {
-    // It takes `-5` and `-$5` for options.
+    // clap parses `-5` and `-$5` as options.
     if let Some(ContextValue::String(option)) = error.get(ContextKind::InvalidArg)
         && matches!(option.as_bytes(), [b'-', b'$' | b'0'..=b'9', ..])
     {

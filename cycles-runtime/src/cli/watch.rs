@@ -1,4 +1,4 @@
-//! `--watch`: drawing a page again and again, until the command is interrupted.
+//! `--watch`: redraws a page until the command is interrupted.
 
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
@@ -18,7 +18,7 @@ const CLEAR_BELOW: &str = "\x1b[J";
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub(super) struct Watch {
-    /// Draw it again every 2 seconds, or as often as in --watch=10s
+    /// Redraw every 2 seconds, or at another interval, as in --watch=10s
     #[arg(long = "watch", id = "watch", value_name = "INTERVAL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "2s", value_parser = interval)]
     interval: Option<Duration>,
@@ -29,7 +29,8 @@ fn interval(typed: &str) -> Result<Duration, &'static str> {
     interval.ok_or("write a time of at least 100ms, as in 5s")
 }
 
-/// The page, cut to the screen and drawn over the last one. Nothing is blanked first, so nothing flickers.
+/// Truncates the page to the screen and draws it over the last one, without clearing, to avoid
+/// flicker.
 fn frame(heading: &str, page: &str, columns: usize, rows: usize) -> String {
     let mut lines: Vec<String> =
         [heading].into_iter().chain(page.lines()).map(|it| cut(it, columns)).collect();
@@ -44,7 +45,8 @@ fn frame(heading: &str, page: &str, columns: usize, rows: usize) -> String {
 }
 
 impl Watch {
-    /// Prints `page` once, or for good. After the first, a page that fails shows its error instead.
+    /// Prints `page` once, or repeatedly with `--watch`. After the first page, an error is shown in
+    /// place of the page.
     pub(super) async fn show(
         self,
         page: impl AsyncFn() -> Result<String, Error>,

@@ -75,7 +75,7 @@ where
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        // The one that was made ready goes with the request.
+        // The request takes the service that `poll_ready` was called on, and leaves a clone.
         let fresh = self.clone();
         let Self { meter, mut inner } = std::mem::replace(self, fresh);
         Box::pin(async move {

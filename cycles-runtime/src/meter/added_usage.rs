@@ -1,4 +1,4 @@
-//! Takes the last chunk out of a chat stream whose usage only the meter asked for.
+//! Removes the usage chunk from a chat stream when only the meter asked for it.
 //!
 //! That chunk has no choices, so a program that reads `chunk.choices[0]` would fail at it.
 
@@ -13,10 +13,10 @@ use serde::de::IgnoredAny;
 
 use super::body::into_parts;
 
-/// A line that grows past this is not the usage, and so does not wait for its end.
+/// A longer line cannot be the usage chunk, so it is forwarded without waiting for its end.
 const MAX_HELD_BYTES: usize = 64 << 10;
 
-/// Whether the client gets the usage that the meter has asked for in its name.
+/// Whether the client receives the usage chunk that the meter added to its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AddedUsage {
     Shown,
@@ -26,14 +26,14 @@ pub(super) enum AddedUsage {
 
 #[cfg(feature = "cli")]
 impl super::Meter {
-    /// For a program that knows nothing of the meter.
+    /// Hides the usage chunk, for a program that does not know about the meter.
     pub(crate) fn hiding_added_usage(self) -> Self {
         Self { added_usage: AddedUsage::Hidden, ..self }
     }
 }
 
 impl AddedUsage {
-    /// A compressed reply stays as it is.
+    /// Filters the reply if the usage is hidden. A compressed reply is left unchanged.
     pub(super) fn apply_to(self, response: Response) -> Response {
         if self == Self::Shown || response.headers().contains_key(CONTENT_ENCODING) {
             return response;
@@ -65,7 +65,7 @@ struct LineFilter {
 }
 
 impl LineFilter {
-    /// Gives the lines that `bytes` complete, without the usage and the blank line that ends its event.
+    /// Returns the lines that `bytes` complete, minus the usage chunk and the blank line after it.
     fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut kept = Vec::with_capacity(bytes.len());
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -90,7 +90,7 @@ type Polled = Option<reqwest::Result<Frame<Bytes>>>;
 struct WithoutUsage {
     inner: reqwest::Body,
     filter: LineFilter,
-    /// What came after the data, while an unfinished last line goes before it.
+    /// The end, error or trailers of the body, delayed until an unfinished last line is sent.
     ending: Option<Polled>,
 }
 
@@ -145,7 +145,7 @@ mod tests {
         stream::iter(text.as_bytes().chunks(size).map(|it| Ok(it.to_vec())).collect::<Vec<_>>())
     }
 
-    /// All that it gives without waiting, with a mark for an error.
+    /// Returns all the output that is ready, with a marker for an error.
     fn read(mut reply: hyper::Response<reqwest::Body>) -> String {
         let frames = std::iter::from_fn(|| reply.body_mut().frame().now_or_never()?);
         let text = |frame: Frame<Bytes>| String::from_utf8(frame.into_data().unwrap().into());

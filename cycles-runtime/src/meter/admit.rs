@@ -15,7 +15,7 @@ use crate::random::unique;
 
 const SOFT_LIMIT_WAIT: Duration = Duration::from_secs(30);
 
-/// What a request's own call is labelled with, where its function does not say.
+/// The action kind and name of a request's call, used unless its function sets them.
 #[derive(Clone, Copy)]
 pub(super) struct Label<'a> {
     pub(super) kind: &'static str,
@@ -23,7 +23,7 @@ pub(super) struct Label<'a> {
 }
 
 impl<'a> Label<'a> {
-    /// For a route with a price of its own.
+    /// Labels a request to a route that the user has priced.
     pub(super) fn of_priced(route: &'a str) -> Self {
         Self { kind: "tool.api", name: route }
     }
@@ -31,7 +31,7 @@ impl<'a> Label<'a> {
 
 pub(super) struct Admitted {
     pub(super) payee: Payee,
-    /// Under a hard limit, the output limit that the hold is for.
+    /// Under a hard limit, the output limit that the hold pays for.
     pub(super) output_limit: Option<u64>,
 }
 
@@ -40,13 +40,13 @@ pub(super) struct Admission<'a> {
     meter: &'a Meter,
     around: &'a Context,
     pub(super) client: Client,
-    /// The call whose estimate covers the request, if it is not to be a call of its own.
+    /// The call whose estimate covers the request. With `None`, the request is a separate call.
     enclosing: Option<&'a Call>,
     pub(super) unit: Unit,
 }
 
 impl<'a> Admission<'a> {
-    /// For a request that can be counted in dollars or in tokens.
+    /// Finds the payer of a request that can be counted in dollars or in tokens.
     pub(super) fn new(meter: &'a Meter, around: &'a Context) -> Result<Self, Error> {
         let can_count = |call: &&Call| {
             !call.has_ended() && matches!(call.estimate().unit, Unit::Tokens | Unit::UsdMicrocents)
@@ -61,7 +61,7 @@ impl<'a> Admission<'a> {
         Ok(Self { meter, around, client: Client::of(around)?, enclosing, unit })
     }
 
-    /// For a request that has a price and no tokens.
+    /// Switches to dollars, for a request that has a price and no tokens.
     pub(super) fn in_dollars(self) -> Self {
         let enclosing = self.enclosing.filter(|_| self.unit == Unit::UsdMicrocents);
         Self { enclosing, unit: Unit::UsdMicrocents, ..self }
@@ -98,7 +98,7 @@ impl<'a> Admission<'a> {
         spec
     }
 
-    /// The function's own, then the meter's, and then the client's.
+    /// Returns the function's `wait`, or else the meter's, or else the client's.
     fn wait(&self) -> Duration {
         let functions = match (&self.around.metering, self.enclosing) {
             (Some(metering), _) => metering.spec.0.wait,
@@ -112,7 +112,7 @@ impl<'a> Admission<'a> {
         self.meter.is_hard() && !quote.is_free() && !self.is_in_shadow()
     }
 
-    /// What the request would like to hold, and how much less will do.
+    /// Returns the amount to hold, and how far it may be reduced if the budget is short.
     fn hold_for(&self, quote: &Quote) -> (u64, Leniency) {
         let bound = quote.cost(quote.wanted_output);
         if quote.is_free() {
@@ -122,7 +122,7 @@ impl<'a> Admission<'a> {
         } else if !self.meter.is_soft() {
             (bound, Leniency::None)
         } else if self.is_in_shadow() {
-            // A shadow call asks once, so it asks for what decides whether it would be admitted.
+            // A shadow call reserves only once, so it asks for the amount that decides admission.
             (quote.likely_cost().input, Leniency::None)
         } else {
             let likely = quote.likely_cost();
@@ -130,7 +130,7 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// A soft limit counts on what is spent above a hold being charged in full.
+    /// Warns if spend above a hold may not be charged in full, which a soft limit relies on.
     fn warn_if_overage_is_capped(&self, has_policy: bool) {
         let cause = if !self.meter.is_soft() || self.is_in_shadow() {
             return;
@@ -162,8 +162,8 @@ impl<'a> Admission<'a> {
         begin(spec, self.client.clone().into_host(), self.around.clone()).await
     }
 
-    /// A hard limit keeps to what the estimate has left, beside the other requests that are running.
-    /// Gives `None` if the call has ended while the request waited.
+    /// Claims part of the enclosing call's estimate. A hard limit stays within what the other
+    /// running requests have left of it. Returns `None` if the call ended while the request waited.
     async fn claim(
         &self,
         call: &Call,
@@ -202,7 +202,7 @@ impl<'a> Admission<'a> {
         Ok(Admitted { payee, output_limit })
     }
 
-    /// The payee of a request that has been sent already, so that nothing can be held for it.
+    /// Returns the payee of a request that was already sent, so nothing can be held for it.
     pub(super) fn after_sending(&self, label: Label<'_>, certainty: Certainty) -> Payee {
         match self.enclosing {
             Some(call) => {

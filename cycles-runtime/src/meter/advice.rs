@@ -1,4 +1,4 @@
-//! Says in a refusal when it is due to what the meter assumes, and what to set.
+//! Adds advice to a refusal that the meter's assumptions caused, naming the setting to change.
 
 use super::quote::Quote;
 use super::request::Bound;
@@ -7,7 +7,8 @@ use crate::error::{Error, ErrorKind};
 
 const SOFT_LIMIT: &str = "use `Meter::soft_limit()`, which holds the likely cost";
 
-/// Whether what is left would do for the request's likely input. A server may not say what is left.
+/// Whether the remaining budget covers the request's likely input. True if the server does not
+/// report what remains.
 fn input_would_fit(refusal: &Error, quote: &Quote) -> bool {
     refusal.figure("remaining").is_none_or(|left| left >= quote.likely_cost().input.into())
 }
@@ -34,7 +35,7 @@ fn assumptions(meter: &Meter, bound: &Bound, quote: &Quote) -> String {
     format!("the meter assumes {}; {}, or {SOFT_LIMIT}", causes.join(", and "), remedies.join(", "))
 }
 
-/// `soft_quote` gives the request's quote under a soft limit, which has its likely cost.
+/// Adds the advice. `soft_quote` returns the quote under a soft limit, which has the likely cost.
 pub(super) fn explain(
     refusal: Error,
     meter: &Meter,

@@ -1,4 +1,4 @@
-//! The model that a request names, and all else that its price depends on.
+//! The model that a request names, and everything else that its price depends on.
 
 use std::sync::Arc;
 
@@ -14,17 +14,17 @@ use crate::pricing::{
 
 pub(super) struct AskedModel {
     pub(super) name: String,
-    /// That of the model which it stands for, once the request has been read.
+    /// The family of the underlying model. It is set once the request has been read.
     pub(super) family: Family,
     pub(super) service: Service,
-    /// What OpenTelemetry calls its provider.
+    /// OpenTelemetry's name for the provider.
     pub(super) provider: &'static str,
-    /// The model of its image tool.
+    /// The model that the request's image tool uses.
     pub(super) image_model: Option<String>,
     pub(super) forecast: Option<Box<Forecast>>,
     pub(super) prices: PricesNow,
     seller: Seller,
-    /// Its own, once the request has been read. Each step of a request asks for it.
+    /// The model's rate card, cached once the request has been read because every step needs it.
     card: Option<Arc<RateCard>>,
 }
 
@@ -49,7 +49,7 @@ impl AskedModel {
         }
     }
 
-    /// Takes over what the request's body says of its price.
+    /// Copies the details that affect the price from the request's body.
     pub(super) fn read(&mut self, bound: &Bound) {
         self.name.clone_from(&bound.model);
         if let Tier::Asked(tier) = bound.tier {
@@ -63,7 +63,7 @@ impl AskedModel {
         self.family = self.family_of(&self.name);
     }
 
-    /// The card of any model at the same host and time.
+    /// Returns the rate card of any model at the same host and time.
     pub(super) fn card_of(&self, name: &str, service: Service) -> Option<Arc<RateCard>> {
         if self.card.is_some() && name == self.name && service == self.service {
             return self.card.clone();
@@ -71,13 +71,13 @@ impl AskedModel {
         self.prices.book.card(&Model { name, seller: &self.seller, service }, self.prices.at)
     }
 
-    /// The model that `name` stands for, where an entry says that it is like another.
+    /// Returns the family of `name`, or of the model that its price entry is `like`.
     pub(super) fn family_of(&self, name: &str) -> Family {
         let card = self.card_of(name, self.service);
         Family::of(card.as_ref().and_then(|card| card.like.as_deref()).unwrap_or(name))
     }
 
-    /// How a tool's own model is served.
+    /// Returns the service for a tool's own model, which is always at the standard tier.
     pub(super) fn service_of_tools(&self) -> Service {
         Service { tier: ServiceTier::Standard, ..self.service }
     }
@@ -86,7 +86,7 @@ impl AskedModel {
         Gap::new(kind, model, &self.seller.host)
     }
 
-    /// Whether the price lists in use are old, and lack it.
+    /// Whether the price lists in use are old and do not contain the model.
     pub(super) fn may_be_newer_than_old_lists(&self) -> bool {
         if !self.prices.book.is_old(self.prices.at) {
             return false;
@@ -97,8 +97,8 @@ impl AskedModel {
         !is_on_own_server && card.is_none_or(|card| card.origin <= Origin::WildcardEntry)
     }
 
-    /// Whether `other`, another name for the same model, is the one to hold for. The surer price
-    /// counts first, and then the higher rate for output.
+    /// Whether the hold should be priced by `other`, another name for the same model. The more
+    /// reliable price wins, and then the higher output rate.
     pub(super) fn yields_to(&self, other: &str) -> bool {
         let rank = |name| {
             let card = self.card_of(name, self.service)?;

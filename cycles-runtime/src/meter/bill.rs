@@ -1,4 +1,4 @@
-//! Turns what a reply said into tokens and dollars.
+//! Converts the usage that a reply reported into tokens and dollars.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::money::Usd;
 use crate::pricing::{Gap, GapKind, Item, RateCard, Service, Usage};
 use crate::protocol::{Metrics, Unit};
 
-/// Adds up the parts of one reply at the listed prices, and notes the rates that those lack.
+/// Adds up the parts of one reply at the listed prices, and records any missing rates.
 struct Tally<'a> {
     asked: &'a AskedModel,
     service: Service,
@@ -27,7 +27,7 @@ impl<'a> Tally<'a> {
         Self { asked, service, gaps: Vec::new() }
     }
 
-    /// That of the model that ran, unless the one asked for has a surer price.
+    /// Returns the card of the model that ran, unless the requested model's price is more reliable.
     fn main_card<'n>(&self, ran: Option<&'n str>) -> Option<(&'n str, Arc<RateCard>)>
     where
         'a: 'n,
@@ -57,7 +57,8 @@ impl<'a> Tally<'a> {
         let asked = self.asked;
         match used_by {
             UsedBy::AskedModel => self.main_cost(None, usage),
-            // The user's price for the model asked for says nothing of another that the reply names.
+            // The user's price for the requested model does not apply to another model in the
+            // reply.
             UsedBy::Model(name) => {
                 if let Some(card) = asked.card_of(name, self.service) {
                     return self.cost_by(name, &card, usage);
@@ -95,13 +96,14 @@ pub(super) struct Bill {
     pub(super) metrics: Metrics,
     /// In the call's unit. `None` if the reply counted nothing, or if its model has no price.
     pub(super) amount: Option<u64>,
-    /// Some of the counts are the meter's own.
+    /// The meter estimated some of the counts.
     has_guessed_counts: bool,
-    /// The rates that it needed, and that no source gives.
+    /// The rates that the reply needed and that no source provides.
     pub(super) gaps: Vec<Gap>,
 }
 
-/// Moves what an image tool drew to the other usage. A reply may name neither its model nor its tokens.
+/// Moves the image tool's output into `other_usage`. The reply may omit the tool's model and its
+/// token counts.
 fn add_drawn_images(report: &mut Report, asked_for: Option<&str>) {
     let Some(DrawnImages { model, images, usage }) = report.drawn.take() else { return };
     let model = model.as_deref().or(asked_for).unwrap_or(ImageTool::DEFAULT_MODEL);
@@ -136,7 +138,7 @@ fn metrics_of(report: &Report, model: Option<&AskedModel>) -> Metrics {
 }
 
 impl Bill {
-    /// A route with a price of its own has no `model`.
+    /// `model` is `None` for a route that the user has priced.
     pub(super) fn new(mut report: Report, model: Option<&AskedModel>, unit: Unit) -> Self {
         add_drawn_images(&mut report, model.and_then(|model| model.image_model.as_deref()));
         let forecast = model.and_then(|model| model.forecast.as_deref());
@@ -176,7 +178,7 @@ impl Bill {
         Self { state: report.state, metrics, amount, has_guessed_counts, gaps }
     }
 
-    /// Whether its amount may differ from what the provider bills, even for a whole reply.
+    /// Whether the amount may differ from what the provider bills, even for a complete reply.
     pub(super) fn is_estimate(&self) -> bool {
         self.has_guessed_counts || self.gaps.iter().any(Gap::makes_an_estimate)
     }

@@ -1,4 +1,4 @@
-//! The bodies that pass through the meter: a request's that it has to gather, and a reply's that it watches.
+//! Buffers request bodies, and observes reply bodies as they pass through the meter.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -17,7 +17,7 @@ use super::reply::{ReplyReader, decoding};
 use crate::call::{End, Settling};
 use crate::error::Error;
 
-/// Of the body of a model request.
+/// The size limit for the body of a model request.
 const MAX_REQUEST_BYTES: u64 = 128 << 20;
 /// How much of an error's body is read to find its code.
 const MAX_PEEKED_BYTES: usize = 64 << 10;
@@ -65,13 +65,13 @@ pub(super) async fn gather(request: &mut Request) -> Result<(), Error> {
     Ok(())
 }
 
-/// Gives the chunks of the body, which the request then sends again. None of them is copied.
+/// Returns the body's chunks without copying them, and gives the request a body that replays them.
 pub(super) async fn share_chunks(request: &mut Request) -> Result<Vec<Bytes>, Error> {
     let body = request.body_mut().take().unwrap_or_default();
     let mut chunks = Vec::new();
     for_each_chunk(body, request.headers(), |chunk| chunks.push(chunk)).await?;
     *request.body_mut() = Some(match &chunks[..] {
-        // Such a body can be sent again, after a redirect or by a retry.
+        // A single buffer can be resent after a redirect or by a retry.
         [only] => only.clone().into(),
         _ => reqwest::Body::wrap(Peeked {
             size_hint: SizeHint::with_exact(chunks.iter().map(|chunk| chunk.len() as u64).sum()),
@@ -82,13 +82,13 @@ pub(super) async fn share_chunks(request: &mut Request) -> Result<Vec<Bytes>, Er
     Ok(chunks)
 }
 
-/// Takes a body that is in memory, with no copy unless something else shares it.
+/// Takes an in-memory body. It is copied only if something else shares it.
 pub(super) async fn take_bytes(request: &mut Request) -> Vec<u8> {
     let body = request.body_mut().take().unwrap_or_default();
     body.collect().await.map(|whole| whole.to_bytes().into()).unwrap_or_default()
 }
 
-/// The head keeps the URL, which reqwest's own conversion loses.
+/// Splits a response and keeps its URL in the head, which reqwest's own conversion loses.
 pub(super) fn into_parts(response: Response) -> (Parts, reqwest::Body) {
     let with_url = hyper::Response::builder().url(response.url().clone()).body(());
     let (mut head, body) = hyper::Response::from(response).into_parts();
@@ -96,7 +96,7 @@ pub(super) fn into_parts(response: Response) -> (Parts, reqwest::Body) {
     (head, body)
 }
 
-/// The same response, which settles `charge` once its body has been read.
+/// Wraps the response so that `charge` is settled once the body has been read.
 pub(super) fn follow(
     response: Response,
     mut reader: Box<dyn ReplyReader>,
@@ -114,7 +114,7 @@ pub(super) fn follow(
 #[expect(clippy::large_enum_variant, reason = "it begins as the large one, inside a box")]
 enum Stage {
     Reading(PendingCharge),
-    /// The reply is over. The caller waits for its settlement, and then gets any error.
+    /// The reply has ended. The caller waits for the settlement, and then receives any error.
     Ending(Option<Settling>, Option<reqwest::Error>),
 }
 
@@ -183,7 +183,8 @@ impl Body for Followed {
     }
 }
 
-/// Gives the same response, and the code of its error. Many callers drop an error's body unread.
+/// Returns the response intact, and its error code. The meter reads the code itself because many
+/// callers drop an error's body unread.
 pub(super) async fn peek_error_code(
     response: Response,
     reader: Box<dyn ReplyReader>,
@@ -213,7 +214,7 @@ pub(super) async fn peek_error_code(
 struct Peeked {
     frames: VecDeque<reqwest::Result<Frame<Bytes>>>,
     rest: Option<reqwest::Body>,
-    /// As it was before any was read.
+    /// The size hint from before any frame was read.
     size_hint: SizeHint,
 }
 

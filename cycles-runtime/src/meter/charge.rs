@@ -1,4 +1,4 @@
-//! The charge of one request, from its admission until it is settled. Dropping it settles it.
+//! The charge for one request, from admission until settlement. Dropping the charge settles it.
 
 use std::time::Duration;
 
@@ -21,13 +21,14 @@ use crate::text::printable;
 /// Where a request's cost goes.
 pub(super) enum Payee {
     Own(Hold),
-    /// To the enclosing call, which has an estimate.
+    /// The enclosing call, which has an estimate.
     Enclosing {
         claim: Claim,
-        /// If a redirect took it onto a paid route, how surely that is one. Nothing was claimed then.
+        /// Set if a redirect took the request to a paid route, in which case nothing was claimed.
+        /// The value is how certain it is that the route is paid.
         redirected: Option<Certainty>,
     },
-    /// Straight to the budgets, since it was found to have a cost only when its reply came.
+    /// The budgets directly, because only the reply showed that the request had a cost.
     Unheld {
         spec: Spec,
         around: Box<Context>,
@@ -56,9 +57,9 @@ impl Payee {
 #[derive(Clone, Copy)]
 enum Cost {
     Exact(u64),
-    /// A best guess, which stands in for a cost that the provider does not give.
+    /// An estimate, because the provider does not report the cost.
     Estimated(u64),
-    /// The reply was cut or says too little. This is what it is likely to have cost, if that can be told.
+    /// The reply was cut off or reported too little. This is its likely cost, if one is known.
     Unfinished(Option<u64>),
 }
 
@@ -74,12 +75,12 @@ impl Cost {
 pub(super) struct PendingCharge {
     payee: Option<Payee>,
     client: Client,
-    /// A route with a price of its own has none.
+    /// `None` for a route that the user has priced.
     model: Option<AskedModel>,
     estimator: Option<Estimator>,
     /// A hard limit promised that the cost would fit what is held.
     is_promised: bool,
-    /// There is none until the reply begins.
+    /// `None` until the reply begins.
     reader: Option<Box<dyn ReplyReader>>,
     watcher: Watcher,
 }
@@ -114,7 +115,7 @@ impl PendingCharge {
         }
     }
 
-    /// The reply's body came to its end, and was not cut.
+    /// Records that the reply's body ended normally.
     pub(super) fn end_of_body(&mut self) {
         if let Some(reader) = &mut self.reader {
             reader.end();
@@ -127,8 +128,8 @@ impl PendingCharge {
         reader.peek().is_some_and(|report| report.state != ReplyState::Unfinished)
     }
 
-    /// How its reply stands, if a model may be writing more of it. Any other request's cost is
-    /// known well enough from the request.
+    /// Returns the state of the reply if a model may still be generating it. For any other request,
+    /// the request itself determines the cost well enough.
     pub(super) fn if_dropped(&mut self, unread_for: Duration) -> Option<Dropped> {
         if self.is_reply_over() {
             return None;
@@ -145,7 +146,7 @@ impl PendingCharge {
         })
     }
 
-    /// reqwest does not say whether a request that met its overall timeout had been sent.
+    /// Warns once of a timeout, since reqwest does not report whether the request had been sent.
     pub(super) fn warn_of_timeout(&self) {
         self.client.0.core.engine.notice_once(Topic::Timeout, "", || {
             "a request timed out with no reply, and is charged as one that was sent; if the HTTP \
@@ -154,7 +155,7 @@ impl PendingCharge {
         });
     }
 
-    /// For a request that cost nothing.
+    /// Releases the hold of a request that cost nothing.
     pub(super) fn waive(&mut self) -> Option<Settling> {
         match self.payee.take()? {
             Payee::Own(mut hold) => Some(hold.end(End::Released)),
@@ -163,7 +164,7 @@ impl PendingCharge {
         }
     }
 
-    /// For a failure that is billed for its input, although its reply does not count that.
+    /// Charges the estimated input, for a failure that is billed although its reply has no counts.
     pub(super) fn charge_input(&mut self) -> Option<Settling> {
         let payee = self.payee.take()?;
         let usage = self.estimator.as_ref().map(Estimator::likely_input).unwrap_or_default();
@@ -172,13 +173,14 @@ impl PendingCharge {
         self.settle(payee, bill, cost, End::Error)
     }
 
-    /// Charges the exact cost if the reply gave it, and otherwise what `end` calls for.
+    /// Charges the exact cost if the reply reported it, and otherwise the amount that `end`
+    /// implies.
     pub(super) fn close(&mut self, end: End) -> Option<Settling> {
         let payee = self.payee.take()?;
         let report = self.reader.take().map(|mut reader| reader.take_report());
         let mut report = report.unwrap_or_default();
         let end = if report.was_cut { End::Error } else { end };
-        // Under a hard limit the hold is charged, and no guess may add to that.
+        // Under a hard limit the hold is charged, and an estimate must not add to it.
         let is_guessed = report.state == ReplyState::Unfinished && !self.is_promised;
         if let Some(estimator) = self.estimator.as_ref().filter(|_| is_guessed) {
             estimator.fill_in(&mut report);
@@ -210,7 +212,7 @@ impl PendingCharge {
         if let Payee::Enclosing { claim, redirected: Some(Certainty::Possible) } = &mut payee
             && known == 0
         {
-            // Nothing shows that it was a model's reply.
+            // There is no evidence that a model sent this reply.
             return claim.end();
         }
         let is_estimate = !matches!(cost, Cost::Exact(_));
@@ -262,7 +264,7 @@ impl PendingCharge {
         }
     }
 
-    /// Whether a reply that has not said what it cost is charged at least its hold.
+    /// Whether a reply that has not reported its cost is charged at least its hold.
     fn charges_hold(&self, payee: &Payee, end: End) -> bool {
         let is_asked_for = |call: &Call| call.terms().charge_for(end) == Charge::Estimate;
         self.is_promised || end == End::Success || payee.call().is_some_and(is_asked_for)

@@ -1,4 +1,4 @@
-//! Reads on in a reply that its caller has dropped, where that shows what the provider bills.
+//! Keeps reading a reply that its caller dropped, when that reveals what the provider bills.
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -14,16 +14,16 @@ use super::hosts::{Host, Quirk};
 use crate::call::End;
 use crate::sync::lock;
 
-/// At a provider that bills the whole reply, unless the user sets another limit.
+/// The default time limit at a provider that bills the whole reply.
 const TIME_TO_FINISH: Duration = Duration::from_secs(300);
-/// For the rest of a reply that the model has written, which costs nothing more.
+/// The time limit for output that the model has already generated, which is free to read.
 const TIME_FOR_THE_REST: Duration = Duration::from_secs(1);
-/// A caller that has been away from a stream for so long may be behind the provider.
+/// A caller that has not polled a stream for this long may be behind the provider.
 const BEHIND_AFTER: Duration = Duration::from_secs(1);
 const TIME_TO_CATCH_UP: Duration = Duration::from_millis(100);
 const MAX_BYTES: usize = 64 << 20;
 
-/// Whether a dropped reply is read to its end.
+/// Decides whether a dropped reply is read to its end.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Finishing {
     /// The user's own time limit, for every host.
@@ -31,18 +31,18 @@ pub(super) struct Finishing {
     host: &'static Host,
 }
 
-/// How a reply stands when it is dropped.
+/// The state of a reply at the moment it is dropped.
 pub(super) struct Dropped {
     pub(super) is_streamed: bool,
-    /// Only its usage is to come.
+    /// Only the usage has yet to arrive.
     pub(super) has_finish_reason: bool,
-    /// The reply names a provider that goes on after a disconnect.
+    /// The reply names a provider that keeps generating after a disconnect.
     pub(super) upstream_goes_on: bool,
-    /// In all, while its caller was not waiting for it.
+    /// The total time during which the caller was not waiting for the reply.
     pub(super) unread_for: Duration,
 }
 
-/// Adds up the time in which a reply's caller is not waiting for it.
+/// Measures the total time during which a reply's caller is not waiting for it.
 pub(super) struct Absence {
     so_far: Duration,
     polled: Instant,
@@ -62,7 +62,7 @@ impl Absence {
         (self.polled, self.is_waiting) = (now, must_wait);
     }
 
-    /// A caller that was last seen waiting may have given up since.
+    /// Includes the time since the last poll, because a waiting caller may have given up.
     pub(super) fn total(&self) -> Duration {
         self.so_far + self.polled.elapsed()
     }
@@ -73,14 +73,14 @@ impl Finishing {
         Self { asked, host }
     }
 
-    /// Whether the host or the user says that all of such a reply is billed.
+    /// Whether the host or the user says that such a reply is billed in full after a disconnect.
     pub(super) fn goes_on(self, is_streamed: bool) -> bool {
         let host_says_so = self.host.has(Quirk::GoesOnAfterDisconnect)
             || (!is_streamed && self.host.has(Quirk::GoesOnUnlessStreamed));
         self.asked.map_or(host_says_so, |time| !time.is_zero())
     }
 
-    /// How long to read on for. It is zero if there is no reason to.
+    /// Returns how long to keep reading, or zero if there is no reason to.
     pub(super) fn time_for(self, reply: &Dropped) -> Duration {
         let goes_on = self.goes_on(reply.is_streamed) || reply.upstream_goes_on;
         let to_finish = self.asked.or(goes_on.then_some(TIME_TO_FINISH)).unwrap_or_default();
@@ -93,7 +93,7 @@ impl Finishing {
     }
 }
 
-/// A charge that two tasks have. The first of them to end, in any way, settles it.
+/// A charge shared by two tasks. Whichever task ends first, in any way, settles it.
 #[derive(Clone)]
 struct SharedCharge(Arc<Mutex<PendingCharge>>);
 
@@ -121,8 +121,9 @@ async fn read_rest(mut body: reqwest::Body, charge: SharedCharge) {
 
 /// Reads `body` for up to `time`, and then settles. With no runtime, it settles at once.
 ///
-/// The reading is on the caller's runtime, which has the connection, so that what was read is settled
-/// as that runtime ends. The timer is the library's, since nothing may be driving that runtime.
+/// The reader runs on the caller's runtime, which owns the connection, so whatever was read is
+/// settled when that runtime shuts down. The timer runs on the library's executor, because nothing
+/// may be driving the caller's runtime.
 pub(super) fn read_on(body: reqwest::Body, charge: PendingCharge, time: Duration) {
     let Ok(runtime) = Handle::try_current() else { return };
     let (executor, mut reading) =

@@ -1,4 +1,4 @@
-//! What a request is likely to have used, if its reply was stopped or cut before it said.
+//! Estimates the usage of a request whose reply was stopped or cut off before reporting it.
 
 use tokio::time::Instant;
 
@@ -18,31 +18,31 @@ const INPUT_TOKENS_ANOTHER_TOOL_CALL: u64 = 6_000;
 /// What is known of a request when it is sent.
 pub(super) struct Estimator {
     pub(super) operation: Operation,
-    /// Zero for a request whose forecast has all that it is likely to use.
+    /// Zero if the request's forecast already contains all of its likely usage.
     input_tokens: u64,
-    /// The most that is guessed for the results of tools, so that the bound holds.
+    /// The cap on estimated tool results, which keeps the estimate within the bound.
     max_tool_tokens: u64,
     is_streamed: bool,
     family: Family,
-    /// The request turns reasoning on or off.
+    /// Whether the request turns reasoning on or off, if it specifies either.
     reasons: Option<bool>,
     replies: u64,
-    /// The host's, in place of its model's.
+    /// The host's speed, which overrides the model's.
     tokens_a_second: Option<u64>,
-    /// The limit that the provider keeps to, over all the replies.
+    /// The output limit that the provider enforces, summed over all replies.
     output_limit: u64,
-    /// What the hold was for, which no guess goes past.
+    /// The output that the hold pays for. No estimate exceeds it.
     held_output: u64,
-    /// The likely length of a reply that shows nothing, at a provider that writes and bills it all.
+    /// The likely length of a reply with no visible output, at a provider that bills all of it.
     unseen_reply: u64,
     tool_image: Option<ImageRequest>,
     sent: Instant,
 }
 
-/// The output of one reply, as a request was admitted.
+/// The output bounds of one reply, as set at admission.
 #[derive(Clone, Copy)]
 pub(super) struct OutputBounds {
-    /// What the meter wrote into it.
+    /// The limit that the meter wrote into the request.
     pub(super) written: Option<u64>,
     pub(super) held: u64,
 }
@@ -82,7 +82,7 @@ impl Estimator {
         }
     }
 
-    /// For a request that was never read, so that only what its reply shows counts.
+    /// Creates an estimator for a request that was never read. Only the reply's content counts.
     pub(super) fn of_unread() -> Self {
         Self {
             operation: Operation::Completion,
@@ -116,7 +116,7 @@ impl Estimator {
         self.reasons.unwrap_or_else(|| is(Family::reasons_unasked))
     }
 
-    /// Reasoning included.
+    /// Estimates the output tokens, including reasoning.
     fn output_tokens(&self, report: &Report) -> u64 {
         let seen = &report.seen;
         let [answer, reasoning] = [seen.answer, seen.reasoning].map(|it| it.tokens(&self.family));
@@ -157,7 +157,7 @@ impl Estimator {
             report.drawn.get_or_insert(DrawnImages { model: None, images, usage: None });
         }
         if missing != Usage::default() {
-            // A provider's running figure is for less than that.
+            // The provider's running cost does not include the usage that is added here.
             report.cost = None;
         }
         report.usage.add_all(&missing);

@@ -1,4 +1,4 @@
-//! Reads a multipart request, so that a format sees its text fields as it would those of JSON.
+//! Reads a multipart request, so that a wire format can read its text fields as JSON.
 
 use std::convert::Infallible;
 
@@ -6,11 +6,11 @@ use futures_util::{StreamExt, stream};
 use hyper::body::Bytes;
 use serde_json::{Map, Value};
 
-/// The parser copies what it is given, so it gets no more than this at a time.
+/// The parser copies its input, so it is fed at most this much at a time.
 const SLICE_BYTES: usize = 64 << 10;
 /// Enough for the header of an audio file.
 const KEPT_OF_A_FILE: usize = 512;
-/// Of all text fields together. The longest prompt that an API takes is far shorter.
+/// The limit for all text fields together. No API accepts a prompt nearly this long.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_PARTS: usize = 1_000;
 
@@ -28,19 +28,19 @@ pub(super) struct Form {
     pub(super) uploads: Vec<Upload>,
 }
 
-/// The boundary of a body of this type, if it is a form.
+/// Returns the multipart boundary, if `content_type` is that of a form.
 pub(super) fn boundary(content_type: &str) -> Option<String> {
     multer::parse_boundary(content_type).ok()
 }
 
-/// `None` if the chunks are no whole form.
+/// Returns `None` if the chunks are not a complete form.
 pub(super) async fn read(chunks: Vec<Bytes>, boundary: String) -> Option<Form> {
     let slices = chunks.into_iter().flat_map(|chunk| {
         let starts = (0..chunk.len()).step_by(SLICE_BYTES);
         starts.map(move |start| chunk.slice(start..chunk.len().min(start + SLICE_BYTES)))
     });
-    // It takes every slice that is ready before it looks at any, and fails if that brings it both
-    // the first boundary and the end. So each slice, and the end, comes after a pause.
+    // multer buffers every ready slice before parsing, and fails if it gets both the first boundary
+    // and the end that way. So the stream yields before each slice and before the end.
     let one_at_a_time = stream::iter(slices.chain([Bytes::new()])).then(|slice| async {
         tokio::task::yield_now().await;
         Ok::<_, Infallible>(slice)

@@ -1,4 +1,4 @@
-//! Reads and edits JSON where it lies, so that no tree of it is ever built.
+//! Reads and edits JSON in place, without building a tree of values.
 
 use std::borrow::Cow;
 
@@ -6,13 +6,13 @@ use memchr::memchr2;
 use serde::de::{Deserialize, Deserializer, IgnoredAny};
 use serde_json::value::RawValue;
 
-/// A longer string is no key, name or keyword, and is never copied.
+/// A longer string cannot be a key, name or keyword, and is never copied.
 const MAX_TEXT_BYTES: usize = 2_048;
 
 /// The keys that lead from a request's body to one of its values.
 pub(super) type FieldPath = &'static [&'static str];
 
-/// The text of one JSON value. Asked for what it does not have, it gives null or nothing.
+/// The text of one JSON value. Accessors return null or nothing for whatever is missing.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Json<'a>(&'a str);
 
@@ -25,7 +25,7 @@ impl<'a> Json<'a> {
         (json.is_object() && json.parse::<IgnoredAny>().is_some()).then_some(json)
     }
 
-    /// Takes `bytes` to be a value. If they are not, it reads as one that has nothing.
+    /// Treats `bytes` as a value without validating them. Invalid input reads as an empty value.
     pub(super) fn unchecked(bytes: &'a [u8]) -> Self {
         str::from_utf8(bytes.trim_ascii()).map_or(Self::NULL, Self)
     }
@@ -60,17 +60,17 @@ impl<'a> Json<'a> {
         matches!(inside, Some("}" | "]" | "\""))
     }
 
-    /// Whether an option with this value is in use. An empty object turns one on.
+    /// Whether an option with this value is enabled. An empty object enables an option.
     pub(super) fn is_set(self) -> bool {
         self.is_object() || !(self.is_null() || self.0 == "false" || self.is_empty())
     }
 
-    /// Whether `word` is anywhere in its text.
+    /// Whether `word` appears anywhere in the text.
     pub(super) fn mentions(self, word: &str) -> bool {
         self.0.contains(word)
     }
 
-    /// A short string. Anything else reads as the empty one.
+    /// Returns a short string's text. Any other value returns the empty string.
     pub(super) fn text(self) -> Cow<'a, str> {
         let quoted = self.0.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
         match quoted.filter(|text| text.len() <= MAX_TEXT_BYTES) {
@@ -88,7 +88,7 @@ impl<'a> Json<'a> {
         text.chars().filter(|&c| c != '\\').take(128).collect()
     }
 
-    /// Providers take `"100"` for a number too.
+    /// Also parses a quoted number such as `"100"`, because providers accept that.
     pub(super) fn number(self) -> Option<f64> {
         self.0.trim_matches('"').trim().parse().ok().filter(|number: &f64| !number.is_nan())
     }
@@ -104,14 +104,15 @@ impl<'a> Json<'a> {
         serde_json::from_str(self.0).ok()
     }
 
-    /// The value that its text starts with, for text that goes on after that.
+    /// Returns the first value, when the text continues after it.
     pub(super) fn first(self) -> Self {
         Self(self.0.get(..value_length(self.0.as_bytes())).unwrap_or_default().trim_ascii())
     }
 
-    /// The items of an array, or the keys and values of an object by turns. They end at any fault.
+    /// Iterates over an array's items, or an object's alternating keys and values. Iteration stops
+    /// at malformed input.
     ///
-    /// serde would check each one's text again, at every level.
+    /// This avoids serde, which would validate each child's text again at every level.
     fn children(self) -> impl Iterator<Item = Self> {
         let mut rest = self.0.get(1..).unwrap_or_default();
         std::iter::from_fn(move || {
@@ -139,7 +140,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Of a key that is repeated the last counts, as it does for providers.
+    /// If a key is repeated, the last value wins, as it does at providers.
     fn find(self, key: &str) -> Option<Self> {
         let mut found = None;
         self.for_each_field(|name, value| {
@@ -182,8 +183,8 @@ fn value_length(text: &[u8]) -> usize {
     at
 }
 
-/// The place of the quote that ends the string whose text is at `from`. With no such quote it is the
-/// length of `text`, or one more if that ends inside an escape.
+/// Returns the index of the quote that closes the string whose text starts at `from`. If there is
+/// none, returns the length of `text`, or one more if `text` ends inside an escape.
 pub(super) fn closing_quote(text: &[u8], mut from: usize) -> usize {
     while let Some(offset) = text.get(from..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
         if text[from + offset] == b'"' {
@@ -194,8 +195,8 @@ pub(super) fn closing_quote(text: &[u8], mut from: usize) -> usize {
     text.len().max(from)
 }
 
-/// Puts `value` at `path` in the JSON `document`. Every other byte stays as it was: the order of a
-/// schema's properties is the order in which a model writes them.
+/// Sets `path` to `value` in the JSON `document`. Every other byte is preserved, because a model
+/// writes a schema's properties in the order in which they appear.
 pub(super) fn set_field(document: &mut Vec<u8>, path: FieldPath, value: &str) {
     let Ok(text) = str::from_utf8(document) else { return };
     let (mut reached, mut missing) = (Json(text.trim_ascii()), path);
@@ -206,7 +207,7 @@ pub(super) fn set_field(document: &mut Vec<u8>, path: FieldPath, value: &str) {
     let end = start + reached.0.len();
     let new = missing.iter().rfold(value.to_owned(), |inner, key| format!("{{\"{key}\":{inner}}}"));
     let (replaced, new) = match new.strip_prefix('{') {
-        // The new field takes the place of the closing brace, and brings its own.
+        // The new field replaces the closing brace, and ends with a brace of its own.
         Some(field) if reached.is_object() && !reached.is_empty() => {
             (end - 1..end, format!(",{field}"))
         }
@@ -228,7 +229,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Json<'a> {
     }
 }
 
-/// A count in a reply. Whatever is not a number counts as 0, so one odd field spoils no other.
+/// A count in a reply. A non-number counts as 0, so one malformed field does not affect others.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Count(pub(super) u64);
 

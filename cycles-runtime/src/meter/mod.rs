@@ -1,4 +1,4 @@
-//! Budgets every model request that an HTTP client makes, with no estimate to write.
+//! Applies budgets to every model request that an HTTP client makes, without manual estimates.
 //!
 //! ```no_run
 //! use cycles_runtime::cycles;
@@ -13,9 +13,10 @@
 //! let http = ClientBuilder::new(reqwest::Client::new()).with(Meter::new()).build();
 //! ```
 //!
-//! Before a request, the meter holds a bound of its cost, and does not send one that does not fit.
-//! As the reply is read, it charges the exact cost, or an estimate if the reply is stopped. A product
-//! whose users should get all of their budget wants [`Meter::soft_limit`].
+//! Before sending a request, the meter holds (reserves) an upper bound on its cost, and refuses the
+//! request if that does not fit the budget. As the reply is read, the meter charges the exact cost,
+//! or an estimate if the reply is stopped early. If your users should be able to spend their whole
+//! budget, use [`Meter::soft_limit`].
 //!
 //! | A model request made | Is |
 //! |---|---|
@@ -67,7 +68,7 @@ pub use proxy::Proxy;
 #[cfg(feature = "cli")]
 pub(crate) use proxy::stop_listening;
 pub use refusal::refusal;
-/// The version that the meter is written for, which in turn re-exports its `reqwest`.
+/// The version of the crate that the meter is built for. It re-exports the matching `reqwest`.
 pub use reqwest_middleware;
 pub use route::Route;
 #[cfg(feature = "cli")]
@@ -82,13 +83,15 @@ use crate::protocol::Unit;
 
 const ASSUMED_INPUT_TOKENS: u64 = 20_000;
 const ASSUMED_OUTPUT_TOKENS: u64 = 4_096;
-/// About 95% of recorded replies are no longer.
+/// About 95% of recorded replies are at most this long.
 const LIKELY_OUTPUT_TOKENS: u64 = 512;
 
-/// A [`reqwest_middleware::Middleware`], and a tower [`Layer`](tower_layer::Layer) for services that
-/// take a [`reqwest::Request`]. Put it inside any retries, so that each try is metered.
+/// A [`reqwest_middleware::Middleware`], and a tower [`Layer`](tower_layer::Layer) for services
+/// that take a [`reqwest::Request`]. Put it inside any retry layer, so that each attempt is
+/// metered.
 ///
-/// A refusal is an [`Error`](crate::Error) in the middleware's or the service's error; see [`refusal()`].
+/// When the meter refuses a request, the middleware's or the service's error contains an
+/// [`Error`](crate::Error). Use [`refusal()`] to extract it.
 #[derive(Clone)]
 #[must_use]
 pub struct Meter {
@@ -105,7 +108,7 @@ pub struct Meter {
     watcher: Watcher,
 }
 
-/// What is held for a request, and what becomes of one when little is left.
+/// Determines what is held for a request, and what happens when little budget remains.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Mode {
     Plain,
@@ -120,8 +123,8 @@ impl Default for Meter {
 }
 
 impl Meter {
-    /// A meter that changes nothing in a request, except to ask a stream for its usage and to
-    /// apply a budget's `caps.max_tokens`.
+    /// Creates a meter that changes a request only to ask a stream for its usage and to apply a
+    /// budget's `caps.max_tokens`.
     pub fn new() -> Self {
         Self {
             mode: Mode::Plain,
@@ -138,46 +141,50 @@ impl Meter {
         }
     }
 
-    /// Makes the ceiling absolute. It writes the output limit into each request, lowered to what
-    /// the budgets and the run have left, and refuses a request whose cost it cannot bound.
+    /// Makes limits strict. The meter writes an output limit into each request, lowered to what the
+    /// budgets and the run have left, and refuses a request whose cost it cannot bound.
     pub fn hard_limit(self) -> Self {
         Self { mode: Mode::HardLimit, ..self }
     }
 
-    /// Lets a budget be used to its end, as a product with plans needs. It holds a request's likely
-    /// cost, and at most what is left, and admits it while its input fits. It never changes an output
-    /// limit, so a budget can be passed by what running requests spend above their holds.
+    /// Lets users spend a budget completely, as a product with plans needs. The meter holds a
+    /// request's likely cost, or the remaining budget if that is less, and admits the request as
+    /// long as its input fits. It never changes an output limit, so a budget can be exceeded by
+    /// what running requests spend above their holds.
     ///
-    /// A busy request waits 30 seconds, unless a [`wait`](Self::wait) is set.
+    /// A request that is blocked only by other requests' holds waits for up to 30 seconds, unless a
+    /// [`wait`](Self::wait) is set.
     pub fn soft_limit(self) -> Self {
         Self { mode: Mode::SoftLimit, ..self }
     }
 
     /// Reads a dropped reply to its end in the background, for up to `time_limit`, and charges its
-    /// exact cost. It is for a provider that bills the whole reply after a disconnect. At any other,
-    /// it has the model write a rest that nobody reads.
+    /// exact cost. Use it with a provider that bills the whole reply after a disconnect. At any
+    /// other provider, it makes the model generate output that nobody reads.
     ///
-    /// By default that is done, for five minutes, only where the provider says that it goes on.
-    /// `Duration::ZERO` turns it off there too.
+    /// By default the meter does this for up to five minutes, and only at providers that say they
+    /// keep generating after a disconnect. `Duration::ZERO` turns it off for those too.
     pub fn finish_dropped_replies(self, time_limit: Duration) -> Self {
         Self { time_to_finish: Some(time_limit), ..self }
     }
 
-    /// Sets how long a request that [is busy](crate::Error::is_busy) waits for room, unless its
-    /// function has a `wait`. A hard limit then waits rather than shorten a reply for others' holds.
+    /// Sets how long a request that [is busy](crate::Error::is_busy) waits for budget to become
+    /// available. A `wait` on the request's function takes precedence. With a wait, a hard limit
+    /// waits for other requests' holds instead of shortening the reply.
     pub fn wait(self, wait: Duration) -> Self {
         Self { wait: Some(wait), ..self }
     }
 
-    /// Sets the output to hold for a request that has no limit, 4,096 tokens by default. With a
-    /// [`hard_limit`](Self::hard_limit), that becomes its limit. A
-    /// [`soft_limit`](Self::soft_limit) holds 512 by default, also under a higher limit.
+    /// Sets how many output tokens to hold for a request that has no output limit. The default is
+    /// 4,096. With a [`hard_limit`](Self::hard_limit), this becomes the request's limit. A
+    /// [`soft_limit`](Self::soft_limit) holds 512 by default, even if the request's limit is
+    /// higher.
     pub fn assume_output_tokens(self, tokens: u64) -> Self {
         Self { assumed_output: Some(tokens.max(1)), ..self }
     }
 
-    /// Sets the further input to hold for a request that brings in what it does not carry, such as
-    /// stored context, media by URL or a server-side tool. It is 20,000 tokens by default, and 2,000
+    /// Sets how many extra input tokens to hold for a request that uses input outside its body,
+    /// such as stored context, media by URL or a server-side tool. The default is 20,000, or 2,000
     /// under a [`soft_limit`](Self::soft_limit).
     pub fn assume_input_tokens(self, tokens: u64) -> Self {
         Self { assumed_input: Some(tokens), ..self }
@@ -188,13 +195,13 @@ impl Meter {
         Self { unit: Unit::Tokens, ..self }
     }
 
-    /// Ties every request to the function, call, run and client that are around this line, on
-    /// whatever task it is made. It is for libraries that spawn tasks of their own.
+    /// Binds every request to the function, call, run and client that are current when `bind` is
+    /// called, whichever task makes the request. Use it with libraries that spawn their own tasks.
     pub fn bind(self) -> Self {
         Self { caller: Some(Context::current()), ..self }
     }
 
-    /// Meters the requests to `url` as `route` says, in place of anything that the meter knows of it.
+    /// Meters requests to `url` as `route` specifies, overriding the meter's built-in handling.
     ///
     /// ```
     /// use cycles_runtime::meter::{Meter, Route};
@@ -208,9 +215,9 @@ impl Meter {
     ///     }));
     /// ```
     ///
-    /// `url` is a host, a path or both, and `*` in either stands for any text. A part that is left
-    /// out matches anything, and so does a port. A scheme and a query are not compared. Of the
-    /// routes that match, the first that was added counts.
+    /// `url` is a host, a path or both, and `*` in either matches any text. An omitted host, path
+    /// or port matches anything. The scheme and the query are ignored. If several routes match, the
+    /// one that was added first applies.
     pub fn route(mut self, url: impl AsRef<str>, route: Route) -> Self {
         Arc::make_mut(&mut self.routes).push(UserRoute::new(url.as_ref(), route));
         self

@@ -1,4 +1,4 @@
-//! A model's price, for a function that works out its own `estimate` and `actual`.
+//! A model's price, for a function that computes its own `estimate` and `actual`.
 
 use std::sync::Arc;
 
@@ -11,15 +11,16 @@ use crate::error::Error;
 use crate::money::Usd;
 use crate::pricing::{Gap, GapKind, Item, Model, RateCard, Seller, Service, ServiceTier, Usage};
 
-/// What the meter would charge for a model's tokens, at the standard tier. [`Client::price`] gives it.
+/// What the meter would charge for a model's tokens at the standard tier. [`Client::price`] returns
+/// it.
 ///
-/// Unlike a [`Price`](crate::Price), it has the higher rates of long context. It stays as it was
-/// when it was asked for, so ask again for each call.
+/// Unlike a [`Price`](crate::Price), it includes the higher rates for long context. It is a
+/// snapshot that does not follow price changes, so get a new one for each call.
 #[derive(Clone, Debug)]
 pub struct ModelPrice(Arc<RateCard>);
 
 impl ModelPrice {
-    /// The cost of one request, rounded up to a microcent.
+    /// Returns the cost of one request, rounded up to a microcent.
     #[must_use]
     pub fn cost(&self, input_tokens: u64, output_tokens: u64) -> Usd {
         self.cost_with_cache(input_tokens, 0, 0, output_tokens)
@@ -53,7 +54,7 @@ fn parse_host_or_url(text: &str) -> Result<Url, Error> {
     url.ok_or_else(|| Error::invalid("write a host or a base URL, as in \"api.groq.com\""))
 }
 
-/// The card of `name` at a host or base URL, or else at its maker.
+/// Returns the rate card of `name` at a host or base URL, or at its vendor if `host` is `None`.
 pub(crate) fn find_card(
     prices: &PricesNow,
     host: Option<&str>,
@@ -76,8 +77,8 @@ fn unpriced(model: &str) -> Error {
 }
 
 impl Client {
-    /// The price of `model` at its maker, from the same entries and lists as the meter's. It needs
-    /// the `meter` feature.
+    /// Returns the price of `model` at its vendor, from the same entries and lists that the meter
+    /// uses. Requires the `meter` feature.
     ///
     /// ```
     /// use cycles_runtime::{Client, Error, cycles};
@@ -101,17 +102,18 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// If the model's tokens have no price. The message has the lines to add to `cycles.toml`.
+    /// Fails if the model has no token price. The message contains the lines to add to
+    /// `cycles.toml`.
     pub fn price(&self, model: &str) -> Result<ModelPrice, Error> {
         self.price_of_tokens(None, model)
     }
 
-    /// Like [`price`](Self::price), at a host or a base URL such as `api.groq.com`. If only the price
-    /// of the model's maker is known, it gives that, and logs one warning.
+    /// Like [`price`](Self::price), at a host or a base URL such as `api.groq.com`. If only the
+    /// price at the model's vendor is known, returns that price and logs one warning.
     ///
     /// # Errors
     ///
-    /// As for `price`, or if `host` cannot be read.
+    /// Fails as `price` does, or if `host` cannot be parsed.
     pub fn price_at(&self, host: &str, model: &str) -> Result<ModelPrice, Error> {
         self.price_of_tokens(Some(host), model)
     }

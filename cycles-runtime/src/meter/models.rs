@@ -1,8 +1,8 @@
-//! Quirks that go with a family of models, on whatever host it is served.
+//! The quirks of each family of models, on whichever host it is served.
 
 use crate::wildcard::matches_any;
 
-/// A model's name, in lower case and without the `maker/` that a router puts first.
+/// A model's name, in lower case and without the `vendor/` prefix that a router adds.
 #[derive(Clone)]
 pub(super) struct Family(String);
 
@@ -24,7 +24,7 @@ impl Family {
         ])
     }
 
-    /// Whether each request has the fee of one search, which its reply does not count.
+    /// Whether each request is billed for one search that its reply does not count.
     pub(super) fn has_a_search_fee_for_each_request(&self) -> bool {
         self.is(&["gpt-*-search-preview*", "gpt-*-search-api*"])
     }
@@ -38,12 +38,12 @@ impl Family {
         self.is(&["gpt-image-2*"])
     }
 
-    /// Whether the output limit leaves out reasoning, which is billed all the same.
+    /// Whether the output limit excludes reasoning, which is still billed.
     pub(super) fn reasons_past_its_limit(&self) -> bool {
         self.is(&["grok-*"]) && !self.is(&["*non-reasoning*", "grok-2*", "grok-3", "grok-3-latest"])
     }
 
-    /// Whether it may reason although the request does not ask it to, and show none of that.
+    /// Whether the model may reason invisibly although the request does not ask for reasoning.
     pub(super) fn reasons_unasked(&self) -> bool {
         (self.needs_max_completion_tokens() && !self.is(&["*-chat*"]))
             || self.reasons_past_its_limit()
@@ -55,7 +55,7 @@ impl Family {
         self.reasons_unasked() || self.is(&["*claude-*", "gemini-*"])
     }
 
-    /// Near the speeds that Artificial Analysis publishes for its maker's own API.
+    /// The output speed, close to what Artificial Analysis publishes for the vendor's own API.
     pub(super) fn tokens_a_second(&self) -> u64 {
         match self {
             _ if self.is(&["*claude-*sonnet*", "*claude-*opus*"]) => 60,
@@ -64,14 +64,14 @@ impl Family {
         }
     }
 
-    /// Of the text that it writes.
+    /// The number of bytes in ten tokens of the model's output.
     pub(super) fn bytes_in_ten_tokens(&self) -> u64 {
         if self.is(&["*claude-*"]) { 27 } else { 40 }
     }
 
-    /// What its provider adds to a prompt, at the median of recorded requests.
+    /// The tokens that the provider adds to a prompt, at the median of recorded requests.
     pub(super) fn likely_added_tokens(&self, has_tools: bool) -> u64 {
-        /// A part of a name, and the tokens without tools and with them.
+        /// Each row has a substring of the name, and the tokens added without and with tools.
         const ADDED: [(&str, [u64; 2]); 8] = [
             ("claude-", [15, 570]),
             ("grok-", [200, 210]),
@@ -99,33 +99,33 @@ impl Family {
             || version_after("o").is_some()
     }
 
-    /// Whether its maker's API refuses fields that it does not know.
+    /// Whether the vendor's API rejects unknown fields.
     pub(super) fn rejects_unknown_fields(&self) -> bool {
         self.is(&["mistral*", "ministral*", "magistral*", "codestral*", "devstral*", "pixtral*"])
     }
 
-    /// Whether its maker's API knows a limit only as `max_tokens`.
+    /// Whether the vendor's API accepts an output limit only as `max_tokens`.
     pub(super) fn needs_max_tokens(&self) -> bool {
         self.rejects_unknown_fields() || self.is(&["deepseek*", "*llama*", "phi-*", "cohere*"])
     }
 
-    /// Whether its maker's API takes `max_completion_tokens`, and does not keep to it.
+    /// Whether the vendor's API accepts `max_completion_tokens` but does not enforce it.
     pub(super) fn ignores_max_completion_tokens(&self) -> bool {
         self.is(&["deepseek*", "glm-*"])
     }
 
-    /// For a model that the price data gives none for.
+    /// The context window to use when the price data has none for the model.
     pub(super) fn context_window(&self) -> Option<u64> {
         self.is(&["gemini-2.5-*"]).then_some(1 << 20)
     }
 
-    /// The most tokens that one image takes, where larger images are scaled down to that.
+    /// The maximum tokens for one image, if the model scales larger images down.
     pub(super) fn max_image_tokens(&self) -> Option<u64> {
         if self.is(&["gpt-4o-mini*", "ft:gpt-4o-mini*"]) {
             // At most eight tiles.
             Some(2_833 + 8 * 5_667)
         } else if self.is_gpt_image() {
-            // OpenAI's guide to vision gives 6,240 for high fidelity, beside a few tiles of 129.
+            // OpenAI's vision guide gives 6,240 for high fidelity, plus a few tiles of 129.
             Some(10_000)
         } else if self.is(&["*claude-*", "gpt-4o*", "gpt-4.1*"]) {
             // Claude takes the most of these: 4,784, and a few for the block.
@@ -135,7 +135,8 @@ impl Family {
         }
     }
 
-    /// How many fees a prompt has that makes so many searches. Some models have one for them all.
+    /// Returns how many search fees a prompt with `searches` searches is billed. Some models bill
+    /// one fee for all of them.
     pub(super) fn search_fees_for(&self, searches: u64) -> u64 {
         if self.is(&["gemini-1*", "gemini-2*"]) { searches.min(1) } else { searches }
     }

@@ -1,4 +1,4 @@
-//! Has a request admitted, and edits it to keep to what was held.
+//! Gets a request admitted, and edits it to stay within its hold.
 
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH};
 use reqwest::Request;
@@ -32,7 +32,7 @@ pub(super) struct Prepared {
     pub(super) reader: Box<dyn ReplyReader>,
     pub(super) billed_errors: &'static [BilledError],
     pub(super) finishing: Finishing,
-    /// The meter has asked a stream for its usage, which its client had not.
+    /// The meter asked the stream for its usage, and the client had not.
     pub(super) has_added_usage: bool,
 }
 
@@ -55,7 +55,7 @@ pub(super) async fn priced_request(
     })
 }
 
-/// The call with an `estimate` that the request is made in.
+/// Returns the enclosing call that has an `estimate`, if it is still running.
 fn running_call(around: &Context) -> Option<&Call> {
     around.call.as_ref().filter(|call| !call.has_ended())
 }
@@ -84,7 +84,7 @@ pub(super) fn unmetered_request(
     Ok(())
 }
 
-/// Gives `None` for a request that passes with no hold after all.
+/// Returns `None` if the request turns out to need no hold.
 pub(super) async fn model_request(
     meter: &Meter,
     around: &Context,
@@ -118,7 +118,7 @@ pub(super) async fn model_request(
     bound.is_signed =
         request.headers().get(AUTHORIZATION).is_some_and(|it| it.as_bytes().starts_with(b"AWS4-"));
     let quote = Quote::new(meter, &bound, admission.unit, &model, target);
-    // At a host that is not known, a common path may be the user's own service, and free.
+    // At an unknown host, a common path may belong to the user's own free service.
     let may_be_free = certainty == Certainty::Possible && !meter.is_hard();
     let call = running_call(around);
     if let Err(problem) = &quote

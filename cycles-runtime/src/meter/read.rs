@@ -1,4 +1,4 @@
-//! Reads a request's body, as JSON or as a form, and has its format bound it.
+//! Reads a request's body, as JSON or as a form, and asks its wire format for a bound.
 
 use hyper::header::CONTENT_TYPE;
 use reqwest::Request;
@@ -15,7 +15,7 @@ fn bytes_of(request: &Request) -> &[u8] {
     request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default()
 }
 
-/// Gives `None` if the body shows that the request is not in this format after all.
+/// Returns `None` if the body shows that the request is not in this format.
 pub(super) async fn read_bound(
     target: &Target<'_>,
     format: &dyn WireFormat,
@@ -30,7 +30,7 @@ pub(super) async fn read_bound(
     }
     let is_likely = is_certain
         || (target.path.contains("/v1/") && content_type.is_none_or(|kind| kind.contains("json")));
-    // An upload to some other service is not waited for.
+    // Do not buffer what may be an upload to an unrelated service.
     if is_likely {
         gather(request).await?;
     }

@@ -1,7 +1,8 @@
-//! Requests that a redirect takes onto a paid route.
+//! Meters requests that are redirected to a paid route.
 //!
-//! The HTTP client follows a redirect beneath the meter, so the first such request is seen only by
-//! its reply. It is charged from that, and later ones to the same URL are held before they are sent.
+//! The HTTP client follows redirects below the meter, so the meter detects the first such request
+//! only from its reply, and charges it from that reply. Later requests to the same URL are held
+//! before they are sent.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -25,11 +26,11 @@ use crate::sync::lock;
 
 const MAX_REMEMBERED: usize = 256;
 
-/// Where each URL led the last time, shared by a meter's clones.
+/// The most recent destination of each redirected URL, shared by a meter's clones.
 #[derive(Clone, Default)]
 pub(super) struct Redirects(Arc<Mutex<HashMap<Url, Url>>>);
 
-/// A query may hold a key, which is not to be kept.
+/// Removes the query, which may contain an API key that must not be stored.
 fn without_query(url: &Url) -> Url {
     let mut url = url.clone();
     url.set_query(None);

@@ -1,4 +1,4 @@
-//! Finds the meter's refusal again, in the error that a library made of it.
+//! Recovers the meter's refusal from the error that a library wrapped it in.
 //!
 //! Some libraries keep only an error's text, so the text of a refusal ends with all that is needed
 //! to rebuild it: `KIND (FACTS) {DETAILS}`. Both lists are URL-encoded, which no quoting changes.
@@ -15,7 +15,7 @@ use crate::time::millis;
 
 const MARK: &str = "the meter did not send the request: ";
 
-/// What an error has besides its kind and details.
+/// The parts of an error other than its kind and details.
 #[derive(Default, Deserialize, Serialize)]
 struct Facts {
     busy: Option<bool>,
@@ -26,7 +26,7 @@ struct Facts {
     trace_id: Option<String>,
 }
 
-/// A string goes without its quotes, unless it would then read as another value.
+/// Omits a string's quotes, unless it would then parse as another JSON value.
 fn detail_to_text(value: &Value) -> String {
     match value {
         Value::String(text) if text.parse::<Value>().is_err() => text.clone(),
@@ -57,7 +57,7 @@ pub(super) fn mark(refusal: Error) -> Error {
     refusal.with_note(&note)
 }
 
-/// Splits `text` into the list that it starts with, if it does, and the rest.
+/// Splits `text` into its leading list, which may be absent, and the rest.
 fn split_list<'a>(text: &'a str, open: &str, close: char) -> (&'a str, &'a str) {
     text.strip_prefix(open).and_then(|rest| rest.split_once(close)).unwrap_or(("", text))
 }
@@ -91,10 +91,10 @@ pub(super) fn causes<'a>(
     std::iter::successors(Some(error), |&error| error.source())
 }
 
-/// The meter's refusal, if that is what a library's `error` comes from.
+/// Returns the meter's refusal, if that is what caused a library's `error`.
 ///
-/// A `metered` function does this by itself. Where the library kept only the text, the refusal
-/// still has its kind, code, `is_busy`, `retry_after` and details.
+/// A `metered` function does this automatically. Even if the library kept only the error's text,
+/// the refusal has its kind, code, `is_busy`, `retry_after` and details.
 #[must_use]
 pub fn refusal(error: &(dyn StdError + 'static)) -> Option<Error> {
     let whole = causes(error).find_map(|cause| match cause.downcast_ref() {

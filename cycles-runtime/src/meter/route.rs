@@ -17,11 +17,12 @@ const MAX_REPLY_BYTES: usize = 16 << 20;
 
 type ReadCost = dyn Fn(&HeaderMap, &[u8]) -> Option<Usd> + Send + Sync;
 
-/// How to meter the requests to a URL that the meter does not know. Give it to
+/// Describes how to meter requests to a URL that the meter does not know. Pass it to
 /// [`Meter::route`](super::Meter::route).
 ///
-/// Each constant is a wire format, whose POSTs are held and charged as at the format's usual path.
-/// The functions are for any other paid API. They count requests of any method, always in dollars.
+/// Each constant is a wire format: POST requests are held and charged as they are at that format's
+/// usual path. The functions are for any other paid API. They count requests of any method, always
+/// in dollars.
 #[derive(Clone, Debug)]
 pub struct Route(pub(super) Metering);
 
@@ -34,7 +35,7 @@ pub(super) enum Metering {
 #[derive(Clone)]
 pub(super) struct RoutePrice {
     pub(super) hold: Usd,
-    /// Without it, the hold is the price.
+    /// With `None`, the hold is the price.
     read_cost: Option<Arc<ReadCost>>,
 }
 
@@ -44,7 +45,7 @@ impl Route {
     }
 
     /// Charges `price` for each request that gets a successful status. At $0 the route is free, and
-    /// passes even a hard limit on a spent budget.
+    /// its requests are sent even under a hard limit with an exhausted budget.
     #[must_use]
     pub fn flat(price: Usd) -> Self {
         Self(Metering::Priced(RoutePrice { hold: price, read_cost: None }))
@@ -53,8 +54,8 @@ impl Route {
     /// Holds `hold`, and charges what `read` finds in the headers and the decompressed body of a
     /// successful reply.
     ///
-    /// The hold is charged, as an estimate, if `read` gives `None` or panics, or if the body is cut
-    /// or larger than 16 MiB.
+    /// The hold is charged, as an estimate, if `read` returns `None` or panics, or if the body is
+    /// cut off or larger than 16 MiB.
     pub fn cost_from_reply(
         hold: Usd,
         read: impl Fn(&HeaderMap, &[u8]) -> Option<Usd> + Send + Sync + 'static,
@@ -96,7 +97,7 @@ struct CostReader {
     read_cost: Arc<ReadCost>,
     headers: HeaderMap,
     body: Vec<u8>,
-    /// Of the whole body, which is kept only as far as it fits.
+    /// The length of the whole body. `body` stops growing at the limit.
     length: usize,
     has_ended: bool,
 }
@@ -121,13 +122,13 @@ impl ReplyReader for CostReader {
         if !self.has_ended || self.length > MAX_REPLY_BYTES {
             return Report::default();
         }
-        // The closure's panic must not cost the caller a reply that is paid for.
+        // A panic in the closure must not lose a reply that the caller has paid for.
         let read = catch_unwind(AssertUnwindSafe(|| (self.read_cost)(&self.headers, &self.body)));
         read.ok().flatten().map(costing).unwrap_or_default()
     }
 }
 
-/// A route, and the URLs that it is for.
+/// A route, and the URLs that it matches.
 #[derive(Clone, Debug)]
 pub(super) struct UserRoute {
     host: String,

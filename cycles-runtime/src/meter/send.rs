@@ -1,4 +1,4 @@
-//! One request's way through the meter, for any adapter.
+//! Takes one request through the meter, for any adapter.
 
 use reqwest::{Request, Response, StatusCode, Url};
 
@@ -27,10 +27,10 @@ async fn settled(settling: Option<Settling>) {
     }
 }
 
-/// How far a request got, whose sending failed.
+/// How far a request got before sending failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SendFailure {
-    /// Not all of it, so that no provider can have billed it.
+    /// The request did not arrive in full, so no provider can have billed it.
     NeverArrived,
     TimedOut,
     MayHaveArrived,
@@ -48,7 +48,7 @@ impl SendFailure {
 }
 
 impl Meter {
-    /// Tells the function that pays of a refusal, and gives the error for the HTTP client.
+    /// Notifies the paying function of a refusal, and returns the error for the HTTP client.
     pub(super) fn refuse(&self, around: &Context, error: Error) -> Error {
         if let Some(metering) = &around.metering {
             metering.refused(&error);
@@ -106,7 +106,7 @@ impl Meter {
         })
     }
 
-    /// Gives `None` for a request that passes with no hold.
+    /// Returns `None` for a request that is sent without a hold.
     async fn prepare(
         &self,
         around: &Context,
@@ -156,7 +156,7 @@ async fn settle_failure(prepared: Prepared, response: Response) -> Response {
         None => (response, false),
         Some(None) => (response, true),
         Some(Some(codes)) => {
-            // If the caller goes away meanwhile, the request has failed all the same.
+            // The request counts as failed even if the caller is dropped while the body is read.
             charge.begin_reply(Box::new(Report::failed()));
             let (response, code) = peek_error_code(response, reader).await;
             (response, code.is_some_and(|code| codes.contains(&&*code)))

@@ -1,4 +1,4 @@
-//! Where a request is going.
+//! The destination of a request: its host, path and prices.
 
 use std::borrow::Cow;
 
@@ -12,11 +12,11 @@ use crate::text::excerpt;
 pub(super) struct Target<'a> {
     pub(super) url: &'a Url,
     pub(super) host: &'static Host,
-    /// Decoded, and without a slash at its end.
+    /// Percent-decoded, and without a trailing slash.
     pub(super) path: Cow<'a, str>,
 }
 
-/// Whether a segment of a path names one thing among many, and not a route.
+/// Whether a path segment is a resource id and not a fixed part of the route.
 fn is_id(segment: &str) -> bool {
     let is_version = segment.len() <= 8
         && segment
@@ -46,7 +46,7 @@ impl<'a> Target<'a> {
         }
         let (name, ends_the_path) = found?;
         let name = percent_decode_str(name).decode_utf8_lossy();
-        // A name that ends the path has a method after it, behind a colon.
+        // A name at the end of the path is followed by a colon and a method.
         let name = if ends_the_path { name.rsplit_once(':')?.0 } else { &*name };
         Some(excerpt(name.rsplit('/').next()?, 253))
     }
@@ -66,7 +66,7 @@ impl<'a> Target<'a> {
         book.provider_at(self.host_name(), self.url.path()).is_some()
     }
 
-    /// Whether it ties a request to one region, at a provider that may charge more for that.
+    /// Whether the URL pins a request to one region, at a provider that may charge more for that.
     pub(super) fn has_regional_prices(&self) -> bool {
         let Regions::SurchargedExcept(global_names) = self.host.prices.regions else {
             return false;
@@ -85,7 +85,7 @@ impl<'a> Target<'a> {
         labels.nth(1).map(str::to_owned)
     }
 
-    /// Whose prices apply. The names of open models say nothing of what a server charges for them.
+    /// Returns whose prices apply. An open model's name does not determine what a server charges.
     pub(super) fn seller(&self, book: &PriceBook, serves_open_models: bool) -> Seller {
         let prices = &self.host.prices;
         let by_url = book.provider_at(self.host_name(), self.url.path());

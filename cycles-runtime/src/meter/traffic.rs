@@ -1,4 +1,4 @@
-//! Tells from its method and URL what sort of request one is.
+//! Classifies a request by its method and URL.
 
 use hyper::header::UPGRADE;
 use reqwest::{Method, Request};
@@ -12,7 +12,7 @@ use crate::client::Client;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verb {
     Post,
-    /// To a WebSocket, say.
+    /// A protocol upgrade, such as to a WebSocket.
     Upgrade,
     Other,
 }
@@ -39,7 +39,7 @@ pub(super) enum Traffic<'a> {
     Other,
 }
 
-/// Other traffic must not need a client, so this is asked last.
+/// Callers check this last, because unrelated traffic must not require a client.
 fn has_prices(target: &Target<'_>, around: &Context) -> bool {
     Client::of(around).is_ok_and(|client| target.has_prices_in(&client.prices().book))
 }
@@ -77,7 +77,7 @@ impl<'a> Traffic<'a> {
         }
     }
 
-    /// For a POST or an upgrade that is in no format that the meter reads.
+    /// Classifies a POST or an upgrade that is not in a format that the meter reads.
     pub(super) fn of_unread(target: &Target<'_>, around: &Context) -> Self {
         if target.host.may_bill(&target.path, || has_prices(target, around)) {
             Self::Unmetered

@@ -1,4 +1,4 @@
-//! Tells what becomes of each request to whoever sums them up, which is `cycles run`.
+//! Reports the outcome of each request to a watcher, for the summary of `cycles run`.
 
 use std::sync::Arc;
 
@@ -9,13 +9,13 @@ use crate::protocol::{Amount, Metrics};
 #[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) enum Event<'a> {
     Admitted,
-    /// It is no model request, or none that the meter reads.
+    /// The request is not a model request, or is one that the meter cannot read.
     Passed,
     Refused(&'a Error),
-    /// By the proxy, before the meter saw it, with this message.
+    /// The proxy rejected the request with this message, before the meter saw it.
     TurnedAway(&'a str),
     UpstreamFailed(&'a str),
-    /// It is told before the charge lands, and also of one that never has to, as in shadow mode.
+    /// Sent before the charge is confirmed, and also when none is needed, as in shadow mode.
     Spent {
         amount: Amount,
         metrics: &'a Metrics,

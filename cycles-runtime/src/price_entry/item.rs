@@ -26,9 +26,9 @@ pub(crate) enum Item {
     /// An image that is sent, where that has a price of its own and takes no tokens.
     SentImage,
     GeneratedImage,
-    /// Of audio that is transcribed.
+    /// A second of transcribed audio.
     Second,
-    /// Of text that is spoken or embedded.
+    /// A character of text that is spoken or embedded.
     Character,
     /// One query of a reranker, with up to 100 documents.
     Query,
@@ -68,7 +68,7 @@ impl Item {
         (Self::Query, "per_query"),
     ];
 
-    /// A model that has a rate for one of these is billed by it, in place of its tokens.
+    /// A model that has a rate for one of these is billed by that unit instead of by tokens.
     pub(crate) const UNITS: [Self; 4] =
         [Self::GeneratedImage, Self::Second, Self::Character, Self::Query];
 
@@ -76,7 +76,7 @@ impl Item {
         Self::KEYS[self as usize].1
     }
 
-    /// How many of it the price under its key is for.
+    /// The quantity that the price under this item's key is for.
     pub(crate) fn quantity_in_key(self) -> u64 {
         if self.key().ends_with("per_million") { MILLION } else { 1 }
     }

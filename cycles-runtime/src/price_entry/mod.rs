@@ -42,7 +42,7 @@ impl ServiceTier {
         })
     }
 
-    /// The tier that entries and lists have its rates under.
+    /// The tier under which entries and lists store this tier's rates.
     pub(crate) fn listed_as(self) -> Self {
         if self == Self::Fast { Self::Priority } else { self }
     }
@@ -52,14 +52,14 @@ impl ServiceTier {
     }
 }
 
-/// The requests that an entry is for. Its names are in lower case, and `*` stands for any text.
+/// The requests that an entry applies to. Names are in lower case, and `*` matches any text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Selector {
     pub(crate) model: String,
-    /// With a port or without.
+    /// A host name, optionally with a port.
     pub(crate) host: Option<String>,
     pub(crate) tier: ServiceTier,
-    /// It is for a request with more input tokens than this, or for any if this is 0.
+    /// The entry applies to requests with more input tokens than this, or to all if this is 0.
     pub(crate) above_input_tokens: u64,
 }
 
@@ -92,9 +92,9 @@ impl fmt::Display for Selector {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PriceEntry {
-    /// The model whose rates it starts from. A `*` in it stands for the request's own model.
+    /// The model whose rates the entry starts from. A `*` stands for the request's own model.
     pub(crate) like: Option<String>,
-    /// In microcents for a million.
+    /// In microcents per million.
     pub(crate) rates: Vec<(Item, u64)>,
 }
 

@@ -20,7 +20,7 @@ const MAX_CACHED: usize = 1_000;
 /// After this many days, a model that is missing is likely to be newer than the prices.
 const DAYS_UNTIL_OLD: u64 = 60;
 
-/// Prices change with the date and the time of day, so a card is good for one minute.
+/// Prices change with the date and the time of day, so a card is valid for one minute.
 #[derive(Debug)]
 struct CachedCard {
     seller: Seller,
@@ -29,7 +29,7 @@ struct CachedCard {
     card: Option<Arc<RateCard>>,
 }
 
-/// Looking a host or a model up takes longer than the rest of a call.
+/// Looking up a host or a model takes longer than the rest of a call, so results are cached.
 #[derive(Debug, Default)]
 struct Cache {
     providers_by_url: HashMap<String, Option<Arc<str>>>,
@@ -48,7 +48,7 @@ pub(super) struct PriceFile {
 #[derive(Debug)]
 pub(crate) struct PriceBook {
     pub(super) entries: Arc<Entries>,
-    /// Those of the file, and then the bundled one.
+    /// The file's lists, followed by the bundled list.
     pub(super) lists: Vec<PriceList>,
     pub(super) file: Option<(PathBuf, SystemTime)>,
     cache: Mutex<Cache>,
@@ -100,7 +100,7 @@ impl PriceBook {
         days_between(newest, now) > DAYS_UNTIL_OLD
     }
 
-    /// What to tell a user whose model is missing, if the prices are old.
+    /// Returns advice for a user whose model is missing, if the prices are old.
     pub(crate) fn advice_if_old(&self, now: SystemTime) -> Option<String> {
         self.is_old(now).then(|| {
             let setting = if self.file.is_some() { "" } else { "set meter.price_data and " };
@@ -114,7 +114,7 @@ impl PriceBook {
         self.lists.iter().any(|list| list.mentions(&name.to_lowercase()))
     }
 
-    /// A warning for each entry that is like a model which no source has.
+    /// Returns a warning for each entry whose `like` names a model that no source has.
     pub(crate) fn notices(&self) -> Vec<String> {
         let now = SystemTime::now();
         let is_known = |like: &str, own_name: &str| {
@@ -141,7 +141,7 @@ impl PriceBook {
 
     /// The id in genai-prices of the provider whose API is at this host and path.
     pub(crate) fn provider_at(&self, host: &str, path: &str) -> Option<Arc<str>> {
-        // Some routers name the provider in the path, and none does so further in than this.
+        // Some routers name the provider in the path, always within this prefix.
         let slashes = memchr::memchr_iter(b'/', path.as_bytes());
         let path_length = slashes.map(|at| at + 1).nth(5).unwrap_or(path.len());
         let url = ["https://", host, &path[..path_length]].concat();

@@ -6,16 +6,16 @@ use super::gap::Gap;
 use super::{Item, Rates, Usage};
 use crate::money::Usd;
 
-/// Where a card's rates come from, from the least sure to the surest.
+/// Where a card's rates come from, from the least to the most reliable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Origin {
-    /// The rate that stands in where no source has the model.
+    /// The fallback rate for a model that no source has.
     LastResort,
     /// A `[[price]]` entry for any model that matches a pattern.
     WildcardEntry,
-    /// The same, at one host.
+    /// A pattern entry for one host.
     HostsWildcardEntry,
-    /// A list, which has the model only at its maker.
+    /// A list that has the model only at its vendor.
     MakersPrice,
     #[default]
     List,
@@ -33,13 +33,13 @@ pub(crate) struct ModelLimits {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RateCard {
     pub(super) base: Rates,
-    /// Rates for a whole request that has at least so many input tokens, in rising order.
+    /// Rates for a whole request that has at least this many input tokens, in ascending order.
     pub(super) long_context: Vec<(u64, Rates)>,
     pub(crate) limits: ModelLimits,
     pub(crate) origin: Origin,
-    /// The model whose rates an entry took for it.
+    /// The model that an entry copied the rates from.
     pub(crate) like: Option<String>,
-    /// The entries and the list that it was made from, for people to read.
+    /// The entries and the list that the card was built from, for display.
     pub(super) sources: Vec<CardSource>,
     /// Why its rates may not be the host's own.
     pub(crate) gaps: Vec<Gap>,
@@ -48,12 +48,12 @@ pub(crate) struct RateCard {
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(super) enum CardSource {
-    /// The place where it was written.
+    /// The location where the entry was defined.
     Entry(Arc<str>),
     List {
         is_bundled: bool,
         format: &'static str,
-        /// The model's name there.
+        /// The model's name in the list.
         listed_as: String,
     },
 }
@@ -69,11 +69,11 @@ impl RateCard {
         self.rates_for(usage.input_tokens()).cost(usage)
     }
 
-    /// Whether `item` is likely to cost more than the card says, since no source gave its rate.
+    /// Whether `item` is likely to cost more than the card says, since no source has its rate.
     pub(crate) fn lacks(&self, item: Item) -> bool {
         let is_expected = match item {
             Item::WebSearch | Item::FileSearch | Item::SentImage => true,
-            // A model that charges more for a write charges more again for one that lasts.
+            // A model that charges extra for a cache write charges more again for a long-lived one.
             Item::LongCacheWrite => self.base.get(Item::CacheWrite) > self.base.get(Item::Input),
             _ => false,
         };

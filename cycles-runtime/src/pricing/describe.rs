@@ -1,4 +1,4 @@
-//! A rate card as lines for people to read.
+//! Formats a rate card for display.
 
 use std::time::SystemTime;
 
@@ -7,7 +7,7 @@ use super::card::{CardSource, RateCard};
 use super::{Item, MILLION, Rates};
 use crate::money::Usd;
 
-/// What an item is called, and what its price is for.
+/// Returns an item's display name, and the quantity that its price is for.
 fn wording(item: Item) -> (String, &'static str) {
     let key = item.key();
     let name = key.trim_end_matches("_per_million").trim_start_matches("per_").replace('_', " ");

@@ -14,15 +14,15 @@ use crate::wildcard::matches;
 pub(crate) struct OwnEntry {
     pub(crate) selector: Selector,
     pub(crate) entry: PriceEntry,
-    /// Where it was written.
+    /// The location where the entry was defined.
     pub(crate) place: Arc<str>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Entries {
-    /// In the order of their selectors.
+    /// Sorted by selector.
     pub(crate) own: Vec<OwnEntry>,
-    /// For a model that nothing else prices, which is otherwise refused.
+    /// The price of a model that no other source prices. Without it, such a model is refused.
     pub(crate) last_resort: Option<Price>,
 }
 
@@ -57,7 +57,7 @@ impl Entries {
     }
 }
 
-/// `given`, raised or lowered as `rates` are beside `usual`, such as for long context.
+/// Scales `given` by the ratio of `rates` to `usual`, such as the surcharge for long context.
 #[expect(clippy::cast_precision_loss, reason = "a rate has far fewer digits than a float")]
 fn in_proportion(given: u64, item: Item, rates: &Rates, usual: &Rates) -> u64 {
     match (rates.get(item), usual.get(item)) {
@@ -84,12 +84,13 @@ fn write(own: &OwnEntry, rates: &mut Rates, usual: &Rates) {
 }
 
 impl OwnEntry {
-    /// Whether it has every rate for tokens: one that it leaves out follows its parent.
+    /// Whether the entry determines every token rate. A rate that it omits follows its parent.
     fn is_complete(&self) -> bool {
         self.entry.like.is_none() && self.entry.has_token_rates()
     }
 
-    /// `usual` are the rates that its own stand for. The card's others keep their ratio to those.
+    /// Applies the entry, whose rates replace `usual`. The card's other rates keep their ratio to
+    /// those.
     fn apply(&self, card: &mut RateCard, usual: &Rates) {
         match self.selector.above_input_tokens {
             0 => card.each_range().for_each(|rates| write(self, rates, usual)),
@@ -117,12 +118,13 @@ impl<'a> Group<'a> {
         self.selector().host.is_some()
     }
 
-    /// The entry that is for no one tier or length of context.
+    /// The entry that is not specific to a tier or a context length.
     pub(super) fn ordinary(self) -> Option<&'a OwnEntry> {
         self.0.iter().find(|own| own.selector.is_ordinary())
     }
 
-    /// Whether it prices the model's tokens by itself. Any other group adds to another source.
+    /// Whether the group prices the model's tokens by itself. Any other group adds to another
+    /// source.
     pub(super) fn stands_alone(self) -> bool {
         self.ordinary().is_some_and(|own| own.entry.like.is_some() || own.entry.has_token_rates())
     }
@@ -142,7 +144,7 @@ impl<'a> Group<'a> {
         let is_complete = self.ordinary().is_some_and(OwnEntry::is_complete);
         for own in self.of_tier(ServiceTier::Standard) {
             let is_ordinary = own.selector.is_ordinary();
-            // Rates for long context at the standard tier say nothing of a tier that a list prices.
+            // Long-context rates at the standard tier do not apply to a tier that a list prices.
             if is_ordinary || tier == ServiceTier::Standard || is_complete {
                 let usual = standard.filter(|_| is_ordinary).unwrap_or(&card.base).clone();
                 own.apply(card, &usual);

@@ -1,4 +1,4 @@
-//! A rate that no source gives, and how to tell the user so.
+//! Describes a missing rate, and builds the warning or error for it.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -22,19 +22,19 @@ pub(crate) struct Gap {
 pub(crate) enum GapKind {
     /// The model has no price at all, or none for this item, in which the request is measured.
     Model(Item),
-    /// The model has no price at all, and is charged at this one.
+    /// The model has no price at all, and is charged at this fallback price.
     LastResort(Price),
-    /// The host is not known, and is taken to charge what the model's maker does.
+    /// The host is unknown, and is assumed to charge the price of the model's vendor.
     UnknownHost,
-    /// The host has prices of its own, and no list has this one.
+    /// The host sets its own prices, and no list has its price for this model.
     HostsOwnPrice,
-    /// The host is in a region that has prices of its own, and the list has those of another.
+    /// The host's region has its own prices, and the list has only another region's.
     Region,
     Tier(ServiceTier),
-    /// The user's entry gives one price, and the request was served at a dearer tier.
+    /// The user's entry has one price, and the request was served at a more expensive tier.
     TierOfEntry(ServiceTier),
     Rate(Item),
-    /// A tool, in these words, whose fee cannot be worked out from a reply.
+    /// The description of a tool whose fee cannot be computed from a reply.
     ToolFee(&'static str),
 }
 
@@ -44,7 +44,7 @@ impl GapKind {
     }
 }
 
-/// As a TOML string.
+/// Formats `text` as a TOML string.
 fn quoted(text: &str) -> String {
     Value::from(excerpt(text, 256)).to_string()
 }
@@ -67,7 +67,7 @@ impl Gap {
         )
     }
 
-    /// Gaps with the same subject get one warning between them.
+    /// Gaps with the same subject share one warning.
     pub(crate) fn subject(&self) -> Cow<'_, str> {
         match self.kind {
             GapKind::UnknownHost => Cow::Borrowed(&self.host),
@@ -142,7 +142,7 @@ impl Gap {
         }
     }
 
-    /// `heading`, and then the entry as lines of `cycles.toml`.
+    /// Returns `heading`, followed by the entry as lines of `cycles.toml`.
     fn lines(&self, heading: &str) -> Vec<String> {
         let entry = std::iter::once("[[price]]".to_owned()).chain(self.entry());
         let indented = entry.map(|line| format!("    {line}"));

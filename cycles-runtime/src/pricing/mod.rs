@@ -1,5 +1,5 @@
-//! What models cost. The user's entries and the price lists go in, and a rate card comes out for
-//! each host, model and tier.
+//! Model prices: builds a rate card for each host, model and tier from the user's entries and the
+//! price lists.
 
 mod book;
 mod card;
@@ -32,10 +32,10 @@ pub(crate) use crate::price_entry::{Item, MILLION, ServiceTier};
 use crate::sync::lock;
 use crate::time::unix_ms;
 
-/// How often the file is looked at, while requests are made.
+/// How often the file is checked for changes while requests are being made.
 const CHECK_EVERY_MS: u64 = 10_000;
 
-/// What tells one version of a file from the next. A file that is not there has none.
+/// Identifies one version of a file. A missing file has no version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct FileVersion {
     modified: SystemTime,
@@ -52,12 +52,12 @@ impl FileVersion {
 #[derive(Debug)]
 struct Current {
     book: Arc<PriceBook>,
-    /// The last that was read, whether or not it was good.
+    /// The version that was last read, whether or not it was valid.
     version: Option<FileVersion>,
     checked_at_ms: u64,
 }
 
-/// A client's prices, which follow the file of `meter.price_data` as it is replaced.
+/// A client's prices, which are reloaded when the `meter.price_data` file is replaced.
 #[derive(Debug)]
 pub(crate) struct Pricing {
     path: Option<PathBuf>,
@@ -96,8 +96,8 @@ impl Pricing {
         Arc::clone(&lock(&self.current).book)
     }
 
-    /// Reads the file again if it has changed. A bad one leaves the prices as they are, and its
-    /// problem is given once.
+    /// Reloads the file if it has changed. An invalid file leaves the prices unchanged, and its
+    /// error is returned once.
     pub(crate) fn refresh(&self, now: SystemTime) -> Result<(), String> {
         let Some(path) = &self.path else { return Ok(()) };
         let (entries, known_version) = {
@@ -108,7 +108,7 @@ impl Pricing {
             current.checked_at_ms = unix_ms(now);
             (Arc::clone(&current.book.entries), current.version)
         };
-        // The lock is free meanwhile, so other requests go on with the old prices.
+        // The lock is not held while loading, so other requests continue with the old prices.
         let version = FileVersion::of(path);
         if version == known_version {
             return Ok(());

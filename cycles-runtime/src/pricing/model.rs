@@ -16,7 +16,7 @@ pub(crate) struct Model<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Service {
     pub(crate) tier: ServiceTier,
-    /// It has to run in one region, for which some providers charge more.
+    /// The request must run in one region, for which some providers charge more.
     pub(crate) is_regional: bool,
     pub(crate) image: Option<ImageOptions>,
 }
@@ -32,7 +32,7 @@ pub(crate) struct ImageOptions {
 /// A host, and what the price lists call it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Seller {
-    /// Empty for the model's maker, whoever that is.
+    /// Empty for the model's own vendor.
     pub(crate) host: String,
     pub(crate) port: Option<u16>,
     pub(crate) genai_id: Option<Arc<str>>,
@@ -42,17 +42,17 @@ pub(crate) struct Seller {
     pub(crate) makers_price: MakersPrice,
 }
 
-/// What the price of a model's maker is worth at a host where no list has that model.
+/// How the vendor's price applies at a host for which no list has the model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum MakersPrice {
-    /// The host says that it charges just that.
+    /// The host says that it charges exactly the vendor's price.
     #[default]
     PassedOn,
     /// The host is not known. It may be a gateway, so the price is used, with a warning.
     Assumed,
-    /// The host sets its own prices, so it is only an estimate.
+    /// The host sets its own prices, so the vendor's price is only an estimate.
     Estimate,
-    /// Nothing: the model has no price there.
+    /// The vendor's price does not apply, so the model has no price at this host.
     Irrelevant,
 }
 

@@ -1,15 +1,16 @@
 //! Multipliers and fees that providers publish, for a list that lacks them.
 //!
-//! They go by the provider that a list has the model under, so that they hold through a gateway too.
+//! Rows are keyed by the provider that a list has the model under, so they also apply through a
+//! gateway.
 
 use super::card::RateCard;
 use super::rates::{rate_from_dollars, scaled};
 use super::{Item, ServiceTier};
 use crate::wildcard::matches_any;
 
-/// The first row that has the provider and the model counts. Names are patterns.
+/// The first row that matches the provider and the model applies. Names are patterns.
 struct Row<T> {
-    /// As either list calls them.
+    /// The provider's names in both lists.
     providers: &'static [&'static str],
     models: &'static [&'static str],
     value: T,
@@ -32,7 +33,7 @@ const ANY: &[&str] = &["*"];
 #[derive(Clone, Copy)]
 enum Multiplier {
     OfAllTokens(f64),
-    /// Reading the cache costs the same as ever.
+    /// The price of cache reads is unchanged.
     OfUncachedTokens(f64),
 }
 
@@ -111,7 +112,7 @@ impl Published<'_> {
         rows.iter().find(fits).map(|row| row.value)
     }
 
-    /// Turns standard rates into those of `tier`. Gives whether its multiplier is known.
+    /// Converts standard rates to those of `tier`. Returns whether the tier's multiplier is known.
     pub(super) fn apply_tier(self, card: &mut RateCard, tier: ServiceTier) -> bool {
         let rows = match tier {
             ServiceTier::Flex => FLEX,

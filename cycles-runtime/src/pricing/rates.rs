@@ -14,7 +14,7 @@ pub(super) fn rounded(number: f64) -> u64 {
     number.round() as u64
 }
 
-/// Microcents for a million, from the dollars for one that a price list gives.
+/// Converts a price list's dollars per unit to microcents per million.
 pub(super) fn rate_from_dollars(dollars: f64) -> u64 {
     rounded(dollars * 1e14)
 }
@@ -51,7 +51,7 @@ impl Item {
     }
 }
 
-/// The rates that a source states, in microcents for a million.
+/// The rates that a source states, in microcents per million.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Rates([Option<u64>; Item::COUNT]);
 
@@ -91,7 +91,7 @@ impl Rates {
         self.iter().all(|(item, rate)| rate == 0 || Item::SEARCHES.contains(&item))
     }
 
-    /// Drops each rate that only repeats its parent's, so that it follows a change in that one.
+    /// Drops each rate that equals its parent's, so that it follows later changes to the parent.
     pub(super) fn drop_repeats(&mut self) {
         for item in Item::all() {
             if item.parent().is_some_and(|parent| self.get(parent) == self.stated(item)) {

@@ -12,10 +12,10 @@ use super::{Item, ServiceTier};
 use crate::money::Price;
 use crate::price_entry::PriceEntry;
 
-/// How many entries may be `like` one another in a row. It also ends a circle of them.
+/// The maximum length of a chain of `like` entries. It also breaks cycles.
 const MAX_LIKE_DEPTH: u8 = 8;
 
-/// The sources at one time. Names given to it are in lower case.
+/// The price sources at one point in time. Model names passed to it must be in lower case.
 #[derive(Clone, Copy)]
 pub(super) struct Resolver<'a> {
     pub(super) entries: &'a Entries,
@@ -38,7 +38,7 @@ impl Resolver<'_> {
             Some(&named) => Some(self.entry_card(named, model, Origin::Entry)?),
             None => self.unnamed_card(&whole, model),
         };
-        // A price for an image, say, needs none for tokens under it.
+        // A non-token price, such as for an image, does not need an underlying token price.
         let has_other_price = additions.iter().any(|group| group.ordinary().is_some());
         let of_fees = || RateCard { origin: Origin::WildcardEntry, ..self.card_of_fees(model) };
         let mut card = card.or_else(|| has_other_price.then(of_fees))?;
@@ -48,7 +48,7 @@ impl Resolver<'_> {
         Some(card)
     }
 
-    /// For a model that has no card.
+    /// Builds the fallback card for a model that has no price.
     pub(super) fn last_resort_card(self, model: &Model<'_>, price: Price) -> RateCard {
         let mut card = RateCard { origin: Origin::LastResort, ..self.card_of_fees(model) };
         for (item, rate) in PriceEntry::from(price).rates {
@@ -58,7 +58,7 @@ impl Resolver<'_> {
         card
     }
 
-    /// For a model whose tokens no entry prices by its name.
+    /// Finds the card of a model that has no entry with token rates under its exact name.
     fn unnamed_card(self, wildcards: &[Group<'_>], model: &Model<'_>) -> Option<RateCard> {
         let from_wildcard = |must_name_host: bool| {
             let mut groups =
@@ -91,7 +91,8 @@ impl Resolver<'_> {
         listed.or_else(|| from_wildcard(true)).or_else(for_any_host)
     }
 
-    /// A maker may give away a model that every other host charges for.
+    /// Ignores a free price at other hosts, since a vendor may give away a model that they charge
+    /// for.
     fn makers_card(self, model: &Model<'_>) -> Option<RateCard> {
         let card = self.listed_card(model, SoldBy::Maker)?;
         if model.seller.is_makers() {
@@ -105,7 +106,7 @@ impl Resolver<'_> {
             self.lists.iter().filter_map(|list| Some((list, list.find(model, sold_by, self.at)?)));
         let (list, Listing { mut card, provider, model_id, has_tier, has_region }) =
             listings.next()?;
-        // The two formats differ on what a model takes, and a hold must cover the most.
+        // The two formats disagree on a model's limits, and a hold must cover the larger.
         if let Some((_, other)) = listings.next() {
             let ModelLimits { context_window, output_tokens } = other.card.limits;
             card.limits.context_window = card.limits.context_window.max(context_window);
@@ -135,7 +136,7 @@ impl Resolver<'_> {
         Some(card)
     }
 
-    /// The model as any list has it: at its host, or else at its maker.
+    /// Finds the model in any list: at its host, or else at its vendor.
     fn any_listed_card(self, model: &Model<'_>) -> Option<RateCard> {
         self.listed_card(model, SoldBy::Seller).or_else(|| self.makers_card(model))
     }
@@ -157,7 +158,7 @@ impl Resolver<'_> {
         if self.depth < MAX_LIKE_DEPTH { deeper.card(&other) } else { None }
     }
 
-    /// From a group that stands alone.
+    /// Builds a card from a group that prices the model's tokens by itself.
     fn entry_card(self, group: Group<'_>, model: &Model<'_>, origin: Origin) -> Option<RateCard> {
         let entry = &group.ordinary()?.entry;
         let tier = model.service.tier;
@@ -169,7 +170,7 @@ impl Resolver<'_> {
                 ServiceTier::Standard => None,
                 _ => self.like_card(like, &Model { service, ..*model }).map(|card| card.base),
             };
-            // What the other model lacks is to be added under this one's name.
+            // A missing tier is reported under this model's name, where the user should add it.
             let missing_tier =
                 card.gaps.drain(..).map(|gap| gap.kind).find(|kind| kind.is_of_a_tier());
             (card, standard, missing_tier)
@@ -185,7 +186,8 @@ impl Resolver<'_> {
         Some(card)
     }
 
-    /// What is known of a model besides the rates that an entry gives: its limits, and its host's fees.
+    /// Returns a card with only the model's limits and its host's fees, for an entry to add rates
+    /// to.
     fn card_of_fees(self, model: &Model<'_>) -> RateCard {
         let listed = self.any_listed_card(model).unwrap_or_default();
         let mut card = RateCard { limits: listed.limits, ..RateCard::default() };
@@ -202,7 +204,7 @@ impl Resolver<'_> {
 /// Applies a group that gives only a tier, a length of context, or prices that are not for tokens.
 fn add(group: Group<'_>, card: &mut RateCard, tier: ServiceTier) {
     let fills_a_tier = group.has_tier(tier) && card.gaps.iter().any(|gap| gap.kind.is_of_a_tier());
-    // A wildcard is for what nothing else has.
+    // A wildcard entry applies only where no other source has a price.
     if group.is_wildcard() && card.origin > Origin::HostsWildcardEntry && !fills_a_tier {
         return;
     }

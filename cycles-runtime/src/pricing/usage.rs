@@ -48,14 +48,14 @@ impl Usage {
         }
     }
 
-    /// Says that `count` of what was counted as `whole` is `part`. A detail never raises a total.
+    /// Moves `count` from `whole` to `part`. It is capped, so a breakdown never raises a total.
     pub(crate) fn split(&mut self, whole: Item, part: Item, count: u64) {
         let count = count.min(self[whole]);
         self.0[whole as usize] -= count;
         self.add(part, count);
     }
 
-    /// Those that it has any of.
+    /// Returns the items that have a nonzero count.
     pub(crate) fn items(&self) -> impl Iterator<Item = Item> {
         Item::all().filter(|&item| self[item] > 0)
     }

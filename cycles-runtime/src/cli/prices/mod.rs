@@ -22,25 +22,25 @@ pub(super) struct Options {
     command: Option<Command>,
     /// The model, as a request names it [default: show where prices come from]
     model: Option<String>,
-    /// Its price at this host or base URL, such as api.groq.com [default: at its maker]
+    /// Show the price at this host or base URL, such as api.groq.com [default: the model's vendor]
     #[arg(long, requires = "model")]
     host: Option<String>,
-    /// Its price in this tier: flex, priority, fast or ultrafast
+    /// Show the price in this tier: flex, priority, fast or ultrafast
     #[arg(long, requires = "model", value_parser = ServiceTier::parse)]
     tier: Option<ServiceTier>,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Fetch the price lists, and replace the file of meter.price_data; exit with 1 on a bad download
+    /// Fetch the price lists and replace the meter.price_data file; exit with 1 on a bad download
     Update {
-        /// Take a list from here, and not from LiteLLM and genai-prices. Repeat it for several
+        /// Read a list from this source instead of LiteLLM and genai-prices. Can be repeated
         #[arg(long, value_name = "URL or FILE")]
         from: Vec<String>,
     },
 }
 
-/// Where the command keeps prices for itself. No program reads them there.
+/// The command's own cache of prices. Programs do not read this file.
 fn cached_file() -> Option<PathBuf> {
     Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("cycles").join("prices.json"))
 }

@@ -13,8 +13,8 @@ use crate::error::{Error, ErrorKind};
 use crate::pricing::lists::{self, Changes, MAX_FILE_BYTES};
 use crate::text::{causes, printable};
 
-/// The first that has a model counts. LiteLLM's names are exact, where genai-prices also matches a
-/// new model by the start of its name.
+/// The first list that has a model is used. LiteLLM comes first because its names are exact,
+/// whereas genai-prices also matches a new model by a prefix of its name.
 const DEFAULT_SOURCES: [&str; 2] = [
     "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json",
     genai_prices::REMOTE_DATA_URL,
@@ -68,7 +68,7 @@ async fn download(url: Url) -> Result<String, String> {
     String::from_utf8(bytes).map_err(|_| "it is not text in UTF-8".to_owned())
 }
 
-/// Gives the text of a source, if that is a whole price list.
+/// Returns the text of a source, if it is a complete price list.
 async fn fetch(source: &str) -> Result<String, String> {
     let (name, text) = match Url::parse(source) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => {
@@ -94,13 +94,13 @@ async fn fetch_all(sources: &[&str]) -> Result<String, String> {
     Ok(text)
 }
 
-/// A reader sees the whole of the old file or of the new one, even after a power cut.
+/// Replaces the file atomically: a reader sees the old or the new one, even after a power cut.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    // A link stays a link.
+    // Write to a symlink's target, so that the link is preserved.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let directory = path.parent().unwrap_or(&path);
     std::fs::create_dir_all(directory)?;
-    // It is created as any file is, since a program under another user may have to read it.
+    // Use default permissions, since a program under another user may have to read the file.
     let mut new =
         tempfile::Builder::new().make_in(directory, |path| std::fs::File::create_new(path))?;
     if let Ok(old) = path.metadata() {

@@ -11,7 +11,8 @@ use crate::meter::{Meter, Proxy};
 use crate::text::{excerpt, printable};
 
 struct Provider {
-    /// Its SDKs read the first. One that is not set takes the upstream of one that is.
+    /// The provider's SDKs read the first variable. An unset one uses the upstream of one that is
+    /// set.
     variables: &'static [&'static str],
     usual_upstream: &'static str,
 }
@@ -55,13 +56,13 @@ pub(super) fn main_variables() -> String {
     PROVIDERS.map(|provider| provider.variables[0]).join(", ")
 }
 
-/// Some text in `argument` that looks like a placeholder.
+/// Finds text in `argument` that looks like a placeholder.
 fn placeholder_in(argument: &str) -> Option<&str> {
     let is_name = |name: &&str| {
         name.to_ascii_lowercase().ends_with("base_url")
             && name.chars().all(|c| c.is_ascii_alphabetic() || c == '_')
     };
-    // A shell's `${NAME}` is none.
+    // A shell's `${NAME}` is not a placeholder.
     let opened = argument.match_indices('{').filter(|(at, _)| !argument[..*at].ends_with('$'));
     opened.filter_map(|(at, _)| Some(argument[at + 1..].split_once('}')?.0)).find(is_name)
 }

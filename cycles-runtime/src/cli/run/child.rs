@@ -20,7 +20,7 @@ pub(super) struct Failure {
 }
 
 impl Failure {
-    /// Those of a shell.
+    /// Returns the exit code that a shell would use.
     pub(super) fn exit_code(&self) -> ExitCode {
         ExitCode::from(if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
     }
@@ -63,10 +63,10 @@ mod platform {
 
     use super::{Command, ExitCode, ExitStatus, io};
 
-    /// As many as the proxy's connections can take. Some systems refuse to go higher than 10,240.
+    /// Enough for the proxy's maximum connections. Some systems allow no more than 10,240.
     const OPEN_FILES: [u64; 2] = [1 << 16, 10_240];
 
-    /// Each open stream takes two, and the usual limit is 1,024 or less.
+    /// Each open stream uses two file descriptors, and the usual limit is 1,024 or less.
     fn allow_more_open_files() {
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
         for wanted in OPEN_FILES.map(|wanted| wanted.min(maximum.unwrap_or(u64::MAX))) {
@@ -79,8 +79,9 @@ mod platform {
         }
     }
 
-    /// The program is in our process group, so it has had what the keyboard sends, and what it sent
-    /// to that group itself. A hang-up may go only to the leader of the session.
+    /// Whether a signal must be forwarded. The program is in our process group, so it already gets
+    /// keyboard signals and those that it sends to the group. A hang-up may go only to the session
+    /// leader.
     fn is_for_us_alone(origin: &Origin, child: Pid) -> bool {
         match origin.process {
             _ if origin.signal == SIGCHLD => false,
@@ -100,7 +101,7 @@ mod platform {
         allow_more_open_files();
         let pid = Pid::from_child(&child);
         loop {
-            // Until this has a status, no other process can have the program's id.
+            // Until the child has been reaped, no other process can reuse its id.
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
@@ -111,7 +112,8 @@ mod platform {
         }
     }
 
-    /// If a signal ended the program it ends us too, since a shell stops its script only then.
+    /// If a signal killed the program, raises it here too, since only then does a shell stop its
+    /// script.
     pub(in crate::cli::run) fn exit_like(status: ExitStatus) -> ExitCode {
         if let Some(signal) = status.signal() {
             // A core file of ours would have keys and prompts in it.
@@ -129,7 +131,7 @@ mod platform {
     use super::{Arc, Command, ExitCode, ExitStatus, SIGINT, io};
 
     pub(super) fn run(command: &mut Command) -> io::Result<ExitStatus> {
-        // The console gives Ctrl-C to the program too, and we have to outlast it.
+        // The console sends Ctrl-C to the program too, and this process must survive it.
         signal_hook::flag::register(SIGINT, Arc::default())?;
         command.status()
     }

@@ -26,20 +26,20 @@ use crate::meter::stop_listening;
 use crate::protocol::Amount;
 use crate::sync::lock;
 
-/// As `env` has it, so that a script can tell our failure from the program's.
+/// The exit code that `env` uses, so a script can distinguish our failure from the program's.
 const COULD_NOT_BEGIN: u8 = 125;
-/// For the charges of replies that had to be stopped.
+/// The time allowed to settle the charges of replies that had to be stopped.
 const TIME_TO_SETTLE_THE_REST: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Options {
-    /// The most that it may spend, in single quotes: '$5' or '100000 tokens'
+    /// The spending limit, in single quotes: '$5' or '100000 tokens'
     #[arg(long, value_name = "AMOUNT", value_parser = setup::limit, allow_hyphen_values = true)]
     limit: Option<Amount>,
-    /// Who pays, on the budgets of cycles.toml: agent=coder or dimensions.user=ada
+    /// Who pays, for the budgets in cycles.toml: agent=coder or dimensions.user=ada
     #[arg(long = "as", value_name = "KEY=VALUE", value_parser = Assignment::parse)]
     subject: Vec<Assignment>,
-    /// Never pass a limit: shorten replies to fit, and refuse what cannot be bounded
+    /// Never exceed a limit: shorten replies to fit, and refuse requests with unbounded cost
     #[arg(long)]
     hard: bool,
     /// The program and its arguments. {openai_base_url}, {anthropic_base_url} and
@@ -48,7 +48,7 @@ pub(super) struct Options {
     command: Vec<OsString>,
 }
 
-/// Prints text that is already safe. The standard output is the program's.
+/// Prints sanitized text to standard error, since standard output belongs to the program.
 fn tell(text: impl std::fmt::Display) {
     writeln!(std::io::stderr(), "cycles: {text}").unwrap_or_default();
 }
@@ -89,8 +89,8 @@ async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, E
     Ok(child::exit_like(status))
 }
 
-/// A process that the program left behind may still be reading a reply. That gets a while to end,
-/// unless the user will not wait.
+/// Settles the run. A process that the program left behind may still be reading a reply, so this
+/// waits a while for it, unless the user interrupts.
 async fn settle(client: &Client) -> FlushReport {
     if let Either::Left((report, _)) =
         select(pin!(client.shutdown(None)), pin!(child::interrupted())).await

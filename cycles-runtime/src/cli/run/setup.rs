@@ -17,12 +17,13 @@ use crate::protocol::{Amount, Level, Subject, Unit, limits};
 use crate::text::printable;
 
 const DOLLAR: Usd = Usd::from_microcents(100_000_000);
-/// For a model that has no price. Few cost more.
+/// The fallback rate for a model that has no price. Few models cost more.
 const HIGH_RATE: Price =
     Price::per_million_tokens(DOLLAR.saturating_mul(15), DOLLAR.saturating_mul(75));
-/// As long as a soft limit waits. Without it, requests that run together would shorten each other.
+/// The same wait as a soft limit's. Without it, concurrent requests would shorten each other's
+/// replies.
 const HARD_LIMIT_WAIT: Duration = Duration::from_secs(30);
-/// Who pays where there are no budgets, and so nobody to name.
+/// The tenant to use when there are no budgets, and so no payer to name.
 const LOCAL_TENANT: &str = "local";
 
 /// Reads `--limit`.
@@ -68,8 +69,8 @@ fn has_budgets(config: &Config) -> bool {
     config.has_server() || !config.budgets.is_empty()
 }
 
-/// What requests are held in. A run's ceiling in tokens also counts those that are held in dollars,
-/// but not the other way round, so it is dollars if anything is limited in them.
+/// Chooses the unit of holds. A run's token limit also counts requests held in dollars, but not the
+/// reverse, so the unit is dollars if any limit is in dollars.
 fn unit_of(config: &Config, ceilings: RunLimits, warnings: &Warnings) -> Result<Unit, Error> {
     let budgets = || config.budgets.values().filter(|_| !config.has_server());
     let is_used = |unit| budgets().any(|(budget, _)| budget.limit.unit == unit);
@@ -95,7 +96,7 @@ fn unit_of(config: &Config, ceilings: RunLimits, warnings: &Warnings) -> Result<
     Ok(unit)
 }
 
-/// A client refuses every call that no budget covers, so this gives it one that never runs out.
+/// A client refuses every call that no budget covers, so this adds a budget that never runs out.
 fn without_budgets(mut builder: ClientBuilder, unit: Unit) -> ClientBuilder {
     let settings = &mut builder.config.settings;
     settings.ledger_path.set(None);
@@ -173,7 +174,7 @@ impl Setup {
             meter.soft_limit()
         };
         if !has_budgets(config) {
-            // The stand-in budget would hide which settings have no effect.
+            // The placeholder budget would hide which settings have no effect.
             config.notices().iter().for_each(|notice| warnings.add(&printable(notice)));
             builder = without_budgets(builder, unit);
         }

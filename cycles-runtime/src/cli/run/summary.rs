@@ -1,4 +1,4 @@
-//! Adds up what became of a run's requests, and puts that into words.
+//! Totals the outcomes of a run's requests, and formats the summary.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -12,7 +12,7 @@ use crate::meter::Event;
 use crate::protocol::{Amount, Metrics, Unit};
 use crate::text::{excerpt, printable};
 
-/// Replies name the models, so there could be any number.
+/// Model names come from replies, so their number needs a limit.
 const MOST_MODELS: usize = 100;
 const OTHER_MODELS: &str = "(others)";
 
@@ -25,7 +25,7 @@ struct ModelSpend {
     output_tokens: u64,
 }
 
-/// The requests that ended badly in one way.
+/// The requests that failed in one particular way.
 #[derive(Default)]
 struct Incidents {
     count: u64,
@@ -35,7 +35,7 @@ struct Incidents {
 #[derive(Default)]
 pub(super) struct Summary {
     limit: Option<Amount>,
-    /// That of the charges, once there is one.
+    /// The unit of the charges, once there has been one.
     unit: Option<Unit>,
     by_model: BTreeMap<String, ModelSpend>,
     admitted: u64,
@@ -115,7 +115,7 @@ impl Summary {
         }
     }
 
-    /// The total, and a line for each model with the dearest first.
+    /// Formats the total, and a line for each model with the most expensive first.
     fn spend(&self) -> String {
         let unit = self.unit.or(self.limit.map(|limit| limit.unit)).unwrap_or(Unit::UsdMicrocents);
         let show = |amount| Amount::new(unit, amount).to_string();

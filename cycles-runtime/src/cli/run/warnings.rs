@@ -1,4 +1,4 @@
-//! Prints each warning once, and not over what the program draws on a terminal.
+//! Prints each warning once, without overwriting what the program draws on a terminal.
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
@@ -9,7 +9,7 @@ use crate::occurrence::Occurrence;
 use crate::sync::lock;
 use crate::text::printable;
 
-/// An outage can bring one for each request.
+/// An outage can cause a warning for every request.
 const MOST_SHOWN: usize = 50;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(super) struct Warnings(Mutex<State>);
 #[derive(Default)]
 struct State {
     seen: HashSet<String>,
-    /// There is one while the program has the terminal.
+    /// Warnings that are deferred while the program is using the terminal.
     held: Option<Vec<String>>,
 }
 
@@ -42,7 +42,7 @@ impl Warnings {
         match occurrence {
             // The summary has the refusals.
             Occurrence::Denied { .. } => {}
-            // It may have lines to copy into cycles.toml.
+            // A notice may contain lines to copy into cycles.toml, so its line breaks are kept.
             Occurrence::Notice { message } => {
                 self.add(&message.lines().map(printable).collect::<Vec<_>>().join("\n"));
             }

@@ -115,7 +115,7 @@ fn is_one_region(inference_geo: Json<'_>) -> bool {
 fn read_fallback(bound: &mut Bound, fallback: Json<'_>) {
     let [model, limit, thinking] = fallback.pick(["model", "max_tokens", "thinking"]);
     bound.add_fallback(model, limit);
-    // With no limit of its own, its thinking has to stay under that of the request.
+    // If the fallback has no limit, its thinking budget must stay under the request's limit.
     if let (true, Some(budget)) = (limit.is_null(), thinking.get("budget_tokens").count()) {
         bound.output.at_least(budget.saturating_add(1));
     }
@@ -145,7 +145,7 @@ fn read_block(bound: &mut Bound, block: Json<'_>) {
     });
 }
 
-/// Reads the source of an image or a document. That of a search result is only a label.
+/// Reads the source of an image or a document. A search result's source is only a label.
 pub(super) fn read_source(bound: &mut Bound, source: Json<'_>) {
     let [kind, media_type, data, content] = source.pick(["type", "media_type", "data", "content"]);
     match &*kind.text() {
@@ -191,9 +191,9 @@ struct ServerToolUse {
 }
 
 impl Counts {
-    /// A stream's later counts replace those that they have.
+    /// Replaces the counts that a later event of the stream contains.
     fn update(&mut self, newer: Self) {
-        // A gateway may write zeros for the input that it gave at the start.
+        // A gateway may send zeros for the input that it reported at the start.
         if newer.usage().input_tokens() > 0 {
             self.input_tokens = newer.input_tokens.or(self.input_tokens);
             self.cache_read_input_tokens =
@@ -221,9 +221,9 @@ impl Counts {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum IterationKind {
     Message,
-    /// The last of an attempt by a fallback model.
+    /// The last iteration of a fallback model's attempt.
     FallbackMessage,
-    /// Such as compaction or an advisor. Its tokens are in no other count.
+    /// Any other iteration, such as compaction or an advisor. No other count includes its tokens.
     Other,
 }
 
@@ -268,9 +268,9 @@ struct Reply {
     report: Report,
     counts: Counts,
     iterations: Vec<Iteration>,
-    /// The document being read has the counts with which a message ends.
+    /// The current document contains the message's final counts.
     has_last_counts: bool,
-    /// For each model that declined and handed over, whether that is free before any output.
+    /// For each model that declined and fell back, whether its refusal is free if it had no output.
     handovers_are_free: Vec<bool>,
     ends_in_free_refusal: bool,
 }
@@ -317,7 +317,7 @@ impl Reply {
             details.get("type").text() == "refusal" && is_free_refusal(details);
     }
 
-    /// The attempts that came before `last`, which the top-level counts are for.
+    /// Returns the billed attempts before `last`. The top-level counts cover only `last`.
     fn declined_attempts(&self, last: &Iteration) -> Vec<OtherUsage> {
         // Earlier turns of the last attempt's own tool loop are in the top-level counts.
         let had_one_turn = last.usage.tokens() == self.counts.usage().tokens();

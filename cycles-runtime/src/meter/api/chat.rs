@@ -28,9 +28,9 @@ impl Route {
 
 const MAX_TOKENS: FieldPath = &["max_tokens"];
 const MAX_COMPLETION_TOKENS: FieldPath = &["max_completion_tokens"];
-/// What OpenAI's text completions write if they are given no limit.
+/// The default output limit of OpenAI's text completions.
 const DEFAULT_TEXT_COMPLETION_TOKENS: u64 = 16;
-/// OpenAI allows no more replies to one request.
+/// The maximum number of choices that OpenAI allows in one request.
 const MAX_CHOICES: usize = 128;
 
 /// OpenAI's own fields, and then those of other hosts.
@@ -160,7 +160,7 @@ pub(super) fn read_part(bound: &mut Bound, part: Json<'_>) {
             }
             "file_data" => bound.read_media(Some(MediaKind::DocumentOrVideo), value),
             "file_id" | "file_url" => bound.mark_if_set(value, Unbounded::MediaByReference),
-            // An earlier spoken reply, which is heard again.
+            // This refers to an earlier audio reply, which is billed again as input.
             "audio" => bound.mark_if_set(value.get("id"), Unbounded::StoredContext),
             "source" => anthropic::read_source(bound, value),
             "reasoning_details" => bound.text.leave_out(value),
@@ -222,14 +222,15 @@ fn read_limit(
     }
 }
 
-/// Few hosts but OpenAI's know `max_completion_tokens`, and its reasoning models take nothing else.
+/// Whether to use `max_completion_tokens`. Few hosts other than OpenAI support it, and OpenAI's
+/// reasoning models require it.
 fn takes_newer_field(target: &Target<'_>, family: &Family) -> bool {
     if family.needs_max_completion_tokens() {
         return true;
     }
     let is_another_makers =
         || target.host.has(Quirk::MakersParameters) && family.needs_max_tokens();
-    // Azure's versions are dates, or words that come after them.
+    // Azure's versions are dates, or words that sort after dates.
     let is_old_version = || {
         target.url.query_pairs().any(|(key, version)| key == "api-version" && &*version < "2024-09")
     };
@@ -240,7 +241,7 @@ fn can_ask_for_usage(related: &RelatedFields<'_>, target: &Target<'_>, family: &
     let is_asked = related.stream_options.get("include_usage").is_true();
     let is_rejected = target.host.has(Quirk::RejectsStreamOptions)
         || (target.host.has(Quirk::MakersParameters) && family.rejects_unknown_fields())
-        // Azure refuses the option beside these.
+        // Azure rejects the option together with `data_sources`.
         || related.data_sources.is_set();
     !is_asked && !is_rejected
 }
@@ -260,7 +261,7 @@ struct Reply {
 impl Reply {
     fn parse_usage(&self, value: Json<'_>) -> Option<Usage> {
         let usage = chat_counts::in_usage(value, self.counts_reasoning_apart);
-        // Groq's other `usage` has only figures of its hardware.
+        // Groq's other `usage` object contains only hardware statistics.
         (usage.tokens() > 0).then_some(usage)
     }
 
@@ -323,7 +324,7 @@ impl ReplyParser for Reply {
                 Field::value("error", |reply, error| reply.report.read_error(error)),
             ],
         ),
-        // MiniMax's way to fail.
+        // MiniMax reports failures in this field.
         Field::value("base_resp", |reply, status| {
             if status.get("status_code").count().is_some_and(|code| code != 0) {
                 reply.report.state = ReplyState::Failed;

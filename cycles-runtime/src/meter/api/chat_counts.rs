@@ -1,4 +1,4 @@
-//! The token counts of a chat completion, under each name that a host gives them.
+//! Reads the token counts of a chat completion, under the names that each host uses.
 
 use crate::meter::json::{Count, Json};
 use crate::pricing::{Item, Usage};
@@ -9,7 +9,7 @@ pub(super) fn in_usage(usage: Json<'_>, counts_reasoning_apart: bool) -> Usage {
     counts.usage(counts_reasoning_apart)
 }
 
-/// Hosts give one count under several names, and some under more than one. The highest counts.
+/// Hosts use different names for one count, and some send several. The highest value wins.
 #[derive(Default)]
 struct Counts {
     prompt: u64,
@@ -18,7 +18,7 @@ struct Counts {
     cache_read: u64,
     cache_write: u64,
     long_cache_write: u64,
-    /// Under Anthropic's names, with which the prompt may leave them out.
+    /// The counts under Anthropic's names, which `prompt` may not include.
     cache_read_apart: u64,
     cache_write_apart: u64,
     input_audio: u64,
@@ -32,7 +32,8 @@ struct Counts {
 }
 
 impl Counts {
-    /// Reads the usage itself if `parent` is empty, and otherwise its object of that name.
+    /// Reads the top-level usage if `parent` is empty, and otherwise the nested object of that
+    /// name.
     fn read(&mut self, parent: &str, object: Json<'_>) {
         const PROMPT: &str = "prompt_tokens_details";
         const COMPLETION: &str = "completion_tokens_details";
@@ -78,7 +79,7 @@ impl Counts {
         if counts_reasoning_apart {
             output += self.reasoning + self.citation;
         }
-        // Some hosts show audio that was sent, the cache or thinking only in the total.
+        // Some hosts report input audio, cached tokens or thinking only in the total.
         let unseen = self.total.saturating_sub(input + output);
         let cache_apart = [read_apart, written_apart, read_apart + written_apart];
         if unseen == self.input_audio || cache_apart.contains(&unseen) {

@@ -19,7 +19,7 @@ impl Route {
 
 const MAX_TOKENS: FieldPath = &["max_tokens"];
 
-/// Those of chat, and then those of embeddings.
+/// The chat fields, and then the embedding fields.
 #[rustfmt::skip]
 const BOUNDED_FIELDS: &[&str] = &[
     "tools", "strict_tools", "tool_choice", "documents", "citation_options", "response_format", "safety_mode",

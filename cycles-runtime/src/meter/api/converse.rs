@@ -57,7 +57,7 @@ impl WireFormat for Converse {
         if bound.model.contains("openai.") {
             bound.output.at_least(responses::LOWEST_LIMIT);
         }
-        // A managed prompt has its own settings, and the request may give none.
+        // A managed prompt has its own settings, and the request must not specify any.
         if request.target.path.contains(":prompt/") {
             bound.mark(Unbounded::StoredContext);
             bound.output.forbid_adding();
@@ -131,7 +131,7 @@ fn read_source(bound: &mut Bound, kind: MediaKind, media: Json<'_>) {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Counts<'a> {
-    /// The cache left out.
+    /// Excludes cached tokens.
     input_tokens: Count,
     output_tokens: Count,
     cache_read_input_tokens: Count,
@@ -161,7 +161,7 @@ struct Reply {
 }
 
 impl Reply {
-    /// A router gives the ARN of the model that it chose.
+    /// A prompt router reports the ARN of the model that it chose.
     fn read_router(&mut self, router: Json<'_>) {
         let arn = name_in(router.get("invokedModelId"));
         self.report.model = arn.and_then(|arn| arn.rsplit('/').next().map(str::to_owned));

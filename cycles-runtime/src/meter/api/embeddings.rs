@@ -52,7 +52,7 @@ impl WireFormat for Embeddings {
     }
 }
 
-/// An input is text, but for some routers, which take images in the shape of a chat's content.
+/// An input is text, except that some routers accept images in the shape of chat content.
 fn read_input(bound: &mut Bound, input: Json<'_>) {
     let [content, image] = input.pick(["content", "image_url"]);
     bound.read_each(content, read_input);

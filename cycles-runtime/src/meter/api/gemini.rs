@@ -21,7 +21,8 @@ impl Route {
     pub const GEMINI: Self = Self::in_format(FORMAT);
 }
 
-/// The limit's place in a config of each spelling: in the same spelling, and in the other.
+/// The paths of the output limit for each spelling of the config: first in the same spelling, then
+/// in the other.
 const IN_CAMEL_CASE: [FieldPath; 2] =
     [&["generationConfig", "maxOutputTokens"], &["generationConfig", "max_output_tokens"]];
 const IN_SNAKE_CASE: [FieldPath; 2] =
@@ -160,7 +161,7 @@ struct Counts<'a> {
     thoughts_token_count: Count,
     #[serde(borrow)]
     prompt_tokens_details: Json<'a>,
-    /// As an embedding spells it.
+    /// The spelling that embedding replies use.
     prompt_token_details: Json<'a>,
     cache_tokens_details: Json<'a>,
     tool_use_prompt_tokens_details: Json<'a>,
@@ -169,7 +170,7 @@ struct Counts<'a> {
     traffic_type: Json<'a>,
 }
 
-/// What a list of counts by modality has for `modalities`.
+/// Sums the tokens for `modalities` in a list of counts by modality.
 fn tokens_of(details: Json<'_>, modalities: &[&str]) -> u64 {
     let mut tokens = 0_u64;
     details.for_each_item(|detail| {

@@ -3,7 +3,7 @@
 use crate::meter::json::{Count, Json};
 use crate::pricing::{Item, Usage};
 
-/// Output is of an image, unless the details say that some of it is text.
+/// Output counts as image tokens, except for any that the details report as text.
 pub(super) fn in_usage(counts: Json<'_>) -> Usage {
     let count = |value| Count::from(value).0;
     let [input, output, input_details, output_details] = counts.pick([

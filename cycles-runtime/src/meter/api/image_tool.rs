@@ -6,7 +6,7 @@ use crate::meter::reply::{DrawnImages, name_in};
 use crate::meter::request::{ImageRequest, ImageTool};
 use crate::pricing::Usage;
 
-/// No response has nearly so many, and each takes memory.
+/// Bounds memory use. No real response has nearly this many images.
 const MAX_IMAGES: usize = 1_000;
 
 pub(super) fn in_request(tool: Json<'_>) -> ImageTool {
@@ -17,7 +17,7 @@ pub(super) fn in_request(tool: Json<'_>) -> ImageTool {
     }
 }
 
-/// The fields of the output item being read, which may be no image.
+/// The fields of the current output item, which may not be an image.
 #[derive(Default)]
 struct OutputItem {
     quality: String,
@@ -25,7 +25,7 @@ struct OutputItem {
     has_failed: bool,
 }
 
-/// What one response says of the tool.
+/// What one response reports about the tool.
 #[derive(Default)]
 pub(super) struct Drawn {
     model: Option<String>,

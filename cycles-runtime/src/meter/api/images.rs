@@ -40,7 +40,7 @@ impl WireFormat for Images {
     fn recognizes(&self, path: &str) -> Option<Certainty> {
         match path.rsplit_once("/images")? {
             (_, "/generations" | "/edits" | "/variations") => Some(Certainty::Certain),
-            // OpenRouter's.
+            // OpenRouter uses this path.
             (before, "") if before.ends_with("/api/v1") => Some(Certainty::OnlyAtAProvider),
             _ => None,
         }

@@ -43,7 +43,8 @@ impl WireFormat for Interactions {
         })
     }
 
-    /// An agent runs models and tools of its own choice, mostly in the background.
+    /// Requests to an agent are not read: it chooses its own models and tools, and mostly runs in
+    /// the background.
     fn can_read(&self, request: ModelRequest<'_>) -> bool {
         request.body.get("model").is_string()
     }

@@ -1,6 +1,6 @@
-//! Amazon Bedrock's `InvokeModel`, whose bodies are in the format of each model's maker.
+//! Amazon Bedrock's `InvokeModel`, whose bodies are in the format of each model's vendor.
 //!
-//! Bedrock counts the tokens of them all in one way: in headers, or in the last event of a stream.
+//! Bedrock reports tokens in the same way for all vendors: in headers, or in a stream's last event.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::HeaderMap;
@@ -18,7 +18,7 @@ pub(super) const FORMAT: &dyn WireFormat = &Invoke;
 const STREAM_PATH: &str = "/invoke-with-response-stream";
 const TIER_HEADER: &str = "x-amzn-bedrock-service-tier";
 
-/// They tell its path from another service's, at a host that is not known.
+/// These model ids distinguish Bedrock's path from another service's at an unknown host.
 #[rustfmt::skip]
 const BEDROCK_IDS: &[&str] = &[
     "*amazon.*", "*anthropic.*", "*cohere.*", "*deepseek.*", "*meta.llama*", "*mistral.*", "*openai.*", "*qwen.*",
@@ -34,7 +34,7 @@ const COUNTS: [(Item, &str, &str); 4] = [
     (Item::CacheWrite, "x-amzn-bedrock-cache-write-input-token-count", "cacheWriteInputTokenCount"),
 ];
 
-/// Where the makers have their output limits.
+/// The paths of each vendor's output limit.
 const LIMITS: [FieldPath; 7] = [
     &["max_tokens"],
     &["max_completion_tokens"],
@@ -121,7 +121,7 @@ fn completion_bound(request: ModelRequest<'_>) -> Bound {
     for path in LIMITS {
         bound.output.read(path, path.iter().fold(request.body, |object, key| object.get(key)));
     }
-    // Amazon's models take the blocks of Converse, and the others those of a chat.
+    // Amazon's models take Converse blocks, and the others take chat parts.
     let messages = request.body.get("messages");
     bound.read_each(messages, converse::read_block);
     bound.read_each(messages, chat::read_part);
@@ -172,7 +172,7 @@ impl Reply {
         }
     }
 
-    /// An event has a piece of the maker's own stream, in base64.
+    /// An event contains a piece of the vendor's own stream, in base64.
     fn read_event(&mut self, payload: &[u8]) {
         let encoded = Json::unchecked(payload).get("bytes").parse::<String>().unwrap_or_default();
         let Ok(chunk) = BASE64_STANDARD.decode(encoded) else { return };
@@ -185,7 +185,8 @@ impl Reply {
     }
 }
 
-/// Bedrock's counts may lack the cache, and never say how long it lasts.
+/// Adds the cache usage from `message`. Bedrock's counts may omit the cache, and never give its
+/// lifetime.
 fn with_cache_of(message: &Report, mut bedrocks: Report) -> Report {
     let usage = &mut bedrocks.usage;
     usage.add(
@@ -235,11 +236,11 @@ impl ReplyReader for Reply {
         let Some(message) = self.message.as_mut().map(|it| it.take_report()) else {
             return bedrocks;
         };
-        // Where the two differ, Bedrock's counts are the ones billed. They leave out other attempts.
+        // Where the two differ, Bedrock's counts are billed, but they exclude other attempts.
         if bedrocks.usage.tokens() > 0 && message.other_usage.is_empty() {
             return with_cache_of(&message, bedrocks);
         }
-        // Its name for the model lacks the region, which the price depends on.
+        // Anthropic's name for the model lacks the region, which the price depends on.
         Report { model: None, tier: bedrocks.tier, ..message }
     }
 }

@@ -38,17 +38,17 @@ formats! {
     rerank,
     cohere,
     ollama,
-    // After Ollama's, one of whose paths ends as its own does.
+    // This comes after `ollama`, whose `/api/embeddings` path it would also match.
     embeddings,
 }
 
-/// How surely a path is that of a model's API.
+/// How certain it is that a path belongs to a model API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Certainty {
     Certain,
-    /// Other services have such a path too, so only the host or the body can tell.
+    /// Other services use this path too, so the host or the body must confirm it.
     Possible,
-    /// The path is so common that only the host can tell.
+    /// The path is so common that only the host can confirm it.
     OnlyAtAProvider,
 }
 
@@ -57,19 +57,20 @@ pub(super) enum Certainty {
 pub(super) struct ModelRequest<'a> {
     pub(super) target: &'a Target<'a>,
     pub(super) headers: &'a HeaderMap,
-    /// The text fields, for a form. Null if it is neither that nor a JSON object.
+    /// For a form, its text fields. Null if the body is neither a form nor a JSON object.
     pub(super) body: Json<'a>,
-    /// Without its uploads.
+    /// The size of the body, excluding uploads.
     pub(super) body_bytes: u64,
     pub(super) uploads: &'a [Upload],
 }
 
 /// The shape of a model's request and its reply.
 pub(super) trait WireFormat: fmt::Debug + Sync {
-    /// What OpenTelemetry calls the provider that designed it, which stands in for an unlisted host.
+    /// OpenTelemetry's name for the provider that designed the format, used for an unlisted host.
     fn provider(&self) -> &'static str;
 
-    /// Whether it is mostly spoken by servers of the user's own, which do not charge a maker's price.
+    /// Whether the format is mostly served by users' own servers, which do not charge vendor
+    /// prices.
     fn serves_open_models(&self) -> bool {
         false
     }
@@ -82,12 +83,12 @@ pub(super) trait WireFormat: fmt::Debug + Sync {
         false
     }
 
-    /// Whether the body has what its cost depends on. One that lacks it is not metered.
+    /// Whether the body contains what the cost depends on. If not, the request is not metered.
     fn can_read(&self, _: ModelRequest<'_>) -> bool {
         true
     }
 
-    /// What the request can use at most, and where a limit on its output is written.
+    /// Returns the request's maximum usage, and where to write its output limit.
     fn bound(&self, request: ModelRequest<'_>) -> Bound;
 
     fn reply_reader(&self, target: &Target<'_>) -> Box<dyn ReplyReader>;

@@ -10,13 +10,13 @@ use crate::wildcard::matches_any;
 
 pub(super) const FORMAT: &dyn WireFormat = &Predict;
 
-/// How many images Imagen draws unless it is told.
+/// How many images Imagen generates by default.
 const DEFAULT_IMAGES: u64 = 4;
 
 #[derive(Debug)]
 struct Predict;
 
-/// The method also serves models whose replies count nothing, and users' own.
+/// Returns `None` for other models on this method: users' own, and those that report no counts.
 fn operation_at(path: &str) -> Option<Operation> {
     let (_, model) = path.strip_suffix(":predict")?.rsplit_once("/models/")?;
     if matches_any(&["text-*embedding*", "textembedding*", "gemini-embedding*"], model) {
@@ -81,7 +81,7 @@ impl ReplyParser for Reply {
                         reply.add(Item::Input, it.get("token_count"));
                     })],
                 ),
-                // An image that was filtered out has none, and is free.
+                // An image that was filtered out has no `mimeType`, and is free.
                 Field::value("mimeType", |reply, _| {
                     reply.report.usage.add(Item::GeneratedImage, 1);
                 }),

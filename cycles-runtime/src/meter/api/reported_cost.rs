@@ -3,10 +3,10 @@
 use crate::meter::json::Json;
 use crate::money::Usd;
 
-/// xAI counts so many of its ticks to the dollar.
+/// xAI reports cost in ticks.
 const TICKS_A_DOLLAR: f64 = 1e10;
 
-/// `None` for a cost of zero, which a host also gives when it does not know.
+/// Returns `None` for a cost of zero, which a host also sends when it does not know the cost.
 pub(super) fn in_usage(usage: Json<'_>) -> Option<Usd> {
     if !usage.mentions("cost") {
         return None;

@@ -11,12 +11,12 @@ use crate::pricing::{Item, Usage};
 pub(super) const FORMAT: &dyn WireFormat = &Rerank;
 
 impl Route {
-    /// Reranking, as Cohere, Voyage and Jina have it.
+    /// The reranking API of Cohere, Voyage and Jina.
     pub const RERANK: Self = Self::in_format(FORMAT);
 }
 
-/// From Cohere's pricing page: a search is of up to 100 documents, and one that is longer than 500
-/// tokens with the query counts as several.
+/// From Cohere's pricing page: one search covers up to 100 documents, and a document that exceeds
+/// 500 tokens together with the query counts as several.
 const DOCUMENTS_A_SEARCH: u64 = 100;
 const TOKENS_A_DOCUMENT: u64 = 500;
 
@@ -79,7 +79,7 @@ struct Reply {
 }
 
 impl Reply {
-    /// A gateway may give the counts in both makers' places, or leave one of those empty.
+    /// A gateway may report the counts in both vendors' fields, or leave one of them empty.
     fn read_counts(&mut self, usage: &Usage) {
         if *usage != Usage::default() {
             self.report.usage = *usage;

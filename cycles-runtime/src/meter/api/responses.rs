@@ -232,7 +232,7 @@ impl Counts {
 struct Searches {
     web: u64,
     file: u64,
-    /// The provider's own count, which replaces ours.
+    /// The provider's own count, which overrides `web`.
     billed_web: Option<u64>,
 }
 
@@ -247,9 +247,9 @@ enum DeltaKind {
 #[derive(Default)]
 struct Reply {
     report: Report,
-    /// That of the event being read.
+    /// The kind of delta in the current event.
     delta_kind: DeltaKind,
-    /// That of the document being read.
+    /// The usage in the current document.
     usage: Option<Usage>,
     searches: Searches,
     /// The fee of the output item being read, unless it turns out to be free.
@@ -329,7 +329,7 @@ impl Reply {
             "web_search_call" => self.item_fee = Some(Item::WebSearch),
             "file_search_call" => self.item_fee = Some(Item::FileSearch),
             "image_generation_call" => self.item_fee = Some(Item::GeneratedImage),
-            // It is billed by the session, which many responses can share.
+            // A container is billed per session, which many responses can share.
             "code_interpreter_call" => {
                 self.report.uncounted_fee = Some("a code interpreter's container");
             }

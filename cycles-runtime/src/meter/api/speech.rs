@@ -15,11 +15,12 @@ impl Route {
     pub const OPENAI_SPEECH: Self = Self::in_format(FORMAT);
 }
 
-/// OpenAI puts `gpt-4o-mini-tts` at $0.015 a minute and $12 a million, which is 1,250 tokens a minute.
+/// OpenAI prices `gpt-4o-mini-tts` at $0.015 a minute and $12 per million tokens, which implies
+/// 1,250 tokens a minute.
 const AUDIO_TOKENS_A_MINUTE: u64 = 1_250;
-/// Of UTF-8, at 150 words a minute.
+/// Bytes of UTF-8 text, at 150 words a minute.
 const BYTES_SPOKEN_A_MINUTE: u64 = 900;
-/// Speech can be slower than that.
+/// The hold has a margin because speech can be slower than that.
 const HOLD_FACTOR: u64 = 2;
 
 #[rustfmt::skip]

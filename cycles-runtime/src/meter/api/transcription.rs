@@ -18,11 +18,11 @@ impl Route {
     pub const OPENAI_TRANSCRIPTION: Self = Self::in_format(FORMAT);
 }
 
-/// For audio that is given by its URL.
+/// The assumed length of audio that is given by URL.
 const ASSUMED_SECONDS: u64 = 600;
-/// Tokens a second, of audio and of its transcript. OpenAI counts ten of audio.
+/// Tokens per second of audio and of transcript. OpenAI counts ten for audio.
 const LIKELY_RATES: [u64; 2] = [10, 4];
-/// Gemini counts 32, and a transcript that names its speakers took 39.
+/// Gemini counts 32 for audio, and a transcript with speaker labels took 39.
 const HIGHEST_RATES: [u64; 2] = [32, 50];
 /// The most that OpenAI's models write for one piece of audio, however short.
 const OUTPUT_LIMIT: u64 = 2_000;
@@ -113,7 +113,7 @@ struct Reply {
 
 impl Reply {
     fn read_usage(&mut self, counts: Json<'_>) {
-        // Mistral uses the names of a chat.
+        // Mistral uses the field names of a chat completion.
         let either = |names| {
             counts.pick::<2>(names).into_iter().map(|it| Count::from(it).0).max().unwrap_or(0)
         };

@@ -1,4 +1,4 @@
-//! What the meter knows of a host, and how it finds that in the table.
+//! Describes a host, and looks it up in the table.
 
 mod table;
 
@@ -11,39 +11,39 @@ use crate::wildcard::matches_any;
 /// Names and paths are patterns, in which `*` stands for any text.
 #[derive(Debug)]
 pub(super) struct Host {
-    /// What OpenTelemetry calls its provider.
+    /// OpenTelemetry's name for the provider.
     pub(super) provider: Option<&'static str>,
     names: &'static [&'static str],
     /// Where a POST or an upgrade may cost money.
     paid_paths: &'static [&'static str],
-    /// The exceptions to that, besides [`FREE_EVERYWHERE`].
+    /// The exceptions to `paid_paths`, in addition to [`FREE_EVERYWHERE`].
     free_paths: &'static [&'static str],
     pub(super) prices: Prices,
     quirks: &'static [Quirk],
-    /// The failures for which it bills the input.
+    /// The failures for which the host bills the input.
     pub(super) billed_errors: &'static [BilledError],
-    /// How fast its models write, where that is far from what they do elsewhere.
+    /// The output speed of the host's models, if it differs greatly from their speed elsewhere.
     pub(super) tokens_a_second: Option<u64>,
 }
 
 /// Whose prices apply. The multipliers and fees that the lists lack are in `pricing/published.rs`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Prices {
-    /// Its id in genai-prices, for a name of its that that list does not know.
+    /// The host's id in genai-prices, for host names that the list does not recognize.
     pub(super) genai_id: Option<&'static str>,
     pub(super) litellm_ids: &'static [&'static str],
-    /// `None` leaves it to whether genai-prices has the host.
+    /// With `None`, this depends on whether genai-prices lists the host.
     pub(super) makers_price: Option<MakersPrice>,
     pub(super) regions: Regions,
 }
 
-/// How the region that serves a request bears on its price.
+/// How the region that serves a request affects its price.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Regions {
     PricedAlike,
-    /// Some models cost more, except at these names and on a path to the location `global`.
+    /// Some models cost more, except at these host names and on a path to the location `global`.
     SurchargedExcept(&'static [&'static str]),
-    /// Each has its own prices, and is the part of the host's name after `bedrock-...`.
+    /// Each region has its own prices. The region follows `bedrock-...` in the host name.
     PricedApart,
 }
 
@@ -69,22 +69,22 @@ impl Prices {
 pub(super) enum Quirk {
     /// It takes OpenAI's own parameters, with OpenAI's own defaults and restrictions.
     OpenAiParameters,
-    /// It serves other makers' models too, and each takes only its maker's parameters.
+    /// The host also serves other vendors' models, and each accepts only its vendor's parameters.
     MakersParameters,
     /// An account can make the priority tier its default, which no request shows.
     MayDefaultToPriority,
     /// A workspace can keep its requests in one region, which no request shows.
     MayDefaultToOneRegion,
     IgnoresMaxCompletionTokens,
-    /// It refuses fields that it does not know, and gives a stream's usage unasked.
+    /// The host rejects unknown fields, and reports a stream's usage without being asked.
     RejectsStreamOptions,
     /// Its chat completions leave reasoning out of `completion_tokens`.
     CountsReasoningApart,
-    /// For a transcription, however short its audio.
+    /// A transcription is billed for at least ten seconds, however short the audio is.
     BillsTenSecondsAtLeast,
-    /// It says that it bills the whole of a reply whose connection is closed.
+    /// The host says that it bills the whole reply even if the connection is closed.
     GoesOnAfterDisconnect,
-    /// It says so of a reply that is not streamed.
+    /// The host says that it bills the whole reply after a disconnect, unless it is streamed.
     GoesOnUnlessStreamed,
 }
 
@@ -142,12 +142,12 @@ const UNLISTED: Host = Host {
     tokens_a_second: None,
 };
 
-/// A host's name, without the dot that may end it.
+/// Returns the host name without a trailing dot.
 pub(super) fn name_in(url: &Url) -> &str {
     url.host_str().unwrap_or_default().trim_end_matches('.')
 }
 
-/// Whether the provider that a router's reply names bills the whole of it after a disconnect.
+/// Whether the provider named in a router's reply bills the whole reply after a disconnect.
 pub(super) fn upstream_goes_on(provider: &str) -> bool {
     matches_any(GO_ON_BEHIND_OPENROUTER, &provider.to_ascii_lowercase())
 }
@@ -167,19 +167,18 @@ impl Host {
         self.quirks.contains(&quirk)
     }
 
-    /// Whether the table has its name.
+    /// Whether the host is in the table.
     pub(super) fn is_listed(&self) -> bool {
         !self.names.is_empty()
     }
 
-    /// Whether a request may reach its model's maker as it was written, as through a gateway.
+    /// Whether a request may reach the model's vendor unchanged, as it does through a gateway.
     pub(super) fn may_pass_requests_on(&self) -> bool {
         self.provider.is_none()
             || (self.has(Quirk::MakersParameters) && !self.has(Quirk::OpenAiParameters))
     }
 
-    /// Whether `path` is part of a provider's API. For a host that the table lacks, that is so if
-    /// it `has_prices`.
+    /// Whether `path` is part of a provider's API. For an unlisted host, `has_prices` decides.
     pub(super) fn is_provider_api(&self, path: &str, has_prices: impl FnOnce() -> bool) -> bool {
         if self.is_listed() { matches_any(self.paid_paths, path) } else { has_prices() }
     }

@@ -1,4 +1,4 @@
-//! The table of hosts: where each provider is, which of its routes are free, whose prices it has, and its quirks.
+//! The table of hosts, with each provider's host names, free routes, price lists and quirks.
 
 use super::{BilledError, Host, Prices, Quirk, Regions, UNLISTED};
 use crate::pricing::MakersPrice;
@@ -29,7 +29,8 @@ const FREE_AT_GOOGLE: &[&str] = &[
     "*:getIamPolicy", "*:setIamPolicy", "*:testIamPermissions",
 ];
 
-/// Those that cannot cancel a stream, by OpenRouter's page "Streaming", as its replies name them.
+/// The providers that cannot cancel a stream according to OpenRouter's page "Streaming", under the
+/// names that its replies use.
 #[rustfmt::skip]
 pub(super) const GO_ON_BEHIND_OPENROUTER: &[&str] = &[
     "*bedrock", "google*", "groq", "mistral", "minimax", "perplexity", "ai21", "sambanova", "alibaba", "nebius*",
@@ -56,7 +57,7 @@ const AZURE_OPENAI: Host = Host {
     ..provider("azure.ai.openai", &[], &[])
 };
 
-/// The first that has the name counts. The names are from each provider's API reference.
+/// The first entry that matches a name applies. The names are from each provider's API reference.
 #[rustfmt::skip]
 pub(super) static HOSTS: &[Host] = &[
     Host {
@@ -102,7 +103,7 @@ pub(super) static HOSTS: &[Host] = &[
         free_paths: FREE_AT_GOOGLE,
         ..provider("gcp.gen_ai", &[], &["speech.googleapis.com", "*-speech.googleapis.com", "*texttospeech.googleapis.com"])
     },
-    // The price data takes all of Google's APIs for those of its models.
+    // The price data treats every Google API as a model API, so this entry excludes the rest.
     Host { names: &["*.googleapis.com"], ..UNLISTED },
     Host {
         prices: Prices::litellm(&["bedrock"]).genai("aws").regions(Regions::PricedApart),

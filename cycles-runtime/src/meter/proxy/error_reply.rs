@@ -13,7 +13,7 @@ use crate::meter::watch::Event;
 /// How an API writes an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ErrorShape {
-    /// Also that of any API which is not known, since most copy it.
+    /// Also used for unknown APIs, since most copy it.
     OpenAi,
     Anthropic,
     Google,
@@ -23,7 +23,7 @@ pub(super) enum ErrorShape {
 }
 
 impl ErrorShape {
-    /// `provider` designed the format of a route that the user added.
+    /// For a route that the user added, `provider` is the provider that designed its format.
     pub(super) fn of(path: &str, headers: &HeaderMap, provider: Option<&str>) -> Self {
         let path = percent_decode_str(path.trim_end_matches('/')).decode_utf8_lossy();
         let by_path = || Some(api::format_at(&path)?.0.provider());
@@ -38,8 +38,8 @@ impl ErrorShape {
         }
     }
 
-    /// A status at which its clients give up. OpenAI's terminal agent retries a 402, and
-    /// Anthropic's a 400.
+    /// Returns a status that the API's clients do not retry. OpenAI's terminal agent retries a 402,
+    /// and Anthropic's retries a 400.
     fn final_status(self) -> StatusCode {
         if self == Self::OpenAi { StatusCode::BAD_REQUEST } else { StatusCode::PAYMENT_REQUIRED }
     }
@@ -47,9 +47,9 @@ impl ErrorShape {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Reason {
-    /// A limit held.
+    /// A limit was reached.
     Ceiling,
-    /// Only the holds of other requests are in the way.
+    /// Only other requests' holds block the request.
     Busy {
         retry_after_seconds: u64,
     },
@@ -62,7 +62,7 @@ enum Reason {
     UpstreamFailed,
 }
 
-/// What each API calls a sort of error.
+/// Each API's name for a kind of error.
 struct Names {
     openai: &'static str,
     anthropic: &'static str,
@@ -120,7 +120,7 @@ impl ErrorReply {
         Self { reason, message: error.to_string() }
     }
 
-    /// The meter tells of its own refusals.
+    /// Returns the event for the watcher. The meter reports its own refusals itself.
     pub(super) fn event(&self) -> Option<Event<'_>> {
         match self.reason {
             Reason::Rejected(_) => Some(Event::TurnedAway(&self.message)),

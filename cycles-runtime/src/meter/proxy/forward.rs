@@ -1,4 +1,4 @@
-//! One request's way from the client, through the meter, to the upstream and back.
+//! Forwards one request from the client through the meter to the upstream, and relays the reply.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -29,18 +29,18 @@ use crate::text::causes;
 /// The longest wait for the next part of a request's body.
 pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What is behind one token.
+/// Handles the requests for one token.
 pub(super) struct Forwarder {
-    /// It is bound to the caller who pays.
+    /// A meter bound to the caller who pays.
     meter: Meter,
-    /// The caller's, which becomes the parent of each request's.
+    /// The caller's span, which becomes the parent of each request's span.
     span: Span,
     upstream: Upstream,
-    /// Set once the proxy is dropped, and gone with the last of its requests.
+    /// Set when the proxy is dropped, and released when its last request ends.
     awaited_by_flush: OnceLock<Reading>,
 }
 
-/// The request as the meter takes it.
+/// Converts an incoming request to the type that the meter takes.
 fn incoming(head: Parts, url: Url, body: Incoming) -> reqwest::Request {
     let mut request = reqwest::Request::new(head.method, url);
     *request.headers_mut() = head.headers;
@@ -57,20 +57,21 @@ async fn relay(reply: reqwest::Response) -> Response<Relay> {
     headers::remove_hop_by_hop(&mut head.headers);
     head.version = Version::HTTP_11;
     if has_nothing_left(&body) {
-        // The head is all that the client waits for, so the reply is settled before that goes.
+        // The client waits only for the head, so the reply is settled before the head is sent.
         body.frame().await;
     }
     Response::from_parts(head, Relay::new(body))
 }
 
 impl Forwarder {
-    /// The code around this call pays.
+    /// The context that is current at this call pays, unless the meter is already bound.
     pub(super) fn new(meter: &Meter, upstream: Upstream) -> Self {
         let meter = Meter { caller: Some(meter.caller()), ..meter.clone() };
         Self { meter, span: Span::current(), upstream, awaited_by_flush: OnceLock::new() }
     }
 
-    /// A client may be done with a reply before the proxy has heard so, and its program about to end.
+    /// Makes a flush wait for open requests. A client may finish with a reply, and its program may
+    /// be about to exit, before the proxy notices.
     pub(super) fn have_flush_wait_for_requests(self: Arc<Self>) {
         if Arc::strong_count(&self) > 1
             && let Ok(client) = Client::of(&self.meter.caller())
@@ -144,7 +145,7 @@ impl Forwarder {
         let mut request = incoming(head, url.clone(), body);
         let may_be_for_a_model =
             Verb::of(&request) == Verb::Post && api::format_at(&Target::of(&url).path).is_some();
-        // At a common path, the meter reads only a body that is in memory.
+        // At a path that other services also use, the meter reads only an in-memory body.
         if may_be_for_a_model {
             gather(&mut request).await.map_err(|error| self.refuse(error))?;
         }

@@ -1,4 +1,4 @@
-//! What the proxy reads in a message's headers, and which of them it does not pass on.
+//! Inspects a message's headers, and removes those that a proxy must not forward.
 
 use hyper::header::{
     AUTHORIZATION, CONNECTION, CONTENT_LENGTH, ORIGIN, TRANSFER_ENCODING, UPGRADE,
@@ -6,7 +6,7 @@ use hyper::header::{
 use hyper::header::{HeaderMap, HeaderName};
 use hyper::http::request::Parts;
 
-/// Those of RFC 9110, and the ones that are for a proxy itself.
+/// The hop-by-hop headers of RFC 9110, and those addressed to a proxy itself.
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
@@ -34,8 +34,8 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-/// A page cannot keep a browser from sending these. Node's `fetch` sends `Sec-Fetch-Mode`, so that
-/// one says nothing.
+/// A page cannot stop a browser from sending these headers. `Sec-Fetch-Mode` is not checked,
+/// because Node's `fetch` sends it too.
 pub(super) fn is_from_a_web_page(headers: &HeaderMap) -> bool {
     headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site")
 }
@@ -45,7 +45,7 @@ pub(super) fn asks_for_upgrade(headers: &HeaderMap) -> bool {
     items(headers, UPGRADE).any(|protocol| !protocol.eq_ignore_ascii_case("h2c"))
 }
 
-/// Whether it has a signature over its host or path: AWS's, a copy of that, or one of HTTP's own.
+/// Whether a signature covers the host or path: AWS's, a scheme like it, or an HTTP signature.
 pub(super) fn is_signed(request: &Parts) -> bool {
     let signs = |item: &str| {
         item.starts_with("AWS4-")

@@ -19,9 +19,10 @@ use super::Meter;
 use crate::error::Error;
 use crate::transport::is_at_loopback_port;
 
-/// A loopback URL that leads through a [`Meter`] to one upstream. [`Meter::proxy`] gives it.
+/// A loopback URL that forwards through a [`Meter`] to one upstream. [`Meter::proxy`] creates it.
 ///
-/// Once it is dropped the URL is refused. Requests that have begun go on, and a flush waits for them.
+/// After the proxy is dropped, new requests to its URL are refused. Requests that have already
+/// begun continue, and a flush waits for them.
 #[must_use = "its URL is refused once it is dropped"]
 pub struct Proxy {
     url: String,
@@ -30,11 +31,12 @@ pub struct Proxy {
 }
 
 impl Meter {
-    /// Gives a URL to use in place of the base URL `upstream`, with any client in any language. It
-    /// needs the `proxy` feature.
+    /// Creates a proxy whose URL replaces the base URL `upstream`, for any client in any language.
+    /// Requires the `proxy` feature.
     ///
-    /// Its requests are metered as if the code around this line had made them, with its function,
-    /// call, run and client. One listener serves the whole process, so make a proxy for each call.
+    /// The proxy's requests are metered as if the code that calls `proxy` had made them, with its
+    /// function, call, run and client. One listener serves the whole process, so create a proxy for
+    /// each call.
     ///
     /// ```no_run
     /// use cycles_runtime::cycles;
@@ -50,8 +52,8 @@ impl Meter {
     ///
     /// # Errors
     ///
-    /// If `upstream` is not an `http` or `https` URL, has a password or a query, or needs TLS that
-    /// this build lacks; or if no loopback port can be opened.
+    /// Fails if `upstream` is not an `http` or `https` URL, has a password or a query, or needs TLS
+    /// that this build lacks. Also fails if no loopback port can be opened.
     pub fn proxy(&self, upstream: impl AsRef<str>) -> Result<Proxy, Error> {
         let upstream = Upstream::new(upstream.as_ref())?;
         let server = Server::shared()?;
@@ -63,8 +65,8 @@ impl Meter {
 }
 
 impl Proxy {
-    /// The base URL to give the client. Whoever has it can spend this caller's budget, with a key
-    /// of their own.
+    /// Returns the base URL to give the client. Anyone who has the URL can spend this caller's
+    /// budget, using their own API key.
     #[must_use]
     pub fn url(&self) -> &str {
         &self.url
@@ -96,7 +98,7 @@ pub(super) fn listens_at(url: &Url) -> bool {
     Server::running().is_some_and(|server| is_at_loopback_port(url, server.address().port()))
 }
 
-/// Ends every connection for good, so that the replies on them are charged as stopped.
+/// Closes the listener and every connection permanently, so open replies are charged as stopped.
 #[cfg(feature = "cli")]
 pub(crate) fn stop_listening() {
     if let Some(server) = Server::running() {

@@ -1,4 +1,4 @@
-//! A reply's body on its way to the client.
+//! Relays a reply's body to the client.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,13 +8,14 @@ use hyper::body::{Body, Bytes, Frame, SizeHint};
 
 use super::forward::Forwarder;
 
-/// Passes each chunk on as it comes, except that it ends only once the reply has been settled.
+/// Forwards each chunk as it arrives, but ends the body only after the reply has been settled.
 pub(super) struct Relay {
     inner: reqwest::Body,
-    /// The client takes the chunk that completes a stated length for the end, so that one waits.
+    /// The chunk that completes a declared length is delayed, since the client treats it as the
+    /// end.
     last_chunk: Option<Frame<Bytes>>,
     error: Option<reqwest::Error>,
-    /// It is dropped last, when the charge is on its way.
+    /// Dropped last, after the charge has been submitted.
     _forwarder: Option<Arc<Forwarder>>,
 }
 
@@ -50,7 +51,7 @@ impl Body for Relay {
                 Some(Ok(frame)) => return Poll::Ready(Some(Ok(frame))),
                 None => return Poll::Ready(this.last_chunk.take().map(Ok)),
                 Some(Err(error)) => {
-                    // At an error hyper drops the chunks that it has not written, so it writes first.
+                    // On an error hyper discards unwritten chunks, so let it write them first.
                     this.error = Some(error);
                     cx.waker().wake_by_ref();
                     return Poll::Pending;

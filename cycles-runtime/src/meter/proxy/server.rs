@@ -28,11 +28,11 @@ use crate::sync::lock;
 /// Further connections wait in the listener's backlog.
 const MAX_CONNECTIONS: usize = 16_384;
 const BACKLOG: u32 = 4_096;
-/// Of a request's head, and of the part of a reply that waits for a slow client.
+/// The limit for a request's head, and for reply data buffered for a slow client.
 const MAX_BUFFER_BYTES: usize = 64 << 10;
-/// For a request's head to come in full, also on a connection that is idle.
+/// The time allowed for a request's head to arrive. It also closes idle connections.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a client that was refused may go on sending.
+/// How long a refused client may keep sending.
 const LINGER: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 
@@ -43,7 +43,7 @@ static SERVER: OnceLock<Server> = OnceLock::new();
 pub(super) struct Token(String);
 
 impl Token {
-    /// It is longer than any segment of a path that a warning would show.
+    /// The token is long enough that a warning replaces it with `*` in a path.
     pub(super) fn new() -> Self {
         Self(const_hex::encode(random::<[u8; 20]>()))
     }
@@ -68,7 +68,7 @@ pub(super) struct Server {
     forwarders: Forwarders,
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     accepting: AbortHandle,
-    /// A thread of its own, so that reading a large request delays no heartbeat.
+    /// A dedicated thread, so that reading a large request does not delay a heartbeat.
     _executor: Executor,
 }
 
@@ -77,7 +77,7 @@ impl Server {
         SERVER.get()
     }
 
-    /// Starts it on first use. A failure is not remembered.
+    /// Starts the server on first use. After a failure, the next call tries again.
     pub(super) fn shared() -> Result<&'static Self, Error> {
         static STARTING: Mutex<()> = Mutex::new(());
         let _only_one = lock(&STARTING);

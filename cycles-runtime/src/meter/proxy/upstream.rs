@@ -20,7 +20,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Transports = HashMap<(ConnectionKind, Reuse), Arc<Transport>>;
 
-/// Each is made for the first request that needs it, since loading certificates takes long.
+/// Each transport is created on first use, since loading certificates is slow.
 static TRANSPORTS: LazyLock<Mutex<Transports>> = LazyLock::new(Mutex::default);
 
 pub(super) struct Upstream {
@@ -32,9 +32,9 @@ pub(super) struct Upstream {
 
 /// Where one request goes.
 pub(super) struct Destination {
-    /// As the client wrote it, which is how it is sent.
+    /// The destination as the client wrote it, which is how it is sent.
     pub(super) uri: Uri,
-    /// The same for the meter. Parsing it can change how a character is escaped.
+    /// The same destination, parsed for the meter. Parsing can change how a character is escaped.
     pub(super) url: Url,
 }
 
@@ -50,7 +50,7 @@ fn unusable(problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidConfig, format!("the proxy cannot use its upstream: {problem}"))
 }
 
-/// Whether any server could take a segment of `path` for a step up.
+/// Whether any server could interpret a segment of `path` as the parent directory.
 fn steps_up(path: &str) -> bool {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     decoded.split(['/', '\\', ';']).any(|segment| segment == "..")
@@ -111,12 +111,12 @@ impl Upstream {
         &self.origin
     }
 
-    /// It is `/` if the upstream has none, which clients that join URLs rely on.
+    /// Returns `/` if the upstream has no path, which clients that join URLs rely on.
     pub(super) fn base_path(&self) -> &str {
         &self.base_path
     }
 
-    /// Gives `None` if `path` is not under the upstream.
+    /// Returns `None` if `path` is not under the upstream.
     pub(super) fn locate(&self, path: &str, query: Option<&str>) -> Option<Destination> {
         let base = self.base_path.trim_end_matches('/');
         // A client that appends `/v1` to a bare host does not expect the slash that ends its URL.
@@ -131,13 +131,13 @@ impl Upstream {
         Some(Destination { url: written.parse().ok()?, uri: written.try_into().ok()? })
     }
 
-    /// A request that meets a stale connection of the pool goes again on a new one.
+    /// Sends the request, and resends it on a new connection if the pooled one was stale.
     pub(super) async fn send(
         &self,
         request: reqwest::Request,
         uri: Uri,
     ) -> Result<reqwest::Response, Unanswered> {
-        // An upload cannot be sent twice, so it takes no chance.
+        // A streamed upload cannot be resent, so it always gets a new connection.
         let Some(copy) = request.try_clone() else {
             return self.send_on(Reuse::Never, request, uri).await;
         };

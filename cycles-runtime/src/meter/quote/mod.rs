@@ -1,4 +1,4 @@
-//! The most that a request can cost, for each limit on its output.
+//! The maximum cost of a request, as a function of its output limit.
 
 mod quoting;
 
@@ -18,21 +18,21 @@ use crate::protocol::Unit;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Quote {
     fixed: u128,
-    /// For each token of the output limit.
+    /// The cost of each token of the output limit.
     per_output_token: u128,
-    /// The output to hold if there is the money for it.
+    /// The output to hold if the budget allows.
     pub(super) wanted_output: u64,
     /// The lowest limit that a hard limit may write.
     lowest_output: u64,
     /// In the call's unit, for a model request under a soft limit.
     likely: Option<LikelyCost>,
-    /// It may be billed for something that has none of these rates.
+    /// The request may be billed for something that these rates do not cover.
     has_other_fees: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct LikelyCost {
-    /// Of what the request itself carries.
+    /// The cost of the input in the request itself.
     pub(super) input: u64,
     pub(super) whole: u64,
 }
@@ -48,7 +48,7 @@ impl Quote {
         Self { fixed: u128::from(price.microcents()) * u128::from(MILLION), ..Self::default() }
     }
 
-    /// Under a hard limit it holds whatever the provider does, or is an error.
+    /// Under a hard limit, returns either a quote that the provider cannot exceed or an error.
     pub(super) fn new(
         meter: &Meter,
         bound: &Bound,
@@ -68,7 +68,7 @@ impl Quote {
         if meter.is_hard() && !quote.is_free() { quoting.bounded(quote) } else { Ok(quote) }
     }
 
-    /// Adds one model's attempt, at the highest rates that the request can meet.
+    /// Adds one model's attempt, at the highest rates that can apply to the request.
     fn add_attempt(&mut self, bound: &Bound, rates: &Rates, input: &Input, own_limit: Option<u64>) {
         self.fixed = self.fixed.saturating_add(rates.millionths(&input.besides_text));
         if rates.bills_by_unit(&input.besides_text) {
@@ -106,7 +106,7 @@ impl Quote {
         )
     }
 
-    /// Never more than the bound, and not nothing if that is something.
+    /// Returns a cost that never exceeds the bound, and is zero only if the bound is zero.
     pub(super) fn likely_cost(&self) -> LikelyCost {
         let bound = self.cost(self.wanted_output);
         let LikelyCost { input, whole } =
@@ -114,12 +114,12 @@ impl Quote {
         LikelyCost { input: input.max(1).min(bound), whole: whole.max(1).min(bound) }
     }
 
-    /// With the lowest output limit that is of use.
+    /// Returns the cost at the lowest useful output limit.
     pub(super) fn cost_if_shortest(&self) -> u64 {
         self.cost(self.lowest_output)
     }
 
-    /// The output limit that `held` pays for. That is at least the cost of the shortest reply.
+    /// Returns the output limit that `held` pays for. `held` covers at least the shortest reply.
     pub(super) fn output_within(&self, held: u64) -> u64 {
         let room = (u128::from(held) * u128::from(MILLION)).saturating_sub(self.fixed);
         let affordable =
@@ -128,13 +128,13 @@ impl Quote {
     }
 }
 
-/// The most that one attempt reads.
+/// The maximum input of one attempt.
 struct Input {
     text_tokens: u64,
     media_tokens: u64,
-    /// It also reads so many times the request's output limit.
+    /// The attempt also reads earlier output, up to this multiple of the request's output limit.
     earlier_limits: u64,
-    /// What the request's forecast has.
+    /// The usage from the request's forecast.
     besides_text: Usage,
 }
 

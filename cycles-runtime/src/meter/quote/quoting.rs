@@ -1,4 +1,4 @@
-//! Works out a model request's quote from what it can use and from its model's rates.
+//! Computes a model request's quote from its maximum usage and its model's rates.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use crate::meter::target::Target;
 use crate::pricing::{GapKind, Item, RateCard, Rates, Service, Usage, whole_amount};
 use crate::protocol::Unit;
 
-/// Little can be said in fewer, so a request is refused instead of being lowered under this.
+/// A shorter reply is of little use, so a request is refused instead of being limited below this.
 const MIN_USEFUL_OUTPUT_TOKENS: u64 = 16;
 
 /// The output of the attempts so far, which a fallback model reads as input.
 #[derive(Default)]
 struct EarlierOutput {
     tokens: u64,
-    /// How many of them have the request's own limit, which may yet be lowered.
+    /// How many of those attempts use the request's own limit, which may still be lowered.
     limits: u64,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Quoting<'a> {
 }
 
 impl Quoting<'_> {
-    /// A hard limit holds for what an account's defaults may add to the request.
+    /// Returns the card to hold by. A hard limit allows for the account's default tier and region.
     fn card(&self, name: &str) -> Option<Arc<RateCard>> {
         let mut service = self.model.service;
         if !self.meter.is_hard() {
@@ -46,14 +46,14 @@ impl Quoting<'_> {
         let asked = self.model.card_of(name, service)?;
         let Tier::Possibly(tier) = self.bound.tier else { return Some(asked) };
         let at_tier = self.model.card_of(name, Service { tier, ..service })?;
-        // A model that has no price in a tier is not likely to be served in it unasked.
+        // A model with no price in a tier is unlikely to be served in that tier by default.
         let is_offered = !at_tier.gaps.iter().any(|gap| matches!(gap.kind, GapKind::Tier(_)));
         let rate_of =
             |card: &RateCard| card.rates_for(self.bound.max_text_tokens()).highest([Item::Input]);
         Some(if is_offered && rate_of(&at_tier) >= rate_of(&asked) { at_tier } else { asked })
     }
 
-    /// The most that the model can write, where its list says and no other model is tried.
+    /// Returns the model's maximum output, if its list has one and no other model is tried.
     fn models_output_limit(&self) -> Option<u64> {
         let card = self.model.card_of(&self.bound.model, self.model.service)?;
         let limit = card.limits.output_tokens.filter(|_| self.bound.has_one_model())?;
@@ -66,10 +66,11 @@ impl Quoting<'_> {
         forecast.most.filter(|_| self.meter.is_hard()).unwrap_or(forecast.held)
     }
 
-    /// A quote of nothing yet, for the output limits that the request can have.
+    /// Returns a zero-cost quote with the range of output limits that the request can have.
     fn for_no_attempt(&self) -> Quote {
         let (output, assumed) = (&self.bound.output, self.meter.assumed_output());
-        // A list can be wrong, so a hard limit neither holds less than a request's own limit nor cuts it.
+        // A list can be wrong, so a hard limit never lets it reduce the request's own limit or
+        // hold.
         let trusts_the_list = !self.meter.is_hard() || output.intended().is_none();
         let models_limit = self.models_output_limit();
         let wanted = match output.enforced() {
@@ -111,7 +112,7 @@ impl Quoting<'_> {
         self.model.gap(GapKind::Model(measure), model).refusal()
     }
 
-    /// A hard limit needs every rate that the request can meet.
+    /// A hard limit needs every rate that can apply to the request.
     fn require_rates(&self, model: &str, card: &RateCard) -> Result<(), Error> {
         if let Some(gap) = card.gaps.iter().find(|gap| gap.defeats_a_hard_limit()) {
             return Err(gap.refusal());
@@ -162,7 +163,7 @@ impl Quoting<'_> {
         Ok(quote)
     }
 
-    /// For its first model, at the rates of input that is not cached.
+    /// Returns the likely cost for the first model, at the rates for uncached input.
     pub(super) fn likely_cost(&self, quote: &Quote) -> Option<LikelyCost> {
         let (bound, meter) = (self.bound, self.meter);
         let text = || Usage::new(bound.likely_input_tokens(&self.model.family), 0);
@@ -198,7 +199,7 @@ impl Quoting<'_> {
         Some(card.rates_for(0).millionths(&usage))
     }
 
-    /// The quote, if it holds whatever the provider does.
+    /// Returns the quote if the provider cannot exceed it, and otherwise an error.
     pub(super) fn bounded(&self, quote: Quote) -> Result<Quote, Error> {
         let bound = self.bound;
         let refuse = |cause: &dyn Display| {

@@ -1,4 +1,4 @@
-//! The reply to a request that is billed in full, however little of that reply is read.
+//! Reads the reply to a request that is billed in full, however little of the reply is read.
 
 use hyper::HeaderMap;
 use hyper::header::CONTENT_TYPE;
@@ -6,7 +6,7 @@ use hyper::header::CONTENT_TYPE;
 use super::{ReplyParser, ReplyReader, Report, json_reader};
 
 struct BilledWhole {
-    /// `None` for audio, plain text or subtitles, which count nothing and may look like anything.
+    /// `None` for audio, plain text or subtitles, which have no counts and may contain anything.
     json: Option<Box<dyn ReplyReader>>,
 }
 

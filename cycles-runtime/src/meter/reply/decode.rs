@@ -10,7 +10,7 @@ use ruzstd::decoding::StreamingDecoder;
 
 use super::{ReplyReader, Report};
 
-/// A few bytes can stand for any amount of text, so the reading has to stop somewhere.
+/// A few compressed bytes can expand to any size, so decoding needs a limit.
 const MAX_DECODED_BYTES: usize = 1 << 30;
 const MAX_CODINGS: usize = 2;
 const BUFFER_BYTES: usize = 16 << 10;
@@ -101,7 +101,7 @@ struct Zstd {
 
 impl Zstd {
     const MAX_COMPRESSED_BYTES: usize = 16 << 20;
-    /// An empty last block and a checksum. They make the decoder hand over a frame that was cut.
+    /// An empty last block and a checksum, which make the decoder output a truncated frame.
     const FRAME_END: &[u8] = &[1, 0, 0, 0, 0, 0, 0];
 
     fn decode(&mut self) -> io::Result<()> {
@@ -131,7 +131,7 @@ impl ReplyReader for Zstd {
     }
 
     fn take_report(&mut self) -> Report {
-        // What came before any fault has been read.
+        // An error is ignored, because everything before it has been read.
         drop(self.decode());
         self.output.reader.take_report()
     }

@@ -12,7 +12,7 @@ const MAX_BUFFERED_BYTES: usize = 32 << 20;
 
 struct EventStream {
     decoder: MessageFrameDecoder,
-    /// `None` once the stream cannot be read on.
+    /// `None` once the stream can no longer be decoded.
     unread: Option<VecDeque<u8>>,
     has_exception: bool,
     payloads: Box<dyn ReplyReader>,
@@ -57,7 +57,8 @@ impl ReplyReader for EventStream {
 
     fn take_report(&mut self) -> Report {
         let mut report = self.payloads.take_report();
-        // Bedrock counts only at the end, so one that breaks off after some output is a cut reply.
+        // Bedrock reports counts only at the end, so an exception after some output is a cut-off
+        // reply.
         if self.has_exception && report.state == ReplyState::Unfinished && report.seen.is_empty() {
             report.state = ReplyState::Failed;
         }

@@ -1,6 +1,6 @@
 //! Finds the JSON in a body, which is plain or a stream of server-sent events.
 //!
-//! No event is gathered first, since the last one can repeat the whole output, images included.
+//! Events are not buffered, since the last one can repeat the whole output, including images.
 
 use memchr::memchr2;
 
@@ -11,12 +11,13 @@ const DATA_FIELD: &[u8] = b"data:";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Only blanks have come. The next byte tells the framing, which servers often label wrongly.
+    /// Only whitespace has arrived. The next byte decides the framing, which servers often
+    /// mislabel.
     Start,
     PlainJson,
     /// A line has ended with `\r`, which a `\n` may follow.
     AfterReturn,
-    /// So many bytes of a line have come, and they are the start of [`DATA_FIELD`].
+    /// This many bytes of a line have arrived, and they match the start of [`DATA_FIELD`].
     LineStart(usize),
     JsonLine,
     OtherLine,
@@ -36,11 +37,12 @@ fn after_line_end(byte: u8) -> State {
 }
 
 impl<P: ReplyParser> JsonReader<P> {
-    /// Takes the start of `bytes`, whose first is `byte`. Gives the next state, and how many it took.
+    /// Consumes the start of `bytes`, whose first byte is `byte`. Returns the next state and the
+    /// number of bytes consumed.
     fn step(&mut self, byte: u8, bytes: &[u8]) -> (State, usize) {
         match (self.state, byte) {
             (State::Start, b'{' | b'[') => (State::PlainJson, 0),
-            // Those outside ASCII are a byte order mark.
+            // Non-ASCII bytes here are a byte order mark.
             (State::Start, _) if !byte.is_ascii_graphic() => (State::Start, 1),
             (State::Start, _) => {
                 self.skimmer.framing = Framing::Stream;

@@ -1,4 +1,4 @@
-//! Reads what a reply says of its usage, as its bytes pass.
+//! Reads the usage that a reply reports, as its bytes stream past.
 
 mod billed_whole;
 mod decode;
@@ -24,7 +24,7 @@ use crate::pricing::{ServiceTier, Usage};
 /// How far a reply's usage can be relied on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum ReplyState {
-    /// A later part of the reply could raise it.
+    /// A later part of the reply could raise the usage.
     #[default]
     Unfinished,
     Finished,
@@ -32,7 +32,7 @@ pub(super) enum ReplyState {
     Failed,
 }
 
-/// Usage that is billed beside that of the answer, such as an advisor's.
+/// Usage that is billed in addition to the answer's, such as an advisor's.
 #[derive(Debug)]
 pub(super) struct OtherUsage {
     pub(super) used_by: UsedBy,
@@ -43,7 +43,7 @@ pub(super) struct OtherUsage {
 pub(super) enum UsedBy {
     AskedModel,
     Model(String),
-    /// The model of the image tool, which is served at no tier.
+    /// The image tool's model, to which the request's tier does not apply.
     ImageTool(String),
 }
 
@@ -56,7 +56,7 @@ pub(super) struct DrawnImages {
     pub(super) usage: Option<Usage>,
 }
 
-/// What a reply has said so far.
+/// What a reply has reported so far.
 #[derive(Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate fact")]
 pub(super) struct Report {
@@ -64,21 +64,21 @@ pub(super) struct Report {
     pub(super) usage: Usage,
     pub(super) other_usage: Vec<OtherUsage>,
     pub(super) drawn: Option<DrawnImages>,
-    /// The provider's own figure, for all of it.
+    /// The total cost, as reported by the provider.
     pub(super) cost: Option<Usd>,
     pub(super) model: Option<String>,
     pub(super) tier: Option<ServiceTier>,
     /// It was served in one region, as the request or its account asked.
     pub(super) is_regional: bool,
-    /// Some of its usage is worked out by the meter, and is not the provider's count.
+    /// The meter estimated some of the usage, because the provider did not count it.
     pub(super) has_guessed_counts: bool,
-    /// A tool that it used, whose fee it does not give the means to work out.
+    /// A tool that was used, and whose fee cannot be computed from the reply.
     pub(super) uncounted_fee: Option<&'static str>,
     pub(super) error_code: Option<String>,
     pub(super) seen: SeenOutput,
-    /// It broke off with an error of its own, although its body may have ended well.
+    /// The reply ended with an in-band error, although its body may have ended normally.
     pub(super) was_cut: bool,
-    /// It comes through a router, from a provider that bills all of it after a disconnect.
+    /// The reply comes through a router, from a provider that bills all of it after a disconnect.
     pub(super) upstream_goes_on: bool,
     /// The model has stopped writing, although the usage may be yet to come.
     pub(super) has_finish_reason: bool,
@@ -95,14 +95,14 @@ impl Report {
         Self { state: ReplyState::Failed, ..Self::default() }
     }
 
-    /// The first name counts.
+    /// Keeps the first name that the reply reports.
     pub(super) fn read_model(&mut self, name: Json<'_>) {
         if self.model.is_none() {
             self.model = name_in(name);
         }
     }
 
-    /// The last name counts, since a stream begins with the tier that was asked for.
+    /// Keeps the last name that the reply reports, since a stream begins with the requested tier.
     pub(super) fn read_tier(&mut self, name: Json<'_>) {
         match &*name.text() {
             "" => {}
@@ -118,7 +118,7 @@ impl Report {
         }
     }
 
-    /// Says that the usage is complete.
+    /// Marks the usage as complete.
     pub(super) fn finish(&mut self) {
         if self.state == ReplyState::Unfinished {
             self.state = ReplyState::Finished;
@@ -128,15 +128,15 @@ impl Report {
 
 /// Takes the body of a reply, in pieces of any size.
 pub(super) trait ReplyReader: Send + Sync {
-    /// The reply's head has come.
+    /// Called when the reply's head arrives.
     fn begin(&mut self, _: &HeaderMap) {}
 
     fn feed(&mut self, bytes: &[u8]);
 
-    /// The body came to its end, and was not cut.
+    /// Called when the body ends normally.
     fn end(&mut self) {}
 
-    /// What it has read so far, if it reads as the bytes pass.
+    /// Returns the report so far, if this reader parses incrementally.
     fn peek(&mut self) -> Option<&Report> {
         None
     }

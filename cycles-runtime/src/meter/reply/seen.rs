@@ -1,4 +1,4 @@
-//! The output that a stream has shown, from which one that is cut is charged.
+//! Tracks the output seen in a stream, which is used to charge a stream that is cut off.
 
 use std::time::Duration;
 
@@ -7,11 +7,11 @@ use tokio::time::Instant;
 use crate::meter::json::Json;
 use crate::meter::models::Family;
 
-/// In a shorter gap between pieces of an answer, a model is not taken to be reasoning.
+/// A shorter gap between pieces of an answer is not counted as reasoning.
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 /// No format nests a delta's text deeper.
 const MAX_DEPTH: u8 = 6;
-/// Of base64, for 24 kHz audio at 20 tokens a second.
+/// Bytes of base64, for 24 kHz audio at 20 tokens a second.
 const AUDIO_BYTES_A_TOKEN: u64 = 3_200;
 
 /// Text that came in pieces.
@@ -31,7 +31,7 @@ impl Pieces {
         self.count == 0
     }
 
-    /// Many hosts send a token in each piece, and the others more.
+    /// Estimates the tokens. Many hosts send one token in each piece, and the others send more.
     pub(in crate::meter) fn tokens(self, family: &Family) -> u64 {
         self.count.max((10 * self.bytes).div_ceil(family.bytes_in_ten_tokens()))
     }
@@ -47,10 +47,10 @@ pub(in crate::meter) struct SeenOutput {
     /// Calls of the provider's own tools that have ended.
     pub(in crate::meter) searches: u64,
     pub(in crate::meter) other_tool_calls: u64,
-    /// Those that a tool has begun to draw.
+    /// Images that a tool has begun to generate.
     pub(in crate::meter) images: u64,
     audio_bytes: u64,
-    /// When the first piece of the answer came, and the latest.
+    /// When the first and the latest pieces of the answer arrived.
     answered: Option<(Instant, Instant)>,
     pauses: Duration,
 }
@@ -68,7 +68,7 @@ impl SeenOutput {
         self.audio_bytes / AUDIO_BYTES_A_TOKEN
     }
 
-    /// Takes a piece of the answer: text, or a delta of any format that has some inside.
+    /// Counts a piece of the answer: text, or a delta in any format that contains text.
     pub(in crate::meter) fn read(&mut self, delta: Json<'_>) {
         self.read_within(delta, false, MAX_DEPTH);
     }
@@ -94,7 +94,7 @@ impl SeenOutput {
         }
     }
 
-    /// Signatures, citations and the results of tools are in no field named here.
+    /// The fields listed here exclude signatures, citations and tool results.
     fn read_field(&mut self, name: &str, value: Json<'_>, is_reasoning: bool, depth: u8) {
         match name {
             "content" | "text" | "refusal" | "transcript" | "generation" | "completion"
@@ -123,7 +123,7 @@ impl SeenOutput {
         self.answer.add(bytes);
     }
 
-    /// For how long, from `sent` until now, no answer was coming.
+    /// Returns the time since `sent` during which no answer was arriving.
     pub(in crate::meter) fn silence_since(&self, sent: Instant) -> Duration {
         match self.answered {
             Some((first, latest)) => (first - sent) + self.pauses + pause_in(latest.elapsed()),

@@ -1,4 +1,4 @@
-//! Picks a few fields out of JSON as it passes, in little memory however large that is.
+//! Extracts a few fields from streaming JSON of any size, in bounded memory.
 
 use std::cmp::Ordering;
 
@@ -8,8 +8,8 @@ use crate::meter::json::{Json, closing_quote};
 const MAX_KEY_BYTES: usize = 32;
 const MAX_VALUE_BYTES: usize = 256 << 10;
 
-/// A field of a reply that a parser `P` wants. Only the place named counts, so nothing that a model
-/// writes can pass for it.
+/// A field of a reply that a parser `P` wants. It matches only at the named position, so a model's
+/// output cannot imitate it.
 pub(in crate::meter) struct Field<P: 'static> {
     name: &'static str,
     wanted: Wanted<P>,
@@ -21,7 +21,7 @@ enum Wanted<P: 'static> {
 }
 
 impl<P> Field<P> {
-    /// Gives `read` the value, unless that is null.
+    /// Calls `read` with the value, unless the value is null.
     pub(in crate::meter) const fn value(name: &'static str, read: fn(&mut P, Json<'_>)) -> Self {
         Self { name, wanted: Wanted::Value(read) }
     }
@@ -31,7 +31,7 @@ impl<P> Field<P> {
         Self::object_then(name, fields, |_| {})
     }
 
-    /// The same, and calls `on_end` as each of those objects ends.
+    /// Like `object`, and also calls `on_end` as each of those objects ends.
     pub(in crate::meter) const fn object_then(
         name: &'static str,
         fields: &'static [Self],
@@ -49,23 +49,24 @@ pub(in crate::meter) enum Framing {
     Stream,
 }
 
-/// What a wire format makes of the documents of one reply.
+/// Interprets the documents of one reply for a wire format.
 pub(in crate::meter) trait ReplyParser: Send + Sync + Sized + 'static {
     const FIELDS: &'static [Field<Self>];
 
-    /// Counts a whole `event` without reading it, if it can have nothing but output. Gives whether it did.
+    /// Counts a whole `event` without parsing it, if it can contain only output. Returns whether it
+    /// did.
     fn skip_output(&mut self, _event: &[u8]) -> bool {
         false
     }
 
     fn end_document(&mut self, framing: Framing);
 
-    /// The stream said that it is over, with `[DONE]` or by closing its array.
+    /// Called when the stream signals its end, with `[DONE]` or by closing its array.
     fn end_stream(&mut self) {}
 
     fn report(&mut self) -> &mut Report;
 
-    /// Adds whatever it keeps apart from the report until the end.
+    /// Returns the report, with anything that the parser tracked separately until the end.
     fn take_report(&mut self) -> Report {
         std::mem::take(self.report())
     }
@@ -74,7 +75,7 @@ pub(in crate::meter) trait ReplyParser: Send + Sync + Sized + 'static {
 /// An object that has wanted fields, and that has not ended.
 struct OpenObject<P: 'static> {
     fields: &'static [Field<P>],
-    /// What is wanted of its latest field.
+    /// What is wanted from the object's current field.
     current: Option<&'static Wanted<P>>,
 }
 
@@ -91,7 +92,7 @@ enum Position {
     AfterBackslash,
 }
 
-/// It takes the JSON to be well formed. If it is not, what it picks out does not parse.
+/// Assumes that the JSON is well formed. If it is not, the extracted values fail to parse.
 pub(super) struct Skimmer<P: 'static> {
     pub(super) parser: P,
     pub(super) framing: Framing,
@@ -99,19 +100,19 @@ pub(super) struct Skimmer<P: 'static> {
     objects: Vec<OpenObject<P>>,
     /// How many unwanted objects are open inside the last of `objects`.
     unwanted_depth: usize,
-    /// What earlier pieces had of the latest string, which is a key if a colon follows.
+    /// The part of the latest string from earlier pieces. The string is a key if a colon follows.
     key_start: Vec<u8>,
     open_value: Option<OpenValue<P>>,
-    /// What earlier pieces had of that value.
+    /// The part of `open_value` from earlier pieces.
     value_start: Vec<u8>,
 }
 
-/// Keeps one byte more than `max`, so that what was cut equals nothing that fits.
+/// Keeps one byte more than `max`, so that truncated text never equals text within the limit.
 fn append(buffer: &mut Vec<u8>, bytes: &[u8], max: usize) {
     buffer.extend_from_slice(&bytes[..bytes.len().min((max + 1).saturating_sub(buffer.len()))]);
 }
 
-/// `start` and then `rest`, cut as by [`append`]. Nothing is copied if there is no `start`.
+/// Concatenates `start` and `rest`, truncated as by [`append`]. Copies nothing if `start` is empty.
 fn joined<'a>(start: &'a mut Vec<u8>, rest: &'a [u8], max: usize) -> &'a [u8] {
     if start.is_empty() {
         return &rest[..rest.len().min(max + 1)];
@@ -149,7 +150,7 @@ impl<P: ReplyParser> Skimmer<P> {
         }
     }
 
-    /// Gives the place of the string's closing quote, or the length of `bytes`.
+    /// Returns the index of the string's closing quote, or the length of `bytes`.
     fn pass_string(&mut self, bytes: &[u8], from: usize) -> usize {
         let end =
             closing_quote(bytes, from + usize::from(self.position == Position::AfterBackslash));

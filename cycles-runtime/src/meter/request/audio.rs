@@ -1,12 +1,12 @@
-//! How long an audio file is, from its size and its first bytes.
+//! Estimates an audio file's duration from its size and its first bytes.
 
 use memchr::memmem;
 
-/// Opus at its lowest bitrate, 6 kbit/s. No other codec that the APIs take goes under that.
+/// Opus at its lowest bitrate, 6 kbit/s. No other codec that the APIs accept goes lower.
 const FEWEST_BYTES_A_SECOND: u64 = 750;
-/// 32 kbit/s, as voice messages have.
+/// 32 kbit/s, which is typical of voice messages.
 const USUAL_OPUS_BYTES_A_SECOND: u64 = 4_000;
-/// 128 kbit/s, as MP3 and AAC files mostly have.
+/// 128 kbit/s, which is typical of MP3 and AAC files.
 const USUAL_BYTES_A_SECOND: u64 = 16_000;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,8 +15,8 @@ pub(in crate::meter) struct AudioLength {
     pub(in crate::meter) max_seconds: u64,
 }
 
-/// A decoder goes by the channels, the sample rate and the bits of a sample, whatever else the
-/// header says. `None` for a file that is compressed.
+/// Uses the channels, sample rate and bits per sample, as a decoder does, and ignores the rest of
+/// the header. Returns `None` for a compressed file.
 fn seconds_of_wav(start: &[u8], bytes: u64) -> Option<u64> {
     const UNCOMPRESSED: [u64; 5] = [1, 3, 6, 7, 0xFFFE];
     let header = start.strip_prefix(b"RIFF")?;
@@ -31,12 +31,13 @@ fn seconds_of_wav(start: &[u8], bytes: u64) -> Option<u64> {
         .then(|| bytes.saturating_sub(header_bytes).div_ceil(bytes_a_second))
 }
 
-/// Its first block has the sample rate, the channels, the bits of a sample and the number of samples.
+/// The first block contains the sample rate, channels, bits per sample and number of samples.
 fn seconds_of_flac(start: &[u8], bytes: u64) -> Option<u64> {
     let bits = u64::from_be_bytes(*start.strip_prefix(b"fLaC")?.get(14..)?.first_chunk()?);
     let (samples_a_second, stated_samples) = (bits >> 44, bits & ((1 << 36) - 1));
     let bits_a_sample = ((bits >> 41 & 7) + 1) * ((bits >> 36 & 31) + 1);
-    // A decoder does not keep to the stated number, and no file has fewer samples than it would uncompressed.
+    // A decoder ignores the stated number, and a file has at least as many samples as an
+    // uncompressed file of its size.
     let samples = stated_samples.max(bytes.saturating_mul(8) / bits_a_sample);
     (samples_a_second > 0 && stated_samples > 0).then(|| samples.div_ceil(samples_a_second))
 }

@@ -1,4 +1,4 @@
-//! What a request uses besides its own text and a reply of text, such as images or seconds of audio.
+//! A request's usage other than its text and a text reply, such as images or seconds of audio.
 
 use super::{Bound, ImageRequest};
 use crate::meter::models::Family;
@@ -7,17 +7,17 @@ use crate::pricing::{Item, Usage};
 /// Some image models write a little text as they draw, which is billed.
 const TEXT_TOKENS_AN_IMAGE: u64 = 1_024;
 
-/// It counts both tokens and units, since a model may be billed by either.
+/// Counts both tokens and units, since a model may be billed by either.
 #[derive(Clone, Debug, Default)]
 pub(in crate::meter) struct Forecast {
-    /// What is billed for certain, and which no reply counts.
+    /// Usage that is certain to be billed, and that no reply reports.
     pub(in crate::meter) known: Usage,
-    /// A best guess at all of its usage, for a whole reply that gives none.
+    /// An estimate of all the usage, for a complete reply that reports none.
     pub(in crate::meter) likely: Option<Usage>,
     pub(in crate::meter) held: Usage,
-    /// What a hard limit holds, where that is more.
+    /// What a hard limit holds, if that is more than `held`.
     pub(in crate::meter) most: Option<Usage>,
-    /// Why its tokens have no bound, although its units have.
+    /// Why the request's tokens are unbounded, although its units are bounded.
     pub(in crate::meter) unbounded_tokens: Option<&'static str>,
 }
 
@@ -25,7 +25,7 @@ pub(in crate::meter) struct Forecast {
 pub(in crate::meter) struct ImagesToDraw {
     pub(in crate::meter) each: ImageRequest,
     pub(in crate::meter) count: u64,
-    /// What each takes besides its own tokens.
+    /// The tokens that each image uses in addition to its own.
     pub(in crate::meter) more_tokens: u64,
 }
 
@@ -59,7 +59,7 @@ impl Bound {
         };
     }
 
-    /// Says that the images which it sends may have a price each. They must have been read.
+    /// Holds a per-image fee for the request's input images. Call this after reading the images.
     pub(in crate::meter) fn expect_a_fee_for_each_image(&mut self) {
         let images = self.media.images;
         self.forecast_mut().held.add(Item::SentImage, images);

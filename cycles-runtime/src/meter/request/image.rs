@@ -13,11 +13,11 @@ const LARGEST_SIZE: (u32, u32) = (2_880, 2_880);
 pub(in crate::meter) struct ImageRequest {
     quality: Option<&'static str>,
     size: Option<(u32, u32)>,
-    /// It names a quality whose tokens are not known.
+    /// The request names a quality whose token count is unknown.
     has_new_quality: bool,
 }
 
-/// From `1024x1536`, or from a resolution such as `2K`.
+/// Parses a size such as `1024x1536`, or a resolution such as `2K`.
 fn size_in(text: &str) -> Option<(u32, u32)> {
     let text = text.to_ascii_lowercase();
     if let Some(thousands) = text.strip_suffix('k') {
@@ -43,7 +43,7 @@ impl ImageRequest {
         ImageOptions { quality: self.quality.unwrap_or("standard"), width, height }
     }
 
-    /// For one image. A model that chooses the quality is taken to choose the best.
+    /// Estimates the tokens of one image. If the model chooses the quality, the best is assumed.
     pub(in crate::meter) fn likely_tokens(self, family: &Family) -> u64 {
         self.tokens(family, USUAL_SIZE)
     }
@@ -77,7 +77,7 @@ impl ImageRequest {
     }
 }
 
-/// A tool that draws images with another model, which is billed beside the one that calls it.
+/// A tool that generates images with a second model, which is billed separately.
 #[derive(Clone, Debug)]
 pub(in crate::meter) struct ImageTool {
     pub(in crate::meter) model: String,
@@ -85,6 +85,6 @@ pub(in crate::meter) struct ImageTool {
 }
 
 impl ImageTool {
-    /// As OpenAI's API reference gives it.
+    /// The default in OpenAI's API reference.
     pub(in crate::meter) const DEFAULT_MODEL: &str = "gpt-image-1";
 }

@@ -2,18 +2,18 @@
 
 use crate::meter::json::{FieldPath, Json};
 
-/// The least budget for thinking that an API takes. The limit must be above the budget.
+/// The minimum thinking budget that an API accepts. The output limit must be above the budget.
 const MIN_THINKING_TOKENS: u64 = 1_024;
-/// The most output that models which think allow. A limit above a model's own is invalid.
+/// The maximum outputs of thinking models. A limit above the model's own maximum is invalid.
 const USUAL_MODEL_LIMITS: [u64; 5] = [32_000, 64_000, 65_535, 100_000, 128_000];
 
 #[derive(Debug, Default)]
 pub(in crate::meter) struct OutputLimit {
-    /// The fields in the request that its host obeys. A value such as -1 is no limit.
+    /// The request's limit fields that its host obeys. A value such as -1 means no limit.
     fields: Vec<(FieldPath, Option<u64>)>,
-    /// Where a limit goes if it has no such field. `None` if it cannot take one.
+    /// Where to add a limit if the request has no such field. `None` if it cannot take one.
     place: Option<FieldPath>,
-    /// A limit that the caller means and the host may not keep.
+    /// A limit that the caller intends, but that the host may not enforce.
     unenforced: Option<u64>,
     thinking_budget: Option<(FieldPath, u64)>,
     minimum: u64,
@@ -32,7 +32,7 @@ impl OutputLimit {
         }
     }
 
-    /// For a field that is there, with a value that means no limit.
+    /// Records a field whose value means that there is no limit.
     pub(in crate::meter) fn read_unlimited(&mut self, path: FieldPath) {
         self.read(path, Json::NULL);
         self.fields.push((path, None));
@@ -56,7 +56,7 @@ impl OutputLimit {
         self.place = None;
     }
 
-    /// Says that the API refuses a limit under `minimum`.
+    /// Records that the API rejects a limit under `minimum`.
     pub(in crate::meter) fn at_least(&mut self, minimum: u64) {
         self.minimum = self.minimum.max(minimum);
     }
@@ -65,7 +65,7 @@ impl OutputLimit {
         self.fields.iter().filter_map(|field| field.1).max()
     }
 
-    /// The limit that holds if the request is sent as it is.
+    /// The limit that applies if the request is sent unchanged.
     pub(in crate::meter) fn enforced(&self) -> Option<u64> {
         if self.has_no_output {
             return Some(0);
@@ -73,12 +73,12 @@ impl OutputLimit {
         self.highest_field().filter(|_| self.fields.iter().all(|field| field.1.is_some()))
     }
 
-    /// The limit that the caller means, which no edit may exceed.
+    /// The limit that the caller intends, which no edit may exceed.
     pub(in crate::meter) fn intended(&self) -> Option<u64> {
         self.enforced().or(self.highest_field()).or(self.unenforced)
     }
 
-    /// The limit to write if there is the money for it.
+    /// The limit to write if the budget allows.
     pub(in crate::meter) fn wanted(&self, assumed: u64) -> u64 {
         let with_thinking = self.thinking_budget.map_or(0, |(_, budget)| {
             let may_be_most = USUAL_MODEL_LIMITS.into_iter().find(|&limit| limit > budget);

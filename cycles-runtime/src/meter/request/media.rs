@@ -4,10 +4,10 @@ use crate::meter::models::Family;
 use crate::wildcard::matches_any;
 
 const ASSUMED_IMAGE_TOKENS: u64 = 3_000;
-/// Of base64, for documents, audio and video. Images take far fewer tokens than this gives.
+/// Bytes of base64, for documents, audio and video. Images use far fewer tokens than this implies.
 const ASSUMED_BYTES_A_TOKEN: u64 = 24;
 const LIKELY_IMAGE_TOKENS: u64 = 1_000;
-/// Of base64, for audio at 128 kbit/s and 32 tokens a second.
+/// Bytes of base64, for audio at 128 kbit/s and 32 tokens a second.
 const LIKELY_AUDIO_BYTES_A_TOKEN: u64 = 650;
 const LIKELY_DOCUMENT_BYTES_A_TOKEN: u64 = 100;
 /// A shorter value of no known kind is counted as text.
@@ -17,7 +17,7 @@ const MIN_MEDIA_BYTES: u64 = 512;
 const MAX_SMALL_IMAGE_TOKENS: u64 = 36_000;
 /// For a model whose context window is not known.
 const LARGEST_CONTEXT_WINDOW: u64 = 1 << 21;
-/// Those of `application/` that are plain text.
+/// The subtypes of `application/` that are plain text.
 #[rustfmt::skip]
 const TEXT_SUBTYPES: &[&str] = &[
     "json", "*+json", "x-ndjson", "xml", "*+xml", "yaml", "x-yaml", "toml", "sql", "x-sh",
@@ -45,7 +45,7 @@ impl MediaKind {
         }
     }
 
-    /// From the start of a data URL, or of base64.
+    /// Detects the kind from the start of a data URL or of base64 data.
     fn of_data(start: &str) -> Option<Self> {
         const PNG_JPEG_AND_GIF: [&str; 3] = ["iVBOR", "/9j/", "R0lGOD"];
         match start.strip_prefix("data:") {
@@ -62,10 +62,10 @@ pub(in crate::meter) struct InlineMedia {
     pub(in crate::meter) assumed_tokens: u64,
     pub(super) likely_tokens: u64,
     pub(super) images: u64,
-    /// The most that the images take in a model whose limit is not known.
+    /// The maximum tokens for the images, in a model whose limit is not known.
     max_image_tokens: u64,
     max_audio_tokens: u64,
-    /// It has a document or a video.
+    /// The request contains a document or a video.
     pub(in crate::meter) may_fill_context: bool,
 }
 
@@ -90,7 +90,7 @@ impl InlineMedia {
         }
     }
 
-    /// Counts an image's tokens. An upload's bytes are no part of the request's text.
+    /// Counts an image's tokens. An upload's bytes are not part of the request's text.
     pub(in crate::meter) fn add_image(&mut self, bytes: u64) {
         self.images += 1;
         self.assumed_tokens += ASSUMED_IMAGE_TOKENS;
@@ -98,7 +98,7 @@ impl InlineMedia {
         self.max_image_tokens += bytes.max(MAX_SMALL_IMAGE_TOKENS);
     }
 
-    /// Says that so many bytes of the body are not text, and are counted in another way.
+    /// Records that `bytes` of the body are not text, and are counted in another way.
     pub(in crate::meter) fn leave_out(&mut self, bytes: u64) {
         self.bytes += bytes;
     }

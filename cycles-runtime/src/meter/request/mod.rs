@@ -1,4 +1,4 @@
-//! What a model request can use at most, as its wire format reads that from its body.
+//! The maximum usage of a model request, as its wire format reads it from the body.
 
 mod audio;
 mod forecast;
@@ -26,14 +26,14 @@ use crate::text::excerpt;
 
 /// What a provider adds to a prompt, for its format and for tools.
 const OVERHEAD_TOKENS: u64 = 1_024;
-/// What a provider adds to describe a tool of its own design that the caller runs.
+/// What a provider adds to describe a provider-defined tool that the caller runs.
 const CLIENT_TOOL_TOKENS: u64 = 2_048;
 /// No API nests content deeper, and each level is another pass over its bytes.
 const MAX_DEPTH: u8 = 8;
 const MAX_NEW_FIELDS: usize = 16;
 const MAX_FALLBACKS: usize = 8;
 
-/// What a request has that no size or limit in it bounds.
+/// A feature of a request whose cost is not bounded by the request's size or limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Unbounded {
     NotJson,
@@ -44,7 +44,7 @@ pub(super) enum Unbounded {
     MediaByReference,
     ChoiceOfModels,
     ProMode,
-    /// Something about its output, in these words.
+    /// A feature of the output, with its description for messages.
     Output(&'static str),
 }
 
@@ -74,18 +74,18 @@ impl fmt::Display for Unbounded {
 #[derive(Debug)]
 pub(super) struct Fallback {
     pub(super) model: String,
-    /// In place of the request's own.
+    /// Overrides the request's output limit.
     pub(super) output_limit: Option<u64>,
 }
 
 /// The tier that a request is served at, where that costs more than the standard one.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) enum Tier {
-    /// Also for a cheaper tier, which may not be granted. The reply says which was.
+    /// Also used for a cheaper tier, which may not be granted. The reply reports the actual tier.
     #[default]
     Standard,
     Asked(ServiceTier),
-    /// The request does not say, and the account's default may be this one.
+    /// The request names no tier, and the account's default may be this one.
     Possibly(ServiceTier),
 }
 
@@ -113,12 +113,12 @@ pub(super) struct Bound {
     /// What the provider adds to the body's own text.
     added_tokens: u64,
     pub(super) media: InlineMedia,
-    /// The dearest way in which its input can be written to a cache.
+    /// The most expensive kind of cache write that can apply to the input.
     pub(super) cache_write: Item,
     pub(super) output: OutputLimit,
-    /// The kinds of output besides text that it allows, if the model has them.
+    /// The kinds of non-text output that the request allows, if the model supports them.
     pub(super) output_media: Vec<Item>,
-    /// It turns the model's reasoning on or off.
+    /// Whether the request turns reasoning on or off, if it specifies either.
     pub(super) reasons: Option<bool>,
     pub(super) is_streamed: bool,
     has_tools: bool,
@@ -127,8 +127,8 @@ pub(super) struct Bound {
     pub(super) unbounded: Option<Unbounded>,
     /// Its body has a signature, and so cannot be changed.
     pub(super) is_signed: bool,
-    /// With no price or no bound, it is still sent inside a function that has an `estimate`, or to
-    /// what may be the user's own service.
+    /// Even without a price or a bound, the request is sent if it is inside a function that has an
+    /// `estimate`, or if it may be going to the user's own service.
     pub(super) may_pass_uncounted: bool,
     has_choice_of_models: bool,
     has_server_tool: bool,
@@ -185,13 +185,13 @@ impl Bound {
         self.text_bytes() + self.added_tokens
     }
 
-    /// Whether it has input that it does not carry.
+    /// Whether the request uses input that is not in its body.
     pub(super) fn brings_in_input(&self) -> bool {
         self.unbounded.is_some_and(Unbounded::brings_in_input)
     }
 
-    /// Whether it may cost something even if its own model is free. A server of the user's own has no
-    /// fee for the tools that it runs.
+    /// Whether the request may cost something even if its model is free. The user's own server has
+    /// no fee for the tools that it runs.
     pub(super) fn has_other_fees(&self, host: &Host) -> bool {
         self.has_choice_of_models || (self.has_server_tool && host.is_listed())
     }
@@ -254,7 +254,7 @@ impl Bound {
         });
     }
 
-    /// Reads a string that has media, as base64 or as a URL of any kind.
+    /// Reads a string that contains media, as base64 or as a URL of any kind.
     pub(super) fn read_media(&mut self, kind: Option<MediaKind>, source: Json<'_>) {
         let start = source.text_start();
         // Base64 has no colon, and every URL has one.
@@ -290,7 +290,7 @@ impl Bound {
         }
     }
 
-    /// Adds what its model does whatever the request says.
+    /// Adds the behavior that the model has regardless of the request.
     pub(super) fn add_model_quirks(&mut self) {
         let family = Family::of(&self.model);
         if family.runs_tools_unasked() {
@@ -305,7 +305,7 @@ impl Bound {
         }
     }
 
-    /// Keeps the first cause, or the first that brings in input.
+    /// Records why the request is unbounded. Keeps the first cause, or the first that adds input.
     pub(super) fn mark(&mut self, cause: Unbounded) {
         self.has_choice_of_models |= cause == Unbounded::ChoiceOfModels;
         self.has_server_tool |= cause == Unbounded::ServerTool;
@@ -314,22 +314,22 @@ impl Bound {
         }
     }
 
-    /// Marks it if the option that has this `value` is in use.
+    /// Records `cause` if the option with this `value` is enabled.
     pub(super) fn mark_if_set(&mut self, value: Json<'_>, cause: Unbounded) {
         if value.is_set() {
             self.mark(cause);
         }
     }
 
-    /// Notes a top-level field, unless it is among the `bounded` ones: those that cost no more than
-    /// their bytes.
+    /// Records a top-level field as unknown, unless it is one of the `bounded` fields, which cost
+    /// no more than their bytes.
     pub(super) fn expect_among(&mut self, bounded: &[&str], name: &str) {
         if !bounded.contains(&name) && self.new_fields.len() < MAX_NEW_FIELDS {
             self.new_fields.push(excerpt(name, 64));
         }
     }
 
-    /// Reads each item of `list`, which may be inside another.
+    /// Reads each item of `list`, which may be nested in another list.
     pub(super) fn read_each(&mut self, list: Json<'_>, read: fn(&mut Self, Json<'_>)) {
         if self.depth == MAX_DEPTH && (list.is_array() || list.is_object()) {
             return self.mark(Unbounded::NestedTooDeeply);

@@ -24,7 +24,7 @@ impl Operation {
         }
     }
 
-    /// What its price is most often given for.
+    /// The item that this operation is most often priced by.
     pub(in crate::meter) fn usual_measure(self) -> Item {
         match self {
             Self::Completion | Self::Embedding => Item::Input,

@@ -1,32 +1,33 @@
-//! How many tokens a request's input is likely to be, with no tokenizer.
+//! Estimates a request's input tokens without a tokenizer.
 //!
-//! The figures are fitted on recorded exchanges. `docs/stopped-replies.md` has their error.
+//! The constants are fitted to recorded exchanges. "Stopped replies" in `docs/meter.md` gives their
+//! error.
 
 use super::{Bound, OVERHEAD_TOKENS};
 use crate::meter::json::Json;
 use crate::meter::models::Family;
 
-/// What a request typically brings in that it does not carry, such as a tool's results.
+/// The typical input from outside a request's body, such as a tool's results.
 const LIKELY_UNSEEN_TOKENS: u64 = 2_000;
-/// Of JSON's own keys and punctuation.
+/// The bytes of JSON keys and punctuation for each quotation mark.
 const BYTES_A_QUOTE: u64 = 6;
-/// Text with few spaces, such as code, is taken to have a word in every so many bytes.
+/// Text with few spaces, such as code, is assumed to have one word for this many bytes.
 const MAX_BYTES_A_WORD: u64 = 8;
 
-/// What the text of a request's body is made of. Base64 adds to none of the first three.
+/// Statistics of the text in a request's body. Base64 does not add to the first three fields.
 #[derive(Debug, Default)]
 pub(in crate::meter) struct PromptText {
     words: u64,
     quotes: u64,
-    /// Of three bytes or more, as in Chinese, where each is nearly a token.
+    /// Characters of three bytes or more, as in Chinese, where each is nearly a token.
     wide_characters: u64,
-    /// Of signatures and encrypted reasoning.
+    /// The bytes of signatures and encrypted reasoning.
     opaque_bytes: u64,
 }
 
 impl PromptText {
     pub(in crate::meter) fn read(&mut self, body: &[u8]) {
-        // Sums of a byte each, over runs too short to overflow them, are vectorized.
+        // The compiler vectorizes `u8` sums, so the runs are short enough not to overflow one.
         const RUN: usize = 255;
         for (run, next) in body.chunks(RUN).zip(body.get(1..).unwrap_or_default().chunks(RUN)) {
             let (mut words, mut quotes, mut wide) = (0_u8, 0_u8, 0_u8);
@@ -56,15 +57,15 @@ impl PromptText {
 }
 
 impl Bound {
-    /// A best guess at the input that the request itself carries.
+    /// Estimates the input in the request's body.
     pub(in crate::meter) fn likely_input_tokens(&self, family: &Family) -> u64 {
-        // What is held for a provider's own tools is about twice what they take.
+        // The hold for provider-defined tools is about twice their real size.
         let client_tools = self.added_tokens.saturating_sub(OVERHEAD_TOKENS) / 2;
         let added = family.likely_added_tokens(self.has_tools).min(self.added_tokens);
         self.text.tokens(self.text_bytes()) + added + client_tools + self.media.likely_tokens
     }
 
-    /// A best guess at the input that it brings in, unless the user has `assumed` a figure.
+    /// Estimates the input from outside the body, unless the user has `assumed` a figure.
     pub(in crate::meter) fn likely_unseen_tokens(&self, assumed: Option<u64>) -> u64 {
         if self.brings_in_input() { assumed.unwrap_or(LIKELY_UNSEEN_TOKENS) } else { 0 }
     }

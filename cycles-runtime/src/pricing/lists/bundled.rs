@@ -1,4 +1,4 @@
-//! The date of the data that the genai-prices crate has built in, which that crate does not give.
+//! The date of the data bundled in the genai-prices crate, which the crate does not expose.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +9,7 @@ const KNOWN_DATE: Duration = Duration::from_secs(1_792_454_400);
 /// How many models that version has.
 const KNOWN_MODEL_COUNT: usize = 2_267;
 
-/// The data is of this day, or of a later one.
+/// The data is from this day or later.
 pub(in crate::pricing) fn earliest_date() -> SystemTime {
     SystemTime::UNIX_EPOCH + KNOWN_DATE
 }

@@ -10,15 +10,15 @@ use super::split;
 use crate::money::Usd;
 use crate::text::{excerpt, printable};
 
-/// How many models of each kind of change are named.
+/// How many models are listed by name for each kind of change.
 const MAX_NAMED: usize = 10;
 
 /// What a list says of one model's price.
 #[derive(PartialEq)]
 struct Listed {
-    /// Every field that bears on it.
+    /// Every field that affects the price.
     terms: Vec<Value>,
-    /// Of input and of output, in dollars for a million tokens.
+    /// The input and output rates, in dollars per million tokens.
     headline: [Option<f64>; 2],
 }
 
@@ -57,7 +57,7 @@ impl Listed {
     }
 }
 
-/// Each model of a file, by its name and its list's. A file that is no price list has none.
+/// Returns a file's models, keyed by model and list name. An invalid file has none.
 fn models_in(text: &str) -> BTreeMap<String, Listed> {
     let mut models = BTreeMap::new();
     for list in split(text).unwrap_or_default() {
@@ -90,7 +90,7 @@ fn models_in(text: &str) -> BTreeMap<String, Listed> {
     models
 }
 
-/// It shows as lines that are safe to print.
+/// The differences between two files. `Display` writes lines that are safe to print.
 pub(crate) struct Changes {
     total: usize,
     added: Vec<String>,

@@ -1,6 +1,6 @@
 //! Makes a rate card from the data of the genai-prices project.
 //!
-//! That crate gives the cost of a usage and keeps its rates private, so each rate is found by
+//! That crate returns the cost of a usage and keeps its rates private, so each rate is found by
 //! pricing a usage that has only that item.
 
 #![expect(clippy::cast_precision_loss, reason = "that data is in floats")]
@@ -20,7 +20,7 @@ const UNITS_PROBED: f64 = 3_600.0;
 /// Rates for long context are looked for up to this many input tokens.
 const LONGEST_CONTEXT: u64 = 1 << 24;
 
-/// Each item, and the keys that its tokens count under besides that of all input.
+/// Each item, and the keys that its tokens count under in addition to the key for all input.
 const INPUT_KEYS: [(Item, &[Key]); 10] = [
     (Item::Input, &[]),
     (Item::InputAudio, &[Key::INPUT_AUDIO_TOKENS]),
@@ -64,7 +64,7 @@ fn names<'a>(model: &Model<'a>, sold_by: SoldBy) -> Vec<(String, Option<&'a str>
     if sold_by == SoldBy::Maker {
         let with_maker_in_name = name.contains('/').then_some("litellm");
         let mut names = vec![(name.to_owned(), None), (name.to_owned(), with_maker_in_name)];
-        // A router puts its own word for the maker first.
+        // A router prefixes the name with its own name for the vendor.
         if model.seller.makers_price == MakersPrice::PassedOn {
             names.extend(name.rsplit_once('/').map(|(_, rest)| (rest.to_owned(), None)));
         }
@@ -87,7 +87,7 @@ pub(super) fn find(
     names(model, sold_by).iter().find_map(|(name, provider)| {
         let standard = Probe { data, name, provider: *provider, tier: None, at };
         let PriceCalculation { provider_id, model_id, .. } = standard.cost(1, &[], &[])?;
-        // The data gives the standard rates for a tier that it does not have.
+        // The data returns the standard rates for a tier that it does not have.
         let at_tier = Probe { tier: Some(model.service.tier.listed_as().name()), ..standard };
         let has_tier = model.service.tier != ServiceTier::Standard
             && at_tier.text_rates(1) != standard.text_rates(1);
@@ -145,7 +145,7 @@ impl Probe<'_> {
         self.cost_of(input_keys.map(|key| (key, input as f64)).chain(others))
     }
 
-    /// The rates of plain input and output, which tell one range of context from the next.
+    /// Returns the rates of plain input and output, which distinguish the context ranges.
     fn text_rates(&self, input: u64) -> Option<[u64; 2]> {
         let cost = self.cost(input, &[], &[Key::OUTPUT_TOKENS])?;
         Some([cost.input_price / input as f64, cost.output_price].map(rate_from_dollars))
@@ -176,10 +176,10 @@ impl Probe<'_> {
         Some(rates)
     }
 
-    /// The least input above `input` that has other rates, found by bisection.
+    /// Finds the smallest input size above `input` that has different rates, by bisection.
     fn next_range(&self, input: u64) -> Option<u64> {
         let rates = self.text_rates(input)?;
-        // A rate may round either way, depending on the count that it was worked out from.
+        // A rate may round either way, depending on the count that it was computed from.
         let differs_at = |longer| {
             let others = self.text_rates(longer).unwrap_or(rates);
             rates.iter().zip(others).any(|(rate, other)| rate.abs_diff(other) > 1)

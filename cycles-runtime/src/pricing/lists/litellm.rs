@@ -19,7 +19,7 @@ const MAKERS: &[&str] = &[
     "zai", "meta", "perplexity", "dashscope",
 ];
 
-/// It describes the fields, and is no model.
+/// This entry documents the fields, and is not a model.
 pub(super) const SAMPLE_KEY: &str = "sample_spec";
 
 /// The entries, by their keys in lower case.
@@ -61,7 +61,7 @@ impl LiteLlmList {
         }
     }
 
-    /// Gives the entry with its key. Some providers' keys start with their id, and some do not.
+    /// Returns the entry with its key. Only some providers' keys start with the provider's id.
     fn entry_at(
         &self,
         provider: &str,
@@ -85,13 +85,13 @@ impl LiteLlmList {
         let as_written = || Some((name.to_owned(), self.entry(name)?));
         let (maker, rest) = name.split_once('/').unwrap_or(("", name));
         let at_named_maker = || self.entry_at(MAKERS.iter().find(|&&id| id == maker)?, None, rest);
-        // A router puts its own word for the maker first.
+        // A router prefixes the name with its own name for the vendor.
         let bare = if model.seller.makers_price == MakersPrice::PassedOn { rest } else { name };
         let at_any_maker = || MAKERS.iter().find_map(|id| self.entry_at(id, None, bare));
         as_written().or_else(at_named_maker).or_else(at_any_maker)
     }
 
-    /// For a model whose images have a price for each quality and size.
+    /// Finds the entry of a model whose images have a price for each quality and size.
     fn sized_entry_for(
         &self,
         model: &Model<'_>,

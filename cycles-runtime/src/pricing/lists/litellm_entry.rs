@@ -1,7 +1,7 @@
 //! Makes a rate card from one entry of LiteLLM's file.
 //!
-//! A field's name is that of a rate, then any length of context, then any tier, as in
-//! `input_cost_per_token_above_272k_tokens_priority`. Its value is in dollars for one.
+//! A field's name consists of a rate, an optional context length and an optional tier, as in
+//! `input_cost_per_token_above_272k_tokens_priority`. Its value is in dollars per unit.
 
 use std::time::SystemTime;
 
@@ -22,7 +22,7 @@ const OUTPUT: &str = "output_cost_per_token";
 const OUTPUT_IMAGE: &str = "output_cost_per_image_token";
 const INPUT_AUDIO: &str = "input_cost_per_audio_token";
 
-/// Of an item's fields, the first that the entry has counts.
+/// For each item, the first of its fields that the entry contains applies.
 const TOKEN_FIELDS: [(Item, &[&str]); 15] = [
     (Item::Input, &[INPUT]),
     (Item::InputAudio, &[INPUT_AUDIO]),
@@ -53,7 +53,7 @@ const REGION_FIELDS: [&str; 3] = [
     "regional_endpoint_uplift_multiplier",
 ];
 
-/// Of a schedule or of ranges. Real entries have a few, and each takes a copy of the entry.
+/// The limit on steps in a schedule or in ranges. Real entries have few, and each copies the entry.
 const MAX_STEPS: usize = 32;
 
 #[derive(Clone)]
@@ -111,7 +111,7 @@ impl Entry {
         entry
     }
 
-    /// With the changes that are due by then, and the rates of that time of day.
+    /// Returns the entry with the scheduled changes and time-of-day rates that apply at `at`.
     pub(super) fn in_force_at(&self, at: SystemTime) -> Self {
         let now = Timestamp::try_from(at).unwrap_or(Timestamp::MAX);
         let mut changes: Vec<(Timestamp, &Value)> = items(self.get("scheduled_pricing"))
@@ -139,7 +139,7 @@ impl Entry {
         rates
     }
 
-    /// Takes each rate that has a field with this ending.
+    /// Sets each rate for which the entry has a field with this suffix.
     fn read_variants(&self, rates: &mut Rates, ending: &str) {
         for (item, fields) in TOKEN_FIELDS.into_iter().filter(|_| !ending.is_empty()) {
             if let Some(dollars) =
@@ -166,7 +166,7 @@ impl Entry {
         REGION_FIELDS.iter().find_map(|field| self.dollars(field)).or(in_the_us).unwrap_or(1.0)
     }
 
-    /// An entry may give the same price in two ways, and the count of tokens is the more exact.
+    /// An entry may give the same price in two ways, and the token price is the more exact.
     fn dollars_for_an_image(&self, options: Option<ImageOptions>) -> Option<f64> {
         let makes_images = self.get("mode").as_str().is_some_and(|mode| mode.starts_with("image_"));
         if self.bills_image_tokens() || !makes_images {
@@ -182,7 +182,7 @@ impl Entry {
             for_pixels("output_cost_per_pixel"),
             for_pixels("input_cost_per_pixel"),
         ];
-        // The field that an entry does not use may be there, as 0.
+        // An unused field may be present with the value 0.
         let mut given = prices.into_iter().flatten();
         given.clone().find(|&dollars| dollars > 0.0).or(given.next())
     }
@@ -211,7 +211,7 @@ impl Entry {
         if let Some(factor) =
             self.tier_factor(service.tier).filter(|_| service.tier != ServiceTier::Standard)
         {
-            // A discount on reading the cache is taken only where the entry states it.
+            // A discount applies to cache reads only if the entry states it.
             let is_kept = |item| factor < 1.0 && Item::CACHE_READS.contains(&item);
             rates.scale(factor, |item| !is_kept(item));
             self.read_variants(&mut rates, &format!("{range}_{}", service.tier.listed_as().name()));
@@ -228,7 +228,7 @@ impl Entry {
         rates
     }
 
-    /// The rates of each range of context, with the least input that it takes, in rising order.
+    /// Returns the rates of each context range with its minimum input, in ascending order.
     fn ranges(&self, service: Service) -> Vec<(u64, Rates)> {
         let stepped = items(self.get("tiered_pricing")).iter().take(MAX_STEPS).filter_map(|step| {
             let above = rounded(amount(&step["range"][0])?);
@@ -261,12 +261,12 @@ impl Entry {
                 .any(|(field, value)| field.contains("cost") && amount(value) > Some(0.0))
     }
 
-    /// `None` for an entry that has no price, which is not to be taken for a free one.
+    /// Returns `None` for an entry that has no price, which must not be treated as free.
     pub(super) fn listing(&self, key: String, service: Service) -> Option<Listing> {
         let provider = self.provider()?.to_owned();
         let mut long_context = self.ranges(service);
         let (_, base) = long_context.remove(0);
-        // Half of a price would make the other half free.
+        // With only an input or only an output rate, the other would be free.
         let writes_text =
             matches!(self.get("mode").as_str(), Some("chat" | "responses" | "completion"));
         let has_both_rates = base.get(Item::Input).is_some() && base.get(Item::Output).is_some();

@@ -1,4 +1,4 @@
-//! The price lists that others keep, and the file that holds them.
+//! The third-party price lists, and the file that contains them.
 
 pub(super) mod bundled;
 #[cfg(feature = "cli")]
@@ -22,18 +22,18 @@ use super::model::Model;
 
 pub(crate) const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// A model as one list has it.
+/// A model's listing in one price list.
 pub(super) struct Listing {
-    /// At the standard tier and with no surcharge for a region, unless the fields below say so.
+    /// The standard rates with no regional surcharge, unless `has_tier` or `has_region` is set.
     pub(super) card: RateCard,
-    /// The list's name for the provider that it has the model under.
+    /// The list's name for the provider that the model is listed under.
     pub(super) provider: String,
     pub(super) model_id: String,
     pub(super) has_tier: bool,
     pub(super) has_region: bool,
 }
 
-/// At which host a list is asked for a model.
+/// Whose price to look up: the request's host's, or the model's vendor's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum SoldBy {
     Seller,
@@ -47,7 +47,8 @@ pub(crate) enum PriceList {
     LiteLlm(LiteLlmList),
 }
 
-/// How `cycles prices update` puts several lists in one file. The first that has a model counts.
+/// The format in which `cycles prices update` stores several lists in one file. The first list that
+/// has a model is used.
 #[derive(Deserialize)]
 struct Several<'a> {
     #[serde(borrow)]
@@ -65,7 +66,7 @@ fn split(text: &str) -> Result<Vec<&str>, String> {
     Ok(several.price_lists.into_iter().map(RawValue::get).collect())
 }
 
-/// The text of one file that has the lists of all of `files`.
+/// Combines the lists of all `files` into the text of one file.
 #[cfg(feature = "cli")]
 pub(crate) fn join(files: &[String]) -> Result<String, String> {
     if let [only] = files {
@@ -79,7 +80,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<PriceList>, String> {
     split(text)?.into_iter().map(PriceList::parse).collect()
 }
 
-/// Like [`parse`], for text that is to take the place of prices that work.
+/// Like [`parse`], but rejects an empty list, because the text will replace working prices.
 pub(crate) fn parse_replacement(text: &str) -> Result<Vec<PriceList>, String> {
     let lists = parse(text)?;
     if lists.is_empty() || !lists.iter().all(PriceList::has_a_model) {

@@ -8,7 +8,7 @@ use crate::meter::Meter;
 use crate::meter::proxy::forward::BODY_TIMEOUT;
 use crate::meter::proxy::upstream::Upstream;
 
-/// Sends `text` and nothing more. Gives the reply, and how long the connection stayed open.
+/// Sends only `text`. Returns the reply, and how long the connection stayed open.
 async fn stall_after(text: &str) -> (String, Duration) {
     let upstream = Upstream::new("http://127.0.0.1:1").unwrap();
     let forwarder = Forwarder::new(&Meter::new(), upstream);
