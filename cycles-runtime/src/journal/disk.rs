@@ -1,4 +1,4 @@
-//! The journal's dealings with single files. Everything here blocks.
+//! File operations for the journal. Every function here blocks.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
@@ -33,7 +33,7 @@ pub(super) fn inside(dir: &Path, name: &str) -> PathBuf {
     path
 }
 
-/// Another process may have got to the file first.
+/// Turns `NotFound` into `None`, since another process may have moved or deleted the file first.
 pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -49,12 +49,13 @@ pub(super) fn sync_file(path: &Path) -> io::Result<()> {
     OpenOptions::new().write(true).open(path)?.sync_all()
 }
 
-/// Makes the folder's names durable. Windows has no way to, and logs them by itself.
+/// Makes the directory's entries durable. Windows cannot sync a directory, and journals its entries
+/// itself.
 pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }
 
-/// The folders that get a new name in them when `dir` is created.
+/// Returns the directories that gain a new entry when `dir` is created.
 fn gaining_a_name(dir: &Path) -> Vec<&Path> {
     dir.ancestors().take_while(|dir| !dir.exists()).filter_map(Path::parent).collect()
 }
@@ -69,8 +70,8 @@ fn create_dir(dir: &Path) -> io::Result<()> {
     changed.into_iter().try_for_each(sync_dir)
 }
 
-/// Takes away what others may do in a folder that is already there. One that belongs to another
-/// user cannot be changed, and its files are still private.
+/// Removes group and other permissions from an existing directory. This fails if another user owns
+/// the directory, but the files in it are still private.
 pub(super) fn make_private(dir: &Path) {
     #[cfg(unix)]
     if let Ok(metadata) = fs::metadata(dir) {
@@ -84,7 +85,7 @@ pub(super) fn make_private(dir: &Path) {
     let _ = dir;
 }
 
-/// Creates a private file that no other writer shares, and its folder if need be.
+/// Creates a private file with a unique name, and its directory if necessary.
 pub(super) fn create_temporary(dir: &Path) -> io::Result<(File, PathBuf)> {
     let path = inside(dir, &[&unique(), ".", TEMPORARY].concat());
     let mut options = OpenOptions::new();
@@ -98,7 +99,7 @@ pub(super) fn create_temporary(dir: &Path) -> io::Result<(File, PathBuf)> {
     Ok((file, path))
 }
 
-/// Puts `bytes` in `dir` under `name`, so that readers see all of them or none.
+/// Writes `bytes` to `name` in `dir` atomically, so that readers see all of them or none.
 pub(super) fn publish(dir: &Path, name: &str, bytes: &[u8], wait: Durability) -> io::Result<()> {
     let (mut file, temporary) = create_temporary(dir)?;
     let sync = wait == Durability::PowerLoss;
@@ -110,7 +111,8 @@ pub(super) fn publish(dir: &Path, name: &str, bytes: &[u8], wait: Durability) ->
     if sync { sync_dir(dir) } else { Ok(()) }
 }
 
-/// The outer error is the disk's; the inner one says why the content is no record.
+/// Reads a record and its base URL. The outer error is an I/O error; the inner one explains why the
+/// content is not a valid record.
 pub(super) fn read_record(path: &Path) -> io::Result<Result<(Record, String), String>> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
@@ -124,7 +126,7 @@ pub(super) fn read_record(path: &Path) -> io::Result<Result<(Record, String), St
     Ok(Record::from_json(&bytes))
 }
 
-/// Renames a record out of replay's way, never over one that is already set aside.
+/// Renames a record so that replay skips it, without overwriting an earlier set-aside record.
 pub(super) fn set_aside(path: &Path, extension: &str) -> io::Result<PathBuf> {
     let mut aside = path.with_extension(extension);
     if aside.exists() {

@@ -1,4 +1,4 @@
-//! Writing one tenant's records. Only the writer thread does this.
+//! Writes the records in one tenant's directory. Only the writer thread uses this module.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -11,10 +11,10 @@ use super::disk::{self, Durability};
 use super::log::{self, Entry, Log};
 use super::record::Name;
 
-/// A record that is unsettled this long has its own file synced, and no longer needs the log.
+/// A record that stays unsettled this long has its own file synced, and no longer needs the log.
 const LINGERING: Duration = Duration::from_secs(1);
 const MOST_SYNCS_AT_ONCE: usize = 32;
-/// An unused log is closed, so that quiet tenants hold no descriptor.
+/// A log that is unused this long is closed, so that idle tenants use no file descriptor.
 const IDLE: Duration = Duration::from_secs(10);
 
 pub(super) struct Put {
@@ -28,16 +28,16 @@ pub(super) struct Put {
 pub(super) struct Batch {
     pub(super) puts: Vec<Put>,
     pub(super) removals: Vec<Name>,
-    /// No descriptor can be spared for a new log.
+    /// Set when no file descriptor can be spared for a new log.
     pub(super) without_new_log: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Folder {
-    /// The records that this client is settling, which a scan must not hand out again.
+    /// The records that this client is settling, which a scan must not return again.
     pub(super) owned: HashSet<Name>,
     log: Option<Log>,
-    /// The records that only the log makes durable, and since when.
+    /// The records that only the log makes durable, each with the time it was logged.
     logged: HashMap<Name, (Vec<u8>, Instant)>,
     last_write: Option<Instant>,
 }
@@ -47,12 +47,12 @@ impl Folder {
         self.log.is_some()
     }
 
-    /// Whether there is nothing to remember about it.
+    /// Whether the directory has no log and no owned records, so that this state can be dropped.
     pub(super) fn is_idle(&self) -> bool {
         !self.has_log() && self.owned.is_empty()
     }
 
-    /// Each put is told its own result. The error is that of a removal.
+    /// Applies a batch. Each put receives its own result; the returned error comes from a removal.
     pub(super) fn apply(
         &mut self,
         dir: &Path,
@@ -76,7 +76,7 @@ impl Folder {
         let wait = if must_sync { Durability::PowerLoss } else { Durability::ProcessCrash };
         let may_log = self.has_log() || !batch.without_new_log;
         let in_log = may_log && !frames.is_empty() && self.append(dir, &frames, wait).is_ok();
-        // Without a log, each file waits for the disk by itself.
+        // Without a log, each file is synced separately.
         let file_wait = if in_log { Durability::ProcessCrash } else { promise };
         for Put { name, json, done } in batch.puts {
             self.owned.insert(name);
@@ -85,7 +85,7 @@ impl Folder {
                 self.logged.insert(name, (json, now));
             }
         }
-        // A file that cannot be removed stays owned, so that no scan sends it again and again.
+        // A file that cannot be removed stays owned, so that scans do not keep resending it.
         let remove = |name: &Name| {
             disk::remove(&disk::inside(dir, &name.file()))?;
             self.owned.remove(name);
@@ -99,7 +99,7 @@ impl Folder {
             Some(log) if log.has_room(frames) => log.append(frames, wait),
             _ => self.rotate(dir, frames),
         };
-        // A log that failed may end in a torn frame, behind which nothing would be read.
+        // A failed log may end in a torn frame, and recovery would read nothing after that frame.
         appended.inspect_err(|_| drop(self.close(dir)))
     }
 
@@ -133,13 +133,13 @@ impl Folder {
         if self.has_log() { self.append(dir, &frames, Durability::ProcessCrash) } else { Ok(()) }
     }
 
-    /// Leaves the folder as any SDK would: durable record files, and no log.
+    /// Leaves the directory as any other SDK would: with durable record files and no log.
     pub(super) fn close(&mut self, dir: &Path) -> io::Result<()> {
         let Some(log) = self.log.take() else { return Ok(()) };
         let names: Vec<Name> = self.logged.keys().copied().collect();
         let handed_over = self.hand_over(dir, &names);
         self.logged.clear();
-        // If that failed the log stays, unlocked, for the next scan to recover from.
+        // On failure the log stays on disk, unlocked, and the next scan recovers from it.
         handed_over?;
         disk::unless_missing(disk::sync_dir(dir))?;
         log.delete()

@@ -1,10 +1,11 @@
-//! The write-ahead log, which makes many records survive a power cut with one wait for the disk.
+//! The write-ahead log, which makes many records survive a power cut with a single fsync.
 //!
-//! Record files are written unsynced. Their content goes to the log first, and whoever finds a
-//! log with no living writer restores from it what the disk lost.
+//! Record files are written without fsync. Their content goes to the log first, and any process
+//! that finds a log whose writer has died restores the lost files from it.
 //!
-//! A log is zeros, overwritten from the start by frames: a length and a CRC-32 (4 bytes each,
-//! little-endian), then that many bytes holding a kind, the record's name and, for a put, its JSON.
+//! A log starts as zeros, and frames overwrite it from the beginning. A frame is a length and a
+//! CRC-32 (4 bytes each, little-endian), followed by a payload of that length: a kind, the record's
+//! name and, for a put, the record's JSON.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -20,15 +21,15 @@ use crate::time::now_ms;
 const FORMAT: &str = "v1";
 const FIRST_BYTES: usize = 64 << 10;
 const MOST_BYTES: usize = 2 << 20;
-/// How long the reference server remembers an event's key.
+/// How long the reference server remembers an event's idempotency key.
 pub(crate) const EVENT_MEMORY_MS: u64 = 7 * 86_400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Entry<'a> {
     Put(&'a [u8]),
-    /// The record is finished with, and its file must not come back.
+    /// The record is settled, so recovery must not restore its file.
     Settled,
-    /// The record's file is durable by itself, and the log has no more to say about it.
+    /// The record's file is durable by itself, so recovery leaves it alone.
     Synced,
 }
 
@@ -51,7 +52,7 @@ pub(super) fn encode(frames: &mut Vec<u8>, name: Name, entry: Entry<'_>) {
     }
 }
 
-/// The last entry for each record, up to the first frame that is torn or blank.
+/// Returns the last entry for each record, stopping at the first torn or blank frame.
 fn decode(mut log: &[u8]) -> BTreeMap<Name, Entry<'_>> {
     let next = || {
         let (length, rest) = log.split_first_chunk()?;
@@ -71,7 +72,7 @@ fn decode(mut log: &[u8]) -> BTreeMap<Name, Entry<'_>> {
     std::iter::from_fn(next).collect()
 }
 
-/// A log that this process writes. Its lock tells others that the writer lives.
+/// A log that this process writes. Its file lock shows other processes that the writer is alive.
 #[derive(Debug)]
 pub(super) struct Log {
     file: File,
@@ -81,7 +82,8 @@ pub(super) struct Log {
 }
 
 impl Log {
-    /// A durable log that starts with `frames`. Each is larger than the one `before`, to a limit.
+    /// Creates a durable log that starts with `frames`. Each log is larger than the one `before`
+    /// it, up to a limit.
     pub(super) fn create(
         dir: &Path,
         mut frames: Vec<u8>,
@@ -89,7 +91,7 @@ impl Log {
     ) -> io::Result<Self> {
         let used = frames.len();
         let size = before.map_or(FIRST_BYTES, |log| (log.size * 4).min(MOST_BYTES)).max(used * 2);
-        // Written out in full now, so that later syncs have no file growth to record.
+        // Write the full size now, so that later syncs have no file growth to record.
         frames.resize(size, 0);
         let (mut file, temporary) = disk::create_temporary(dir)?;
         let path = temporary.with_extension(format!("{FORMAT}.{}", disk::LOG));
@@ -115,7 +117,7 @@ impl Log {
         if wait == Durability::PowerLoss { self.file.sync_data() } else { Ok(()) }
     }
 
-    /// Takes the file's name away before the lock goes, so that nobody recovers from it.
+    /// Deletes the log before its lock is released, so that no process recovers from it.
     pub(super) fn delete(self) -> io::Result<()> {
         // On Windows, a deleted file can keep its name for as long as anyone has it open.
         let doomed = self.path.with_extension(disk::TEMPORARY);
@@ -124,12 +126,13 @@ impl Log {
     }
 }
 
-/// NFS gives an exclusive lock only on a file that is open for writing.
+/// Opens the file for writing too, which NFS requires for an exclusive lock.
 fn open_to_lock(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).open(path)
 }
 
-/// Locks an open log. It is not ours if its writer lives, or has deleted it since it was opened.
+/// Tries to lock an open log. Returns false if its writer is alive, or has deleted the log since it
+/// was opened.
 fn claim(file: &File, path: &Path) -> io::Result<bool> {
     match file.try_lock() {
         Ok(()) => Ok(path.exists()),
@@ -138,7 +141,7 @@ fn claim(file: &File, path: &Path) -> io::Result<bool> {
     }
 }
 
-/// Makes `dir` agree with the log at `path` and removes the log, unless its writer lives.
+/// Replays the log at `path` into `dir` and removes the log, unless its writer is alive.
 pub(super) fn recover(dir: &Path, path: &Path) -> io::Result<Vec<Occurrence>> {
     let ours = path.file_stem().is_some_and(|stem| disk::extension(Path::new(stem)) == FORMAT);
     let Some(mut file) = disk::unless_missing(open_to_lock(path))?.filter(|_| ours) else {
@@ -173,8 +176,8 @@ fn restore(dir: &Path, name: Name, json: &[u8]) -> io::Result<Option<Occurrence>
         return disk::unless_missing(disk::sync_file(&path)).map(|_| None);
     }
     disk::publish(dir, &name.file(), json, Durability::PowerLoss)?;
-    // A missing file may have been settled by another SDK, which cannot mark this log. Sending it
-    // again is harmless only while the server would recognise its fallback event.
+    // A missing file may have been settled by another SDK, which cannot mark this log. Resending it
+    // is harmless only while the server would still recognize its fallback event.
     if found.is_some() || now_ms().saturating_sub(logged.recorded_at_ms) <= EVENT_MEMORY_MS {
         return Ok(None);
     }

@@ -1,4 +1,4 @@
-//! Unsettled spend on disk, in the format that the other Cycles SDKs read and write too.
+//! Keeps unsettled spend on disk, in the format that the other Cycles SDKs also read and write.
 
 mod disk;
 mod fingerprint;
@@ -33,12 +33,13 @@ use self::writer::Command;
 use crate::authority::http::ApiKey;
 use crate::occurrence::Occurrence;
 
-/// Whose records a folder holds. It is the tenant if known, so that records survive a change of API key.
+/// The owner of the records in a directory. This is the tenant if it is known, so that records
+/// survive a change of API key.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Owner(String);
 
 impl Owner {
-    /// A ledger has no keys, so all its tenants share one folder.
+    /// A ledger has no API keys, so all its tenants share one directory.
     pub(crate) fn ledger() -> Self {
         Self("ledger".to_owned())
     }
@@ -51,7 +52,7 @@ impl Owner {
     }
 }
 
-/// Tells one of a client's journals from the others, by its owner and its authority.
+/// Identifies one of a client's journals by its owner and its authority.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct JournalId {
     owner: Arc<Owner>,
@@ -71,14 +72,15 @@ struct Place {
 }
 
 impl Place {
-    /// The first call runs PBKDF2, so never make it on an executor; see [`Journal::locate`].
+    /// The first call runs PBKDF2, so it must not happen on an executor; see [`Journal::locate`].
     fn dir(&self) -> &Arc<Path> {
         self.dir
             .get_or_init(|| self.base.join(fingerprint(&self.id.owner.0, &self.id.base_url)).into())
     }
 }
 
-/// One owner's folder. Each method queues its work at once, whether or not it is awaited.
+/// One owner's journal directory. Each method queues its work immediately, whether or not the
+/// result is awaited.
 #[derive(Clone)]
 pub(crate) struct Journal {
     writer: Writer,
@@ -91,14 +93,14 @@ impl Journal {
         Self { writer, place: Arc::new(place) }
     }
 
-    /// A journal in `dir` itself, for the one authority that it lies beside.
+    /// Creates a journal directly in `dir`, for the one ledger file that is stored alongside it.
     pub(crate) fn beside(writer: Writer, dir: PathBuf) -> Self {
         let id = JournalId::new(Owner::ledger(), "file:");
         let place = Place { dir: OnceLock::from(Arc::from(&*dir)), base: dir, id };
         Self { writer, place: Arc::new(place) }
     }
 
-    /// The same owner's journal for another authority.
+    /// Returns the same owner's journal for another authority.
     pub(crate) fn sibling(&self, base_url: &str) -> Self {
         Self::new(
             self.writer.clone(),
@@ -112,7 +114,7 @@ impl Journal {
         self.place.id.clone()
     }
 
-    /// It may block.
+    /// Returns the journal's directory. This may block.
     #[cfg(feature = "cli")]
     pub(crate) fn dir(&self) -> &Path {
         self.place.dir()
@@ -122,10 +124,10 @@ impl Journal {
         self.place.dir.get().is_some()
     }
 
-    /// Works out the folder's name, away from the thread that writes every tenant's records.
+    /// Computes the directory's name, off the thread that writes every tenant's records.
     ///
-    /// The hash is slow, so journals queue for it. Once `wanted` resolves, this one also joins a
-    /// priority queue, which has only the journals that calls are waiting for.
+    /// The hash is slow, so journals queue for it. Once `wanted` resolves, this journal also joins
+    /// a priority queue, which contains only the journals that calls are waiting for.
     pub(crate) async fn locate(&self, wanted: impl Future<Output = ()>) {
         static UNHURRIED: Semaphore = Semaphore::const_new(1);
         static HURRIED: Semaphore = Semaphore::const_new(2);
@@ -142,7 +144,7 @@ impl Journal {
         drop(tokio::task::spawn_blocking(move || Arc::clone(place.dir())).await);
     }
 
-    /// Restores what the logs of dead processes hold. It blocks.
+    /// Restores records from the logs of dead processes. This blocks.
     pub(crate) fn recover(&self) -> Vec<Occurrence> {
         scan::recover(self.place.dir())
     }
@@ -155,7 +157,7 @@ impl Journal {
         writer::failure(&self.place.base, cause)
     }
 
-    /// Resolves when the record is as durable as the client promises.
+    /// Writes a record. Resolves when the record is as durable as the client promises.
     pub(crate) fn put(&self, record: &Record) -> Receiver<io::Result<()>> {
         let (done, written) = oneshot::channel();
         match record.to_json(&self.place.id.base_url) {
@@ -193,7 +195,7 @@ impl Journal {
         }));
     }
 
-    /// Gives where the record went, if it was on disk.
+    /// Sets a record aside. Resolves to its new path, if it was on disk.
     pub(crate) fn set_aside(&self, id: &str) -> Receiver<Option<PathBuf>> {
         let name = Name::of(id);
         self.chore(move |folder, dir| {
@@ -205,18 +207,18 @@ impl Journal {
         })
     }
 
-    /// Starts a scan, or goes on `from` the page before.
+    /// Starts a scan, or continues one with the files that remained `from` the previous page.
     pub(crate) fn scan(&self, from: Option<Vec<PathBuf>>) -> Receiver<Page> {
         let base_url = self.place.id.base_url.clone();
         self.chore(move |folder, dir| Ok(Page::read(dir, from, &base_url, &mut folder.owned)))
     }
 
-    /// Syncs what is left and removes the log. A later put starts another.
+    /// Syncs the remaining records and removes the log. A later put starts a new log.
     pub(crate) fn checkpoint(&self) -> Receiver<()> {
         self.chore(Folder::close)
     }
 
-    /// Blocks, and only reads.
+    /// Calls `visit` for each record without changing anything. This blocks.
     pub(crate) fn list(&self, visit: impl FnMut(Listed)) -> io::Result<()> {
         scan::list(self.place.dir(), &self.place.id.base_url, visit)
     }

@@ -1,4 +1,4 @@
-//! One unsettled spend, and its JSON as the Cycles SDKs share it.
+//! A record of one unsettled charge, and the JSON format that the Cycles SDKs share for it.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::time::now_ms;
 
 const VERSION: u64 = 1;
 
-/// Names a record's file, whatever characters its id has.
+/// The hash of a record's id, which makes a safe file name whatever characters the id contains.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Name(pub(super) [u8; 32]);
 
@@ -30,7 +30,7 @@ impl Name {
     }
 }
 
-/// Ordered as a record moves: from commit to event, never back.
+/// The variants are in the order in which a record changes: from commit to event, never back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RecordMode {
@@ -96,7 +96,8 @@ impl Record {
         Self::new(id, RecordMode::Commit, Bodies::Live { reserve, commit: Arc::new(commit) })
     }
 
-    /// Spend that has no hold, under a `name` that no other record has. It belongs to call `id`.
+    /// Creates a record of spend that has no hold. `name` must be unique among records, and `id` is
+    /// the call that the spend belongs to.
     pub(crate) fn event(
         name: ReservationId,
         id: &str,
@@ -131,7 +132,8 @@ impl Record {
         Some(Body::Typed(Arc::new(event)))
     }
 
-    /// The request that settles it. Another SDK's record may have no fallback event.
+    /// Returns the request that settles the record. Another SDK's record may have no fallback
+    /// event.
     pub(crate) fn request(&self, mode: RecordMode) -> Option<Request> {
         match mode {
             RecordMode::Commit => Some(Request::Commit(Arc::clone(&self.id), self.commit_body()?)),
@@ -139,7 +141,8 @@ impl Record {
         }
     }
 
-    /// The reservation that the spend belongs to. It differs from `id` for spend after its call ended.
+    /// Returns the reservation that the spend belongs to. This differs from `id` for spend that was
+    /// reported after its call ended.
     pub(crate) fn reservation_id(&self) -> String {
         let recovered = || match &self.bodies {
             Bodies::Given { commit: None, event } => {
@@ -151,7 +154,7 @@ impl Record {
         recovered().unwrap_or_else(|| self.id.to_string())
     }
 
-    /// The id that its charge is expected to get.
+    /// Returns the id that the record's charge is expected to get.
     pub(crate) fn charge_id(&self) -> String {
         let event = (self.mode == RecordMode::Event).then(|| self.event_body()?.typed().ok());
         event.flatten().and_then(|it| it.expected_id()).unwrap_or_else(|| self.id.to_string())
@@ -164,13 +167,13 @@ impl Record {
         }
     }
 
-    /// The event comes first, since a commit may have been cut to its hold.
+    /// Prefers the event, since the commit may have been reduced to the amount of its hold.
     fn essentials(&self) -> Option<Essentials> {
         let of_event = self.event_body().as_ref().and_then(Essentials::of);
         of_event.or_else(|| Essentials::of(&self.commit_body()?))
     }
 
-    /// What was spent.
+    /// Returns the amount that was spent.
     pub(crate) fn actual(&self) -> Option<Amount> {
         match &self.bodies {
             Bodies::Live { commit, .. } => Some(commit.actual),
@@ -178,7 +181,7 @@ impl Record {
         }
     }
 
-    /// Who is charged. Another SDK's record may not say.
+    /// Returns the subject that is charged. Another SDK's record may not include one.
     pub(crate) fn subject(&self) -> Option<Subject> {
         match &self.bodies {
             Bodies::Live { reserve, .. } => Some(reserve.subject.clone()),
@@ -200,7 +203,7 @@ impl Record {
         }
     }
 
-    /// What its reservation holds. The shared format does not keep that.
+    /// Returns the amount that the reservation holds. The shared format does not store this.
     pub(crate) fn held(&self) -> Option<Amount> {
         match &self.bodies {
             Bodies::Live { reserve, .. } => Some(reserve.estimate),
@@ -216,7 +219,7 @@ impl Record {
         Self { id: Arc::clone(&self.id), bodies: Bodies::Given { commit, event }, ..*self }
     }
 
-    /// This record with no metrics or metadata, if its request has any.
+    /// Returns a copy without metrics or metadata, or `None` if the request has neither.
     pub(crate) fn without_labels(&self) -> Option<Self> {
         let commit = self.commit_body().as_ref().and_then(Essentials::of);
         let event = self.event_body().as_ref().and_then(Essentials::of);
@@ -226,13 +229,14 @@ impl Record {
         Some(bare).filter(|bare| had_labels && bare.request(bare.mode).is_some())
     }
 
-    /// This record committing only `held`, if it commits more. Its event keeps the whole spend.
+    /// Returns a copy that commits only `held`, or `None` if the commit is not above that. The
+    /// fallback event keeps the whole spend.
     pub(crate) fn cut_to(&self, held: Amount) -> Option<Self> {
         let mut commit = Arc::unwrap_or_clone(self.commit_body()?.typed().ok()?);
         if commit.actual.unit != held.unit || commit.actual.amount <= held.amount {
             return None;
         }
-        // It is another request, so it needs another key: the same in every process.
+        // A different request needs a different key, which must be the same in every process.
         commit.idempotency_key = format!("held-{}", const_hex::encode(Name::of(&self.id).0));
         commit
             .metadata
@@ -241,7 +245,8 @@ impl Record {
         Some(self.sending(Some(Body::Typed(Arc::new(commit))), self.event_body()))
     }
 
-    /// This record with an event that takes whatever room there is, unless it has that already.
+    /// Returns a copy whose event charges as much as the budget has available, or `None` if the
+    /// event already has that policy.
     pub(crate) fn taking_what_fits(&self) -> Option<Self> {
         let mut event = Arc::unwrap_or_clone(self.event_body()?.typed().ok()?);
         let fits = OveragePolicy::AllowIfAvailable;
@@ -264,7 +269,7 @@ impl Record {
         serde_json::to_writer(&mut bytes, &json).map(|()| bytes)
     }
 
-    /// Gives the record and its server's base URL, or what is wrong with it.
+    /// Parses a record and its server's base URL. The error describes what is wrong with it.
     pub(crate) fn from_json(bytes: &[u8]) -> Result<(Self, String), String> {
         #[derive(Deserialize)]
         struct Versioned {

@@ -1,4 +1,4 @@
-//! Finding the records in a folder, and putting right what earlier processes left there.
+//! Finds the records in a directory, and cleans up after earlier processes.
 
 use std::collections::HashSet;
 use std::fs;
@@ -12,19 +12,20 @@ use super::record::{Name, Record};
 use super::writer::failure;
 use crate::occurrence::Occurrence;
 
-/// Few enough that a live commit is not kept waiting behind them.
+/// Small enough that a live commit does not wait long behind a page.
 const FILES_A_PAGE: usize = 32;
 const STALE: Duration = Duration::from_secs(3600);
 
 /// One step of a scan.
 #[derive(Debug, Default)]
 pub(crate) struct Page {
-    /// Now this client's to settle.
+    /// The records that this client now owns and must settle.
     pub(crate) records: Vec<Record>,
     pub(crate) occurrences: Vec<Occurrence>,
-    /// The files still to read, unless the scan is over. A list holds no descriptor.
+    /// The files still to read, or `None` if the scan is over. Unlike an open directory, a list
+    /// uses no file descriptor.
     pub(crate) rest: Option<Vec<PathBuf>>,
-    /// Whether the scan began, and found no file at all.
+    /// Whether this is the first page and the directory had no files at all.
     pub(crate) found_nothing: bool,
 }
 
@@ -55,9 +56,10 @@ impl Page {
         result.inspect_err(|cause| self.occurrences.push(failure(path, cause))).ok()
     }
 
-    /// Logs come first, since they mend record files that would otherwise look corrupt.
+    /// Recovers logs and removes stale temporary files. This runs before records are read, since a
+    /// log can fix record files that would otherwise look corrupt.
     ///
-    /// Gives whether the folder is empty.
+    /// Returns whether the directory is empty.
     fn tidy(&mut self, dir: &Path) -> bool {
         let Some(files) = self.checked(dir, files_in(dir)) else { return false };
         for path in &files {
@@ -71,7 +73,8 @@ impl Page {
         files.is_empty()
     }
 
-    /// The record at `path` if it is for this server, moved to its standard name if need be.
+    /// Returns the record at `path` if it is for this server, and renames the file to its standard
+    /// name if necessary.
     fn adopt(&mut self, dir: &Path, path: &Path, base_url: &str) -> io::Result<Option<Record>> {
         let Some((record, _)) = self.valid(path)?.filter(|(_, url)| url == base_url) else {
             return Ok(None);
@@ -80,7 +83,7 @@ impl Page {
         if path == standard {
             return Ok(Some(record));
         }
-        // Old names collide, so only the id inside a file says whose it is.
+        // Old-style file names can collide, so only the id inside a file identifies its record.
         match unless_missing(self.valid(&standard))?.flatten() {
             None => fs::rename(path, &standard).map(|()| Some(record)),
             Some((newer, _)) if newer.id == record.id => disk::remove(path).map(|()| None),
@@ -115,7 +118,7 @@ fn is_stale(path: &Path) -> bool {
     modified.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > STALE))
 }
 
-/// A file in the journal, as someone who only looks sees it.
+/// A file in the journal, as reported by a read-only listing.
 #[derive(Debug)]
 pub(crate) enum Listed {
     Pending(Record),
@@ -123,7 +126,7 @@ pub(crate) enum Listed {
     SetAside(#[cfg_attr(not(feature = "cli"), expect(dead_code))] PathBuf),
 }
 
-/// Shows `visit` every record for `base_url`. It changes nothing.
+/// Calls `visit` for every record for `base_url`, without changing anything.
 pub(super) fn list(dir: &Path, base_url: &str, mut visit: impl FnMut(Listed)) -> io::Result<()> {
     for path in files_in(dir)? {
         match extension(&path) {

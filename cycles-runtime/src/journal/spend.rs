@@ -1,4 +1,4 @@
-//! The requests that a record can send, and the plainer forms to try when one is refused.
+//! The requests that a record can send, and the simpler forms to try when one is refused.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ impl Reason {
     }
 }
 
-/// The event that charges what `commit` would have, had reservation `id` been there for it.
+/// Builds the event that charges what `commit` would have charged to reservation `id`.
 pub(super) fn event_for(
     id: &str,
     reserve: &ReservationCreateRequest,

@@ -1,4 +1,4 @@
-//! The thread that does a client's waiting for the disk.
+//! The thread that does a client's journal I/O.
 
 use std::collections::HashMap;
 use std::io;
@@ -16,7 +16,7 @@ use crate::executor::no_thread;
 use crate::occurrence::{Occurrence, Reporter};
 
 const MOST_IN_A_BATCH: usize = 256;
-/// Each takes a descriptor. The records of further tenants are synced one by one.
+/// Each log uses a file descriptor. The records of further tenants are synced one by one.
 const MOST_LOGS: usize = 32;
 const TIDY_EVERY: Duration = Duration::from_millis(250);
 
@@ -31,7 +31,7 @@ pub(super) enum Command {
     Then(Box<dyn FnOnce() + Send>),
 }
 
-/// The thread ends with the last clone of this.
+/// A handle to the writer thread, which ends when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub(crate) struct Writer(Sender<Command>);
 
@@ -45,12 +45,12 @@ impl Writer {
         Ok(Self(sender))
     }
 
-    /// If the thread is gone the command is dropped, which whoever waits for it will notice.
+    /// If the thread has ended, the command is dropped, and any waiter sees its channel close.
     pub(super) fn send(&self, command: Command) {
         drop(self.0.send(command));
     }
 
-    /// Resolves once everything asked so far is done.
+    /// Resolves once every command sent so far is done.
     pub(crate) fn caught_up(&self) -> tokio::sync::oneshot::Receiver<()> {
         let (done, finished) = tokio::sync::oneshot::channel();
         self.send(Command::Then(Box::new(move || done.send(()).unwrap_or_default())));

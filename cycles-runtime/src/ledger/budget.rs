@@ -12,7 +12,8 @@ use crate::error::Error;
 use crate::protocol::{Amount, Caps, Level, is_default, limits};
 use crate::text::excerpt;
 
-/// A limit kept by the embedded ledger. A mistake in it is an error when the client is built.
+/// A spending limit that the embedded ledger enforces. An invalid budget is reported as an error
+/// when the client is built.
 ///
 /// ```
 /// use cycles_runtime::{Budget, Period, usd};
@@ -26,11 +27,12 @@ use crate::text::excerpt;
 ///     .timezone("Asia/Tokyo");
 /// ```
 ///
-/// With a [`name`](Self::name), [`per`](Self::per) or [`when`](Self::when), it covers every call
-/// that has the levels of its scope, whatever others the call sets. Without them, its scope is a
-/// path of the protocol, and a call that sets a level in between passes it by.
+/// A budget with a [`name`](Self::name), [`per`](Self::per) or [`when`](Self::when) covers every
+/// call that has the levels in its scope, whatever other levels the call sets. Without any of
+/// these, the scope is a protocol scope path, and the budget does not match a call that also sets a
+/// level in between.
 ///
-/// With serde it has the keys and spellings of a `[[budget]]` in `cycles.toml`.
+/// With serde, it uses the same keys and value formats as a `[[budget]]` table in `cycles.toml`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
@@ -56,9 +58,10 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Limits `scope`: `level:value` segments joined by `/`, widest level first.
+    /// Creates a budget that limits `scope`, which is written as `level:value` segments joined by
+    /// `/`, widest level first.
     ///
-    /// A value of `*` gives each value an account of its own. Letter case does not count.
+    /// A value of `*` gives each value of that level its own account. Scopes are case-insensitive.
     pub fn new(scope: impl Into<String>, limit: impl Into<Amount>) -> Self {
         Self {
             name: None,
@@ -74,15 +77,15 @@ impl Budget {
         }
     }
 
-    /// Names it, for denials and for [`Client::budget`](crate::Client::budget). Named budgets may
-    /// share a scope and unit, and all of them hold.
+    /// Sets the name that denials and [`Client::budget`](crate::Client::budget) use. Named budgets
+    /// may share a scope and unit, and all of them are enforced.
     #[must_use]
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self
     }
 
-    /// Gives each value of `keys` an account of its own. A key is one of the six levels,
+    /// Keeps a separate account for each value of `keys`. A key is one of the six levels,
     /// `action_kind`, `action_name` or `dimensions.<name>`.
     #[must_use]
     pub fn per(mut self, keys: impl Keys) -> Self {
@@ -90,7 +93,8 @@ impl Budget {
         self
     }
 
-    /// Covers only calls in which `key` has `value`. Given one key again, it covers either value.
+    /// Covers only calls in which `key` has `value`. If you call this again with the same key, the
+    /// budget covers calls with either value.
     #[must_use]
     pub fn when(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.when.entry(key.into()).or_default().push(value.into());
@@ -105,30 +109,30 @@ impl Budget {
         self
     }
 
-    /// Starts afresh each `period`. Without one, the budget never resets.
+    /// Resets the budget every `period`. A budget without a period never resets.
     #[must_use]
     pub fn period(mut self, period: Period) -> Self {
         self.period = Some(period);
         self
     }
 
-    /// Ends its periods in this IANA time zone, such as `Asia/Tokyo`, instead of UTC.
+    /// Sets the IANA time zone, such as `Asia/Tokyo`, in which periods end. The default is UTC.
     #[must_use]
     pub fn timezone(mut self, name: impl Into<String>) -> Self {
         self.timezone = Some(name.into());
         self
     }
 
-    /// Reports a [`BudgetWarning`](crate::Occurrence::BudgetWarning) when an account has spent
-    /// this percentage, from 1 to 100. Call it again for more.
+    /// Reports a [`BudgetWarning`](crate::Occurrence::BudgetWarning) when an account has spent this
+    /// percentage, from 1 to 100. Call it again to add more thresholds.
     #[must_use]
     pub fn warn_at(mut self, percent: u8) -> Self {
         self.warn_at.push(percent);
         self
     }
 
-    /// Gives these caps to the calls that it covers. Without a name, `per` or `when`, that is only
-    /// those whose narrowest scope is this budget's.
+    /// Applies these caps to the calls that the budget covers. Without a name, `per` or `when`,
+    /// they apply only to calls whose narrowest scope is the budget's scope.
     #[must_use]
     pub fn caps(mut self, caps: Caps) -> Self {
         self.caps = Some(caps);
@@ -161,7 +165,7 @@ getters! {
     get_caps(it) -> Option<&Caps> = it.caps.as_ref(), "caps";
 }
 
-/// Reads a threshold such as `80%`.
+/// Parses a threshold such as `80%`.
 pub(crate) fn percentage(written: &str) -> Result<u8, Error> {
     let number = written.trim().trim_end_matches('%').trim_end().parse().ok();
     number.filter(|number| (1..=100).contains(number)).ok_or_else(|| {

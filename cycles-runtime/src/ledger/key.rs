@@ -1,4 +1,4 @@
-//! The keys of a call, by which budgets choose it and reports group it.
+//! The keys of a call, which budgets match on and reports group by.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,10 +12,10 @@ use crate::protocol::{Action, Level, Subject, limits};
 use crate::text::{excerpt, nearest};
 
 const DIMENSIONS: &str = "dimensions.";
-/// What has a meaning in an account's path.
+/// The characters that have a special meaning in an account's path, and must be escaped.
 const SPECIAL: &AsciiSet = &CONTROLS.add(b'%').add(b'/').add(b':').add(b'*').add(b'~');
 
-/// One key's name, or a list of them.
+/// The name of one key, such as `"agent"` or `"dimensions.user"`, or a list of such names.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a key or a list of keys",
     note = "write a name such as \"agent\" or \"dimensions.user\", or an array of them"
@@ -53,7 +53,7 @@ pub(crate) enum Key {
     Dimension(Box<str>),
 }
 
-/// Who a call is for, and what for.
+/// The subject and action of a call, from which its keys are read.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CallKeys<'a> {
     pub(crate) subject: &'a Subject,
@@ -61,7 +61,7 @@ pub(crate) struct CallKeys<'a> {
 }
 
 impl<'a> CallKeys<'a> {
-    /// A level's value is in lower case.
+    /// Returns the call's value for `key`. A level's value is returned in lower case.
     pub(crate) fn value(self, key: &Key) -> Option<Cow<'a, str>> {
         Some(match key {
             Key::Level(level) => match self.subject.level(*level)? {
@@ -76,7 +76,7 @@ impl<'a> CallKeys<'a> {
         })
     }
 
-    /// Every key that it has, with its value as its user would write it.
+    /// Returns every key that the call has, with its value as the user would write it.
     pub(crate) fn shown(self) -> impl Iterator<Item = (String, String)> {
         let dimensions =
             self.subject.dimensions.keys().map(|it| Key::Dimension(it.as_str().into()));
@@ -91,7 +91,7 @@ impl Key {
         Level::ALL.into_iter().map(Self::Level).chain([Self::ActionKind, Self::ActionName])
     }
 
-    /// `others` are the further words that could have been meant.
+    /// Parses a key's name. `others` lists further words that the error may suggest.
     pub(crate) fn parse(written: &str, others: &[&str]) -> Result<Self, Error> {
         let written = written.trim();
         let (head, name) = written.split_once('.').unwrap_or((written, written));
@@ -111,7 +111,8 @@ impl Key {
         })
     }
 
-    /// A value that someone wrote, as calls have it. One that no level could be is taken as an [`id`].
+    /// Converts a user's value to the form that calls use. A value that is not valid for a level is
+    /// encoded with [`id`].
     pub(crate) fn normalize(&self, value: &str) -> String {
         match self {
             Self::Level(level) if limits::subject_value(level.name(), value).is_ok() => {
@@ -122,12 +123,12 @@ impl Key {
         }
     }
 
-    /// A value as its user would write it.
+    /// Converts a value back to the form that the user would write.
     pub(crate) fn show<'a>(&self, value: &'a str) -> Cow<'a, str> {
         if matches!(self, Self::Level(_)) { original(value) } else { value.into() }
     }
 
-    /// How an account's path starts this key's segment.
+    /// Returns the prefix of this key's segment in an account's path.
     pub(crate) fn prefix(&self) -> String {
         format!("{}:", escape(&self.to_string()))
     }
@@ -158,7 +159,7 @@ impl TryFrom<String> for Key {
     }
 }
 
-/// Any text as part of an account's path.
+/// Escapes text for use in an account's path.
 pub(super) fn escape(text: &str) -> Cow<'_, str> {
     utf8_percent_encode(text, SPECIAL).into()
 }

@@ -1,4 +1,4 @@
-//! One value of one key, such as a user's address: what a freeze or an erasure is about.
+//! One value of one key, such as a user's address, which is the target of a freeze or an erasure.
 
 use std::sync::Arc;
 
@@ -7,17 +7,17 @@ use super::rows::AccountId;
 use crate::error::Error;
 use crate::protocol::{Action, Subject, Unit, limits};
 
-/// Stands for an erased value in a path. No real value has a `~` that is not escaped.
+/// Replaces an erased value in a path. No real value contains an unescaped `~`.
 const ERASED_SEGMENT: &str = "~erased";
-/// Stands for an erased kind or name of an action, which a call cannot lack.
+/// Replaces an erased action kind or name, since a call must have both.
 const ERASED_ACTION: &str = "erased";
 
 #[derive(Clone, Debug)]
 pub(crate) struct KeyValue {
     pub(crate) key: Key,
-    /// As calls have it.
+    /// The value in the form that calls use.
     pub(crate) value: String,
-    /// As an account's path has it.
+    /// The key and value as a segment of an account's path.
     pub(crate) segment: String,
 }
 
@@ -32,7 +32,7 @@ impl KeyValue {
         Ok(Self { segment: key.segment(&value), key, value })
     }
 
-    /// What a change to it is filed under.
+    /// Returns the account id under which the history records a change to this value.
     pub(super) fn as_account(&self) -> AccountId {
         AccountId { path: self.segment.as_str().into(), unit: Unit::Unknown }
     }
@@ -62,13 +62,13 @@ impl KeyValue {
 }
 
 impl Key {
-    /// The segment of a path in which this key has `value`.
+    /// Returns the path segment in which this key has `value`.
     pub(super) fn segment(&self, value: &str) -> String {
         [&self.prefix(), &*escape(value)].concat()
     }
 }
 
-/// The keys in a path, with their values as users write them. An erased value is `None`.
+/// Returns the keys in a path, with their values as users write them. An erased value is `None`.
 pub(crate) fn keys_in_path(path: &str) -> impl Iterator<Item = (Key, Option<String>)> {
     path.split('/').filter_map(|segment| {
         let (name, value) = segment.split_once(':')?;

@@ -62,7 +62,7 @@ use crate::protocol::{Action, Balance, Reply, ReservationCreateRequest, Subject,
 use crate::random::Generator;
 use crate::telemetry;
 
-/// How long a read waits for the sweep that goes before it.
+/// How long a read waits for the sweep that precedes it.
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Unix time in milliseconds.
@@ -72,7 +72,7 @@ pub(crate) type WallClock = Arc<dyn Fn() -> u64 + Send + Sync>;
 pub(crate) struct Setup {
     pub(crate) plan: Plan,
     pub(crate) clock: WallClock,
-    /// The clock is the test kit's, and is used in place of the database's clock too.
+    /// Whether the clock is the test kit's, in which case it also replaces the database's clock.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(crate) is_clock_scripted: bool,
     pub(crate) keep_history_ms: u64,
@@ -84,7 +84,7 @@ pub(crate) struct Setup {
 pub(crate) enum Opening {
     Now,
     AtFirstUse,
-    /// It is only looked at, until something is written.
+    /// The ledger is only inspected, and is not opened for writing until the first write.
     #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     ToInspect,
 }
@@ -118,7 +118,7 @@ impl Outcome {
 }
 
 impl Ledger {
-    /// It remembers the last `keep_finished` finished reservations.
+    /// Creates a ledger in memory, which remembers the last `keep_finished` finished reservations.
     pub(crate) fn in_memory(setup: Setup, keep_finished: usize, random: Generator) -> Self {
         let store =
             Store::Memory(Arc::new(Memory::keeping(keep_finished, (setup.clock)(), random)));
@@ -175,7 +175,7 @@ impl Ledger {
         &self.setup.plan
     }
 
-    /// Says that its client is gone. What is still being settled can go on.
+    /// Notifies the store that the client is gone. Settlements in progress can continue.
     #[cfg_attr(not(feature = "sqlite"), expect(clippy::unused_self))]
     pub(crate) fn close(&self) {
         #[cfg(feature = "sqlite")]
@@ -215,14 +215,14 @@ impl Ledger {
         }
     }
 
-    /// Under [`OnExpiry::Charge`], sweeps first, so that a read finds what expired holds are charged.
-    /// If that cannot be written, the read goes on without it.
+    /// Under [`OnExpiry::Charge`], sweeps expired holds so that the next read includes their
+    /// charges. If the sweep cannot be written, the read continues without it.
     async fn charge_expired_holds(&self) {
         let mut before = None;
         while self.charges_on_expiry() {
             let overdue = self.read(|reader| reader.view.overdue(reader.now_ms)).await;
             let overdue = overdue.unwrap_or_default();
-            // The sweep leaves those on a locked account.
+            // The sweep skips holds on a locked account, so stop when it makes no progress.
             if overdue.is_empty() || before.as_ref() == Some(&overdue) {
                 break;
             }
@@ -233,7 +233,7 @@ impl Ledger {
         }
     }
 
-    /// Reads for a caller on any thread, away from that thread, since it may take long.
+    /// Runs a read for a caller on any thread. The read may be slow, so it runs on another thread.
     pub(crate) fn survey<T: Send + 'static>(
         &self,
         executor: &Executor,
@@ -276,7 +276,7 @@ impl Ledger {
         }
     }
 
-    /// Gives the answer, and sets the gauges of the budgets in it that have one account.
+    /// Returns the response, and updates the gauges of the single-account budgets in it.
     fn publish(&self, outcome: Outcome) -> Result<Response, Error> {
         let response = outcome.answer()?;
         let balances = match &response {
@@ -293,7 +293,8 @@ impl Ledger {
         Ok(response)
     }
 
-    /// Reports each budget that is meant for a call like that of `op` and does not cover it, once.
+    /// Logs one warning for each budget that seems meant for the call of `op` but does not match
+    /// it.
     fn announce(&self, mut op: Op) -> Op {
         self.notify(op.take_notices());
         op

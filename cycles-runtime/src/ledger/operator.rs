@@ -1,5 +1,5 @@
-//! What an operator or a billing system asks of the ledger: changes to accounts, refunds, freezes,
-//! erasures and the feed. Poll these on the executor.
+//! The ledger's operations for operators and billing systems: account changes, refunds, freezes,
+//! erasures and the feed. These futures must be polled on the executor.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +14,11 @@ use crate::error::Error;
 use crate::protocol::Amount;
 use crate::protocol::trace::Trace;
 
-/// The most rows of each sort that one transaction of an erasure rewrites, while calls wait.
+/// The maximum number of rows of each kind that one erasure transaction rewrites while calls wait.
 const ERASE_STEP: usize = 128;
 
 impl Reader<'_> {
-    /// The accounts that the charge `id` counted on.
+    /// Returns the accounts that the charge `id` was counted against.
     fn accounts_of_charge(&self, id: &str) -> Result<Vec<AccountId>, Error> {
         let entry = self.view.entry(id)?.filter(|entry| entry.at_ms >= self.kept_from_ms());
         let charge = entry.as_ref().and_then(|it| it.charge()).ok_or_else(|| no_such_charge(id))?;
@@ -31,7 +31,8 @@ impl Reader<'_> {
         })
     }
 
-    /// The rows that must go in one transaction, since they decide what calls are admitted, and the others.
+    /// Finds the rows that may contain `target`, in two sets. The first must be erased in one
+    /// transaction, since those rows decide which calls are admitted; the second is the rest.
     fn traces_of(&self, target: &KeyValue) -> Result<(Traces, Traces), Error> {
         let mut others = self.view.traces(target)?;
         let mut first = Traces { has_sums: others.has_sums, ..Traces::default() };
@@ -50,12 +51,12 @@ impl Reader<'_> {
 }
 
 impl Ledger {
-    /// A file that is locked is waited for as long as it takes.
+    /// Writes `op` with no timeout, so it waits for a locked file as long as necessary.
     async fn write_patiently(&self, op: Op) -> Result<Outcome, Error> {
         self.write(op, Attempt::new(Trace::fresh(), Duration::MAX)).await
     }
 
-    /// Changes an account that has a budget. Gives it before and after.
+    /// Changes an account that has a budget. Returns the account before and after the change.
     pub(crate) async fn adjust(
         self,
         id: AccountId,
@@ -67,7 +68,7 @@ impl Ledger {
         }
     }
 
-    /// Gives what was refunded, which is nothing if the charge had been refunded before.
+    /// Returns the amount refunded, which is zero if the charge was already refunded.
     pub(crate) async fn refund(self, id: Arc<str>) -> Result<Amount, Error> {
         let charge_id = Arc::clone(&id);
         let accounts = self.read(move |reader| reader.accounts_of_charge(&charge_id)).await?;
@@ -77,23 +78,24 @@ impl Ledger {
         }
     }
 
-    /// Gives false if it was frozen already.
+    /// Returns false if the value was already frozen.
     pub(crate) async fn freeze(self, target: KeyValue) -> Result<bool, Error> {
         Ok(matches!(self.write_patiently(Op::Freeze(target)).await?, Outcome::Done))
     }
 
-    /// Gives false if it was not frozen.
+    /// Returns false if the value was not frozen.
     pub(crate) async fn unfreeze(self, target: KeyValue) -> Result<bool, Error> {
         Ok(matches!(self.write_patiently(Op::Unfreeze(target)).await?, Outcome::Done))
     }
 
-    /// Gives whether the ledger had the value. If it is cut short, running it again finishes it.
+    /// Returns whether the ledger contained the value. If an erasure is interrupted, running it
+    /// again finishes it.
     pub(crate) async fn erase(self, target: KeyValue) -> Result<bool, Error> {
         let mut had_value = false;
         loop {
             let sought = target.clone();
             let (first, others) = self.read(move |reader| reader.traces_of(&sought)).await?;
-            // Such a call may end before the first step, and leave rows that were not found.
+            // A running call may end before the first step, and leave rows that the search missed.
             let had_running_calls = !first.holds.is_empty();
             for traces in [first].into_iter().chain(others.in_parts(ERASE_STEP)) {
                 let step = EraseStep { target: target.clone(), traces, is_announced: had_value };
@@ -116,7 +118,7 @@ impl Ledger {
         let settled = match &self.store {
             #[cfg(feature = "postgres")]
             super::Store::Database(database) => database.settled_position().await?,
-            // One transaction writes at a time.
+            // Only one transaction writes at a time, so every visible entry is final.
             _ => u64::MAX,
         };
         self.read(move |reader| reader.feed(scan, settled)).await

@@ -1,4 +1,4 @@
-//! A program's own source of the database's password.
+//! A callback through which a program supplies the database's password.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -26,7 +26,8 @@ impl PasswordSource {
         Self(Arc::new(AssertUnwindSafe(Box::new(fetch))))
     }
 
-    /// A failure is taken for a mistake, since letting calls through would hide one for good.
+    /// Fetches the password. A failure is a configuration error and not an outage, since letting
+    /// calls through could hide the error permanently.
     #[cfg(feature = "postgres")]
     pub(super) async fn password(
         &self,

@@ -1,4 +1,4 @@
-//! When a budget starts afresh.
+//! Budget periods, which determine when a budget resets.
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -12,23 +12,23 @@ use crate::text::{excerpt, nearest};
 pub(super) const HOUR_MS: u64 = 3_600_000;
 pub(super) const DAY_MS: u64 = 24 * HOUR_MS;
 const AVERAGE_MONTH_MS: u64 = 2_629_746_000;
-/// Every period of the calendar, in every time zone, starts on one of these.
+/// Every calendar period, in every time zone, starts on a quarter hour.
 pub(super) const QUARTER_HOUR_MS: u64 = HOUR_MS / 4;
 
 /// How often a budget resets, in its [time zone](crate::Budget::timezone).
 ///
-/// It prints as, and parses from, `hour`, `day`, `week` or `month`.
+/// It displays as, and parses from, `hour`, `day`, `week` or `month`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Period {
-    /// On the hour.
+    /// Resets on the hour.
     Hour,
-    /// At midnight.
+    /// Resets at midnight.
     Day,
-    /// At the midnight that starts Monday.
+    /// Resets at the start of Monday.
     Week,
-    /// At the midnight that starts the first of the month.
+    /// Resets at the start of the first day of the month.
     Month,
 }
 
@@ -66,10 +66,10 @@ impl std::str::FromStr for Period {
     }
 }
 
-/// The zone with this IANA name, from the system's database or else the bundled one.
+/// Looks up a zone by its IANA name, in the system's database or else the bundled one.
 pub(crate) fn time_zone(name: &str) -> Result<TimeZone, Error> {
     TimeZone::get(name.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
-        // With a dot for the slash, a city alone is near its zone.
+        // Replacing the slash with a dot lets `nearest` match a bare city name to its zone.
         let known = jiff::tz::db().available().map(|known| known.as_str().replace('/', "."));
         // Etc/GMT+2 is two hours behind, which is not what someone who writes GMT+2 means.
         let known = known.filter(|known| !known.contains(|c: char| c.is_ascii_digit()));
@@ -81,7 +81,7 @@ pub(crate) fn time_zone(name: &str) -> Result<TimeZone, Error> {
     })
 }
 
-/// A stretch of time, without its end.
+/// A time range that includes its start and excludes its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Window {
     pub(crate) start_ms: u64,
@@ -89,7 +89,7 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// That of a budget which never resets.
+    /// The window of a budget that never resets.
     pub(crate) const ALL_TIME: Self = Self { start_ms: 0, end_ms: limits::AMOUNT };
 }
 
@@ -98,7 +98,7 @@ pub(crate) fn unix_ms(time: Timestamp) -> u64 {
 }
 
 impl Period {
-    /// The period in `zone` that holds `ms`.
+    /// Returns the calendar period in `zone` that contains `ms`.
     pub(crate) fn around(self, ms: u64, zone: &TimeZone) -> Window {
         let time = timestamp(ms);
         let offset = zone.to_offset(time);
@@ -131,9 +131,11 @@ impl Period {
         }
     }
 
-    /// The period that holds `ms`, among those that run from `anchor_ms` by the clocks of `zone`.
+    /// Returns the period that contains `ms`, when periods are counted from `anchor_ms` in the
+    /// local time of `zone`.
     ///
-    /// Each is counted from the anchor itself, so the 31st falls back in a short month and returns.
+    /// Each period is counted from the anchor itself, so an anchor on the 31st moves to the last
+    /// day of a shorter month and then returns to the 31st.
     pub(crate) fn anchored(self, anchor_ms: u64, ms: u64, zone: &TimeZone) -> Window {
         let anchor = timestamp(anchor_ms).to_zoned_datetime(zone.clone());
         let start = |count: i64| {

@@ -1,11 +1,11 @@
 //! Matches scope paths, such as `tenant:acme/agent:ada`, against patterns and filters.
 //!
-//! A *segment* is what stands between two slashes. In a pattern or a filter, one may end in `*`.
+//! A *segment* is the text between two slashes. In a pattern or a filter, it may end in `*`.
 
 use super::key::{Key, escape, unescape};
 use crate::protocol::id::original;
 
-/// Whether `segment` is `wanted`, in which a last `*` stands for whatever follows.
+/// Whether `segment` matches `wanted`, in which a trailing `*` matches any text.
 fn matches(segment: &str, wanted: &str) -> bool {
     wanted.strip_suffix('*').map_or(segment == wanted, |start| segment.starts_with(start))
 }
@@ -28,13 +28,13 @@ pub(super) fn fits(path: &str, pattern: &str) -> bool {
     rest.next().is_none()
 }
 
-/// What each `*` of `pattern` stands for in `path`, which fits it.
+/// Returns the text that each `*` of `pattern` matches in `path`, which must match the pattern.
 pub(super) fn wildcard_values<'a>(path: &'a str, pattern: &str) -> impl Iterator<Item = &'a str> {
     let pairs = pattern.split('/').zip(path.split('/'));
     pairs.filter_map(|(wanted, segment)| segment.strip_prefix(wanted.strip_suffix('*')?))
 }
 
-/// A scope with each id in it as its user would write it.
+/// Returns a scope with each id in it decoded to the form that the user would write.
 pub(crate) fn readable(scope: &str) -> String {
     let segment = |it: &str| {
         it.split_once(':')
@@ -43,7 +43,8 @@ pub(crate) fn readable(scope: &str) -> String {
     scope.split('/').map(segment).collect::<Vec<_>>().join("/")
 }
 
-/// The segments that a path must have, from a filter such as `tenant:acme/agent:ada@example.com`.
+/// Parses a filter such as `tenant:acme/agent:ada@example.com` into the segments that a path must
+/// have.
 pub(crate) fn filter_segments(filter: &str) -> Vec<String> {
     let segment = |written: &str| {
         let Some((name, value)) = written.split_once(':') else { return written.to_lowercase() };

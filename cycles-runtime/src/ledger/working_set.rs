@@ -12,7 +12,8 @@ use super::rows::{
 use crate::authority::ReservationId;
 use crate::occurrence::Occurrence;
 
-/// The rows that the rules have to hand. Any that a request touches and is not here does not exist.
+/// The rows that are loaded for the rules. If a request touches a row that is not here, that row
+/// does not exist.
 #[derive(Debug, Default)]
 pub(super) struct Rows {
     pub(super) accounts: HashMap<AccountId, Account>,
@@ -20,29 +21,29 @@ pub(super) struct Rows {
     /// The latest reservation made with each key.
     pub(super) keys: HashMap<ReserveKey, ReservationId>,
     pub(super) memos: HashMap<String, Memo>,
-    /// Entries of the history that are stored already.
+    /// History entries that are already stored.
     pub(super) entries: HashMap<EntryId, Entry>,
     pub(super) times: Times,
     pub(super) format: Format,
     pub(super) changes: Changes,
 }
 
-/// What the rules have changed, for a store to write. A row may be listed more than once. One that is
-/// listed and no longer there is to be deleted.
+/// The rows that the rules have changed, for a store to write. A row may be listed more than once.
+/// A listed row that is no longer in `Rows` must be deleted.
 #[derive(Debug, Default)]
 pub(super) struct Changes {
-    /// Each with the `keep_until_ms` that it had, unless it is new.
+    /// Each account with its previous `keep_until_ms`, unless it is new.
     pub(super) accounts: Vec<(AccountId, Option<u64>)>,
-    /// Each with the deadline that it had.
+    /// Each reservation with its previous deadline.
     pub(super) reservations: Vec<(ReservationId, Option<u64>)>,
-    /// Each with the memo that it replaces.
+    /// Each key with its previous memo.
     pub(super) memos: Vec<(String, Option<Memo>)>,
     /// The reservations whose keys have changed too.
     pub(super) relabelled: Vec<ReservationId>,
     /// New entries, and stored ones that have changed.
     pub(super) history: Vec<Entry>,
     pub(super) entries: Vec<EntryId>,
-    /// For the client whose request it was, once the rest is written.
+    /// Occurrences to report to the requesting client, once the other changes are written.
     pub(super) occurrences: Vec<Occurrence>,
 }
 
@@ -77,7 +78,7 @@ impl Rows {
         }
     }
 
-    /// For a change to its request. It is then no longer found by its old idempotency key.
+    /// Changes a reservation's request. Its old idempotency key then no longer finds it.
     pub(super) fn relabel_reservation(&mut self, id: &str, change: impl FnOnce(&mut Reservation)) {
         let Some(reservation) = self.reservations.get(id) else { return };
         let key = ReserveKey(Arc::clone(&reservation.request));
@@ -114,7 +115,7 @@ impl Rows {
         self.put_memo(Grant::memo_key(grant_id), Memo::for_good(Remembered::GrantEnd(end)));
     }
 
-    /// An entry that is stored, or that this transaction has made.
+    /// Returns an entry that is stored, or that this transaction has created.
     pub(super) fn entry(&self, id: &str) -> Option<&Entry> {
         self.entries.get(id).or_else(|| self.changes.history.iter().find(|it| *it.id == *id))
     }

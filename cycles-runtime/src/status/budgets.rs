@@ -1,4 +1,4 @@
-//! The budget rows of a status, from the ledger or from a server.
+//! Builds the budget rows of a status, from the ledger or from a server.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -17,7 +17,8 @@ use crate::protocol::{Amount, Balance, BalanceQuery, Subject};
 const MOST_SHOWN: usize = 20;
 const MOST_FETCHED: usize = 10_000;
 
-/// The share that is left, in millionths. With no limit known, a budget counts as untouched.
+/// Returns the remaining share in millionths, or `None` if the limit is unknown. Such a budget
+/// sorts as unused.
 fn share_left(balance: &Balance) -> Option<u128> {
     Some(share(balance.remaining.amount.into(), balance.allocated?.amount, balance.is_over_limit))
 }
@@ -93,7 +94,7 @@ fn tally_row(tally: &Tally<'_>) -> BudgetRow {
     row
 }
 
-/// A budget as it is defined, with no word of its use.
+/// Builds a row that shows a budget's definition, without its usage.
 fn definition_row(budget: &Planned) -> BudgetRow {
     let (limit, left) = if budget.has_many_accounts() {
         (format!("{} each", budget.limit), None)
@@ -116,7 +117,7 @@ fn definition_row(budget: &Planned) -> BudgetRow {
     }
 }
 
-/// The rows of the most used `items`, and how many others there are.
+/// Returns the rows of the most used `items`, and the number of other items.
 fn most_used<T>(
     mut items: Vec<T>,
     share: impl Fn(&T) -> Option<u128>,
@@ -126,7 +127,7 @@ fn most_used<T>(
     (items.iter().take(MOST_SHOWN).map(row).collect(), items.len().saturating_sub(MOST_SHOWN))
 }
 
-/// Like `most_used`, in little memory however many accounts there are.
+/// Like `most_used`, but uses little memory however many accounts there are.
 fn most_used_accounts<'a>(
     reader: &Reader<'a>,
     filter: &[String],
@@ -184,7 +185,7 @@ async fn of_server(client: &Client, filter: &[String]) -> Result<(Vec<BudgetRow>
     Ok(most_used(balances, share_left, balance_row))
 }
 
-/// The rows to show, and how many more there are.
+/// Returns the rows to show, and the number of rows omitted.
 pub(super) async fn rows(client: &Client, filter: &str) -> (Known<Vec<BudgetRow>>, usize) {
     let filter = filter_segments(filter);
     let found = match &client.0.core.backend {

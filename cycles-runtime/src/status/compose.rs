@@ -1,4 +1,4 @@
-//! Gathers the facts of a status. It only reads.
+//! Gathers the data for a status, without changing anything.
 
 use super::{CeilingRow, Known, ONLY_THE_PROGRAM, OutageRow, SettingRow, Status, budgets};
 use crate::client::assemble::Purpose;
@@ -7,17 +7,18 @@ use crate::config::AnySetting;
 use crate::flush;
 
 impl Client {
-    /// The authority, each budget and ceiling with what is left, what is unsettled, and each
-    /// setting with the layer it came from. It changes nothing and shows no secret.
+    /// Returns the client's current state: the ledger or server in use, what is left of each budget
+    /// and run limit, what is unsettled, and each setting with its source. This changes nothing and
+    /// reveals no secrets.
     ///
-    /// Of many budgets it shows the 20 most used.
+    /// If there are many budgets, only the 20 most used are shown.
     pub async fn status(&self) -> Status {
         self.status_of("").await
     }
 
-    /// Like [`status`](Self::status), with only the budgets whose scope has every segment of
-    /// `scope`, such as `agent:ada`, `budget:free` or `dimensions.user:ada@example.com`.
-    /// An account that it names outright is shown even before it has spent.
+    /// Like [`status`](Self::status), but includes only the budgets whose scope has every segment
+    /// of `scope`, such as `agent:ada`, `budget:free` or `dimensions.user:ada@example.com`. An
+    /// account that `scope` names exactly is shown even if it has not spent anything yet.
     pub async fn status_of(&self, scope: &str) -> Status {
         let Core { engine, config, purpose, .. } = &*self.0.core;
         let (budgets, budgets_not_shown) = match engine.settler.outage_refusal() {
@@ -80,7 +81,8 @@ impl Client {
     }
 }
 
-/// A fact that lives in the memory of the program that makes the calls.
+/// Wraps a value that exists only in the memory of the program making the calls, and so is unknown
+/// from `outside`.
 fn inside<T>(outside: bool, fact: T) -> Known<T> {
     if outside { Known::not(ONLY_THE_PROGRAM) } else { Known::Yes(fact) }
 }

@@ -1,4 +1,4 @@
-//! What a client's limits are and how they stand. Every form shows the same composed facts.
+//! Reports a client's limits and their current state. Every output format shows the same data.
 
 mod budgets;
 mod compose;
@@ -13,14 +13,15 @@ const ONLY_THE_PROGRAM: &str = "only the running program can tell";
 
 /// A client's state at one moment; see [`Client::status`](crate::Client::status).
 ///
-/// It prints as a page. [`line`](Self::line) and [`to_json`](Self::to_json) are the other forms.
+/// `Display` prints a multi-line report. [`line`](Self::line) and [`to_json`](Self::to_json) return
+/// the other formats.
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
     authority: String,
     mode: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     outage: Option<OutageRow>,
-    /// The most used first.
+    /// Sorted with the most used first.
     budgets: Known<Vec<BudgetRow>>,
     budgets_not_shown: usize,
     ceilings: Vec<CeilingRow>,
@@ -34,7 +35,7 @@ pub struct Status {
     settings: Vec<SettingRow>,
 }
 
-/// A fact, or in its place the words that say why there is none.
+/// A value, or a message that explains why it is unknown.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 enum Known<T> {
@@ -60,17 +61,17 @@ impl<T: fmt::Display> fmt::Display for Known<T> {
 #[derive(Clone, Debug, Serialize)]
 struct BudgetRow {
     scope: String,
-    /// How the page and the line head it.
+    /// The row's heading in the text formats.
     #[serde(skip)]
     title: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     budget: Option<String>,
-    /// Whose account it is, as they would write it.
+    /// The account's holder, as the user would write it.
     #[serde(skip_serializing_if = "Option::is_none")]
     account: Option<String>,
     unit: &'static str,
     limit: Known<String>,
-    /// A wildcard has none itself; each scope that it covers has a row.
+    /// This is `None` for a wildcard budget, since each scope that it covers has its own row.
     #[serde(skip_serializing_if = "Option::is_none")]
     left: Option<Known<String>>,
     /// Rounded down, but to 0 only when nothing is left.
@@ -84,7 +85,7 @@ struct BudgetRow {
 /// The amounts that are known, in the row's unit.
 type Numbers = BTreeMap<&'static str, serde_json::Number>;
 
-/// Labelled facts that keep their order.
+/// Labeled values that keep their order.
 #[derive(Clone, Debug, Default)]
 struct Facts(Vec<(&'static str, String)>);
 
@@ -98,7 +99,7 @@ impl Serialize for Facts {
 struct OutageRow {
     seconds: u64,
     cause: String,
-    /// Of `outage_limit`. Without it, calls are refused.
+    /// What is left of `outage_limit`. Without that setting, calls are refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     left: Option<String>,
 }

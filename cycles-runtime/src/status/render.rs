@@ -1,4 +1,4 @@
-//! The three forms of a status. Rows are short and never aligned, so any width can show them.
+//! Renders the three formats of a status. Rows are short and unaligned, so they suit any width.
 
 use std::fmt;
 
@@ -86,7 +86,8 @@ impl Status {
         rows
     }
 
-    /// One line for a log: the authority, the most used budget, the ceilings and what is unsettled.
+    /// Returns one line for a log: the ledger or server, the most used budget, the run limits and
+    /// what is unsettled.
     #[must_use]
     pub fn line(&self) -> String {
         let mut facts = vec![self.authority.clone(), self.mode.clone()];
@@ -105,7 +106,7 @@ impl Status {
         printable(&facts.join("; "))
     }
 
-    /// The page's facts as JSON. A count that is not known is a string that says why.
+    /// Returns the status as JSON. An unknown count is a string that explains why it is unknown.
     #[must_use]
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self).unwrap_or_default()

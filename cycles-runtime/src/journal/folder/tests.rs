@@ -43,7 +43,7 @@ impl Bench {
             .collect()
     }
 
-    /// Which of `ids` the log alone would bring back.
+    /// Returns which of `ids` could be restored from the log alone.
     fn in_log<const N: usize>(&self, ids: [&str; N]) -> [bool; N] {
         let copy = tempfile::tempdir().unwrap();
         for log in Self::files(self.dir.path(), disk::LOG) {

@@ -14,7 +14,7 @@ fn log_of(entries: &[(&str, Entry<'_>)]) -> Vec<u8> {
     frames
 }
 
-/// Recovers `dir` from a log with these bytes, and gives what each id's file then holds.
+/// Recovers `dir` from a log with these bytes, and returns the content of each id's file.
 fn recovered<const N: usize>(dir: &Path, log: &[u8], ids: [&str; N]) -> [Option<Vec<u8>>; N] {
     let path = dir.join("dead.v1.wal");
     fs::write(&path, log).unwrap();
@@ -47,7 +47,7 @@ fn a_log_cut_at_any_byte_restores_exactly_its_whole_frames() {
     for cut in 0..=log.len() {
         let whole =
             (0..=entries.len()).rfind(|&count| log_of(&entries[..count]).len() <= cut).unwrap();
-        // Cut short, or never written over the zeros that it started as.
+        // The log is either truncated, or still has its initial zeros after the cut.
         for tail in [0, log.len() - cut] {
             let dir = tempfile::tempdir().unwrap();
             let found = recovered(dir.path(), &[&log[..cut], &vec![0; tail]].concat(), ["a", "b"]);
@@ -95,7 +95,7 @@ fn a_missing_record_is_not_replayed_once_it_was_synced_or_is_too_old() {
     );
 }
 
-/// Every release must restore from these bytes.
+/// Every release must be able to restore from these bytes.
 #[test]
 fn a_log_of_format_1_is_read() {
     let frame = const_hex::decode(concat!(
@@ -115,7 +115,7 @@ fn a_log_is_full_at_its_size() {
     assert_eq!([FIRST_BYTES - 30, FIRST_BYTES - 29].map(fits), [true, false]);
 }
 
-/// A pipe takes a write and refuses a sync.
+/// A pipe accepts writes but fails on fsync.
 #[cfg(unix)]
 #[test]
 fn an_append_waits_for_the_disk_only_against_power_loss() {

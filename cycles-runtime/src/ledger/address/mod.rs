@@ -1,4 +1,4 @@
-//! Where a ledger in PostgreSQL is: its URL and its schema.
+//! The location of a ledger in PostgreSQL: its URL and its schema.
 
 mod parameters;
 mod service;
@@ -10,7 +10,7 @@ use std::fmt;
 pub(super) use parameters::{Parameters, user_file};
 pub(crate) use url::DatabaseUrl;
 
-/// A name that means the same in SQL with quotes and without.
+/// A schema name that means the same in SQL whether or not it is quoted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SchemaName(String);
 
@@ -34,7 +34,7 @@ impl Default for SchemaName {
     }
 }
 
-/// As SQL.
+/// Formats the name as a quoted SQL identifier.
 impl fmt::Display for SchemaName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\"{}\"", self.0)
@@ -49,13 +49,13 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    /// What it was called before a `PG*` variable counted, if one has changed it.
+    /// Returns the name that the ledger would have without the `PG*` variables, if they change it.
     pub(crate) fn former_name(&self) -> Option<String> {
         Some(format!("{} (schema {})", self.url.former_name()?, self.schema.as_str()))
     }
 }
 
-/// A journal's folder is named after this text, so it must not change.
+/// A journal's directory is named after this text, so the text must not change.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (schema {})", self.url, self.schema.as_str())

@@ -1,4 +1,5 @@
-//! libpq's connection parameters: those of the URL, then those of a service, then the `PG*` variables.
+//! Collects libpq's connection parameters: first from the URL, then from a service, then from the
+//! `PG*` variables.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,17 +9,17 @@ use crate::text::excerpt;
 
 const DEFAULT_PORT: &str = "5432";
 
-/// Which values of a parameter are followed.
+/// Which values of a parameter are supported.
 #[derive(Clone, Copy)]
 enum Support {
     Full,
-    /// Only these, which ask for what is done anyway.
+    /// Only these values, which ask for what this client does anyway.
     Only(&'static [&'static str]),
 }
 
 use Support::{Full, Only};
 
-/// Each parameter, with its variable if it has one. `PGPASSWORD` is read when it is needed.
+/// Each parameter, with its environment variable if it has one. `PGPASSWORD` is read when needed.
 const KNOWN: [(&str, &str, Support); 37] = [
     ("host", "PGHOST", Full),
     ("hostaddr", "PGHOSTADDR", Full),
@@ -62,15 +63,15 @@ const KNOWN: [(&str, &str, Support); 37] = [
 #[derive(Clone)]
 struct Parameter {
     value: String,
-    /// The variable or the service that gave it. `None` is the URL.
+    /// The variable or service that set the parameter. `None` means the URL.
     source: Option<String>,
 }
 
-/// It has no `Debug`, since it may have a password.
+/// This type does not implement `Debug`, since it may contain a password.
 #[derive(Clone, Default)]
 pub(in crate::ledger) struct Parameters(BTreeMap<&'static str, Parameter>);
 
-/// One of libpq's files in the user's home directory, by its names on Unix and on Windows.
+/// Returns the path of one of libpq's per-user files, given its names on Unix and on Windows.
 pub(in crate::ledger) fn user_file(on_unix: &str, on_windows: &str) -> Option<PathBuf> {
     if cfg!(windows) {
         return Some(
@@ -80,7 +81,7 @@ pub(in crate::ledger) fn user_file(on_unix: &str, on_windows: &str) -> Option<Pa
     Some(std::env::home_dir()?.join(on_unix))
 }
 
-/// The parameter's name in `KNOWN`, if this value of it is followed.
+/// Returns the parameter's name from `KNOWN`, if this value of it is supported.
 fn supported(name: &str, value: &str) -> Option<&'static str> {
     let (name, _, support) = KNOWN.into_iter().find(|known| known.0 == name)?;
     let is_followed = match support {
@@ -95,7 +96,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl Parameters {
-    /// An empty value stands for the default.
+    /// Returns `None` for an empty value, which means the default.
     pub(in crate::ledger) fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|it| &*it.value).filter(|value| !value.is_empty())
     }
@@ -104,12 +105,12 @@ impl Parameters {
         self.0.get(name).is_some_and(|it| it.source.is_none())
     }
 
-    /// The items of a parameter that is a list, one for each host.
+    /// Returns the items of a list parameter, one for each host.
     pub(in crate::ledger) fn list(&self, name: &str) -> Vec<&str> {
         self.get(name).map_or_else(Vec::new, |list| list.split(',').map(str::trim).collect())
     }
 
-    /// The parameter's name for a message, with where it came from.
+    /// Formats the parameter's name and source for a message.
     #[cfg(feature = "postgres")]
     pub(in crate::ledger) fn cite(&self, name: &str) -> String {
         match self.0.get(name).and_then(|it| it.source.as_ref()) {
@@ -136,7 +137,7 @@ impl Parameters {
         Ok(())
     }
 
-    /// Sets a parameter that is not set yet. Gives a notice if it cannot be followed.
+    /// Sets a parameter unless it is already set. Returns a notice if it is not supported.
     fn set_default(&mut self, name: &str, value: String, source: &str) -> Option<String> {
         let Some(name) = supported(name, &value) else {
             let name = excerpt(name, 40);
@@ -146,7 +147,7 @@ impl Parameters {
         None
     }
 
-    /// Adds what the URL leaves out. Gives a notice for each setting that cannot be followed.
+    /// Adds the parameters that the URL omits. Returns a notice for each unsupported setting.
     pub(super) fn add_environment(&mut self) -> Result<Vec<String>, String> {
         let mut notices = Vec::new();
         if let Some(name) = self.get("service").map(str::to_owned).or_else(|| variable("PGSERVICE"))
@@ -180,8 +181,8 @@ impl Parameters {
         Ok(notices)
     }
 
-    /// A URL with every host, its port and the database. It has no database if that is named after
-    /// the operating system's user.
+    /// Returns a URL with every host, its port and the database. The database is omitted if it
+    /// defaults to the name of the operating system's user.
     pub(super) fn location(&self) -> String {
         let (hosts, ports) = (self.list("host"), self.list("port"));
         let server = |index: usize| {
@@ -197,7 +198,7 @@ impl Parameters {
         format!("postgres://{}/{database}{addresses}", servers.join(","))
     }
 
-    /// The variables and services that have a part in its location.
+    /// Returns the variables and services that affect the database's location.
     pub(super) fn locating_sources(&self) -> Vec<&str> {
         let database = if self.get("dbname").is_some() { "dbname" } else { "user" };
         let locating = ["host", "hostaddr", "port", database].into_iter();

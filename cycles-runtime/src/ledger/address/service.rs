@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::parameters::user_file;
 
-/// In the order in which they are searched.
+/// Returns the service files, in search order.
 fn files() -> Vec<PathBuf> {
     let own = std::env::var_os("PGSERVICEFILE").map(PathBuf::from);
     let own = own.or_else(|| user_file(".pg_service.conf", ".pg_service.conf"));
-    // libpq has its default built in. These are Debian's and Red Hat's.
+    // libpq's default directory is compiled in. These are Debian's and Red Hat's.
     let shared = std::env::var_os("PGSYSCONFDIR").map_or_else(
         || vec![PathBuf::from("/etc/postgresql-common"), PathBuf::from("/etc")],
         |dir| vec![dir.into()],
@@ -16,7 +16,8 @@ fn files() -> Vec<PathBuf> {
     own.into_iter().chain(shared.iter().map(|dir| dir.join("pg_service.conf"))).collect()
 }
 
-/// The settings of the service `name`. A problem quotes no line, since one may have a password.
+/// Returns the settings of the service `name`. Errors never quote a line, since it may contain a
+/// password.
 pub(super) fn find(name: &str) -> Result<Vec<(String, String)>, String> {
     let heading = format!("[{name}]");
     for path in files().into_iter().filter(|path| path.exists()) {

@@ -1,4 +1,4 @@
-//! Reading a database's URL as libpq does.
+//! Parses a database URL as libpq does.
 
 use std::fmt;
 
@@ -6,19 +6,19 @@ use percent_encoding::percent_decode_str;
 
 use super::parameters::Parameters;
 
-/// The parameters that say which database is meant. No other is ever shown.
+/// The parameters that identify the database. No other parameter is ever displayed.
 const LOCATING: [&str; 4] = ["host", "hostaddr", "port", "dbname"];
 
-/// It shows only the host and the database, also in `Debug`.
+/// A parsed database URL. `Display` and `Debug` both show only the host and the database.
 #[derive(Clone)]
 pub(crate) struct DatabaseUrl {
-    /// With what the environment adds.
+    /// The URL's parameters, together with those from the environment.
     pub(in crate::ledger) parameters: Parameters,
-    /// Where it leads, as it was written.
+    /// The database's location, as written in the URL.
     written: String,
-    /// Where it leads, if the environment has a say in that.
+    /// The database's location, if the environment affects it.
     completed: Option<String>,
-    /// It would lead somewhere else without the environment.
+    /// Whether the URL would point to a different database without the environment.
     is_redirected: bool,
     notices: Vec<String>,
 }
@@ -36,7 +36,7 @@ fn host_and_port(text: &str) -> (String, String) {
     (decode(host), decode(port))
 }
 
-/// What a URL says before its `?`. `place` is `host:port,host:port/database`.
+/// Parses the part of a URL before its `?`. `place` is `host:port,host:port/database`.
 fn leading_parameters(login: &str, place: &str) -> Vec<(&'static str, String)> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (servers, database) = place.split_once('/').unwrap_or((place, ""));
@@ -53,7 +53,7 @@ fn leading_parameters(login: &str, place: &str) -> Vec<(&'static str, String)> {
 }
 
 impl DatabaseUrl {
-    /// The problem never quotes the URL.
+    /// Parses a URL. Errors never quote it.
     pub(crate) fn new(text: &str) -> Result<Self, String> {
         let rest = ["postgres://", "postgresql://"]
             .into_iter()
@@ -113,7 +113,7 @@ impl DatabaseUrl {
         self.parameters.get("connect_timeout").is_some()
     }
 
-    /// What to say of the environment at start-up.
+    /// Returns the notices about the environment to log at startup.
     pub(crate) fn notices(&self) -> &[String] {
         &self.notices
     }

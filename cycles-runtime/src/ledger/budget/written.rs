@@ -1,4 +1,4 @@
-//! A budget's fields for serde, spelt as in `cycles.toml`.
+//! Serializes a budget's fields in the form that `cycles.toml` uses.
 
 use std::collections::BTreeMap;
 

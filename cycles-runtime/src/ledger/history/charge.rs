@@ -1,4 +1,5 @@
-//! What the history keeps of a charge. Of its metadata, that is only the provider and whether it is an estimate.
+//! The history's record of a charge. From the charge's metadata, it keeps only the provider and
+//! whether the amount is an estimate.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ pub(crate) struct RecordedCharge {
     pub(crate) labels: Labels,
     pub(crate) unit: Unit,
     pub(crate) figures: Figures,
-    /// How each account paid for it. A charge that release 06194be made does not say.
+    /// How each account paid for the charge. Charges made by release 06194be do not record this.
     pub(crate) shares: Option<Arc<[Share]>>,
 }
 
@@ -24,7 +25,7 @@ pub(crate) enum Kind {
     #[default]
     Real,
     Shadow,
-    /// A shadow call that enforcing would have refused.
+    /// A shadow call that would have been refused under enforcement.
     ShadowDenied,
 }
 
@@ -32,20 +33,21 @@ pub(crate) enum Kind {
 pub(crate) struct Figures {
     pub(crate) kind: Kind,
     pub(crate) spent: u64,
-    /// Less is charged than was spent only under one of the protocol's policies.
+    /// This is less than `spent` only under one of the protocol's overage policies.
     pub(crate) charged: u64,
-    /// What its hold was. An event has none.
+    /// The amount that was held. An event has no hold.
     pub(crate) estimate: Option<u64>,
     pub(crate) tokens_input: Option<u64>,
     pub(crate) tokens_output: Option<u64>,
     pub(crate) tokens_cache_read: Option<u64>,
     pub(crate) tokens_cache_write: Option<u64>,
-    /// `spent` stands in for an amount that was not measured.
+    /// Whether `spent` is an estimate rather than a measured amount.
     pub(crate) is_estimate: bool,
     pub(crate) is_refunded: bool,
 }
 
-/// The text of a charge: its keys, model and provider. A new charge's is still in its requests.
+/// The text fields of a charge: its keys, model and provider. A new charge reads them from its
+/// requests.
 #[derive(Clone, Debug)]
 pub(crate) enum Labels {
     Commit(Arc<ReservationCreateRequest>, Arc<CommitRequest>),
@@ -164,7 +166,7 @@ impl RecordedCharge {
         Self::new(Labels::Shadow(Arc::clone(spend)), spend.request.estimate.unit, figures)
     }
 
-    /// The estimate of a hold that expired unsettled.
+    /// Builds the charge for a hold that expired unsettled, which is the hold's estimate.
     pub(crate) fn of_expiry(reserve: &ReservationCreateRequest) -> Self {
         let (subject, action) = (reserve.subject.clone(), reserve.action.clone());
         let labels = OwnedLabels { subject, action, model: None, provider: None };

@@ -12,25 +12,25 @@ pub(crate) use sums::Sums;
 
 use super::rows::AccountId;
 
-/// Names an entry for good. That of a commit's charge is its reservation's id.
+/// The permanent id of an entry. The charge of a commit uses its reservation's id.
 pub(crate) type EntryId = Arc<str>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
-    /// A shadow call's is empty until a store names it.
+    /// For a shadow call, this is empty until a store assigns one.
     pub(crate) id: EntryId,
     pub(crate) at_ms: u64,
     pub(crate) fact: Fact,
     pub(crate) place: Place,
 }
 
-/// Where a store has put an entry.
+/// The location of an entry in its store.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Place {
-    /// The number of its row.
+    /// The entry's row number.
     #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     pub(crate) seq: u64,
-    /// Its place in the feed, from 1. Shadow calls are not in the feed.
+    /// The entry's position in the feed, starting at 1. Shadow calls are not in the feed.
     pub(crate) position: u64,
 }
 
@@ -47,7 +47,8 @@ pub(crate) struct Refund {
     pub(crate) charge_id: EntryId,
     pub(crate) charged_ms: u64,
     pub(crate) charge: RecordedCharge,
-    /// The ledger took back the estimate of an expired hold, and nobody asked for a refund.
+    /// Whether the ledger itself reversed an expired hold's estimate, as opposed to a requested
+    /// refund.
     pub(crate) is_correction: bool,
 }
 
@@ -62,41 +63,42 @@ pub(crate) struct Warning {
 #[derive(Clone, Debug)]
 pub(crate) struct Change {
     pub(crate) kind: ChangeKind,
-    /// For a freeze or an erasure, the path is the one segment of its key, and there is no unit.
+    /// For a freeze or an erasure, the path is a single `key:value` segment, and there is no unit.
     pub(crate) account: AccountId,
     pub(crate) amount: Option<u64>,
     /// The idempotency key of a credit.
     pub(crate) key: Option<String>,
-    /// An anchor, or when a credit expires.
+    /// The anchor time, or the time when a credit expires.
     pub(crate) time_ms: Option<u64>,
 }
 
-/// What was changed. It prints as, and with serde is, its name in snake case.
+/// The kind of a change in the ledger's history. It displays and serializes as its name in snake
+/// case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ChangeKind {
     /// Credit was added.
     Credit,
-    /// Credit reached its end. The amount is what was left of it.
+    /// Credit expired. The amount is the part that was unspent.
     CreditExpired,
-    /// Credit was taken back. The amount leaves out any that had expired.
+    /// Credit was revoked. The amount excludes any part that had already expired.
     Revoke,
-    /// The account got a limit of its own. With no amount, it lost that.
+    /// The account was given its own limit. If there is no amount, its own limit was removed.
     Limit,
     /// The account's spend and debt were cleared.
     Reset,
-    /// The account's periods now run from a time of its own.
+    /// The account was given an anchor: the time from which its periods are counted.
     Anchor,
-    /// Calls with a key's value are now refused.
+    /// A value of a key was frozen, so calls with that value are refused.
     Freeze,
-    /// They are admitted again.
+    /// A frozen value was unfrozen, so calls with that value are admitted again.
     Unfreeze,
     /// A value of a key was erased.
     Erase,
 }
 
 impl ChangeKind {
-    /// The stores keep these names.
+    /// These names are stored, so they must not change.
     pub(crate) const NAMES: [(&str, Self); 9] = [
         ("credit", Self::Credit),
         ("credit_expired", Self::CreditExpired),
@@ -137,7 +139,7 @@ impl Entry {
         Self { id, at_ms, fact, place: Place::default() }
     }
 
-    /// The charge, if this is a real one.
+    /// Returns the charge, unless the entry is a shadow call or not a charge.
     pub(crate) fn charge(&self) -> Option<&RecordedCharge> {
         match &self.fact {
             Fact::Charge(charge) if charge.figures.kind == Kind::Real => Some(charge),

@@ -1,4 +1,4 @@
-//! The figures of some charges, added up.
+//! Totals over a set of charges.
 
 use super::{Figures, Kind};
 
@@ -12,14 +12,14 @@ pub(crate) struct Sums {
     pub(crate) tokens_cache_read: u64,
     pub(crate) tokens_cache_write: u64,
     pub(crate) estimated: u64,
-    /// What the calls that had an estimate spent, and how many of them spent more than it.
+    /// The spend of the calls that had an estimate, and how many of them exceeded it.
     pub(crate) spent_with_estimate: u64,
     pub(crate) over_estimate: u64,
     /// How many charges are themselves estimates, and their sum.
     pub(crate) unmeasured_calls: u64,
     pub(crate) unmeasured_spent: u64,
     pub(crate) denied: u64,
-    /// A charge that was refunded is in no other sum.
+    /// The amount refunded. A refunded charge is counted in no other sum.
     pub(crate) refunded: u64,
 }
 
@@ -46,12 +46,12 @@ impl From<Figures> for Sums {
 }
 
 impl Sums {
-    /// The same charges, if all of them are estimates.
+    /// Returns these sums with every charge counted as an estimate.
     pub(crate) fn as_unmeasured(&self) -> Self {
         Self { unmeasured_calls: self.calls, unmeasured_spent: self.spent, ..*self }
     }
 
-    /// The same charges, if all of them were refunded.
+    /// Returns these sums with every charge counted as refunded.
     pub(crate) fn as_refunded(&self) -> Self {
         Self { refunded: self.spent, ..Self::default() }
     }

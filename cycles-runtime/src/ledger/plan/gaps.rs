@@ -1,5 +1,5 @@
-//! Reports each *gap* once: a budget that seems meant for a call and does not cover it. The notice
-//! says what to change.
+//! Reports each *gap* once. A gap is a budget that seems meant for a call but does not match it,
+//! and the notice explains what to change.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,9 +10,10 @@ use crate::protocol::{Level, Unit};
 
 #[derive(Debug, Default)]
 pub(super) struct Gaps {
-    /// For each budget, whether a gap was reported over a key or level, and whether one was over its unit.
+    /// For each budget, whether a gap was reported for a key or level, and whether one was reported
+    /// for its unit.
     named: Vec<[AtomicBool; 2]>,
-    /// Each dimension that chooses among budgets with a `per`, and the first of those.
+    /// Each dimension that selects among budgets with a `per`, and the first such budget.
     choosing: Vec<(Key, BudgetIndex)>,
 }
 
@@ -38,7 +39,7 @@ impl Gaps {
     }
 }
 
-/// The option of the attribute that gives a call this key.
+/// Returns the attribute option that gives a call this key.
 fn option_for(key: &Key) -> String {
     match key {
         Key::Dimension(name) => format!("dimensions = {{ {name:?}: .. }}"),
@@ -81,7 +82,7 @@ fn sets_a_level_between(budget: &Planned, call: CallKeys<'_>) -> Option<String> 
 }
 
 impl Plan {
-    /// The accounts of a call, with a notice for each gap that it is the first to show.
+    /// Returns the accounts of a call, with a notice for each gap that has not been reported yet.
     pub(in crate::ledger) fn cover(&self, call: CallKeys<'_>, unit: Unit) -> Cover {
         let mut notices = Vec::new();
         let cover = self.gather(call, unit, |index, budget| {
@@ -97,7 +98,8 @@ impl Plan {
                 }
             }));
         });
-        // A call that lacks the dimension which picks a `per` budget, such as a pricing tier, is on none.
+        // A call that lacks the dimension which selects a `per` budget, such as a pricing tier,
+        // matches none of those budgets.
         if cover.accounts.iter().all(|(_, index)| self.budget(*index).per.is_empty()) {
             for (key, index) in
                 self.gaps.choosing.iter().filter(|(key, _)| call.value(key).is_none())
@@ -115,7 +117,8 @@ impl Plan {
         Cover { notices, ..cover }
     }
 
-    /// Notices of the token budgets that miss a call's tokens, because the call is in `unit`.
+    /// Returns notices for the token budgets that miss a call's tokens because the call is in
+    /// `unit`.
     pub(in crate::ledger) fn uncounted_tokens(
         &self,
         call: CallKeys<'_>,

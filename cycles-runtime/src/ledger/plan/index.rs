@@ -7,20 +7,21 @@ use foldhash::HashMap;
 use super::{BudgetIndex, Planned};
 use crate::ledger::key::{CallKeys, Key};
 
-/// Each budget is listed under the one of its conditions that the fewest others share.
+/// Each budget is indexed under its most selective condition: the one that the fewest others share.
 #[derive(Debug, Default)]
 pub(super) struct Index {
-    /// Under the levels and the action.
+    /// Budgets that are indexed under a level or the action.
     fixed: Vec<(Key, ByValue)>,
     dimensions: HashMap<Box<str>, ByValue>,
-    /// Those that ask for no value.
+    /// Budgets that require no particular value.
     always: Vec<BudgetIndex>,
 }
 
 type ByValue = HashMap<String, Vec<BudgetIndex>>;
 
-/// A scope of one level is a path of every call that has it as its widest, and no level is wider
-/// than the tenant. So such a budget is found by its path, and is never passed by.
+/// Whether a budget needs to be in the index. A plain tenant scope does not: no level is wider than
+/// the tenant, so that scope is a path of every call with that tenant, and a lookup by path always
+/// finds it.
 fn is_listed(budget: &Planned) -> bool {
     !(budget.is_a_path() && budget.narrowest == crate::protocol::Level::Tenant)
 }
@@ -53,7 +54,7 @@ impl Index {
         Self { fixed: fixed.into_iter().collect(), ..index }
     }
 
-    /// Shows `visit` each budget once, in no order.
+    /// Calls `visit` once for each budget that could cover `call`, in no particular order.
     pub(super) fn candidates(&self, call: CallKeys<'_>, visit: impl FnMut(BudgetIndex)) {
         let fixed =
             self.fixed.iter().filter_map(|(key, by_value)| by_value.get(&*call.value(key)?));

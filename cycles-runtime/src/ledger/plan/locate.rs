@@ -1,4 +1,4 @@
-//! Finds the account that someone names: a budget, and a value for each of its open keys.
+//! Finds the account that a user names by a budget and a value for each of its open keys.
 
 use super::{Plan, Planned};
 use crate::error::{Error, ErrorKind};
@@ -10,7 +10,7 @@ use crate::protocol::{Subject, Unit};
 use crate::text::{excerpt, nearest};
 
 impl Planned {
-    /// With too few `values`, the levels that `defaults` has come from there.
+    /// Returns the account for `values`. If there are too few, levels are taken from `defaults`.
     fn account(&self, values: &[String], defaults: &Subject) -> Option<AccountId> {
         let mut given = values.iter();
         let mut value = |key: &Key| match key {
@@ -37,7 +37,8 @@ impl Planned {
 }
 
 impl Plan {
-    /// There is more than one only if unnamed budgets share a scope.
+    /// Returns the accounts that `name` and `values` identify. There is more than one only if
+    /// unnamed budgets share a scope.
     pub(crate) fn locate(
         &self,
         name: &str,
@@ -59,7 +60,7 @@ impl Plan {
         }
         let mut found: Vec<AccountId> =
             named.iter().filter_map(|it| it.account(values, defaults)).collect();
-        // A scope that a wildcard covers names that account.
+        // A scope that matches a wildcard budget identifies that budget's account.
         if let Some(scope) = scope.filter(|scope| values.is_empty() && !scope.contains('*')) {
             let units = Unit::KNOWN.into_iter().filter(|&unit| {
                 self.covering(&scope, unit).is_some_and(Planned::has_many_accounts)
@@ -86,7 +87,7 @@ impl Plan {
         ))
     }
 
-    /// The accounts that a filter names outright, whether or not they have been used.
+    /// Returns the accounts that a filter names exactly, whether or not they have been used.
     pub(in crate::ledger) fn named_by(
         &self,
         filter: &[String],

@@ -1,4 +1,4 @@
-//! The *plan*: one client's checked budgets, indexed to find those that cover (apply to) a call.
+//! The *plan*: one client's validated budgets, indexed to find those that cover (apply to) a call.
 
 mod gaps;
 mod index;
@@ -19,16 +19,16 @@ use super::key::CallKeys;
 use super::rows::AccountId;
 use crate::protocol::{Unit, scopes};
 
-/// What the embedded ledger does with spend above a hold, for calls and events that name no
+/// What the embedded ledger does with spend above a hold, for calls and events that do not set an
 /// [`OveragePolicy`](crate::OveragePolicy).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Overage {
-    /// All of it counts on every budget, and what is left may be negative.
+    /// The full amount is charged to every budget, so a remaining budget may become negative.
     #[default]
     ChargeInFull,
-    /// The reference server's rules: as much is charged as every budget holds, one that falls
-    /// short is blocked, and a hold can be extended 10 times.
+    /// The reference server's rules apply: the charge is capped at what every budget has available,
+    /// a budget that falls short is blocked, and a hold can be extended at most 10 times.
     AllowIfAvailable,
 }
 
@@ -41,10 +41,10 @@ impl Overage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnExpiry {
-    /// It is given back, and nothing is charged.
+    /// The hold is released, and nothing is charged.
     #[default]
     Release,
-    /// It is charged as an estimate. A late commit or release corrects that.
+    /// The hold is charged as an estimate. A late commit or release corrects the charge.
     Charge,
 }
 
@@ -53,7 +53,7 @@ impl OnExpiry {
         [("release", Self::Release), ("charge", Self::Charge)];
 }
 
-/// A budget's place in its plan.
+/// The index of a budget in its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct BudgetIndex(usize);
 
@@ -61,16 +61,16 @@ pub(super) struct BudgetIndex(usize);
 pub(crate) struct Plan {
     pub(super) overage: Overage,
     pub(super) on_expiry: OnExpiry,
-    /// Calls whose widest scopes differ can share an account.
+    /// Whether calls with different widest scopes can share an account.
     pub(super) spans_tenants: bool,
-    /// Some budget is in tokens.
+    /// Whether any budget is in tokens.
     counts_tokens: bool,
     budgets: Vec<Planned>,
-    /// Those with one account, by its path.
+    /// Budgets with a single account, by that account's path.
     exact: HashMap<Arc<str>, Vec<BudgetIndex>>,
-    /// Scope paths with a wildcard, in order of precedence.
+    /// Budgets whose scope path has a wildcard, in order of precedence.
     wildcards: Vec<BudgetIndex>,
-    /// The others, by their owner segment.
+    /// All other budgets, by their owner segment.
     owners: HashMap<Vec<u8>, Vec<BudgetIndex>>,
     index: Index,
     gaps: Gaps,
@@ -83,14 +83,14 @@ pub(super) struct Cover {
     /// The call's narrowest scope.
     pub(super) path: Arc<str>,
     pub(super) accounts: Vec<(AccountId, BudgetIndex)>,
-    /// With no account, a budget that would have covered it in another unit.
+    /// If there is no account, a budget that would have covered the call in another unit.
     pub(super) in_other_unit: Option<BudgetIndex>,
-    /// Notices of budgets that are meant for such a call and do not cover it. Each is given only once.
+    /// Notices of budgets that seem meant for the call but do not match it. Each appears only once.
     pub(super) notices: Vec<String>,
 }
 
 impl Plan {
-    /// Takes budgets whose identities differ.
+    /// The identities of `budgets` must all differ.
     pub(crate) fn new(
         budgets: impl IntoIterator<Item = Planned>,
         overage: Overage,
@@ -146,17 +146,18 @@ impl Plan {
         exact.or_else(among_many).copied()
     }
 
-    /// The budget of the account at `path`.
+    /// Returns the budget of the account at `path`.
     pub(crate) fn covering(&self, path: &str, unit: Unit) -> Option<&Planned> {
         self.find(path, unit).map(|index| self.budget(index))
     }
 
-    /// The accounts of a call, without the notices that `cover` adds.
+    /// Returns the accounts of a call, without the notices that `cover` adds.
     pub(super) fn accounts(&self, call: CallKeys<'_>, unit: Unit) -> Cover {
         self.gather(call, unit, |_, _| ())
     }
 
-    /// `missed` is told of each budget in `unit` that is meant for such a call and does not cover it.
+    /// Finds the accounts of a call. Calls `missed` for each budget in `unit` that seems meant for
+    /// the call but does not match it.
     fn gather(
         &self,
         call: CallKeys<'_>,
@@ -199,7 +200,7 @@ impl Plan {
         Cover { path, accounts, in_other_unit, notices: Vec::new() }
     }
 
-    /// The accounts that exist before anything is spent.
+    /// Returns the accounts that exist before anything is spent.
     pub(crate) fn fixed_accounts(&self) -> impl Iterator<Item = AccountId> {
         self.exact.iter().flat_map(|(path, indexes)| {
             indexes
@@ -208,7 +209,7 @@ impl Plan {
         })
     }
 
-    /// The settings that processes on one ledger should agree on, each with its value in this plan.
+    /// Returns the settings that processes on one ledger should agree on, with this plan's values.
     #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     pub(super) fn terms(&self) -> BTreeMap<String, String> {
         let named = |it: &Planned| (format!("the budget {it} in {}", it.limit.unit), it.terms());

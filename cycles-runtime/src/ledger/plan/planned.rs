@@ -1,4 +1,4 @@
-//! A checked budget: which calls it covers, and what their accounts are called.
+//! A validated budget, which determines the calls it covers and the paths of their accounts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -16,8 +16,8 @@ use crate::protocol::{Level, Unit, limits};
 use crate::sync::lock;
 use crate::text::excerpt;
 
-/// Starts the *owner segment* of an account's path, which names its budget. Only a budget with a
-/// `name`, `per` or `when` has one.
+/// The prefix of the *owner segment* of an account's path, which names the account's budget. Only a
+/// budget with a `name`, `per` or `when` has an owner segment.
 pub(super) const OWNER: &str = "budget:";
 const NAME_CHARS: usize = 64;
 
@@ -25,21 +25,21 @@ const NAME_CHARS: usize = 64;
 pub(crate) struct Planned {
     budget: Budget,
     pub(crate) zone: TimeZone,
-    /// The values that a call must have one of, for the levels of its scope and then its `when`.
+    /// For each key in the budget's scope and its `when`, the values that a call may have.
     pub(super) conditions: BTreeMap<Key, BTreeSet<String>>,
-    /// Its *open* keys, for whose values it has separate accounts: its scope's wildcards, then its `per`.
+    /// The *open* keys, whose values get separate accounts: the scope's wildcards, then `per`.
     pub(crate) open: Vec<Key>,
-    /// The paths of its accounts, with a `*` for each open key.
+    /// The pattern of the accounts' paths, with a `*` for each open key.
     pub(crate) pattern: String,
-    /// Its owner segment. It has none if it keeps the protocol's meaning of a scope.
+    /// The owner segment, or `None` if the budget keeps the protocol's meaning of a scope.
     pub(super) owner: Option<String>,
     /// The narrowest level of its scope.
     pub(super) narrowest: Level,
-    /// The period of the calendar that was last asked for, which nearly every call asks for again.
+    /// A cache of the last calendar period requested, since nearly every call needs the same one.
     last_window: Arc<Mutex<Window>>,
 }
 
-/// What must be unique to each budget in a plan.
+/// The identity of a budget, which must be unique within a plan.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Identity {
     Unnamed(String, Unit),
@@ -152,7 +152,7 @@ impl Planned {
         )
     }
 
-    /// Whether its scope is a path of the protocol, which a call must have exactly.
+    /// Whether the scope is a protocol scope path, which must equal one of a call's scopes.
     pub(crate) fn is_a_path(&self) -> bool {
         self.owner.is_none()
     }
@@ -161,7 +161,7 @@ impl Planned {
         !self.open.is_empty()
     }
 
-    /// What [`Client::budget`](crate::Client::budget) knows it by.
+    /// Returns the name or scope by which [`Client::budget`](crate::Client::budget) finds it.
     pub(crate) fn goes_by(&self) -> &str {
         self.name.as_deref().unwrap_or(&self.scope)
     }
@@ -190,7 +190,7 @@ impl Planned {
         self.conditions.keys().all(|key| self.meets(key, call))
     }
 
-    /// The path of the account with these values for its open keys, if none is missing.
+    /// Returns the path of the account with these values for the open keys, if none is missing.
     pub(crate) fn path<T: AsRef<str>>(
         &self,
         values: impl IntoIterator<Item = Option<T>>,
@@ -205,12 +205,13 @@ impl Planned {
         Some(path)
     }
 
-    /// Whether the account at `path` is one of its own.
+    /// Whether the account at `path` belongs to this budget.
     pub(super) fn has_account(&self, path: &str) -> bool {
         scope::fits(path, &self.pattern)
     }
 
-    /// Whose the account at `path` is: its values for the open keys, as their user would write them.
+    /// Returns the holder of the account at `path`: its values for the open keys, as the user would
+    /// write them.
     pub(crate) fn holder(&self, path: &str) -> Option<String> {
         let values = scope::wildcard_values(path, &self.pattern);
         let shown: Vec<String> =
@@ -218,7 +219,7 @@ impl Planned {
         self.has_many_accounts().then(|| shown.join(", "))
     }
 
-    /// A heading for the account at `path`.
+    /// Returns a heading for the account at `path`.
     pub(crate) fn title(&self, path: &str) -> String {
         if self.is_a_path() {
             return scope::readable(path);
@@ -227,7 +228,7 @@ impl Planned {
         self.holder(path).map_or(name.clone(), |holder| format!("{holder} ({name})"))
     }
 
-    /// The account at `path`, to follow the words "the budget".
+    /// Describes the account at `path`, in a phrase that follows the words "the budget".
     pub(crate) fn describe(&self, path: &str) -> String {
         match (self.is_a_path(), self.holder(path)) {
             (true, _) => format!("of {}", scope::readable(path)),
@@ -236,7 +237,7 @@ impl Planned {
         }
     }
 
-    /// What decides how much it allows, in words.
+    /// Describes the settings that determine how much the budget allows.
     pub(super) fn terms(&self) -> String {
         let mut terms = vec![format!("limit {}", self.limit)];
         terms.push(self.period.map_or("no period".to_owned(), |period| format!("period {period}")));
@@ -247,7 +248,7 @@ impl Planned {
     }
 }
 
-/// Its scope, `per` and `when`, in words.
+/// Describes a budget's scope, `per` and `when`.
 pub(crate) fn definition(budget: &Budget) -> String {
     let per = (!budget.per.is_empty()).then(|| format!(" per {}", budget.per.join(" and ")));
     let when =
@@ -255,7 +256,7 @@ pub(crate) fn definition(budget: &Budget) -> String {
     [budget.scope.clone()].into_iter().chain(per).chain(when).collect()
 }
 
-/// To follow the words "the budget".
+/// Formats a phrase that follows the words "the budget".
 impl fmt::Display for Planned {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.name {

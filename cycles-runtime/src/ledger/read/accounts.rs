@@ -1,4 +1,4 @@
-//! Finding accounts by the segments of their paths.
+//! Finds accounts by the segments of their paths.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -11,10 +11,11 @@ use crate::ledger::scope::has_segments;
 use crate::protocol::{BalanceQuery, BalanceResponse, Subject};
 
 impl<'a> Reader<'a> {
-    /// Shows `visit` each account that has every segment of `filter`, until it breaks. They come
-    /// in order if one of those has no `*`.
+    /// Calls `visit` for each account that has every segment of `filter`, until `visit` breaks.
+    /// Accounts come in order if at least one segment has no `*`.
     ///
-    /// That is every account of a budget that has only one, and every other that is in use.
+    /// The account of a single-account budget is always included. Other accounts are included only
+    /// if they are in use.
     pub(crate) fn accounts(
         &self,
         filter: &[String],
@@ -63,7 +64,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// An account's row, with anything that an erasure left of it.
+    /// Returns an account's row, merged with anything that an erasure kept of it.
     fn with_erased(&self, id: &AccountId) -> Result<Option<Account>, Error> {
         let (mut account, hashing) = (self.view.account(id)?, self.view.memo(Hashing::MEMO_KEY)?);
         let hashing = hashing.as_ref().and_then(Memo::hashing);
@@ -75,7 +76,7 @@ impl<'a> Reader<'a> {
         Ok(account)
     }
 
-    /// One account, whether or not it has been used.
+    /// Returns one account, whether or not it has been used.
     pub(crate) fn account(&self, id: AccountId) -> Result<Tally<'a>, Error> {
         let mut account = self.with_erased(&id)?.unwrap_or_default();
         if account.reserved > 0 {
@@ -91,7 +92,7 @@ impl<'a> Reader<'a> {
         Ok(self.with_erased(id)?.is_some())
     }
 
-    /// The accounts that `filter` names outright, and that [`accounts`](Self::accounts) leaves out.
+    /// Returns the accounts that `filter` names exactly but [`accounts`](Self::accounts) omits.
     pub(crate) fn unused(
         &self,
         filter: &[String],
@@ -120,7 +121,7 @@ impl<'a> Reader<'a> {
         let (size, mut balances, mut has_more) = (page_size(query.limit)?, Vec::new(), false);
         let after =
             read_cursor(query.cursor.as_deref())?.map(|(path, unit)| AccountId { path, unit });
-        // No level's value has a `*`, and here it is no wildcard.
+        // A `*` is not a wildcard here, and no level's value contains one, so it matches nothing.
         if !filter.iter().any(|segment| segment.ends_with('*')) {
             self.accounts(&filter, after, |tally| {
                 has_more = balances.len() == size;

@@ -1,4 +1,4 @@
-//! The feed: the history in the order in which it became final, a page at a time.
+//! Reads the feed a page at a time. The feed is the history in the order in which it became final.
 
 use std::fmt;
 
@@ -6,11 +6,12 @@ use super::{Reader, STEP};
 use crate::error::{Error, ErrorKind};
 use crate::ledger::history::Entry;
 
-/// Names the last entry that a reader has had.
+/// Identifies the last entry that a reader has received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cursor {
     position: u64,
-    /// Of the entry's id. It shows a cursor that is another ledger's, or newer than a restored backup.
+    /// A checksum of the entry's id. It detects a cursor that comes from another ledger, or is
+    /// newer than a restored backup.
     checksum: u32,
 }
 
@@ -19,7 +20,7 @@ impl Cursor {
         Self { position: entry.place.position, checksum: crc32fast::hash(entry.id.as_bytes()) }
     }
 
-    /// Blank text is the start of the feed.
+    /// Parses a cursor. Blank text means the start of the feed.
     pub(crate) fn parse(text: &str) -> Result<Option<Self>, Error> {
         let text = text.trim_start_matches('\u{feff}').trim();
         let read = || {
@@ -71,7 +72,7 @@ impl Reader<'_> {
         entry.at_ms < self.kept_from_ms()
     }
 
-    /// The cursor before the oldest entry that is still kept.
+    /// Returns the cursor just before the oldest entry that is still retained.
     fn start_of_feed(&self, forgotten: u64, settled: u64) -> Result<Cursor, Error> {
         let (mut start, mut step) = (Cursor { position: forgotten, checksum: 0 }, 1);
         loop {
@@ -86,13 +87,14 @@ impl Reader<'_> {
         }
     }
 
-    /// No entry may yet appear at or before the position `settled`.
+    /// Reads one page. The caller guarantees that no new entry can appear at or before the position
+    /// `settled`.
     pub(in crate::ledger) fn feed(&self, scan: FeedScan, settled: u64) -> Result<FeedSlice, Error> {
         let forgotten = self.view.forgotten_position()?;
         let cursor = scan.after.map_or_else(|| self.start_of_feed(forgotten, settled), Ok)?;
-        // Its own entry comes first, and one more shows whether the page is the last.
+        // Read two extra entries: the cursor's own, and one to show whether more pages follow.
         let mut entries = self.view.feed(cursor.position, scan.most + 2)?;
-        // Asked last, since a ledger in memory may have forgotten more meanwhile.
+        // Read this again, since a ledger in memory may have pruned more entries meanwhile.
         let forgotten = self.view.forgotten_position()?;
         if cursor.position < forgotten {
             return if scan.after.is_none() { self.feed(scan, settled) } else { Err(too_old()) };

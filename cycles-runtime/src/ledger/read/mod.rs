@@ -1,4 +1,4 @@
-//! The operations that only read. Each asks a store for a little at a time, and holds up no call.
+//! The read-only operations. Each reads from the store in small steps, so that it delays no call.
 
 mod accounts;
 mod feed;
@@ -23,14 +23,14 @@ use crate::authority::ReservationId;
 use crate::error::Error;
 use crate::protocol::{Level, limits};
 
-/// The most rows that a store is asked for at once.
+/// The maximum number of rows to request from a store at once.
 const STEP: usize = 256;
 
-/// A store, as a reader sees it.
+/// Read-only access to a store.
 pub(super) trait View {
     fn reservation(&self, id: &str) -> Result<Option<Reservation>, Error>;
 
-    /// Shows `visit` the reservations of one step of `scan`.
+    /// Calls `visit` for each reservation in one step of `scan`.
     fn reservations(
         &self,
         scan: &Scan<'_>,
@@ -39,7 +39,8 @@ pub(super) trait View {
 
     fn account(&self, id: &AccountId) -> Result<Option<Account>, Error>;
 
-    /// The next accounts that have `segment`, in order. With none, they come in the store's order.
+    /// Returns the next accounts that have `segment`, in order. Without a segment, accounts come in
+    /// the store's own order.
     fn accounts(
         &self,
         segment: Option<&str>,
@@ -47,10 +48,11 @@ pub(super) trait View {
         most: usize,
     ) -> Result<Vec<(AccountId, Account)>, Error>;
 
-    /// What holds that have expired, and are not yet swept, still take of each account.
+    /// Returns the amount of each account that is still reserved by expired, unswept holds.
     fn overdue(&self, now_ms: u64) -> Result<HashMap<AccountId, u64>, Error>;
 
-    /// Shows `visit` the charges of `scan`. Gives from when the store has every charge.
+    /// Calls `visit` for the charges of `scan`. Returns the time from which the store has every
+    /// charge.
     fn history(
         &self,
         scan: &HistoryScan<'_>,
@@ -61,20 +63,21 @@ pub(super) trait View {
 
     fn entry(&self, id: &str) -> Result<Option<Entry>, Error>;
 
-    /// The entries of the feed from `position` on, in order.
+    /// Returns the entries of the feed from `position` on, in order.
     fn feed(&self, position: u64, most: usize) -> Result<Vec<Entry>, Error>;
 
-    /// The last position of the feed that has been forgotten. Every entry after it is there.
+    /// Returns the last feed position that has been pruned. Every later entry is still stored.
     fn forgotten_position(&self) -> Result<u64, Error>;
 
-    /// The entries of operators' changes in `range`, oldest first.
+    /// Returns the entries for operators' changes in `range`, oldest first.
     #[cfg(feature = "cli")]
     fn changes(&self, range: super::Window) -> Result<Vec<Entry>, Error>;
 
-    /// The finished holds, memos and entries that may have `target`. It looks at them all.
+    /// Returns the finished holds, memos and entries that may contain `target`. This is a full
+    /// scan.
     fn traces(&self, target: &KeyValue) -> Result<Traces, Error>;
 
-    /// The active holds that may have `target`.
+    /// Returns the active holds that may contain `target`.
     fn active_holds(&self, target: &KeyValue) -> Result<Vec<ReservationId>, Error>;
 }
 
@@ -94,7 +97,8 @@ impl<'a> Reader<'a> {
         Self { view, plan: &setup.plan, now_ms, keep_history_ms: setup.keep_history_ms }
     }
 
-    /// Older history counts as forgotten, whether or not it has been deleted yet.
+    /// Returns the start of the retained history. Older entries count as pruned, whether or not
+    /// they have been deleted yet.
     pub(super) fn kept_from_ms(&self) -> u64 {
         self.now_ms.saturating_sub(self.keep_history_ms)
     }
@@ -105,7 +109,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The segments that a scope must have, given a filter for each level.
+/// Returns the segments that a scope must have, given a filter for each level.
 fn segments(filters: [&Option<String>; 6]) -> Vec<String> {
     let set =
         Level::ALL.into_iter().zip(filters).filter_map(|(l, value)| Some((l, value.as_ref()?)));
@@ -118,7 +122,7 @@ fn page_size(limit: Option<u32>) -> Result<usize, Error> {
     Ok(limit as usize)
 }
 
-/// A cursor names the last row of a page, so rows that come and go do not shift the next one.
+/// A cursor identifies the last row of a page, so added or removed rows do not shift the next page.
 fn read_cursor<T: serde::de::DeserializeOwned>(cursor: Option<&str>) -> Result<Option<T>, Error> {
     let read = |cursor| serde_json::from_slice(&const_hex::decode(cursor).ok()?).ok();
     let foreign = || Error::invalid("`cursor` is not one that this ledger gave");

@@ -1,4 +1,4 @@
-//! One reservation, and lists of them.
+//! Gets and lists reservations.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -14,7 +14,7 @@ use crate::protocol::{
 };
 use crate::time::unix_ms;
 
-/// A place in the order of creation: a time, and a store's own count.
+/// A position in creation order: a time, and the store's sequence number.
 pub(in crate::ledger) type Position = (u64, u64);
 
 /// One step through the reservations, in the order of creation.
@@ -22,12 +22,12 @@ pub(in crate::ledger) struct Scan<'a> {
     pub(in crate::ledger) after: Option<Position>,
     pub(in crate::ledger) newest_first: bool,
     pub(in crate::ledger) most: usize,
-    /// Only those with this idempotency key are wanted, if that saves the store any work.
+    /// A hint that only reservations with this idempotency key are wanted. A store may ignore it.
     #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     pub(in crate::ledger) key: Option<&'a str>,
 }
 
-/// What a list filters and sorts by.
+/// The fields of a reservation that a list filters and sorts by.
 pub(in crate::ledger) struct Summary<'a> {
     pub(in crate::ledger) position: Position,
     pub(in crate::ledger) id: &'a str,
@@ -56,7 +56,7 @@ impl Reservation {
     }
 }
 
-/// A row's place in a list: by its text or its number, and then by when it was made.
+/// A row's sort key in a list: its text or its number, and then its creation order.
 type Rank = (String, u64, Position);
 
 impl Summary<'_> {
@@ -105,7 +105,7 @@ impl Summary<'_> {
     }
 }
 
-/// The bounds on when a reservation was made, expires and was finalized.
+/// Returns the query's bounds on the creation, expiry and finalization times.
 fn ranges(query: &ReservationQuery) -> [(Option<SystemTime>, Option<SystemTime>); 3] {
     [
         (query.from, query.to),
@@ -151,9 +151,9 @@ impl Reader<'_> {
         Ok(detail)
     }
 
-    /// The ids of the first `size` rows after the cursor, in the order of the list.
+    /// Returns the ids of the first `size` rows after the cursor, in list order.
     ///
-    /// The order of creation is indexed. Any other looks at every reservation that is kept.
+    /// Only creation order is indexed. Any other order scans every retained reservation.
     fn choose(&self, query: &ReservationQuery, size: usize) -> Result<Vec<(Rank, String)>, Error> {
         let ReservationQuery { tenant, workspace, app, workflow, agent, toolset, .. } = query;
         let filter = segments([tenant, workspace, app, workflow, agent, toolset]);

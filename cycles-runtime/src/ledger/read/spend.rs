@@ -1,4 +1,4 @@
-//! Adding up the history by any keys.
+//! Sums the history, grouped by any keys.
 
 use std::borrow::Cow;
 
@@ -12,7 +12,7 @@ use crate::ledger::key::Key;
 use crate::ledger::period::{Period, Window};
 use crate::protocol::Unit;
 
-/// Text that the history has of each charge.
+/// A text field that the history records for each charge.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Field {
     Key(Key),
@@ -25,18 +25,18 @@ pub(crate) struct Question {
     pub(crate) range: Window,
     pub(crate) is_shadow: bool,
     pub(crate) by: Vec<Field>,
-    /// The spans of time to tell apart.
+    /// The periods to group by.
     pub(crate) periods: Vec<Period>,
     pub(crate) zone: TimeZone,
-    /// Only charges with one of these values for each field.
+    /// Only charges that have one of these values for each field are counted.
     pub(crate) filters: Vec<(Field, Vec<String>)>,
 }
 
-/// What a store is asked of its history.
+/// The parameters of a scan over a store's history.
 pub(in crate::ledger) struct HistoryScan<'a> {
     pub(in crate::ledger) range: Window,
     pub(in crate::ledger) is_shadow: bool,
-    /// Otherwise charges of any times may be added together.
+    /// Whether the result is grouped by time. If not, a store may sum charges from any times.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(in crate::ledger) is_by_time: bool,
     pub(in crate::ledger) fields: &'a [Field],
@@ -47,11 +47,11 @@ pub(in crate::ledger) struct Line<'a> {
     pub(in crate::ledger) at_ms: u64,
     pub(in crate::ledger) unit: Unit,
     pub(in crate::ledger) sums: Sums,
-    /// Gives the value of a field by its place in the scan.
+    /// Returns the value of a field, given its index in the scan.
     pub(in crate::ledger) value: &'a dyn Fn(usize) -> Option<Cow<'a, str>>,
 }
 
-/// The charges that agree in everything that was asked for.
+/// The charges that have the same values for every grouping field and period.
 #[derive(Debug)]
 pub(crate) struct SpendGroup {
     pub(crate) values: Vec<Option<String>>,
@@ -62,7 +62,7 @@ pub(crate) struct SpendGroup {
 }
 
 impl Reader<'_> {
-    /// Also gives from when the history is whole.
+    /// Returns the groups of charges, and the time from which the history is complete.
     pub(crate) fn spend(&self, question: &Question) -> Result<(Vec<SpendGroup>, u64), Error> {
         let Question { range, by, periods, zone, filters, .. } = question;
         let kept_from_ms = self.kept_from_ms();
@@ -92,7 +92,7 @@ impl Reader<'_> {
                 }
                 key.extend(window.start_ms.to_ne_bytes());
             }
-            // Neither of these bytes is ever in text.
+            // Neither of these bytes occurs in UTF-8.
             for value in (0..by.len()).map(value) {
                 key.extend_from_slice(value.as_deref().map_or(&[0xFE], str::as_bytes));
                 key.push(0xFF);

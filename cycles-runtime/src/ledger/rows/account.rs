@@ -1,4 +1,4 @@
-//! What one scope has used of one budget.
+//! The account row, which records how much of one budget one scope has used.
 
 use std::sync::Arc;
 
@@ -24,8 +24,9 @@ impl AccountId {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Account {
-    /// Its allowance when it was last written, which shows whether its limit has since been raised.
-    /// After a limit is lowered, this stays high enough for what was spent within the old one.
+    /// The account's allowance when it was last written, which shows whether its limit has since
+    /// been raised. After a limit is lowered, this stays high enough to cover what was spent within
+    /// the old limit.
     pub(crate) limit: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) overdraft_limit: u64,
@@ -35,15 +36,15 @@ pub(crate) struct Account {
     pub(crate) debt: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) over_limit: bool,
-    /// When it was spent, so that any period can be counted.
+    /// Spend over time, from which the total for any period can be computed.
     pub(crate) usage: Usage,
-    /// The period that it was last counted for, and what `usage` has in that.
+    /// The period that was last counted, and the sum of `usage` within it.
     pub(crate) window: Window,
     pub(crate) spent: u64,
     /// A limit that was set for this account alone.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) own_limit: Option<u64>,
-    /// What is left of all its top-ups.
+    /// The remaining credit from all top-ups.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) credit: u64,
     /// The parts of `usage` and of `spent` that credit paid for.
@@ -54,28 +55,31 @@ pub(crate) struct Account {
     /// What shadow calls would have spent here, with the estimates of those that are running.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) shadow: Usage,
-    /// The percentage up to which it has been warned of in this period.
+    /// The highest warning threshold, in percent, that has been reported in this period.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) warned: u8,
-    /// Each limit that it was warned under in this period, with that percentage. Processes may have
-    /// different limits, and then the higher one lowers `warned`. Release 06194be drops this field.
+    /// Each limit under which a warning was reported in this period, with its threshold. Processes
+    /// may have different limits, and the higher limit then lowers `warned`. Release 06194be drops
+    /// this field.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) warned_under: Vec<(u64, u8)>,
-    /// The latest time it was written. It goes back only once that time has proved false.
+    /// The latest time at which the account was written. It moves back only once that time has
+    /// proved wrong.
     pub(crate) touched_ms: u64,
-    /// The true time of what was written while the clock was ahead, as far as it can be told.
+    /// The best estimate of the true time of writes that were made while the clock was ahead.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) rewound_ms: Option<u64>,
-    /// The end of the longest period that any process has counted it for. Zero is not known.
+    /// The end of the longest period that any process has counted the account for. Zero means
+    /// unknown.
     pub(crate) keep_until_ms: u64,
-    // A PostgreSQL schema of format 1 has none of the rest.
+    // A PostgreSQL schema of format 1 stores none of the remaining fields.
     /// The parts of `credit` that expire, soonest first.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) grants: Vec<Grant>,
-    /// Its periods run from this instant, in place of the calendar's.
+    /// The instant from which the account's periods run, instead of following the calendar.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) anchor_ms: Option<u64>,
-    /// How often it has been reset. A charge from before a reset no longer counts.
+    /// How many times the account has been reset. A charge from before a reset no longer counts.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) resets: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -83,7 +87,8 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    /// From when the account equals one that was never used, and so can be dropped, if it ever will.
+    /// Returns the time from which the account equals an unused one and can be dropped, if that
+    /// will ever happen.
     pub(crate) fn empty_from_ms(&self) -> Option<u64> {
         let ends = (1..limits::AMOUNT).contains(&self.keep_until_ms);
         let has_settings = self.own_limit.is_some() || self.anchor_ms.is_some();
@@ -92,7 +97,7 @@ impl Account {
         (ends && is_bare).then_some(self.keep_until_ms)
     }
 
-    /// Two records of one account, as one.
+    /// Merges two records of the same account.
     pub(crate) fn merged_with(&self, other: &Self) -> Self {
         let sum = |ours: u64, theirs| ours.saturating_add(theirs).min(limits::AMOUNT);
         let mut merged = Self {
@@ -104,7 +109,7 @@ impl Account {
             debt: sum(self.debt, other.debt),
             over_limit: self.over_limit || other.over_limit,
             usage: self.usage.merged_with(&other.usage),
-            // So that the period is counted afresh.
+            // An empty window forces the period to be recounted.
             window: Window::default(),
             own_limit: self.own_limit.or(other.own_limit),
             credit: sum(self.credit, other.credit),
@@ -122,12 +127,12 @@ impl Account {
         merged
     }
 
-    /// What an erasure left of an account, with the row that it has had since, if it has one.
+    /// Merges this account, which an erasure kept, with any row that has been created since.
     pub(crate) fn added_to(&self, row: Option<&Self>) -> Self {
         row.map_or_else(|| self.clone(), |row| row.merged_with(self))
     }
 
-    /// Notes that some of `credit` expires.
+    /// Records that part of `credit` expires.
     pub(crate) fn add_grant(&mut self, grant: Grant) {
         if let Some(same) = self.grants.iter_mut().find(|it| it.id == grant.id) {
             same.amount += grant.amount;
@@ -137,7 +142,8 @@ impl Account {
         }
     }
 
-    /// Takes `amount` off its credit, from what expires first. Gives the parts that would have expired.
+    /// Deducts `amount` from the credit, starting with what expires first. Returns the parts that
+    /// came from expiring grants.
     pub(crate) fn take_credit(&mut self, amount: u64) -> Vec<Grant> {
         self.credit = self.credit.saturating_sub(amount);
         let (mut rest, mut taken) = (amount, Vec::new());
@@ -153,7 +159,8 @@ impl Account {
         taken
     }
 
-    /// Takes away up to `most` of one grant, or of the credit that does not expire. Gives how much there was.
+    /// Withdraws the rest of one grant, or else up to `most` of the credit that does not expire.
+    /// Returns the amount withdrawn.
     pub(crate) fn withdraw_credit(&mut self, most: u64, grant_id: Option<&str>) -> u64 {
         let withdrawn = if let Some(id) = grant_id {
             self.grants.extract_if(.., |grant| *grant.id == *id).map(|grant| grant.amount).sum()
@@ -165,22 +172,22 @@ impl Account {
         withdrawn
     }
 
-    /// Its own limit, or else that of its budget, if this process has the budget.
+    /// Returns the account's own limit, or else its budget's limit if this process has the budget.
     pub(crate) fn limit_under(&self, budget_limit: Option<u64>) -> u64 {
         self.own_limit.or(budget_limit).unwrap_or(self.limit)
     }
 
-    /// All that it has had to spend in this period.
+    /// Returns the total that has been available to spend in this period, including credit.
     pub(crate) fn allocated(&self) -> u64 {
         self.allocated_with(self.limit)
     }
 
-    /// What that would be with another allowance.
+    /// Like `allocated`, but with another allowance.
     pub(crate) fn allocated_with(&self, allowance: u64) -> u64 {
         allowance.saturating_add(self.credit).saturating_add(self.credit_spent).min(limits::AMOUNT)
     }
 
-    /// What counts against the period's allowance.
+    /// Returns the spend that counts against the period's allowance.
     pub(crate) fn allowance_spent(&self) -> u64 {
         self.spent.saturating_sub(self.credit_spent)
     }
@@ -205,7 +212,7 @@ impl Account {
     }
 }
 
-/// An account as an answer showed it, which a repeat of the request shows again.
+/// An account's figures as a response reported them, kept so that a retry gets the same response.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Snapshot {

@@ -1,19 +1,19 @@
-//! Spend past the limit that a top-up paid for afterwards. A refund gives that back as credit.
+//! Arrears: spend over the limit that a later top-up paid for. A refund returns that as credit.
 
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::period::Window;
 
-/// They are all in the account's row, which every call rewrites.
+/// The periods are all stored in the account's row, which every call rewrites.
 const MAX_PERIODS: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct PeriodArrears {
     window: Window,
-    /// How often the account had been reset.
+    /// How many times the account had been reset.
     resets: u32,
     paid: u64,
-    /// What was still past the limit when the period ended.
+    /// The spend that was still over the limit when the period ended.
     unpaid: u64,
 }
 
@@ -21,7 +21,7 @@ struct PeriodArrears {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Arrears(Vec<PeriodArrears>);
 
-/// When an account counted a charge: by its own time, and after how many resets.
+/// When an account counted a charge: the account's own time, and its number of resets.
 #[derive(Clone, Copy)]
 pub(crate) struct Counted {
     pub(crate) at_ms: u64,
@@ -56,19 +56,21 @@ impl Arrears {
         }
     }
 
-    /// The period of a charge, and the later ones.
+    /// Returns the period of a charge, and all later periods.
     fn since(&mut self, charge: Counted) -> impl Iterator<Item = &mut PeriodArrears> {
         let periods = self.0.iter_mut();
         periods.filter(move |it| it.resets == charge.resets && charge.at_ms < it.window.end_ms)
     }
 
-    /// Takes up to `most` off what the ended period of a charge left unpaid. Gives what it took.
+    /// Deducts up to `most` from what was unpaid when the charge's period ended. Returns the amount
+    /// deducted.
     pub(crate) fn take_unpaid(&mut self, charge: Counted, most: u64) -> u64 {
         let own = self.since(charge).filter(|it| it.window.start_ms <= charge.at_ms).last();
         own.map_or(0, |period| take(&mut period.unpaid, most))
     }
 
-    /// Takes up to `most` off what may have been paid for a charge. Only debt outlives its period.
+    /// Deducts up to `most` from what may have been paid for a charge. Only debt carries over into
+    /// later periods.
     pub(crate) fn take_paid(&mut self, charge: Counted, has_debt: bool, most: u64) -> u64 {
         let mut rest = most;
         for period in self.since(charge).filter(|it| has_debt || it.window.start_ms <= charge.at_ms)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::is_default;
 
-/// Some of one credit that expires: what is left of it, or what a charge took.
+/// Part of one expiring credit: either what remains of it, or what a charge took from it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Grant {
     pub(crate) id: Arc<str>,
@@ -15,7 +15,7 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    /// The key of the memo that says how it ended.
+    /// Returns the key of the memo that records how the grant ended.
     pub(crate) fn memo_key(id: &str) -> String {
         format!("grant:{id}")
     }
@@ -30,7 +30,7 @@ pub(crate) struct Funding {
     pub(crate) credit: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) grants: Vec<Grant>,
-    /// Spend past the limit, which nothing paid for at the time.
+    /// Spend over the limit, which nothing paid for at the time.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) overspent: u64,
     #[serde(skip_serializing_if = "is_default")]
@@ -44,14 +44,14 @@ impl Funding {
     }
 }
 
-/// One account's part in a charge: all that a refund needs to know.
+/// One account's part in a charge, with everything that a refund needs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Share {
     pub(crate) path: Arc<str>,
-    /// How far the account's own time, which tells the period, was ahead of the charge's.
+    /// How far the account's own time, which determines the period, was ahead of the charge's time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) ahead_ms: u64,
-    /// How often the account had been reset.
+    /// How many times the account had been reset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resets: u32,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -1,7 +1,7 @@
-//! The keyed hashes under which a ledger keeps freezes, and what must outlive an erasure.
+//! The keyed hashes under which a ledger stores freezes and the data that must survive an erasure.
 //!
-//! Each such thing is a memo whose key is the HMAC of its plain name. A ledger that has never had a
-//! freeze or an erasure has no `Hashing`, and its calls look nothing up.
+//! Each of those is a memo whose key is the HMAC of its plain name. A ledger that has never had a
+//! freeze or an erasure has no `Hashing`, and its calls skip these lookups.
 
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
@@ -12,15 +12,15 @@ use crate::ledger::key::{CallKeys, Key};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Hashing {
-    /// New memos go under the first. The others came with files that were migrated.
+    /// New memos use the first secret. The others came from migrated files.
     secrets: Vec<String>,
-    /// The keys of which some value has ever been frozen, and erased.
+    /// The keys for which any value has ever been frozen, and likewise erased.
     pub(crate) frozen_keys: Vec<Key>,
     pub(crate) erased_keys: Vec<Key>,
 }
 
 impl Hashing {
-    /// The key of the memo that has it.
+    /// The key of the memo that stores this value.
     pub(crate) const MEMO_KEY: &str = "hashing";
 
     pub(crate) fn new(secret: [u8; 32]) -> Self {
@@ -28,7 +28,7 @@ impl Hashing {
         Self { secrets, frozen_keys: Vec::new(), erased_keys: Vec::new() }
     }
 
-    /// The keys that the memo of `name` may have. A new one gets the first.
+    /// Returns the keys that the memo for `name` may have. A new memo gets the first.
     fn memo_keys(&self, name: &str) -> Vec<String> {
         let hash = |secret: &String| {
             let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).ok()?;
@@ -38,12 +38,12 @@ impl Hashing {
         self.secrets.iter().filter_map(hash).collect()
     }
 
-    /// Those of the freeze of a path's segment.
+    /// Returns the memo keys for a freeze of a path segment.
     pub(crate) fn freeze_keys(&self, segment: &str) -> Vec<String> {
         self.memo_keys(&format!("frozen:{segment}"))
     }
 
-    /// Each key of `call` that may be frozen, with the keys of that freeze.
+    /// Returns each key of `call` that may be frozen, with the memo keys of that freeze.
     pub(crate) fn freezes_of(
         &self,
         call: CallKeys<'_>,
@@ -52,7 +52,8 @@ impl Hashing {
         self.frozen_keys.iter().filter_map(move |key| Some((key, of_key(key)?)))
     }
 
-    /// Those of what an erasure left of an account. There are none if it cannot have been erased.
+    /// Returns the memo keys for what an erasure kept of an account, or none if the account cannot
+    /// have been erased.
     pub(crate) fn account_keys(&self, id: &AccountId) -> Vec<String> {
         if self.erased_keys.iter().any(|key| id.path.contains(&key.prefix())) {
             self.hidden_account_keys(id)
@@ -61,12 +62,12 @@ impl Hashing {
         }
     }
 
-    /// The same for an account that is being erased.
+    /// Like `account_keys`, for an account that is being erased.
     pub(crate) fn hidden_account_keys(&self, id: &AccountId) -> Vec<String> {
         self.memo_keys(&format!("account:{}:{}", id.unit, id.path))
     }
 
-    /// Those that an erasure may have moved the memo `key` to.
+    /// Returns the keys that an erasure may have moved the memo `key` to.
     pub(crate) fn moved_keys(&self, key: &str) -> Vec<String> {
         self.memo_keys(&format!("memo:{key}"))
     }

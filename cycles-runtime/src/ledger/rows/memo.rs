@@ -1,4 +1,5 @@
-//! What the ledger keeps under a key: answers to repeat, freezes, and what erasures have left.
+//! Memos, which the ledger stores by key: responses for idempotent retries, freezes, and data kept
+//! after an erasure.
 
 use std::sync::Arc;
 
@@ -10,12 +11,13 @@ use crate::protocol::{
     limits,
 };
 
-/// Keys are per operation and tenant. A tenant has no `:`, so no two triples share a key.
+/// Idempotency keys are scoped by operation and tenant. A tenant contains no `:`, so no two triples
+/// share a memo key.
 pub(crate) fn memo_key(operation: &str, subject: &Subject, key: &str) -> String {
     [operation, subject.tenant.as_deref().unwrap_or_default(), key].join(":")
 }
 
-/// A path has no `*`, so no two pairs share a key.
+/// A path contains no `*`, so no two pairs share a memo key.
 pub(crate) fn credit_key(id: &AccountId, key: &str) -> String {
     format!("credit:{}:{}*{key}", id.unit, id.path)
 }
@@ -34,10 +36,10 @@ pub(crate) fn credited_account(memo_key: &str) -> Option<AccountId> {
     accounts.into_iter().find(|id| memo_key.starts_with(&credit_key(id, "")))
 }
 
-/// What a reservation would have got.
+/// The decision that a reservation would have received.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredDecision {
-    /// Why it would be denied.
+    /// The reason for a denial.
     pub(crate) reason: Option<String>,
     pub(crate) retry_after_ms: Option<u64>,
     #[serde(default, with = "stored")]
@@ -55,7 +57,7 @@ pub(crate) struct GivenCredit {
     pub(crate) is_revoked: bool,
 }
 
-/// How a credit that expires has ended.
+/// How an expiring credit ended.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct GrantEnd {
     /// How much of it expired unspent.
@@ -84,13 +86,13 @@ pub(crate) enum Remembered {
         accounts: Vec<Snapshot>,
     },
     Credit(GivenCredit),
-    // A PostgreSQL schema of format 1 has none of the rest.
+    // A PostgreSQL schema of format 1 stores none of the remaining variants.
     GrantEnd(GrantEnd),
     Hashing(Arc<Hashing>),
     Freeze,
     ErasedAccount(Box<Account>),
     ErasedEvent,
-    /// What was here is gone. It is deleted with the memos that are too old.
+    /// A tombstone for a removed memo. It is deleted together with the expired memos.
     Nothing,
 }
 
@@ -107,7 +109,7 @@ impl Memo {
         Self { keep_until_ms: limits::AMOUNT, remembered }
     }
 
-    /// Whether forgetting it early could change what is charged or admitted.
+    /// Whether pruning this memo early could change what is charged or admitted.
     pub(crate) fn guards_money(&self) -> bool {
         !matches!(self.remembered, Remembered::DryRun { .. } | Remembered::Decision { .. })
     }

@@ -1,4 +1,4 @@
-//! What the ledger stores. A file keeps these types as JSON, so their fields are its format.
+//! The rows that the ledger stores. They are kept as JSON, so their fields are part of the format.
 
 mod account;
 mod arrears;
@@ -29,7 +29,7 @@ use crate::protocol::ReservationCreateRequest;
 
 /// An emptied account stays this long, so that a longer period can still count its spend.
 pub(super) const KEEP_EMPTIED_MS: u64 = 40 * DAY_MS;
-/// The ages are the reference server's.
+/// These retention times match the reference server's.
 pub(super) const KEEP_FINISHED_MS: u64 = 30 * DAY_MS;
 pub(super) const KEEP_EVENT_KEYS_MS: u64 = 7 * DAY_MS;
 pub(super) const KEEP_OTHER_KEYS_MS: u64 = DAY_MS;
@@ -58,23 +58,23 @@ impl Hash for ReserveKey {
     }
 }
 
-/// What a ledger knows of time as a whole.
+/// Timestamps that apply to the whole ledger.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(clippy::struct_field_names, reason = "every time here says its unit")]
 pub(super) struct Times {
     /// A recent reading of the clock.
     pub(super) seen_ms: u64,
-    /// The *horizon*: the earlier of the last two readings. Rows are aged by this and not by the
-    /// clock, so one call with a clock far ahead erases nothing.
+    /// The *horizon*: the earlier of the last two readings. Rows are aged against this instead of
+    /// the clock, so that one call with a clock far ahead deletes nothing.
     pub(super) horizon_ms: u64,
-    /// No reservation that was made after this has been forgotten.
+    /// No reservation created after this time has been pruned.
     pub(super) forgotten_ms: u64,
 }
 
 impl Times {
     const READ_EVERY_MS: u64 = 60_000;
 
-    /// Gives whether this changed anything.
+    /// Records a clock reading if one is due. Returns whether anything changed.
     pub(super) fn observe(&mut self, now_ms: u64) -> bool {
         let is_due = now_ms.abs_diff(self.seen_ms) >= Self::READ_EVERY_MS;
         if is_due {
@@ -84,7 +84,7 @@ impl Times {
     }
 }
 
-/// What a store's rows can hold.
+/// The format of a store, which limits what its rows may contain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Format {
     #[default]

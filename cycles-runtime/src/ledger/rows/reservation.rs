@@ -1,4 +1,4 @@
-//! A hold, from when it is taken until it is forgotten.
+//! The reservation row, which records a hold from its creation until it is pruned.
 
 use std::sync::Arc;
 
@@ -14,14 +14,14 @@ use crate::random::Generator;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Reservation {
-    /// Its place in the order of creation, once a store has it.
+    /// The sequence number in creation order, once a store has assigned one.
     #[serde(skip)]
     pub(crate) seq: Option<u64>,
     pub(crate) id: ReservationId,
     #[serde(with = "stored")]
     pub(crate) request: Arc<ReservationCreateRequest>,
     pub(crate) scope_path: Arc<str>,
-    /// The accounts that it is held on, as they stood with it.
+    /// The accounts that the hold is on, as they were just after it was taken.
     pub(crate) accounts: Vec<Snapshot>,
     #[serde(default, with = "stored", skip_serializing_if = "is_default")]
     pub(crate) caps: Option<Box<Caps>>,
@@ -29,11 +29,12 @@ pub(crate) struct Reservation {
     pub(crate) expires_ms: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) times_extended: u64,
-    /// Those whose keys are still remembered.
+    /// The extensions whose idempotency keys are still remembered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) extensions: Vec<Extension>,
     pub(crate) state: State,
-    /// Its estimate is charged if it expires. The process that holds it decides that, not the one that sweeps.
+    /// Whether the estimate is charged if the hold expires. The process that took the hold decides
+    /// this, not the one that sweeps it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) charges_on_expiry: bool,
 }
@@ -65,13 +66,13 @@ pub(crate) enum State {
     },
     Expired {
         at_ms: u64,
-        /// How its accounts paid, while its estimate is charged.
+        /// How the accounts paid, for as long as the estimate is charged.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         charged: Option<Vec<Share>>,
     },
 }
 
-/// An id that starts with its time, so that an index of them only grows at its end.
+/// Generates an id that starts with its time, so that an index of ids only grows at its end.
 pub(crate) fn new_id(now_ms: u64, random: &mut Generator) -> ReservationId {
     let mut id = *b"rsv_tttttttttttt-rrrrrrrrrrrrrrrrrrrr";
     const_hex::encode_to_slice(&now_ms.to_be_bytes()[2..], &mut id[4..16]).unwrap_or_default();
@@ -80,7 +81,7 @@ pub(crate) fn new_id(now_ms: u64, random: &mut Generator) -> ReservationId {
     std::str::from_utf8(&id).unwrap_or_default().into()
 }
 
-/// When an id of [`new_id`] was made.
+/// Returns the creation time of an id from [`new_id`].
 pub(crate) fn created_ms_of(id: &str) -> Option<u64> {
     let (time, random) = id.strip_prefix("rsv_")?.split_once('-')?;
     u64::from_str_radix(time, 16).ok().filter(|_| (time.len(), random.len()) == (12, 20))
@@ -91,12 +92,12 @@ impl Reservation {
         self.expires_ms.saturating_add(self.request.grace_or_default())
     }
 
-    /// The last instant at which it can be committed, while it is active.
+    /// Returns the last instant at which the reservation can be committed, if it is active.
     pub(crate) fn deadline_ms(&self) -> Option<u64> {
         matches!(self.state, State::Active).then(|| self.end_of_grace_ms())
     }
 
-    /// How its accounts paid, if it has expired and its estimate is charged.
+    /// Returns how the accounts paid, if the hold has expired and its estimate is charged.
     pub(crate) fn charged_shares(&self) -> Option<&[Share]> {
         if let State::Expired { charged, .. } = &self.state { charged.as_deref() } else { None }
     }

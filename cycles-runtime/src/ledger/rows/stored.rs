@@ -1,7 +1,8 @@
-//! How the protocol's types are stored, so that a change on the wire changes no format.
+//! The stored forms of the protocol's types, so that a change on the wire changes no storage
+//! format.
 //!
-//! Each type has a twin here with its stored fields. A field that a twin lacks is a compile error.
-//! Rows name this module in `#[serde(with = "stored")]`.
+//! Each type has a mirror here with its stored fields. A field that the mirror lacks is a compile
+//! error. Rows refer to this module with `#[serde(with = "stored")]`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

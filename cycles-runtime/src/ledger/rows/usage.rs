@@ -1,5 +1,6 @@
-//! An account's spend by time, in little space: by the quarter hour for a day, by the day for a
-//! month, and in one sum before that. So a budget can change its period and still count exactly.
+//! A compact record of an account's spend over time: by the quarter hour for a day, by the day for
+//! a month, and as one sum before that. This lets a budget change its period and still count
+//! exactly.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::period::{DAY_MS, HOUR_MS, Period, QUARTER_HOUR_MS};
 use crate::protocol::{is_default, limits};
 
-/// Longer than any day, and than any month.
+/// These are longer than any day and any month, respectively.
 const BY_QUARTER_FOR_MS: u64 = 26 * HOUR_MS;
 const BY_DAY_FOR_MS: u64 = 33 * DAY_MS;
 
-/// The time of its last charge, and the sum of its charges.
+/// The time of the last charge in the slice, and the sum of its charges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Slice(u64, u64);
 
@@ -27,7 +28,7 @@ impl Slice {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Usage {
-    /// Oldest first. Shared, since it seldom changes.
+    /// Oldest first. The slices are shared between clones, since they seldom change.
     #[serde(skip_serializing_if = "is_default")]
     older: Option<Arc<[Slice]>>,
     latest: Slice,
@@ -43,7 +44,7 @@ impl Usage {
         older.chain([self.latest]).filter(|slice| slice.1 > 0)
     }
 
-    /// A slice that began before `start_ms` and went on after it counts whole.
+    /// Returns the spend since `start_ms`. A slice that spans `start_ms` counts in full.
     pub(crate) fn since(&self, start_ms: u64) -> u64 {
         let mut sum = Slice::default();
         self.slices().filter(|slice| slice.0 >= start_ms).for_each(|slice| sum.absorb(slice));
@@ -83,19 +84,20 @@ impl Usage {
         }
     }
 
-    /// Takes up to `amount` off the latest charges.
+    /// Deducts up to `amount` from the latest charges.
     pub(crate) fn take_back(&mut self, amount: u64) {
         self.take_back_before(u64::MAX, amount);
     }
 
-    /// The same for the latest that were made before `ms`.
+    /// Like `take_back`, for the latest charges made before `ms`.
     pub(crate) fn take_back_before(&mut self, ms: u64, amount: u64) {
         if amount > 0 {
             take_off(self.slices_mut().rev().filter(|slice| slice.0 < ms), amount);
         }
     }
 
-    /// Takes up to `amount` off the charges made in `range`, earliest first. Gives what they lacked.
+    /// Deducts up to `amount` from the charges made in `range`, earliest first. Returns the
+    /// remainder.
     pub(crate) fn take_back_within(&mut self, range: Range<u64>, amount: u64) -> u64 {
         if amount == 0 {
             return 0;
@@ -107,14 +109,14 @@ impl Usage {
         self.older.as_mut().map(Arc::make_mut).into_iter().flatten().chain([&mut self.latest])
     }
 
-    /// Moves all that is dated after `ms` to then.
+    /// Redates all spend after `ms` to `ms`.
     pub(crate) fn move_back_to(&mut self, ms: u64) {
         let older: Arc<[Slice]> = self.slices().filter(|slice| slice.0 < ms).collect();
         *self = Self { latest: Slice(ms, self.since(ms)), older: Some(older) };
     }
 }
 
-/// Gives the part of `amount` that `slices` did not have.
+/// Deducts `amount` from `slices`. Returns the part that they could not cover.
 fn take_off<'a>(slices: impl Iterator<Item = &'a mut Slice>, amount: u64) -> u64 {
     slices.fold(amount, |rest, slice| {
         let taken = rest.min(slice.1);

@@ -1,4 +1,4 @@
-//! An operator's changes to one account: credit, a limit or an anchor of its own, and a reset.
+//! An operator's changes to one account: credit, its own limit or anchor, and a reset.
 
 use super::{Adjustment, Outcome, Rules, Stop, Tally};
 use crate::error::{Error, ErrorKind};
@@ -7,7 +7,7 @@ use crate::ledger::rows::{AccountId, GivenCredit, Grant, GrantEnd, Memo, Remembe
 use crate::protocol::Amount;
 use crate::text::excerpt;
 
-/// They are all in the account's row, which every call rewrites.
+/// The grants are all stored in the account's row, which every call rewrites.
 const MAX_GRANTS: usize = 100;
 
 impl Rules<'_> {
@@ -26,7 +26,8 @@ impl Rules<'_> {
             Adjustment::Revoke { ref key } => self.revoke(&mut tally, key)?,
             Adjustment::Limit(limit) => {
                 tally.account.own_limit = limit;
-                // This is a change for every process, and not one limit beside another.
+                // This changes the limit for every process, so warnings under other limits no
+                // longer apply.
                 tally.account.warned_under.clear();
                 tally.bring_up_to(self.now_ms);
                 Some(Change { amount: limit, ..change(ChangeKind::Limit) })
@@ -49,7 +50,7 @@ impl Rules<'_> {
         Ok(Outcome::Adjusted(Box::new([before, after])))
     }
 
-    /// The credit that `key` gave this account, and the key of its memo.
+    /// Returns the credit that was added to this account under `key`, and the key of its memo.
     fn given_credit(&self, id: &AccountId, key: &str) -> Option<(String, GivenCredit)> {
         match self.memo_here_or_moved(&credit_key(id, key))? {
             (memo_key, Remembered::Credit(given)) => Some((memo_key, given.clone())),
@@ -57,7 +58,7 @@ impl Rules<'_> {
         }
     }
 
-    /// Remembers the key for good, since a payment may be announced again at any time.
+    /// Remembers the key permanently, since a payment notification may be repeated at any time.
     fn credit(
         &mut self,
         tally: &mut Tally<'_>,
@@ -109,7 +110,7 @@ impl Rules<'_> {
         }
         let mut amount = given.amount;
         if let Some(id) = &given.grant {
-            // It may have expired just now.
+            // The grant may have expired just now.
             self.save_side_effects(tally);
             let end = GrantEnd { is_revoked: true, ..self.rows.grant_end(id) };
             amount = amount.saturating_sub(end.expired);

@@ -28,7 +28,7 @@ fn is_repeat(first: &ReservationCreateRequest, again: &ReservationCreateRequest)
 
 fn answer(verdict: StoredDecision, path: &str, estimate: Amount) -> ReservationCreateResponse {
     let StoredDecision { reason, retry_after_ms, caps, accounts } = verdict;
-    // The call would shrink a longer one, which fragments the heap.
+    // Allocate the exact size, since the call would shrink a longer vector and fragment the heap.
     let mut affected_scopes = Vec::with_capacity(scopes(path).count());
     affected_scopes.extend(scopes(path).map(str::to_owned));
     ReservationCreateResponse {
@@ -56,7 +56,7 @@ impl<'a> Rules<'a> {
         self.rows.put_memo(key, Memo { keep_until_ms: self.now_ms + for_ms, remembered });
     }
 
-    /// The call's accounts, of which there must be one.
+    /// Returns the call's accounts, or an error if it has none.
     fn accounts_of(&self, cover: &Cover, unit: Unit) -> Result<Vec<Tally<'a>>, Stop> {
         if cover.accounts.is_empty() {
             return Err(self.plan.no_budget(cover, unit).into());
@@ -64,7 +64,8 @@ impl<'a> Rules<'a> {
         Ok(self.covered(cover))
     }
 
-    /// The call's accounts, if it is not frozen and they all have room once `correction` is made.
+    /// Returns the call's accounts, if the call is not frozen and the estimate fits in all of them
+    /// after `correction` is applied.
     fn room(
         &mut self,
         call: CallKeys<'_>,
@@ -97,7 +98,8 @@ impl<'a> Rules<'a> {
         })
     }
 
-    /// What a reservation would get. The state of a budget is an answer here, not an error.
+    /// Returns the decision that a reservation would get. A budget's refusal is a denial here, not
+    /// an error.
     fn evaluate(
         &mut self,
         call: CallKeys<'_>,
@@ -176,7 +178,8 @@ impl<'a> Rules<'a> {
         })
     }
 
-    /// The reservation that was made with this request's key, while that key is remembered.
+    /// Returns the reservation that was made with this request's key, if the key is still
+    /// remembered.
     fn earlier(&self, request: &Arc<ReservationCreateRequest>) -> Option<&Reservation> {
         let first =
             self.rows.reservations.get(self.rows.keys.get(&ReserveKey(Arc::clone(request)))?)?;
@@ -184,7 +187,7 @@ impl<'a> Rules<'a> {
         (self.now_ms <= first.created_ms + lifetime.max(KEEP_OTHER_KEYS_MS)).then_some(first)
     }
 
-    /// The answer that made `reservation`, with the time that it has left now.
+    /// Builds the response that created `reservation`, with its current remaining time.
     fn created(&self, reservation: &Reservation) -> ReservationCreateResponse {
         let Reservation { request, accounts, caps, .. } = reservation;
         let expires_ms = reservation.created_ms + request.ttl_or_default();
@@ -270,7 +273,7 @@ impl<'a> Rules<'a> {
         Ok(answer)
     }
 
-    /// The id that its client expects, unless a commit has that already.
+    /// Returns the id that the event's client expects, unless a commit already uses that id.
     fn event_id(&mut self, event: &EventCreateRequest) -> String {
         let hold = event.expired_hold().and_then(|id| self.rows.reservations.get(id));
         let is_taken = hold.is_some_and(|hold| matches!(hold.state, State::Committed { .. }));

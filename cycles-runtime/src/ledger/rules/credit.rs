@@ -5,12 +5,12 @@ use crate::ledger::rows::Grant;
 use crate::protocol::limits;
 
 impl Tally<'_> {
-    /// What it has spent past its limit, and nothing has paid for.
+    /// Returns the spend over the limit that nothing has paid for.
     pub(super) fn overspent(&self) -> u64 {
         self.account.allowance_spent().saturating_sub(self.account.limit)
     }
 
-    /// Pays from credit for up to `most` of what is spent past the limit. Gives what it paid.
+    /// Pays up to `most` of the spend over the limit from credit. Returns the amount paid.
     pub(super) fn draw_credit(&mut self, most: u64) -> u64 {
         let drawn = most.min(self.account.credit).min(self.overspent());
         if drawn > 0 {
@@ -24,7 +24,7 @@ impl Tally<'_> {
         drawn
     }
 
-    /// Credit that has just come pays for what is spent past the limit.
+    /// Uses newly added credit to pay for spend over the limit.
     pub(super) fn pay_arrears(&mut self, most: u64) {
         let paid = self.draw_credit(most);
         self.account.arrears.add_paid(self.account.window, self.account.resets, paid);
@@ -40,7 +40,7 @@ impl Tally<'_> {
         }
     }
 
-    /// New credit first pays for what is spent past the limit, and for debt.
+    /// Adds credit, which first pays off debt and spend over the limit.
     pub(super) fn top_up(&mut self, amount: u64, grant: Option<Grant>) {
         let before = self.account.credit;
         self.add_credit(amount, grant);
@@ -60,11 +60,12 @@ impl Tally<'_> {
         }
     }
 
-    /// Takes back `amount` of one credit. What was spent of it is paid from what the account has
+    /// Revokes `amount` of one credit. The part already spent is paid from what the account has
     /// left, and the rest becomes debt.
     pub(super) fn revoke(&mut self, amount: u64, grant_id: Option<&str>) {
         let spent = amount.saturating_sub(self.account.withdraw_credit(amount, grant_id));
-        // It is counted again as it is repaid, so it must not stay among what credit has paid for.
+        // This spend is counted again as the debt is repaid, so remove it from what credit paid
+        // for.
         let of_this_period = spent.min(self.account.credit_spent);
         self.account.usage.take_back(of_this_period);
         self.account.credit_usage.take_back(of_this_period);

@@ -1,4 +1,5 @@
-//! Removing one value of a key from the rows that have it, with no gain for whoever it names.
+//! Erases one value of a key from the rows that contain it, without restoring any budget to the
+//! subject that it identifies.
 
 use std::sync::Arc;
 
@@ -13,19 +14,20 @@ use crate::ledger::rows::{
 };
 use crate::protocol::{Amount, Metadata, limits};
 
-/// Rows that may have the value. The rules pass over any that does not.
+/// Rows that may contain the value. The rules skip any that do not.
 #[derive(Clone, Debug, Default)]
 pub(in crate::ledger) struct Traces {
     pub(in crate::ledger) accounts: Vec<AccountId>,
     pub(in crate::ledger) holds: Vec<ReservationId>,
     pub(in crate::ledger) memos: Vec<String>,
     pub(in crate::ledger) entries: Vec<EntryId>,
-    /// A ledger in memory has it in the sums that it keeps for reports, and removes it there itself.
+    /// Whether a ledger in memory has the value in its report totals. The store erases those
+    /// itself.
     pub(in crate::ledger) has_sums: bool,
 }
 
 impl Traces {
-    /// Its holds, memos and entries, with at most `size` of each in a part.
+    /// Splits the holds, memos and entries into parts, with at most `size` of each in a part.
     pub(in crate::ledger) fn in_parts(&self, size: usize) -> impl Iterator<Item = Self> {
         fn part<T: Clone>(all: &[T], size: usize, number: usize) -> Vec<T> {
             all.chunks(size).nth(number).unwrap_or_default().to_vec()
@@ -45,7 +47,7 @@ impl Traces {
 pub(in crate::ledger) struct EraseStep {
     pub(in crate::ledger) target: KeyValue,
     pub(in crate::ledger) traces: Traces,
-    /// An earlier step has told the feed of the erasure.
+    /// Whether an earlier step has already added the erasure to the feed.
     pub(in crate::ledger) is_announced: bool,
 }
 
@@ -106,8 +108,8 @@ impl KeyValue {
         }
     }
 
-    /// All its free text goes too, since that may repeat the value. Its id and state stay, so that a
-    /// commit that is sent again is not charged again.
+    /// Also removes all free text, since that may repeat the value. The hold keeps its id and
+    /// state, so that a resent commit is not charged again.
     fn erase_from_hold(&self, hold: &mut Reservation) {
         let others = |account: &Snapshot| !self.is_in_path(&account.path);
         let request = Arc::make_mut(&mut hold.request);
@@ -206,7 +208,7 @@ impl Rules<'_> {
         Ok(Outcome::Done)
     }
 
-    /// Moves an account under its keyed hash, for as long as it would have been kept.
+    /// Moves an account to a memo under its keyed hash, for as long as it would have been kept.
     fn hide_account(&mut self, mut tally: Tally<'_>, hashing: &Hashing) {
         self.save_side_effects(&mut tally);
         let Tally { id, account, .. } = tally;
@@ -219,7 +221,8 @@ impl Rules<'_> {
         self.rows.remove_account(id);
     }
 
-    /// Deletes a memo. One that keeps a credit or an event from counting twice stays under a keyed hash.
+    /// Deletes a memo. A memo that prevents a credit or event from counting twice is kept under a
+    /// keyed hash.
     fn hide_memo(&mut self, key: &str, target: &KeyValue, hashing: &Hashing) {
         let memo = self.rows.memos.get(key).filter(|memo| target.is_in_memo(key, memo));
         let Some(Memo { keep_until_ms, remembered }) = memo.cloned() else { return };

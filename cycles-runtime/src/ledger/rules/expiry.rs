@@ -1,4 +1,4 @@
-//! What becomes of a hold that expires, and how a charged estimate is corrected.
+//! Expires holds, and corrects the estimates that were charged for them.
 
 use std::sync::Arc;
 
@@ -8,24 +8,24 @@ use crate::ledger::history::{Entry, EntryId, Fact, RecordedCharge};
 use crate::ledger::rows::{AccountId, Reservation, State};
 use crate::protocol::Subject;
 
-/// The id of the charge of an expired hold's estimate.
+/// Returns the id of the charge for an expired hold's estimate.
 pub(super) fn estimate_id(reservation_id: &str) -> EntryId {
     format!("{reservation_id}-expired").into()
 }
 
 impl Reservation {
-    /// The history's entry for its estimate, dated when the hold ran out.
+    /// Builds the history entry for the hold's estimate, dated when the hold expired.
     fn estimate_entry(&self) -> Entry {
         let charge = RecordedCharge::of_expiry(&self.request);
         Entry::new(estimate_id(&self.id), self.end_of_grace_ms(), Fact::Charge(charge))
     }
 }
 
-/// The holds that a request stands in for, so that their estimates must not be charged as well.
+/// The holds that a request supersedes, whose estimates must not be charged as well.
 #[must_use]
 pub(super) struct Correction<'a> {
     holds: Vec<ReservationId>,
-    /// Their accounts that the request itself does not touch.
+    /// The accounts of those holds that the request itself does not touch.
     other_accounts: Vec<Tally<'a>>,
 }
 
@@ -41,7 +41,8 @@ impl<'a> Rules<'a> {
             (overdue.request.estimate.amount, overdue.account_ids().collect());
         let charged = if overdue.charges_on_expiry {
             let entry = overdue.estimate_entry();
-            // It belongs to the period in which it expired, unless the account has moved on.
+            // The charge belongs to the period in which the hold expired, unless the account has
+            // been written since.
             let end_hold = |id: AccountId| {
                 let touched_ms = self.rows.accounts.get(&id).map_or(0, |it| it.touched_ms);
                 let mut tally = self.stored_tally(id, entry.at_ms.max(touched_ms).min(now_ms));
@@ -85,16 +86,17 @@ impl<'a> Rules<'a> {
         Correction { holds, other_accounts: Vec::new() }
     }
 
-    /// The entry of the estimate that is charged for `hold`, unless that was refunded already.
+    /// Returns the entry for the estimate charged for `hold`, unless that was already refunded.
     fn standing_estimate(&self, hold: &Reservation) -> Option<Entry> {
         hold.charged_shares()?;
-        // The history may have forgotten it sooner than the hold.
+        // The entry may have been pruned from the history before the hold was.
         let entry = self.rows.entry(&estimate_id(&hold.id)).cloned();
         let entry = entry.unwrap_or_else(|| hold.estimate_entry());
         (!entry.charge()?.figures.is_refunded).then_some(entry)
     }
 
-    /// Takes the charged estimates off `tallies`. Nothing is saved, so the request can still be refused.
+    /// Deducts the charged estimates from `tallies`. Nothing is saved, so the request can still be
+    /// refused.
     pub(super) fn take_back_estimates(
         &self,
         correction: &mut Correction<'a>,
@@ -116,7 +118,7 @@ impl<'a> Rules<'a> {
         }
     }
 
-    /// Saves a correction whose request went through. Call it before `tallies` are saved.
+    /// Saves a correction whose request succeeded. Call it before `tallies` are saved.
     pub(super) fn finish_correction(
         &mut self,
         Correction { holds, mut other_accounts }: Correction<'a>,

@@ -17,7 +17,7 @@ use crate::protocol::{
 };
 use crate::text::excerpt;
 
-/// As on the reference server.
+/// The same limit as on the reference server.
 const MAX_EXTENSIONS: u64 = 10;
 
 pub(in crate::ledger) fn expired(id: &str) -> Error {
@@ -44,7 +44,7 @@ fn require_unsettled(reservation: &Reservation) -> Result<(), Error> {
 }
 
 impl<'a> Rules<'a> {
-    /// Call [`expire`](Self::expire) first, since the sweep may not have come to it yet.
+    /// Call [`expire`](Self::expire) first, since the sweep may not have reached this hold yet.
     fn find(&self, id: &str) -> Result<&Reservation, Error> {
         match self.rows.reservations.get(id) {
             Some(old)
@@ -53,7 +53,8 @@ impl<'a> Rules<'a> {
                 Err(not_found(id))
             }
             Some(reservation) => Ok(reservation),
-            // It cannot have been charged here: a power cut took the hold, or the file is another.
+            // The hold cannot have been charged here: a power cut lost it, or the file was
+            // replaced.
             None if created_ms_of(id).is_some_and(|at_ms| at_ms > self.rows.times.forgotten_ms) => {
                 Err(expired(id))
             }
@@ -61,13 +62,14 @@ impl<'a> Rules<'a> {
         }
     }
 
-    /// Whether only the history has the reservation, since a store keeps only so many that are finished.
+    /// Whether the reservation remains only in the history, since a store keeps a limited number of
+    /// finished reservations.
     fn was_charged_and_forgotten(&self, id: &str) -> bool {
         let is_recent = |entry: &Entry| entry.at_ms + KEEP_FINISHED_MS >= self.now_ms;
         !self.rows.reservations.contains_key(id) && self.rows.entries.get(id).is_some_and(is_recent)
     }
 
-    /// The `remaining_ttl_ms` of an answer that gave `expires_ms`.
+    /// Returns the `remaining_ttl_ms` for a response that reported `expires_ms`.
     pub(super) fn time_left(&self, reservation: &Reservation, expires_ms: u64) -> u64 {
         match reservation.state {
             State::Active => expires_ms.saturating_sub(self.now_ms),
@@ -79,8 +81,8 @@ impl<'a> Rules<'a> {
         reservation.account_ids().map(|id| self.stored_tally(id, self.now_ms)).collect()
     }
 
-    /// The accounts of a hold that is being settled, and the correction that this makes. If the hold
-    /// was charged on expiry, they are as if it were still held.
+    /// Returns the accounts of a hold that is being settled, and the correction that settling it
+    /// makes. If the hold was charged on expiry, the accounts are as if it were still held.
     fn settling<'i>(
         &mut self,
         id: &'i str,
@@ -209,7 +211,7 @@ impl<'a> Rules<'a> {
             remaining_ttl_ms: Some(self.time_left(reservation, extension.expires_ms)),
             balances: balances(&extension.accounts, reservation.request.estimate.unit),
         };
-        // An extension's key is remembered only until the expiry that it gave.
+        // An extension's key is remembered only until the expiry time that it set.
         let is_remembered = |extension: &Extension| extension.expires_ms >= now_ms;
         let mut remembered = reservation.extensions.iter().filter(|it| is_remembered(it));
         if let Some(first) =

@@ -1,4 +1,4 @@
-//! Refusing every call that has some value of a key.
+//! Freezes, which refuse every call that has a given value of a key.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::ledger::key_value::KeyValue;
 use crate::ledger::rows::{Hashing, Memo, Remembered};
 
 impl Key {
-    /// The refusal of a call that has `value`, which is frozen.
+    /// Builds the error for a call that has the frozen `value`.
     pub(crate) fn frozen(&self, value: &str) -> Error {
         let value = self.show(value).into_owned();
         Error::new(ErrorKind::BudgetFrozen, format!("calls with {self} = {value:?} are frozen"))
@@ -20,7 +20,8 @@ impl Key {
 }
 
 impl Rules<'_> {
-    /// The ledger's `Hashing`, made if it has none, with `key` in the list that `keys` chooses.
+    /// Returns the ledger's `Hashing`, creating it if necessary, after adding `key` to the list
+    /// that `keys` selects.
     pub(super) fn start_hashing(
         &mut self,
         key: &Key,
@@ -40,7 +41,7 @@ impl Rules<'_> {
         matches!(self.memo(memo_key), Some(Remembered::Freeze))
     }
 
-    /// The refusal of a call that has a frozen value.
+    /// Returns the refusal for a call that has a frozen value.
     pub(super) fn frozen(&self, call: CallKeys<'_>) -> Option<Error> {
         let mut freezes = self.rows.hashing()?.freezes_of(call);
         let (key, _) =
@@ -48,7 +49,7 @@ impl Rules<'_> {
         Some(key.frozen(&call.value(key)?))
     }
 
-    /// The keys of the memos that freeze `target`.
+    /// Returns the keys of the memos that freeze `target`.
     fn freezes_in_force(&self, target: &KeyValue) -> Vec<String> {
         let hashing = self.rows.hashing();
         let mut memo_keys = hashing.map_or_else(Vec::new, |it| it.freeze_keys(&target.segment));

@@ -1,6 +1,6 @@
-//! The ledger's rules: a request, the rows that it touches and the time go in; changes to those
-//! rows and an answer come out. No storage, no lock and no clock, and new ids come from a generator
-//! that is passed in.
+//! The ledger's rules, as pure functions. They take a request, the rows that it touches and the
+//! time, and produce changed rows and a response. They use no storage, lock or clock, and new ids
+//! come from a generator that is passed in.
 
 mod adjust;
 mod admit;
@@ -41,14 +41,14 @@ pub(super) struct Rules<'a> {
     pub(super) rows: &'a mut Rows,
     pub(super) random: &'a mut Generator,
     pub(super) now_ms: u64,
-    /// False while expired holds still take room. The *sweep*, which gives them back, goes in small steps.
+    /// False while expired holds still reserve budget. The *sweep* ends those holds in small steps.
     pub(super) is_swept: bool,
 }
 
-/// What stops an operation. It has then changed no sum.
+/// The reason that an operation stopped. A stopped operation has changed no amounts.
 pub(super) enum Stop {
     Refused(Error),
-    /// Its answer could depend on holds that have expired. Apply it again after more sweeping.
+    /// The result could depend on expired holds. Apply the operation again after more sweeping.
     Unswept,
 }
 
@@ -119,21 +119,22 @@ impl<'a> Rules<'a> {
         Some(&memo.remembered)
     }
 
-    /// The memo of `key`, which an erasure may have moved, and the key that it has now.
+    /// Returns the memo for `key`, which an erasure may have moved, and its current key.
     fn memo_here_or_moved(&self, key: &str) -> Option<(String, &Remembered)> {
         let moved = self.rows.hashing().map_or_else(Vec::new, |hashing| hashing.moved_keys(key));
         let mut keys = std::iter::once(key.to_owned()).chain(moved);
         keys.find_map(|key| self.memo(&key).map(|remembered| (key, remembered)))
     }
 
-    /// An account that a hold or a charge names. Its budget may be one that only other processes have.
+    /// Loads an account that a hold or charge refers to. Only other processes may have its budget.
     fn stored_tally(&self, id: AccountId, at_ms: u64) -> Tally<'a> {
         let stored = self.rows.accounts.get(&id).cloned().unwrap_or_default();
         let budget = self.plan.covering(&id.path, id.unit);
         Tally::new(id, budget, stored, at_ms, self.rows.times.horizon_ms)
     }
 
-    /// An account that a request names, as it stands now, with anything that an erasure left of it.
+    /// Loads the current state of an account that a request refers to, merged with anything that an
+    /// erasure kept of it.
     fn tally(&self, id: AccountId, budget: Option<&'a Planned>) -> Tally<'a> {
         let mut account = self.rows.accounts.get(&id).map(Cow::Borrowed);
         let mut erased_as = Vec::new();
@@ -164,7 +165,7 @@ impl<'a> Rules<'a> {
         self.record(Entry::new(id.into(), self.now_ms, Fact::Change(Box::new(change))));
     }
 
-    /// Writes what bringing `tally` up to date has changed in other rows.
+    /// Writes the changes to other rows that resulted from bringing `tally` up to date.
     fn save_side_effects(&mut self, tally: &mut Tally<'_>) {
         for key in tally.erased_as.drain(..) {
             self.rows.put_memo(key, Memo::NOTHING);
@@ -190,8 +191,8 @@ impl<'a> Rules<'a> {
         }
     }
 
-    /// Saves accounts that were charged, and the `entry` of that charge. It warns of each threshold
-    /// that they have crossed.
+    /// Saves accounts that were charged and the `entry` for that charge, and records a warning for
+    /// each threshold that the accounts have crossed.
     fn save_charged(&mut self, mut tallies: Vec<Tally<'_>>, mut entry: Entry) {
         for tally in &mut tallies {
             self.save_side_effects(tally);
@@ -211,7 +212,8 @@ impl<'a> Rules<'a> {
         self.save(tallies);
     }
 
-    /// Charges `amount`, which no hold covers, to every account or to none. Gives what was charged.
+    /// Charges `amount`, which no hold covers, to every account or to none. Returns the amount
+    /// charged.
     fn charge(
         &self,
         tallies: &mut [Tally<'_>],

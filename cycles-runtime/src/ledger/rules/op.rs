@@ -1,4 +1,4 @@
-//! The operations that write, and the rows that each touches.
+//! The operations that write to the ledger.
 
 use std::sync::Arc;
 
@@ -25,29 +25,29 @@ pub(in crate::ledger) enum Op {
     Extend(ReservationId, Arc<ReservationExtendRequest>),
     EndShadow(Arc<ShadowSpend>, Cover),
     Adjust(AccountId, Adjustment),
-    /// A charge, and the accounts that it counted on.
+    /// Refunds a charge, given the accounts that it was counted against.
     Refund(EntryId, Vec<AccountId>),
     Freeze(KeyValue),
     Unfreeze(KeyValue),
     Erase(Box<EraseStep>),
-    /// Changes nothing. It goes with the writes so that many share one transaction.
+    /// Changes nothing. It is queued with the writes so that many such reads share one transaction.
     Balances(Cover),
-    /// Only what every transaction does, such as sweeping.
+    /// Does only the work that every transaction does, such as sweeping.
     Upkeep,
 }
 
 /// An operator's change to one account.
 #[derive(Clone, Debug)]
 pub(crate) enum Adjustment {
-    /// Adds credit, once for each key. It may have an end.
+    /// Adds credit, once per key. The credit may have an expiry time.
     Credit { amount: u64, key: String, ends_ms: Option<u64> },
-    /// Takes back the credit of a key.
+    /// Revokes the credit that was added under a key.
     Revoke { key: String },
-    /// Starts its periods from an instant.
+    /// Starts the account's periods from an instant.
     Anchor(u64),
-    /// Gives it a limit of its own, or takes that away.
+    /// Sets or removes the account's own limit.
     Limit(Option<u64>),
-    /// Replaces what it has spent and owes. Holds stay, since their calls are still running.
+    /// Replaces the account's spend and debt. Holds remain, since their calls are still running.
     Overwrite { spent: u64, debt: u64, over_limit: bool },
 }
 
@@ -63,12 +63,12 @@ pub(in crate::ledger) enum Outcome {
     Balances(Vec<Balance>),
     Refunded(Amount),
     Done,
-    /// What it asked for was so already.
+    /// The requested state was already in effect.
     Unchanged,
 }
 
 impl Op {
-    /// Checks a request that writes, and finds its budgets.
+    /// Validates a write request, and finds its budgets.
     pub(in crate::ledger) fn of(request: &Request, plan: &Plan) -> Result<Self, Error> {
         Ok(match request {
             Request::Decide(body) => {
@@ -119,7 +119,8 @@ impl Op {
         })
     }
 
-    /// What it is called, if a PostgreSQL schema of format 1 cannot hold what it writes.
+    /// Returns the feature's name, if a PostgreSQL schema of format 1 cannot store what this
+    /// writes.
     pub(super) fn newer_feature(&self) -> Option<&'static str> {
         match self {
             Self::Adjust(_, Adjustment::Credit { ends_ms: Some(_), .. }) => {
@@ -134,7 +135,7 @@ impl Op {
         }
     }
 
-    /// Takes the notices of budgets that are meant for its call and do not cover it.
+    /// Takes the notices of budgets that seem meant for the call but do not match it.
     pub(in crate::ledger) fn take_notices(&mut self) -> Vec<String> {
         match self {
             Self::Decide(_, cover) | Self::Reserve(_, cover) | Self::Event(_, cover) => {
@@ -155,7 +156,7 @@ pub(in crate::ledger) fn needs_upgrade(feature: &str) -> Error {
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Op {
-    /// Its metadata and its custom metrics.
+    /// Returns the request's metadata and custom metrics.
     pub(in crate::ledger) fn labels(&self) -> [Option<&crate::protocol::Metadata>; 2] {
         let (metadata, metrics) = match self {
             Self::Decide(it, _) => (&it.metadata, None),
@@ -168,35 +169,39 @@ impl Op {
         [Some(metadata), metrics.map(|metrics| &metrics.custom)]
     }
 
-    /// Whether it begins work, and so waits behind those that end some.
+    /// Whether the operation starts work, and so queues behind those that end work.
     pub(in crate::ledger) fn is_starting(&self) -> bool {
         matches!(self, Self::Decide(..) | Self::Reserve(..) | Self::Balances(_))
     }
 
-    /// Whether its caller would go on without an answer.
+    /// Whether this is a shadow call, whose caller continues even without a response.
     pub(in crate::ledger) fn is_shadow(&self) -> bool {
         matches!(self, Self::Reserve(request, _) if request.is_shadow)
     }
 
-    /// Whether it should wait for a locked account, since its caller can only fail without it. The
-    /// others are tried again, and while they waited would take the turns of other accounts' requests.
+    /// Whether the operation should wait for a locked account, because its caller would otherwise
+    /// fail. Other operations are retried, and while they waited they would delay the requests for
+    /// other accounts.
     #[cfg(feature = "postgres")]
     pub(in crate::ledger) fn is_worth_a_wait(&self) -> bool {
         let is_asking = matches!(self, Self::Decide(..) | Self::Reserve(..)) && !self.is_shadow();
         is_asking || matches!(self, Self::Adjust(..)) || self.is_serial()
     }
 
-    /// Whether what it writes must survive a power cut. Holds need not, since that ends their calls.
+    /// Whether the operation's writes must survive a power cut. Holds skip fsync, since a power cut
+    /// ends their calls.
     pub(in crate::ledger) fn moves_money(&self) -> bool {
         matches!(self, Self::Commit(..) | Self::Event(..) | Self::Adjust(..)) || self.is_serial()
     }
 
-    /// Whether it changes rows that no account's lock guards, so that such operations must take turns.
+    /// Whether the operation changes rows that no account lock protects. Such operations must run
+    /// one at a time.
     pub(in crate::ledger) fn is_serial(&self) -> bool {
         matches!(self, Self::Refund(..) | Self::Freeze(_) | Self::Unfreeze(_) | Self::Erase(_))
     }
 
-    /// Whether it shares no transaction, since it deletes rows that another request might make again.
+    /// Whether the operation needs its own transaction, because it deletes rows that another
+    /// request might recreate.
     pub(in crate::ledger) fn goes_alone(&self) -> bool {
         matches!(self, Self::Erase(_))
     }

@@ -1,4 +1,4 @@
-//! Giving a charge back to whatever paid for it.
+//! Refunds a charge to whatever paid for it: allowance, credit or debt.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,14 +24,15 @@ impl Tally<'_> {
         counted.resets == self.account.resets && counted.at_ms >= self.account.window.start_ms
     }
 
-    /// When the account's usage may have a charge. After a reset, it has none of it.
+    /// Returns the times at which the account's usage may contain a charge. The range is empty
+    /// after a reset.
     fn times_of(&self, counted: Counted) -> Range<u64> {
         let end_ms =
             if self.still_counts(counted) { u64::MAX } else { self.account.window.start_ms };
         if counted.resets == self.account.resets { counted.at_ms..end_ms } else { 0..0 }
     }
 
-    /// Gives how much of `amount` the allowance could not take back, since it had not paid it.
+    /// Refunds `amount` to the allowance. Returns the remainder, which the allowance had not paid.
     fn return_allowance(&mut self, amount: u64, counted: Counted) -> u64 {
         let mut returned = amount;
         if self.still_counts(counted) {
@@ -42,7 +43,7 @@ impl Tally<'_> {
         amount - returned
     }
 
-    /// Credit that comes back repays debt first, unless it has expired.
+    /// Refunded credit repays debt first, unless the credit has expired.
     fn return_credit(&mut self, amount: u64, grant: Option<Grant>, counted: Counted) {
         let has_expired = grant.as_ref().is_some_and(|grant| grant.ends_ms <= self.now_ms);
         let repaid = if has_expired { 0 } else { amount.min(self.account.debt) };
@@ -56,12 +57,12 @@ impl Tally<'_> {
         let times = self.times_of(counted);
         self.account.usage.take_back_within(times.clone(), uncounted);
         let rest = self.account.credit_usage.take_back_within(times.clone(), uncounted);
-        // A period's arrears are paid as one sum, and maybe before this charge was made.
+        // A period's arrears are paid as one sum, possibly before this charge was made.
         self.account.credit_usage.take_back_before(times.start, rest);
         self.add_credit(amount - repaid, grant);
     }
 
-    /// Cancels what is still unpaid of a charge's arrears. Gives what credit has since paid of them,
+    /// Cancels the unpaid part of a charge's arrears. Returns the part that credit has since paid,
     /// and the rest, which counts against the allowance.
     fn cancel_arrears(&mut self, funding: &Funding, counted: Counted) -> (u64, u64) {
         let Funding { overspent, debt, .. } = *funding;
@@ -77,7 +78,7 @@ impl Tally<'_> {
         (paid_by_credit, arrears - paid_by_credit)
     }
 
-    /// The share of a charge that does not say how it was paid.
+    /// Infers the share of a charge that does not record how it was paid.
     fn assumed_share(&self, amount: u64) -> Share {
         let credit = if self.limit() == 0 { amount } else { 0 };
         let funding = Funding { credit, ..Funding::default() };
@@ -86,7 +87,7 @@ impl Tally<'_> {
 }
 
 impl Rules<'_> {
-    /// Gives one account back its share of a charge of `amount`.
+    /// Refunds one account's share of a charge of `amount`.
     pub(super) fn give_back(
         &self,
         tally: &mut Tally<'_>,
@@ -104,10 +105,10 @@ impl Rules<'_> {
         tally.return_credit(share.funding.credit + arrears_paid + not_of_allowance, None, counted);
         for grant in &share.funding.grants {
             let end = self.rows.grant_end(&grant.id);
-            // One that has expired stays so, even if the clock has since stepped back.
+            // An expired grant stays expired, even if the clock has since moved back.
             let ends_ms =
                 if end.expired > 0 { grant.ends_ms.min(tally.now_ms) } else { grant.ends_ms };
-            // What was spent of a revoked credit was owed, so it comes back as credit that lasts.
+            // The spent part of a revoked credit became debt, so it returns as non-expiring credit.
             let returning = (!end.is_revoked).then(|| Grant { ends_ms, ..grant.clone() });
             tally.return_credit(grant.amount, returning, counted);
         }
@@ -135,7 +136,7 @@ impl Rules<'_> {
         self.record(Entry::new(id, self.now_ms, Fact::Refund(Box::new(refund))));
     }
 
-    /// `accounts` are those that the charge counted on.
+    /// `accounts` are the accounts that the charge was counted against.
     pub(super) fn refund(&mut self, id: &str, accounts: &[AccountId]) -> Result<Outcome, Stop> {
         let entry = self.rows.entry(id).cloned().ok_or_else(|| no_such_charge(id))?;
         let charge = entry.charge().ok_or_else(|| no_such_charge(id))?;

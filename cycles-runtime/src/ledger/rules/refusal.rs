@@ -1,4 +1,4 @@
-//! Puts a refusal into words, and works out when the same call would fit.
+//! Builds the error for a refusal, and computes when the same call would fit.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::protocol::{Amount, Unit, scopes};
 const MOST_RESETS: usize = 1_000;
 
 impl Tally<'_> {
-    /// This account's refusal of `asked`.
+    /// Builds the error with which this account refuses the amount `asked`.
     pub(super) fn refuse(&self, kind: ErrorKind, asked: u64) -> Error {
         let (scope, account) = (&*self.id.path, self.snapshot());
         let (amount, left) =
@@ -53,14 +53,15 @@ impl Tally<'_> {
         }
     }
 
-    /// The account as it would be if every running call gave its hold back.
+    /// Returns the account as it would be if every running call released its hold.
     fn without_holds(&self) -> Self {
         let mut unheld = self.clone();
         unheld.account.reserved = 0;
         unheld
     }
 
-    /// When resets will have made room for `estimate`. The calls that run now will have ended by then.
+    /// Returns when resets will have freed enough budget for `estimate`, assuming that the calls
+    /// running now have ended by then.
     fn fits_at(&self, estimate: u64, now_ms: u64) -> Option<u64> {
         let (mut later, mut at_ms) = (self.without_holds(), now_ms);
         for _ in 0..MOST_RESETS {
@@ -79,15 +80,15 @@ impl Tally<'_> {
 }
 
 impl Rules<'_> {
-    /// The refusal of one of `tallies`, with the wait after which they all have room. One that is
-    /// spent comes before one that is only busy.
+    /// Returns the refusal from one of `tallies`, with the wait after which the estimate fits in
+    /// all of them. An exhausted account takes precedence over one that is only busy.
     pub(super) fn refusal(&self, tallies: &[Tally<'_>], estimate: u64) -> Option<Error> {
         let (first, kind) = tallies.iter().find_map(|it| Some((it, it.refusal(estimate)?)))?;
         let spent = tallies.iter().find_map(|it| Some((it, it.without_holds().refusal(estimate)?)));
         let error = match spent {
             None => return Some(first.refuse(kind, estimate).into_busy()),
             Some((spent, its_kind)) if its_kind == kind => spent.refuse(kind, estimate),
-            // The reference server gives the code of the first account that refuses.
+            // The reference server reports the code of the first account that refuses.
             Some(_) => first.refuse(kind, estimate),
         };
         let latest =

@@ -1,4 +1,4 @@
-//! Shadow calls: what enforcing would have answered, had their spend been real.
+//! Shadow calls, which report what enforcement would have decided if their spend were real.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ impl Tally<'_> {
 }
 
 impl Rules<'_> {
-    /// An estimate that would have been held counts until its call ends.
+    /// Decides a shadow call. An estimate that would have been held counts until its call ends.
     pub(super) fn predict(
         &mut self,
         call: CallKeys<'_>,
@@ -52,7 +52,8 @@ impl Rules<'_> {
         self.verdict(cover, refusal, snapshots(&as_if_real))
     }
 
-    /// A call that would have been refused would have spent nothing, so only the history has it.
+    /// Ends a shadow call. A call that would have been refused would have spent nothing, so only
+    /// the history records it.
     pub(super) fn end_shadow(&mut self, spend: &Arc<ShadowSpend>, cover: &Cover) {
         if let Some(ago_ms) = spend.allowed_ms_ago {
             let mut tallies = self.covered(cover);

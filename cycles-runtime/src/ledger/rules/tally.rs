@@ -10,23 +10,24 @@ use crate::ledger::plan::Planned;
 use crate::ledger::rows::{Account, AccountId, Funding, Grant, Share, Snapshot, Usage};
 use crate::protocol::{Balance, OveragePolicy, limits};
 
-/// No period is as long, so a clock that is this far behind an account was not merely set back.
+/// Longer than any period, so a clock that is this far behind an account was not merely set back.
 const FAR_MS: u64 = 40 * DAY_MS;
 
-/// A working copy of an account, brought up to the current time and budget. Rules change it and save it.
+/// A working copy of an account, brought up to date with the current time and budget. The rules
+/// modify it and then save it.
 #[derive(Clone, Debug)]
 pub(crate) struct Tally<'a> {
     pub(crate) id: AccountId,
     pub(crate) account: Account,
-    /// A hold that another process took may be on a budget that this one lacks.
+    /// This is `None` if another process took a hold on a budget that this process lacks.
     pub(crate) budget: Option<&'a Planned>,
     pub(super) now_ms: u64,
     pub(super) horizon_ms: u64,
-    /// What has paid for the spend since it was brought up to date.
+    /// What has paid for the spend since the tally was brought up to date.
     pub(super) funding: Funding,
-    /// Credit that has expired, which the history is told of when the account is saved.
+    /// Credit that has expired, to be recorded in the history when the account is saved.
     pub(super) expired_grants: Vec<Grant>,
-    /// The keys of the memos in which an erasure left it, which go when it is saved.
+    /// The keys of the memos in which an erasure kept the account. Saving the account deletes them.
     pub(super) erased_as: Vec<String>,
 }
 
@@ -52,7 +53,7 @@ impl<'a> Tally<'a> {
         tally
     }
 
-    /// Its own limit, or else its budget's.
+    /// Returns the account's own limit, or else its budget's.
     pub(crate) fn limit(&self) -> u64 {
         self.account.limit_under(self.budget.map(|budget| budget.limit.amount))
     }
@@ -61,16 +62,17 @@ impl<'a> Tally<'a> {
         self.limit().saturating_sub(self.account.allowance_spent())
     }
 
-    /// What was spent within an `earlier` allowance is not past the limit, however low that is now.
+    /// Ensures that spend within an `earlier` allowance does not count as over the limit, however
+    /// low the limit is now.
     pub(super) fn keep_allowance(&mut self, earlier: u64) {
         self.account.limit = self.limit().max(earlier.min(self.account.allowance_spent()));
     }
 
-    /// Applies any change of budget, and any ends of period, since the account was written.
+    /// Applies any budget changes and period resets since the account was last written.
     pub(super) fn bring_up_to(&mut self, now_ms: u64) {
         self.now_ms = now_ms;
         self.expire_grants();
-        // Its period may be about to end.
+        // Record the unpaid spend now, since the period may be about to end.
         let overspent = self.overspent();
         self.account.arrears.set_unpaid(self.account.window, self.account.resets, overspent);
         let Some(budget) = self.budget else {
@@ -97,7 +99,7 @@ impl<'a> Tally<'a> {
         account.touched_ms = account.touched_ms.max(now_ms);
         account.keep_until_ms = account.keep_until_ms.max(window.end_ms);
         self.keep_allowance(if has_reset { 0 } else { earlier_allowance });
-        // Only what is unspent repays, so two processes with different limits forgive nothing.
+        // Only unspent allowance repays debt, so two processes with different limits forgive none.
         let unspent = self.unspent_allowance();
         self.repay(if has_reset { unspent } else { unspent.min(raised_by) });
         if is_funded {
@@ -114,11 +116,12 @@ impl<'a> Tally<'a> {
         self.rearm_warnings();
     }
 
-    /// Gives the time to count spend over.
+    /// Returns the window over which to count spend, allowing for a clock that has moved back.
     ///
-    /// A clock that is behind the account either stepped back, and must not refill it, or was ahead
-    /// and is now right. So all that is dated later counts now, until the clock has run on into
-    /// another period: then it was ahead, and that spend is moved back to where it belongs.
+    /// If the clock is behind the account, either it was set back, which must not refill the
+    /// account, or it was ahead and is now correct. So all spend with a later date counts in the
+    /// current period, until the clock runs on into another period. That shows that the clock had
+    /// been ahead, and the spend is then moved back to its true time.
     fn follow_clock(&mut self, budget: &Planned, now_ms: u64) -> Window {
         let anchor_ms = self.account.anchor_ms;
         let window_at = |ms| budget.window(ms, anchor_ms);
@@ -145,12 +148,13 @@ impl<'a> Tally<'a> {
             return window;
         }
         account.rewound_ms = Some(rewound_ms);
-        // The period just before the latest does not end in a reset, as the latest's spend follows.
+        // The period just before the latest one does not end in a reset, since the latest period's
+        // spend follows it.
         let is_next = window.end_ms.max(window_at(window.end_ms).end_ms) >= latest.start_ms;
         Window { end_ms: if is_next { latest.end_ms } else { window.end_ms }, ..window }
     }
 
-    /// Each period's allowance repays debt, also that of periods in which nothing ran.
+    /// Repays debt from the allowance of each period in which the account was idle.
     fn repay_while_idle(&mut self, budget: &Planned, current: Window) {
         let (anchor_ms, account) = (self.account.anchor_ms, &mut self.account);
         let window_at = |ms| budget.window(ms, anchor_ms);
@@ -177,11 +181,12 @@ impl<'a> Tally<'a> {
         self.budget.map_or(&UTC, |budget| &budget.zone)
     }
 
-    /// The period's allowance goes first, and then credit.
+    /// Spends from the period's allowance first, and then from credit.
     pub(super) fn spend(&mut self, amount: u64) {
         let overspent = self.overspent();
         self.count(amount);
-        // Without its budget, an account whose period has ended cannot tell what is past the limit.
+        // If the stored period has ended and this process lacks the budget, it cannot determine how
+        // much is over the limit.
         if self.account.touched_ms < self.account.window.end_ms {
             self.draw_credit(amount);
             self.funding.overspent += self.overspent().saturating_sub(overspent);
@@ -197,7 +202,7 @@ impl<'a> Tally<'a> {
         account.spent = account.spent.saturating_add(amount).min(limits::AMOUNT);
     }
 
-    /// How it has paid for what it was just charged, in a charge that is dated `charged_ms`.
+    /// Returns how the account paid for its latest charge, which is dated `charged_ms`.
     pub(super) fn share(&self, charged_ms: u64) -> Share {
         Share {
             path: Arc::clone(&self.id.path),
@@ -231,7 +236,8 @@ impl<'a> Tally<'a> {
         self.bring_up_to(self.now_ms);
     }
 
-    /// Its new period counts all that was spent in it. What was within a limit then stays so.
+    /// Sets the anchor. The new period counts all the spend within it, and spend that was within a
+    /// limit when it was made stays within the limit.
     pub(super) fn set_anchor(&mut self, anchor_ms: u64) {
         let overspent = self.overspent();
         self.account.anchor_ms = Some(anchor_ms);
@@ -248,7 +254,7 @@ impl<'a> Tally<'a> {
         self.account.remaining() < i128::from(amount)
     }
 
-    /// Why this account refuses a new hold, if it does.
+    /// Returns why this account refuses a new hold, if it does.
     pub(super) fn refusal(&self, estimate: u64) -> Option<ErrorKind> {
         if self.account.over_limit {
             Some(ErrorKind::OverdraftLimitExceeded)
@@ -274,7 +280,7 @@ impl<'a> Tally<'a> {
 
 /// Charges `amount` under one of the protocol's policies.
 ///
-/// Gives what was charged, or the index of the account that refuses and why.
+/// Returns the amount charged, or the index of the account that refuses and the reason.
 pub(super) fn charge_what_fits(
     tallies: &mut [Tally<'_>],
     amount: u64,

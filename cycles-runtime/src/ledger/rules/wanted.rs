@@ -1,7 +1,8 @@
-//! The rows that each operation touches, which a store loads before it applies the rules.
+//! Lists the rows that each operation touches, which a store loads before it applies the rules.
 //!
-//! Accounts and holds are known from the operation alone, so they can be locked in one order. Memos
-//! and entries may depend on other rows, so a store asks again until it is told of nothing new.
+//! Accounts and holds are known from the operation alone, so they can be locked in a fixed order.
+//! Memos and entries may depend on other rows, so a store asks repeatedly until no new keys are
+//! returned.
 
 use super::Op;
 use super::expiry::estimate_id;
@@ -17,7 +18,7 @@ use crate::ledger::{
 use crate::protocol::superseded_ids;
 
 impl Op {
-    /// The reservations that it touches, and with those the accounts which they are held on.
+    /// Returns the reservations that the operation touches. It also touches their accounts.
     pub(in crate::ledger) fn reservation_ids(&self) -> impl Iterator<Item = &str> {
         let (own, metadata, others) = match self {
             Self::Commit(id, commit) => (Some(&**id), Some(&commit.metadata), &[][..]),
@@ -31,7 +32,7 @@ impl Op {
         own.into_iter().chain(superseded).chain(others.iter().map(|id| &**id))
     }
 
-    /// Those of its reservations whose estimate is charged.
+    /// Returns the operation's reservations whose estimate was charged on expiry.
     fn charged_holds<'r>(&self, rows: &'r Rows) -> impl Iterator<Item = &'r Reservation> {
         let holds = self.reservation_ids().filter_map(|id| rows.reservations.get(id));
         holds.map(|hold| &**hold).filter(|hold| hold.charged_shares().is_some())
@@ -48,7 +49,7 @@ impl Op {
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Op {
-    /// The accounts that it touches, besides those of its reservations.
+    /// Returns the accounts that the operation touches, other than those of its reservations.
     pub(in crate::ledger) fn account_ids(&self) -> Vec<&AccountId> {
         match self {
             Self::Decide(_, cover)
@@ -63,7 +64,8 @@ impl Op {
         }
     }
 
-    /// The key of its own memo. Dry runs and reservations share one space of idempotency keys.
+    /// Returns the key of the operation's own memo. Dry runs and reservations share one namespace
+    /// of idempotency keys.
     fn own_memo_key(&self) -> Option<String> {
         match self {
             Self::Decide(it, _) => Some(memo_key("decide", &it.subject, &it.idempotency_key)),
@@ -109,7 +111,7 @@ impl Op {
         keys
     }
 
-    /// The memos of the expiring credit that it revokes, or gives a charge back to.
+    /// Returns the memo keys of the expiring credit that the operation revokes or refunds to.
     fn grant_keys(&self, rows: &Rows, other_keys: &[String]) -> Vec<String> {
         let shares = match self {
             Self::Adjust(_, Adjustment::Revoke { .. }) => {

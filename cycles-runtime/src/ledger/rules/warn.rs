@@ -1,13 +1,13 @@
-//! When an account is warned of: once for each threshold, until it is under that threshold again.
+//! Budget warnings. Each threshold is reported once, until the account falls below it again.
 
 use super::Tally;
 use crate::ledger::history::Warning;
 
-/// A fleet has two limits during a deploy, and seldom more.
+/// A fleet has two different limits during a deploy, and seldom more.
 const MAX_LIMITS_REMEMBERED: usize = 4;
 
 impl Tally<'_> {
-    /// Of `allowance` and its credit together, rounded down.
+    /// Returns the percentage used of `allowance` plus credit, rounded down.
     fn percent_used(&self, allowance: u64) -> u8 {
         let account = &self.account;
         let used = (u128::from(account.spent) + u128::from(account.debt)) * 100;
@@ -15,7 +15,7 @@ impl Tally<'_> {
             .map_or(0, |percent| u8::try_from(percent).unwrap_or(u8::MAX))
     }
 
-    /// A threshold that it is under again will be warned of again.
+    /// Re-enables the warning for each threshold that the account has fallen below.
     pub(super) fn rearm_warnings(&mut self) {
         self.account.warned = self.account.warned.min(self.percent_used(self.account.limit));
         let rearmed = |&(limit, warned): &(u64, u8)| (limit, warned.min(self.percent_used(limit)));
@@ -36,7 +36,7 @@ impl Tally<'_> {
         self.account.warned_under.truncate(MAX_LIMITS_REMEMBERED);
     }
 
-    /// Gives a warning for each threshold that it has reached and not yet been warned of.
+    /// Returns a warning for each threshold that the account has reached and not yet reported.
     pub(super) fn new_warnings(&mut self) -> Vec<Warning> {
         let mut warnings = Vec::new();
         for &percent in self.budget.map_or(&[][..], |budget| &budget.warn_at) {

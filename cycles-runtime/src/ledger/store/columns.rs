@@ -1,4 +1,4 @@
-//! How rows become the columns of a SQL table, and back.
+//! Converts rows to and from the columns of a SQL table.
 
 use foldhash::HashMap;
 use serde::Serialize;
@@ -9,10 +9,10 @@ use crate::ledger::rows::{Account, AccountId, KEEP_EMPTIED_MS, Reservation};
 use crate::ledger::rules::Op;
 use crate::protocol::{Metadata, ReservationStatus, Unit, limits};
 
-/// `serde_json` reads 128 levels, and a record has a few of its own.
+/// `serde_json` parses at most 128 levels of nesting, and a record uses a few of them itself.
 const MOST_LEVELS: usize = 120;
 
-/// A column holds the place of its value in this.
+/// The `status` column stores an index into this array.
 const STATUSES: [ReservationStatus; 4] = [
     ReservationStatus::Active,
     ReservationStatus::Expired,
@@ -20,12 +20,12 @@ const STATUSES: [ReservationStatus; 4] = [
     ReservationStatus::Released,
 ];
 
-/// SQL's integers are signed, so a number past their end is stored as the last.
+/// SQL integers are signed, so a larger number is stored as `i64::MAX`.
 pub(super) fn signed(number: u64) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }
 
-/// A unit's place among the known ones, so that columns sort as units do.
+/// Returns a unit's index among the known units, so that the column sorts as units do.
 pub(super) fn unit_code(unit: Unit) -> i64 {
     (0..).zip(Unit::KNOWN).find(|known| known.1 == unit).map_or(-1, |known| known.0)
 }
@@ -51,7 +51,7 @@ pub(super) fn status_of(code: u8) -> ReservationStatus {
     STATUSES.get(usize::from(code)).copied().unwrap_or(ReservationStatus::Unknown)
 }
 
-/// From when the account may be deleted, if it is empty by then.
+/// Returns the time from which the account may be deleted, if it is empty by then.
 pub(super) fn droppable_ms(account: &Account) -> Option<i64> {
     let ends = (1..limits::AMOUNT).contains(&account.keep_until_ms);
     ends.then_some(signed(account.keep_until_ms.saturating_add(KEEP_EMPTIED_MS)))
@@ -65,7 +65,8 @@ pub(super) fn add_held(held: &mut HashMap<AccountId, u64>, reservation: &Reserva
     }
 }
 
-/// Refuses what could be written and not read back, which would fail every later sweep.
+/// Rejects metadata that could be written but not read back, which would make every later sweep
+/// fail.
 pub(super) fn check_storable(op: &Op) -> Result<(), Error> {
     fn members_fit(members: &Metadata, levels: usize) -> bool {
         members

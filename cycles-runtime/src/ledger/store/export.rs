@@ -1,14 +1,14 @@
-//! A ledger's rows on their way from a file to a database.
+//! The types that carry a ledger's rows from a file to a database during a migration.
 
 use crate::ledger::history::Entry;
 use crate::ledger::rows::{Account, AccountId, Memo, Reservation};
 
-/// Some rows of one table. Tables come in this order.
+/// Some rows of one table. Tables are exported in the order of these variants.
 pub(super) enum Chunk {
     Holds(Vec<Reservation>),
     Memos(Vec<(String, Memo)>),
     History(Vec<Entry>),
-    // Calls wait for these two, so they are last.
+    // Importing these two blocks calls, so they come last.
     Accounts(Vec<(AccountId, Account)>),
     Header { forgotten_ms: u64, history_from_ms: u64 },
 }
@@ -17,7 +17,7 @@ pub(super) enum Chunk {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Copied {
     pub(crate) accounts: usize,
-    /// Those that the database had already, and whose sums were added together.
+    /// The accounts that the database already had, whose amounts were added together.
     pub(crate) merged: usize,
     pub(crate) history: usize,
 }

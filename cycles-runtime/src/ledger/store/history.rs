@@ -22,7 +22,7 @@ pub(super) const KINDS: [(&str, Kind); 3] =
     [("charge", Kind::Real), ("shadow", Kind::Shadow), ("denied", Kind::ShadowDenied)];
 const REFUND: &str = "refund";
 const WARNING: &str = "warning";
-/// Starts the id of a row that has none of its own, such as one that release 06194be wrote.
+/// The prefix of the generated id for a row that has none, such as one that release 06194be wrote.
 const UNNAMED: &str = "row_";
 
 pub(super) fn column(field: &Field) -> &'static str {
@@ -36,42 +36,44 @@ pub(super) fn column(field: &Field) -> &'static str {
     }
 }
 
-/// The id of an entry, given the columns `id`, `at_ms` and `seq`.
+/// Returns the id of an entry, given the columns `id`, `at_ms` and `seq`.
 pub(super) fn entry_id(id: Option<&str>, at_ms: u64, seq: u64) -> EntryId {
     id.map_or_else(|| format!("{UNNAMED}{at_ms:x}_{seq:x}").into(), Into::into)
 }
 
-/// The `at_ms` and `seq` of the row that an id was made from, if it was.
+/// Returns the `at_ms` and `seq` of the row that `id` was generated from, if it is such an id.
 pub(super) fn unnamed_row(id: &str) -> Option<(i64, i64)> {
     let (at_ms, seq) = id.strip_prefix(UNNAMED)?.split_once('_')?;
     i64::from_str_radix(at_ms, 16).ok().zip(i64::from_str_radix(seq, 16).ok())
 }
 
-/// How far the feed may be forgotten, given the positions and times of its oldest entries.
+/// Returns the position up to which the feed may be pruned, given the positions and times of its
+/// oldest entries.
 ///
-/// Entries go in the order of the feed, so that what is left has no gap. One that was written by a
-/// clock far ahead does not hold the others back.
+/// Entries are pruned in feed order, so that the rest has no gap. An entry that was dated by a
+/// clock far ahead does not prevent the others from being pruned.
 pub(super) fn forgettable(oldest: &[(u64, u64)], before_ms: u64, times: Times) -> Option<u64> {
     let kept = before_ms..times.seen_ms.saturating_add(DAY_MS);
     let going = oldest.iter().take_while(|(_, at_ms)| !kept.contains(at_ms));
     going.filter(|(_, at_ms)| *at_ms < before_ms).last().map(|(position, _)| *position)
 }
 
-/// What no query looks into, as the JSON of the column `detail`.
+/// The fields that no query inspects, stored as JSON in the column `detail`.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Detail {
     #[serde(skip_serializing_if = "is_default")]
     shares: Option<Arc<[Share]>>,
-    /// Of a refund.
+    /// For a refund, the id of its charge.
     #[serde(skip_serializing_if = "is_default")]
     charge_id: EntryId,
     #[serde(skip_serializing_if = "is_default")]
     is_correction: bool,
-    /// A refund's charge, an anchor, or the end of a credit.
+    /// The time of a refund's charge, an anchor, or the expiry time of a credit.
     #[serde(skip_serializing_if = "is_default")]
     time_ms: Option<u64>,
-    /// Of a warning. Release 06194be takes any row with an `account` for a change.
+    /// For a warning, the account's path. It cannot use the `account` column, since release 06194be
+    /// treats any row with an `account` as a change.
     #[serde(skip_serializing_if = "is_default")]
     path: Arc<str>,
     #[serde(skip_serializing_if = "is_default")]

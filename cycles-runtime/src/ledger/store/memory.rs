@@ -1,4 +1,4 @@
-//! The store that lives and dies with the process. It has every row to hand, and indexes of them.
+//! The in-memory store, which lasts as long as the process. It keeps every row loaded and indexed.
 
 use std::collections::hash_map;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -27,14 +27,14 @@ use crate::protocol::{Unit, limits};
 use crate::random::Generator;
 use crate::sync::lock;
 
-/// Of events, and as many of dry runs and decisions.
+/// The limit on event memos, and separately on memos for dry runs and decisions.
 const KEEP_MEMOS: usize = 10_000;
-/// The call of an expired hold may still be running, and must be told that it expired.
+/// The call of an expired hold may still be running, and must learn that the hold expired.
 const KEEP_EXPIRED: usize = 100_000;
-/// The most rows of each kind that one request waits to see forgotten.
+/// The maximum number of rows of each kind that are pruned during one request.
 const PRUNE_STEP: usize = 8;
 
-/// Each account, under the hash of each of its segments.
+/// An index of accounts by the hash of each of their segments.
 type Segments = BTreeSet<(u64, AccountId)>;
 
 #[derive(Debug)]
@@ -48,10 +48,10 @@ struct Tables {
     count: u64,
     created: BTreeMap<Position, ReservationId>,
     deadlines: BTreeMap<(u64, u64), ReservationId>,
-    /// Oldest first, each with when it ended.
+    /// Oldest first, each with the time at which it ended.
     settled: VecDeque<(u64, ReservationId)>,
     expired: VecDeque<(u64, ReservationId)>,
-    /// When each memo ends: those that guard no money, and those that do.
+    /// Memos by expiry time: first those that do not guard money, then those that do.
     memo_ends: [BTreeSet<(u64, String)>; 2],
     segments: Segments,
     account_ends: BTreeSet<(u64, AccountId)>,
@@ -61,10 +61,10 @@ struct Tables {
 }
 
 impl Memory {
-    /// It remembers the last `keep_finished` reservations that were committed or released.
+    /// Creates a store that remembers the last `keep_finished` committed or released reservations.
     pub(in crate::ledger) fn keeping(keep_finished: usize, now_ms: u64, random: Generator) -> Self {
         let mut tables = Tables { random, keep_finished, ..Tables::default() };
-        // No hold of its own is ever lost, so an unknown id is another ledger's.
+        // This store never loses a hold, so an unknown id belongs to another ledger.
         tables.rows.times.forgotten_ms = u64::MAX;
         tables.totals.began_ms = now_ms;
         Self(Mutex::new(tables))
@@ -89,7 +89,7 @@ impl Memory {
                 tables.totals.erase(&step.target);
             }
             report(tables, setup);
-            // Freeing it takes long enough that other threads should not wait for that.
+            // Freed after unlocking, since that is slow enough to delay other threads.
             drop(forgotten);
             match outcome {
                 Ok(outcome) => return Ok(outcome),
@@ -99,7 +99,7 @@ impl Memory {
         }
     }
 
-    /// Ends every overdue hold, in steps between which calls go on.
+    /// Ends every overdue hold, unlocking between steps so that calls can continue.
     pub(in crate::ledger) fn sweep(&self, setup: &Setup) {
         let (now_ms, mut is_swept) = ((setup.clock)(), false);
         while !is_swept {
@@ -110,7 +110,7 @@ impl Memory {
     }
 }
 
-/// Unlocks the tables first, since an observer may use the client.
+/// Reports pending occurrences. Unlocks the tables first, since an observer may use the client.
 fn report(mut tables: MutexGuard<'_, Tables>, setup: &Setup) {
     let occurrences = std::mem::take(&mut tables.rows.changes.occurrences);
     drop(tables);
@@ -119,8 +119,8 @@ fn report(mut tables: MutexGuard<'_, Tables>, setup: &Setup) {
     }
 }
 
-/// An emptied account stays for one more period, since an anchor can start its next one in the last.
-/// It gets a quarter more, as months and days differ in length.
+/// An emptied account is kept for one more period, since an anchor can start the next period inside
+/// the last one. A quarter is added because months and days vary in length.
 fn droppable_ms(account: &Account) -> Option<u64> {
     let length_ms = account.window.end_ms.saturating_sub(account.window.start_ms);
     let reach_ms = length_ms.saturating_add(length_ms / 4).min(KEEP_EMPTIED_MS);
@@ -128,7 +128,7 @@ fn droppable_ms(account: &Account) -> Option<u64> {
 }
 
 impl Tables {
-    /// Gives whether no overdue hold is left.
+    /// Sweeps one step of overdue holds. Returns whether none is left.
     fn sweep(&mut self, plan: &Plan, now_ms: u64) -> bool {
         for _ in 0..SWEEP_STEP {
             let Some((_, id)) = self.deadlines.first_key_value().filter(|(key, _)| key.0 < now_ms)
@@ -229,7 +229,8 @@ impl Tables {
         changes.relabelled.clear();
     }
 
-    /// Forgets a few of the rows that are too old, or too many. Gives the last reservation among them.
+    /// Prunes a few rows that are too old or too many. Returns the last reservation that it
+    /// removed.
     fn prune(&mut self) -> Option<Box<Reservation>> {
         let (horizon_ms, mut forgotten) = (self.rows.times.horizon_ms, None);
         let surplus = |past: &mut VecDeque<(u64, ReservationId)>, most| {
@@ -266,7 +267,7 @@ impl Tables {
             if self.account_ends.first().is_none_or(|first| first.0 > horizon_ms) {
                 break;
             }
-            // One that is not empty comes back here when it is next written, in a later period.
+            // An account that is not empty is indexed again when it is written in a later period.
             let Some((_, id)) = self.account_ends.pop_first() else { break };
             match self.rows.accounts.get(&id).and_then(droppable_ms) {
                 Some(from_ms) if from_ms <= horizon_ms => {
@@ -327,7 +328,7 @@ impl View for Memory {
         let (mut found, mut from) = (Vec::new(), None);
         loop {
             let tables = lock(&self.0);
-            // With no segment, each account is met under its first.
+            // Without a segment, each account is found under its first segment.
             let hash = |id: &AccountId| {
                 tables.hasher.hash_one(segment.or(id.segments().next()).unwrap_or_default())
             };
@@ -390,7 +391,7 @@ impl View for Memory {
         Ok(lock(&self.0).recent.forgotten)
     }
 
-    /// Only the command asks, and it has no ledger in memory to ask.
+    /// Only the `cycles` command calls this, and it never uses a ledger in memory.
     #[cfg(feature = "cli")]
     fn changes(&self, _: crate::ledger::Window) -> Result<Vec<Entry>, Error> {
         Ok(Vec::new())

@@ -1,4 +1,5 @@
-//! Where the rows are kept. A store loads, locks, writes and tells the time, and has no rules.
+//! The stores that keep the rows. A store loads, locks, writes and provides the time, but contains
+//! no rules.
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod columns;
@@ -24,5 +25,5 @@ mod totals;
 pub(crate) use export::Copied;
 pub(super) use memory::Memory;
 
-/// Expired holds are given back so many at a time, so that no call waits long behind them.
+/// How many expired holds are swept at a time, so that no call waits long behind them.
 const SWEEP_STEP: usize = 256;

@@ -1,4 +1,4 @@
-//! The text that a SQL store searches its columns for, to find the rows that may have a key's value.
+//! The substrings that a SQL store searches for, to find the rows that may contain a key's value.
 
 use serde_json::Value;
 
@@ -6,11 +6,11 @@ use crate::ledger::key::Key;
 use crate::ledger::key_value::KeyValue;
 
 pub(super) struct Needles {
-    /// As the JSON of a request or of its dimensions has it: `"user":"ada"`.
+    /// The value as it appears in the JSON of a request or its dimensions: `"user":"ada"`.
     pub(super) in_request: String,
-    /// A request has a level's value as it was written, so its JSON must be put in lower case first.
+    /// Whether the JSON must be lowercased first, since a request keeps a level's original case.
     pub(super) ignores_case: bool,
-    /// As a path inside JSON has it.
+    /// The segment as it appears in a path inside JSON.
     pub(super) in_json_path: String,
 }
 

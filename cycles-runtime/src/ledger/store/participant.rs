@@ -1,4 +1,4 @@
-//! One client of a store that others use too, and what it has been told of that store.
+//! One client of a shared store, and what the client has already reported about that store.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -27,7 +27,7 @@ pub(super) struct StoredPlan {
 #[derive(Default)]
 struct Told {
     identity: Option<u64>,
-    /// The hash of the plan that the store had when this client last wrote.
+    /// The hash of the store's plan when this client last wrote.
     plan: Option<u64>,
 }
 
@@ -57,21 +57,21 @@ impl Participant {
         }
     }
 
-    /// Whether `identity` differs from the one that it saw last.
+    /// Records the store's `identity`, and returns whether it differs from the last one seen.
     pub(super) fn sees_another_store(&self, identity: u64) -> bool {
         lock(&self.told).identity.replace(identity).is_some_and(|before| before != identity)
     }
 
-    /// Whether the store has a plan that differs from this client's, and that it has not been told of.
+    /// Whether the store's plan differs from this client's, and the difference is not yet reported.
     pub(super) fn has_new_difference(&self, stored_hash: Option<u64>) -> bool {
         let differs = self.plan.as_ref().zip(stored_hash).is_some_and(|(ours, it)| ours.hash != it);
         differs && stored_hash != lock(&self.told).plan
     }
 
-    /// Gives a notice of how the store's plan differs, and a plan to put in its place.
+    /// Returns a notice of how the store's plan differs, and any plan that should replace it.
     ///
-    /// A client's first write leaves its plan there, so that it and the others each name a
-    /// difference once.
+    /// A client's first write stores its plan, so that it and the other clients each log one
+    /// warning about a difference.
     pub(super) fn compare_plans(
         &self,
         store: &dyn Display,

@@ -1,4 +1,4 @@
-//! The requests that wait for a store. Those that wait together share a transaction and a sync.
+//! The queue of requests for a store. Requests that wait together share a transaction and an fsync.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -14,10 +14,10 @@ use crate::ledger::rules::{Op, Outcome, Stop};
 use crate::occurrence::Occurrence;
 use crate::sync::lock;
 
-/// The most queued requests that start work. Those that end work are never refused.
+/// The limit on queued requests that start work. Requests that end work are never refused.
 const MOST_WAITING: usize = 25_000;
 
-/// Earlier ones go first.
+/// Earlier variants are written first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Priority {
     Charging,
@@ -34,10 +34,10 @@ pub(super) struct QueuedWrite {
     pub(super) participant: Arc<Participant>,
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(super) submitted: Instant,
-    /// How long it is to wait for an account that another database session has locked.
+    /// How long the request may wait for an account that another database session has locked.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(super) lock_wait: Duration,
-    /// When a lock first kept it from being written.
+    /// When a lock first blocked the request.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(super) blocked_since: Option<Instant>,
     done: oneshot::Sender<Answer>,
@@ -50,13 +50,13 @@ impl QueuedWrite {
     }
 }
 
-/// What a transaction made of one job.
+/// The result of one job in a transaction.
 pub(super) struct Done {
     pub(super) outcome: Result<Outcome, Stop>,
     pub(super) occurrences: Vec<Occurrence>,
 }
 
-/// Gives each job the same error.
+/// Fails each job with the same error.
 #[cfg(feature = "sqlite")]
 pub(super) fn fail(jobs: Vec<QueuedWrite>, error: &Error) -> Vec<(QueuedWrite, Done)> {
     let failure = || Done { outcome: Err(error.clone().into()), occurrences: Vec::new() };
@@ -75,7 +75,7 @@ struct Waiting {
     starting: usize,
     count: u64,
     is_draining: bool,
-    /// The writer wants to hear when there are so many jobs.
+    /// The number of jobs at which to wake the writer.
     awaited: usize,
 }
 
@@ -92,7 +92,7 @@ impl Waiting {
     }
 }
 
-/// A request's place in the queue, which it leaves when this is dropped.
+/// A request's place in the queue. Dropping this removes the request from the queue.
 pub(super) struct QueuePlace<'a> {
     queue: &'a Queue,
     participant: Arc<Participant>,
@@ -117,12 +117,12 @@ impl QueuePlace<'_> {
         match attempt.unless_abandoned(self.outcome()).await {
             Ok(outcome) => outcome,
             Err(dropped) if self.leave() => Err(dropped),
-            // It is being written, and its hold will have to be given back.
+            // The request is being written, and its hold will have to be released.
             Err(_) => self.outcome().await,
         }
     }
 
-    /// Gives false if it is too late, since the request is being written.
+    /// Leaves the queue. Returns false if it is too late, because the request is being written.
     pub(super) fn leave(&mut self) -> bool {
         self.key.take().is_some_and(|key| lock(&self.queue.waiting).remove(key).is_some())
     }
@@ -134,11 +134,11 @@ impl Drop for QueuePlace<'_> {
     }
 }
 
-/// Held by the one writer. If it is dropped unfinished, all who wait are told.
+/// A guard that the single writer holds. If it is dropped unfinished, every queued request fails.
 pub(super) struct WriterTurn(Option<Arc<Queue>>);
 
 impl WriterTurn {
-    /// Call it once [`Queue::first`] has given nothing.
+    /// Call this once [`Queue::first`] has returned `None`.
     pub(super) fn finish(mut self) {
         self.0 = None;
     }
@@ -154,8 +154,8 @@ impl Drop for WriterTurn {
 }
 
 impl Queue {
-    /// Unless there is a writer, it has `start_writer` start one, which must go on until
-    /// [`first`](Self::first) gives nothing.
+    /// Queues `op`. If no writer is running, this calls `start_writer`, and that writer must
+    /// continue until [`first`](Self::first) returns `None`.
     pub(super) fn submit(
         self: &Arc<Self>,
         op: Op,
@@ -198,7 +198,8 @@ impl Queue {
         Ok(QueuePlace { queue: self, participant, key: Some(key), done })
     }
 
-    /// Whose request is next. If there is none, the writer that asked has stopped.
+    /// Returns the priority and client of the next request. If there is none, the calling writer is
+    /// recorded as stopped.
     pub(super) fn first(&self) -> Option<(Priority, Arc<Participant>)> {
         let mut waiting = lock(&self.waiting);
         let first =
@@ -232,7 +233,7 @@ impl Queue {
         }
     }
 
-    /// Like `put_back`, for one who is not the writer.
+    /// Like `put_back`, for a caller other than the writer.
     #[cfg(feature = "postgres")]
     pub(super) fn resubmit(
         self: &Arc<Self>,
@@ -250,12 +251,13 @@ impl Queue {
         }
     }
 
-    /// The job keeps its old place.
+    /// Requeues a job at its original position.
     pub(super) fn put_back(&self, job: QueuedWrite) {
         lock(&self.waiting).push(job);
     }
 
-    /// Gives the occurrences that no caller will report, and so the writer must.
+    /// Sends a job's result. Returns the occurrences that no caller will report, which the writer
+    /// must.
     #[must_use]
     pub(super) fn answer(
         &self,

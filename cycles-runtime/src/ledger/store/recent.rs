@@ -1,4 +1,4 @@
-//! The feed of a ledger in memory: its latest entries, of which there are only so many.
+//! The feed of a ledger in memory, which keeps a limited number of the latest entries.
 
 use std::collections::VecDeque;
 
@@ -6,7 +6,8 @@ use crate::ledger::history::{Entry, Fact, Place};
 
 const MAX_ENTRIES: usize = 10_000;
 
-/// An entry that has a copy of its id. To share the hold's own would pin small blocks all over the heap.
+/// An entry with its own copy of its id. Sharing the hold's id would pin small allocations all over
+/// the heap.
 #[derive(Debug)]
 struct Slot {
     id: String,
@@ -16,7 +17,7 @@ struct Slot {
 
 #[derive(Debug, Default)]
 pub(super) struct Recent {
-    /// Their positions follow `forgotten` without a gap.
+    /// The entries' positions follow `forgotten` without a gap.
     slots: VecDeque<Slot>,
     pub(super) forgotten: u64,
 }

@@ -1,4 +1,4 @@
-//! The history of a ledger in memory: sums by the quarter hour, of which there are only so many.
+//! The history of a ledger in memory, kept as a limited number of sums by the quarter hour.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -19,9 +19,10 @@ const MOST_ROWS: usize = 20_000;
 
 #[derive(Debug)]
 struct Row {
-    /// What its charges have in common. It has none if there was no room to tell them apart.
+    /// The labels that the row's charges share, or `None` if the row limit forced them to be
+    /// merged.
     keys: Option<Labels>,
-    /// Those of its first charge, which most of the others have too, and their hash.
+    /// The shares of the row's first charge, which most of the others also have, and their hash.
     shares: Option<(u64, Arc<[Share]>)>,
     unit: Unit,
     is_shadow: bool,
@@ -30,7 +31,7 @@ struct Row {
     sums: Sums,
 }
 
-/// Rows by the hash of what they have in common, so that finding one copies nothing.
+/// Rows by the hash of their common labels, so that a lookup copies nothing.
 type Quarter = HashMap<u64, Row>;
 
 #[derive(Debug, Default)]
@@ -38,10 +39,10 @@ pub(super) struct Totals {
     quarters: BTreeMap<u64, Quarter>,
     /// How many rows have keys.
     rows: usize,
-    /// No quarter before this has such rows.
+    /// No quarter before this one has rows with keys.
     first_keyed: u64,
     pub(super) began_ms: u64,
-    /// Some charges before this have lost their keys.
+    /// Some charges before this time have lost their keys.
     lost_until_ms: u64,
     hasher: foldhash::quality::RandomState,
 }
@@ -74,7 +75,8 @@ impl Totals {
         self.hasher.hash_one((subject, texts, unit, is_shadow))
     }
 
-    /// The entry then points at its row's labels, so that keeping it keeps neither its requests nor a copy.
+    /// Adds `entry` to the sums. The entry then shares its row's labels, so that retaining it
+    /// retains neither its requests nor a copy of them.
     pub(super) fn add(&mut self, entry: &mut Entry) {
         match &mut entry.fact {
             Fact::Charge(charge) => self.add_charge(entry.at_ms, charge),
@@ -175,7 +177,7 @@ impl Totals {
         }
     }
 
-    /// From when every charge is there, with its keys.
+    /// Returns the time from which every charge is present, with its keys.
     pub(super) fn whole_from_ms(&self) -> u64 {
         self.began_ms.max(self.lost_until_ms)
     }
@@ -188,9 +190,10 @@ impl Totals {
         }
     }
 
-    /// Shows `visit` the first quarter from `number` on, and gives the number of the next.
+    /// Calls `visit` for the rows of the first quarter from `number` on, and returns the number of
+    /// the next quarter.
     ///
-    /// A row counts whole if any of its time is in the range.
+    /// A row counts in full if any of its time is in the range.
     pub(super) fn scan(
         &self,
         number: u64,

@@ -1,4 +1,4 @@
-//! Writing a batch of requests in one transaction.
+//! Writes a batch of requests in one transaction.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,22 +20,23 @@ use crate::occurrence::Occurrence;
 use crate::random::Generator;
 use crate::sync::lock;
 
-/// Only a refusal depends on expired holds. Without one, they are looked for this often.
+/// Only refusals depend on expired holds, so without a refusal the sweep runs only this often.
 const SWEEP_EVERY_MS: u64 = 1_000;
-/// The least time that a holder of a lock is given. Other accounts' calls lose it once for each stuck account.
+/// The minimum wait for the holder of a lock. Calls on other accounts are delayed by this much once
+/// for each stuck account.
 const LEAST_HOLDER_WAIT: Duration = Duration::from_millis(100);
 
 /// What the writer remembers from one batch to the next.
 #[derive(Clone, Default)]
 pub(super) struct Chores {
     has_refused: bool,
-    /// By this process's clock.
+    /// The time of the last sweep, by this process's clock.
     swept_ms: u64,
     pub(super) is_upkeep_due: bool,
     pub(super) upkeep_failed: Option<Instant>,
-    /// How long the last batch kept its locks, if there has been one.
+    /// How long the last batch held its locks, if there has been a batch.
     pub(super) held_locks_for: Option<Duration>,
-    /// The ledger's `Hashing`, when it was last loaded.
+    /// The ledger's `Hashing`, as it was last loaded.
     hashing: Option<Memo>,
     has_warned_of_expiry: bool,
 }
@@ -138,13 +139,14 @@ impl Shared {
         }
         statements.push(script("COMMIT"));
         connection.pipeline(&statements).await.map(drop).map_err(|failure| match failure.remedy {
-            // It may have landed. Only those who asked know whether their requests can be repeated.
+            // The commit may have succeeded. Only the callers know whether their requests can be
+            // retried.
             Remedy::Reconnect => DatabaseFailure { remedy: Remedy::None, ..failure },
             _ => failure,
         })
     }
 
-    /// Notes what the client has not yet been told of the ledger. Gives a plan to store.
+    /// Queues notices about a replaced ledger or a differing plan. Returns any plan to store.
     async fn greet(
         &self,
         connection: &Connection,

@@ -1,7 +1,7 @@
-//! One connection, and running statements on it.
+//! Runs statements on one connection.
 //!
-//! No statement is prepared or leaves anything in the session, so a pooler in transaction mode may
-//! give each transaction another server connection.
+//! No statement is prepared or leaves session state, so a pooler in transaction mode may use a
+//! different server connection for each transaction.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -19,15 +19,15 @@ use crate::sync::lock;
 
 pub(super) struct Connection {
     client: Client,
-    /// The task that reads and writes its socket.
+    /// The task that reads and writes the socket.
     io: AbortHandle,
-    /// For one round trip.
+    /// The timeout for one round trip.
     timeout: Duration,
-    /// That of the schema, once it has been found.
+    /// The schema's format, once it is known.
     format: Mutex<Option<Format>>,
 }
 
-/// Closing the socket rolls back, also when the server is not answering.
+/// Closing the socket rolls back any transaction, even if the server is not responding.
 impl Drop for Connection {
     fn drop(&mut self) {
         self.io.abort();
@@ -73,9 +73,10 @@ impl Connection {
         }
     }
 
-    /// Runs the statements in order and in one round trip, and gives the rows of them all.
+    /// Runs the statements in order and in one round trip, and returns all their rows.
     ///
-    /// Those after a failure are sent too. In a transaction they fail as well, and `COMMIT` rolls back.
+    /// Statements after a failure are still sent. In a transaction they fail too, and `COMMIT`
+    /// rolls back.
     pub(super) async fn pipeline(
         &self,
         statements: &[Statement],

@@ -1,4 +1,4 @@
-//! Finding the rows that have a value.
+//! Finds the rows that contain a value to be erased.
 
 use super::sql::{MOST_KEY_BYTES, query, restored, storable};
 use super::view::ReadTransaction;
@@ -11,10 +11,10 @@ use crate::ledger::rules::Traces;
 use crate::ledger::store::history::{column, entry_id};
 use crate::ledger::store::needles::Needles;
 
-/// So much of a segment is looked for in a memo's key, since a long key is stored cut short.
+/// How many bytes of a segment to search for in a memo's key, since long keys are stored truncated.
 const SEGMENT_START: usize = 300;
 
-/// The condition that a record has `$1`, which is the needle `in_request`.
+/// Returns the SQL condition that a record contains `$1`, which is the needle `in_request`.
 fn record_has(needles: &Needles) -> &'static str {
     if needles.ignores_case {
         "strpos(lower(record COLLATE \"C\"), $1) > 0"

@@ -1,4 +1,4 @@
-//! Tells an outage of the database from a mistake in the setup, and says what may follow each.
+//! Classifies a database failure as an outage or a configuration error, and chooses how to recover.
 
 use std::time::Duration;
 
@@ -6,7 +6,8 @@ use crate::authority::timed_out;
 use crate::error::{Error, ErrorKind};
 use crate::text::causes;
 
-/// What the driver says when the URL and the server do not agree. It has no type for these.
+/// The driver's messages for a mismatch between the URL and the server. It has no error type for
+/// these.
 const MISTAKES: [&str; 7] = [
     "invalid configuration",
     "authentication error",
@@ -17,9 +18,9 @@ const MISTAKES: [&str; 7] = [
     "invalid dns name",
 ];
 
-/// Poolers give one code for everything: PgBouncer `08P01`, and others `XX000`.
+/// Poolers use one code for every error: `08P01` in PgBouncer, and `XX000` in others.
 const POOLER_CODES: [&str; 2] = ["08P01", "XX000"];
-/// What a pooler says of a mistake, at any point.
+/// A pooler's messages for a configuration error, at login or later.
 const POOLER_MISTAKES: [&str; 6] = [
     "authentication fail",
     "does not exist",
@@ -28,7 +29,8 @@ const POOLER_MISTAKES: [&str; 6] = [
     "pooling mode",
     "user not found",
 ];
-/// What a pooler says when it is full, or cannot reach the database. Whatever else refuses a login is a mistake.
+/// A pooler's messages when it is full or cannot reach the database. Any other refusal of a login
+/// is a configuration error.
 const POOLER_OUTAGES: [&str; 20] = [
     "circuit breaker",
     "connect failed",
@@ -52,7 +54,7 @@ const POOLER_OUTAGES: [&str; 20] = [
     "unavailable",
 ];
 
-/// What rustls says of a certificate that was made in an older way.
+/// rustls's messages for a certificate in an older style.
 const OLD_CERTIFICATES: [&str; 3] =
     ["UnsupportedCertVersion", "CaUsedAsEndEntity", "not valid for any names"];
 const MAKE_A_CERTIFICATE: &str = "put the certificate of its issuer in sslrootcert, or make one of version 3 \
@@ -73,13 +75,13 @@ pub(super) enum Remedy {
     None,
     /// The connection or the schema is gone. A new connection may work.
     Reconnect,
-    /// The server takes no writes. After a failover, a new connection may find one that does.
+    /// The server is read-only. After a failover, a new connection may find a writable one.
     FindPrimary,
-    /// It collided with another transaction, and wrote nothing.
+    /// The transaction conflicted with another, and wrote nothing.
     Repeat,
-    /// It wrote nothing, and the cause may lie in only one of its requests.
+    /// The transaction wrote nothing, and only one of its requests may be the cause.
     Split,
-    /// It gave up waiting for a lock, and wrote nothing.
+    /// The transaction timed out waiting for a lock, and wrote nothing.
     AvoidLock,
 }
 
@@ -112,14 +114,15 @@ impl From<tokio_postgres::Error> for DatabaseFailure {
 }
 
 impl DatabaseFailure {
-    /// A server that answers a login and refuses it has found a mistake, unless it says otherwise.
+    /// A login that the server refuses is a configuration error, unless the response indicates an
+    /// outage.
     pub(super) fn at_login(cause: tokio_postgres::Error) -> Self {
         let Some(said) = cause.as_db_error() else { return cause.into() };
         let (code, message) = (said.code().code(), said.message().to_lowercase());
         let is_outage = if POOLER_CODES.contains(&code) {
             has_any(&message, &POOLER_OUTAGES) && !has_any(&message, &POOLER_MISTAKES)
         } else {
-            // The connection, resources, a start or a shutdown, and the operating system.
+            // Connection errors, lack of resources, startup or shutdown, and system errors.
             ["08", "53", "57", "58"].iter().any(|class| code.starts_with(class))
         };
         let message = format!("PostgreSQL says: {}", said.message());
@@ -139,7 +142,7 @@ impl DatabaseFailure {
         };
         let (code, message) = (said.code().code(), format!("PostgreSQL says: {}", said.message()));
         let (kind, remedy) = match (code.get(..2).unwrap_or_default(), code) {
-            // A lock timeout, or a statement timeout that ran while it waited.
+            // A lock timeout, or a statement timeout that expired while waiting for a lock.
             (_, "55P03" | "57014") => {
                 return Self { error: Error::locked(message), remedy: Remedy::AvoidLock };
             }
@@ -148,16 +151,18 @@ impl DatabaseFailure {
             {
                 (ErrorKind::InvalidConfig, Remedy::None)
             }
-            // No such schema, table or function. If the whole schema is gone, a new connection makes it anew.
+            // No such schema, table or function. If the whole schema is gone, a new connection
+            // recreates it.
             (_, "3F000" | "42P01" | "42883") => (ErrorKind::InvalidConfig, Remedy::Reconnect),
-            // The function of format 1 has met the key of format 2, since the schema has just been upgraded.
+            // The schema was just upgraded, so a format 1 function ran against the format 2 key.
             (_, "42P10") => (ErrorKind::Storage, Remedy::Repeat),
-            // The login, the database's name, rights, an altered table, and a server that is not PostgreSQL.
+            // A bad login or database name, missing privileges, an altered table, or a server that
+            // is not PostgreSQL.
             ("28" | "3D" | "42" | "0A", _) => (ErrorKind::InvalidConfig, Remedy::None),
             (_, "25006") => (ErrorKind::Unreachable, Remedy::FindPrimary),
-            // The connection, a shutdown, and this client's own stall.
+            // A connection error, a shutdown, or a stall in this client.
             ("08" | "57" | "25", _) | (_, "53300") => (ErrorKind::Unreachable, Remedy::Reconnect),
-            // A deadlock, or a key that another has just taken.
+            // A deadlock, or a key that another transaction has just inserted.
             ("40", _) | (_, "23505") => (ErrorKind::Storage, Remedy::Repeat),
             // A value that is invalid or too large.
             ("22" | "54", _) => (ErrorKind::Storage, Remedy::Split),

@@ -1,9 +1,10 @@
-//! Finding how far the feed is final, although transactions commit out of order.
+//! Finds how far the feed is final, given that transactions commit out of order.
 //!
-//! An entry's position is its `seq`, which a transaction draws before it commits. So a reader that
-//! sees some position may not yet see an earlier one. But whoever drew the earlier one has had a lock
-//! on the sequence since before then. Once those who have such a lock now are gone, nothing more can
-//! appear before it. Writers do nothing for this, and never wait for a reader.
+//! An entry's position is its `seq`, which a transaction takes from a sequence before it commits.
+//! So a reader that sees one position may not yet see an earlier one. However, the transaction that
+//! took the earlier position has held a lock on the sequence since then. Once every transaction
+//! that holds such a lock now has ended, no earlier entry can appear. Writers do no extra work for
+//! this, and never wait for a reader.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,7 +24,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 impl Shared {
-    /// The transactions that may be adding to the history, and that meet the condition `which`.
+    /// Builds a query for the transactions that may be adding to the history and match `which`.
     fn history_writers(&self, which: &str) -> Query {
         query(format!(
             "SELECT virtualtransaction FROM pg_locks WHERE locktype = 'relation' AND mode = 'RowExclusiveLock'
@@ -33,7 +34,7 @@ impl Shared {
         .text(format!("{}.history", self.address.schema))
     }
 
-    /// No entry can yet appear at or before the position that this gives.
+    /// Returns the latest final position: no new entry can appear at or before it.
     pub(super) async fn settled_position(
         &self,
         connection: &Connection,

@@ -1,7 +1,7 @@
-//! The table `history`, in either format of the schema.
+//! Reads and writes the table `history`, in either format of the schema.
 //!
-//! Format 1 lacks some columns. Until it is upgraded, a charge or a warning keeps them as JSON in
-//! `key`, which release 06194be neither reads nor rewrites in such a row.
+//! Format 1 lacks some columns. Until the schema is upgraded, a charge or a warning stores them as
+//! JSON in `key`, which release 06194be neither reads nor rewrites in such a row.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ pub(super) const NEW_COLUMNS: [&str; 7] = [
     "id",
     "detail",
 ];
-/// The rows of the feed. Its index has this condition.
+/// The condition that selects the rows of the feed. The feed's index has the same condition.
 pub(super) const IN_FEED: &str = "kind NOT IN ('shadow', 'denied')";
 
 /// The columns that come before [`FIGURES`] and [`TEXTS`].
@@ -37,7 +37,7 @@ pub(super) fn figures_and_texts() -> String {
     [&FIGURES[..], &TEXTS].concat().join(", ")
 }
 
-/// The SQL that reads a column, as `bigint` or as `text`.
+/// Returns the SQL that reads a column, as `bigint` or as `text`.
 pub(super) fn read_column(name: &str, format: Format) -> String {
     let is_number = FIGURES.contains(&name) || ["at_ms", "seq", "unit"].contains(&name);
     let sort = if is_number { "bigint" } else { "text" };
@@ -47,7 +47,7 @@ pub(super) fn read_column(name: &str, format: Format) -> String {
     format!("(CASE WHEN account IS NULL THEN key END::json ->> '{name}')::{sort}")
 }
 
-/// The query for the rows that [`entry`] reads. `which` follows `WHERE`.
+/// Builds the query for the rows that [`entry`] reads. `which` follows `WHERE`.
 pub(super) fn select(schema: &SchemaName, format: Format, which: &str) -> Query {
     let columns = FIRST.iter().chain(&FIGURES).chain(&TEXTS).map(|name| read_column(name, format));
     let columns = columns.collect::<Vec<_>>().join(", ");
@@ -79,7 +79,7 @@ pub(super) fn entry(row: &Row) -> Result<Entry, Error> {
     read.into_entry(Place { seq, position: seq })
 }
 
-/// The columns of `entry` that are not null.
+/// Returns the non-null columns of `entry`.
 pub(super) fn to_columns(entry: &Entry, format: Format) -> Result<Map<String, Value>, Error> {
     let row = HistoryRow::of(entry)?;
     let figures =
@@ -104,7 +104,7 @@ pub(super) fn to_columns(entry: &Entry, format: Format) -> Result<Map<String, Va
     Ok(columns)
 }
 
-/// The statement that writes stored entries anew.
+/// Builds the statement that rewrites stored entries.
 pub(super) fn rewrite<'a>(
     schema: &SchemaName,
     entries: impl Iterator<Item = &'a Entry>,

@@ -1,4 +1,4 @@
-//! Taking in a ledger's file, in one transaction.
+//! Imports a ledger file in one transaction.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,14 +23,14 @@ use crate::ledger::store::export::{Chunk, Copied};
 use crate::ledger::store::sqlite::{Departure, MovedMark, WorkingCopy};
 use crate::ledger::working_set::Rows;
 
-/// So many repeated credits are withdrawn at a time.
+/// How many duplicate credits are withdrawn at a time.
 const STEP: usize = 500;
 const RUN_AGAIN: &str = "the file is closed to new spend; run `cycles migrate` again to finish";
 
 struct Import<'a> {
     shared: &'a Shared,
     connection: &'a Connection,
-    /// The credits that both ledgers were told of, by their memos' keys, each with the copy to withdraw.
+    /// The credits that both ledgers received, by memo key, each with the copy to withdraw.
     repeated: HashMap<String, Option<GivenCredit>>,
     copied: Copied,
 }
@@ -48,7 +48,7 @@ impl Import<'_> {
         let mut wanted = Wanted::default();
         match &chunk {
             Chunk::Memos(memos) => {
-                // It may change the ledger's `Hashing`, as a freeze does.
+                // The chunk may change the ledger's `Hashing`, as a freeze does.
                 if memos.iter().any(|(_, memo)| memo.hashing().is_some()) {
                     wanted.take_turn();
                 }
@@ -69,7 +69,7 @@ impl Import<'_> {
                 ));
                 self.connection.run(update.number(forgotten_ms).number(history_from_ms)).await?;
             }
-            // They come along so that a commit which is still in a journal is not charged again.
+            // Holds are imported so that a commit which is still in a journal is not charged again.
             Chunk::Holds(holds) => return self.take_holds(holds).await,
             Chunk::Memos(memos) => {
                 for (key, memo) in memos {
@@ -102,7 +102,7 @@ impl Import<'_> {
                 Some(Memo { remembered: Remembered::Credit(theirs), .. }),
                 Remembered::Credit(ours),
             ) => {
-                // One that either ledger has revoked is revoked.
+                // A credit is revoked if either ledger has revoked it.
                 let surplus = [ours, theirs].into_iter().find(|it| !it.is_revoked).cloned();
                 self.repeated.insert(key.clone(), surplus);
                 if ours.is_revoked {
@@ -122,7 +122,8 @@ impl Import<'_> {
     async fn take_holds(&self, holds: Vec<Reservation>) -> Result<(), DatabaseFailure> {
         let mut transaction = self.load(&Wanted::default()).await?;
         for hold in holds {
-            // A key may have had several holds. A file's `seq` is its time, and far past any here.
+            // A key may have had several holds. A file's `seq` is based on time, so it is far
+            // larger than any here.
             if transaction.replaced.contains_key(&ReserveKey(Arc::clone(&hold.request))) {
                 self.save(transaction).await?;
                 transaction = self.load(&Wanted::default()).await?;
@@ -141,7 +142,7 @@ impl Import<'_> {
         key.is_some_and(|key| self.repeated.contains_key(&credit_key(&change.account, key)))
     }
 
-    /// Goes by the memos, which are kept for good. The history and emptied accounts are not.
+    /// Relies on the memos, which are kept permanently, unlike the history and emptied accounts.
     async fn withdraw_repeated_credits(&self) -> Result<(), DatabaseFailure> {
         let surplus = self.repeated.iter();
         let surplus = surplus.filter_map(|(key, it)| Some((credited_account(key)?, it.as_ref()?)));
@@ -168,13 +169,13 @@ impl Import<'_> {
     }
 }
 
-/// These block, since they read the file.
+/// These methods block, since they read the file.
 impl Shared {
     fn wait<T>(&self, work: impl Future<Output = Result<T, DatabaseFailure>>) -> Result<T, Error> {
         self.executor.block_on(work).map_err(|failure| self.naming(failure))
     }
 
-    /// Begins a transaction, in which it makes the schema if there is none.
+    /// Begins a transaction, and creates the schema in it if there is none.
     async fn begin_import(&self) -> Result<Arc<Connection>, DatabaseFailure> {
         let connection = self.pool.open().await?;
         let known = self.known_format(&connection, self.longest_lock_wait()).await?;
@@ -199,7 +200,7 @@ impl Shared {
             && !connection.run(query(select).text(storable(&mark.token))).await?.is_empty())
     }
 
-    /// Gives the connection with its transaction still open.
+    /// Copies the file's rows. Returns the connection with its transaction still open.
     fn copy(
         &self,
         file: &WorkingCopy,
@@ -224,8 +225,8 @@ impl Shared {
         Ok((connection, copied))
     }
 
-    /// Nothing changes until both sides have only to commit. The file commits first, so that after
-    /// a crash between the two it takes no spend that the database will lack.
+    /// Nothing changes until both sides are ready to commit. The file commits first, so that after
+    /// a crash between the two commits it accepts no spend that the database would lack.
     fn import(&self, file: &LedgerFile, path: &Path) -> Result<Option<Copied>, Error> {
         let (departure, target) = (Departure::begin(file)?, self.address.to_string());
         let earlier_mark = departure.mark()?;
@@ -261,7 +262,8 @@ impl Shared {
 }
 
 impl Database {
-    /// Copies `file` here and marks it. Gives nothing if that was done before.
+    /// Copies `file` into the database and marks it as moved. Returns `None` if that was already
+    /// done.
     pub(crate) async fn import(
         &self,
         file: LedgerFile,

@@ -1,6 +1,7 @@
-//! The accounts that another session keeps locked, and the requests that wait for them. No I/O.
+//! Tracks the accounts that another session keeps locked, and the requests that wait for them. This
+//! module does no I/O.
 //!
-//! Such a request waits here and not in a transaction, where it would hold up its whole batch and
+//! Such a request waits here instead of in a transaction, where it would delay its whole batch and
 //! keep the accounts that it shares with other calls locked.
 
 use std::time::{Duration, Instant};
@@ -14,25 +15,25 @@ use crate::ledger::store::queue::QueuedWrite;
 
 /// Every request waits until a lock has lasted this long, since most end sooner.
 const LEAST_WAIT: Duration = Duration::from_millis(500);
-/// How long a request rests before it tries again for a lock that is not an account's.
+/// How long a request is deferred before it retries a lock that is not on an account.
 const REST: Duration = Duration::from_secs(1);
 
-/// An account's row, as a probe found it locked.
+/// A lock that a probe found on an account's row.
 #[derive(Clone, Debug)]
 pub(super) struct RowLock {
-    /// The transaction that has it. It is empty if that is still inserting the row.
+    /// The transaction that holds the lock. This is empty if it is still inserting the row.
     pub(super) holder: String,
-    /// The holder has asked to commit, and the database is waiting for its disk or its standby.
+    /// Whether the holder is committing, and the database is waiting for its disk or a standby.
     pub(super) is_committing: bool,
 }
 
-/// By their accounts' keys.
+/// Row locks by account key.
 pub(super) type RowLocks = HashMap<String, RowLock>;
 
 struct LockedAccount {
     lock: RowLock,
     since: Instant,
-    /// The ids of its holds. A commit names no account, and is known by these.
+    /// The ids of the account's holds. A commit names no account, so it is matched by these.
     holds: HashSet<String>,
     waiting: Vec<QueuedWrite>,
 }
@@ -40,19 +41,19 @@ struct LockedAccount {
 #[derive(Default)]
 pub(super) struct LockedAccounts {
     accounts: HashMap<String, LockedAccount>,
-    /// Each with when it began to rest.
+    /// Requests that wait to retry some other lock, each with the time at which it was deferred.
     resting: Vec<(Instant, QueuedWrite)>,
-    /// A task is probing them.
+    /// Whether a task is probing the accounts.
     pub(super) is_watched: bool,
 }
 
 impl QueuedWrite {
-    /// Notes that it is behind a lock which was met at `since`.
+    /// Records that the request is blocked by a lock that was first seen at `since`.
     pub(super) fn blocked(&mut self, since: Instant) {
         self.blocked_since = Some(self.blocked_since.map_or(since, |earlier| earlier.min(since)));
     }
 
-    /// Whether it has waited enough, for all the locks that it has met.
+    /// Whether the request has waited long enough, counting all the locks that have blocked it.
     pub(super) fn gives_up(&self, now: Instant) -> bool {
         self.blocked_since.is_some_and(|since| now - since >= LEAST_WAIT)
             && now - self.submitted >= self.lock_wait
@@ -68,7 +69,7 @@ impl LockedAccounts {
         self.accounts.keys().cloned().collect()
     }
 
-    /// The transactions that have them.
+    /// Returns the transactions that hold the locks.
     pub(super) fn holders(&self) -> HashSet<String> {
         self.accounts.values().map(|account| account.lock.holder.clone()).collect()
     }
@@ -89,7 +90,7 @@ impl LockedAccounts {
         self.accounts.values_mut().find(|it| holds.iter().any(|id| it.holds.contains(id)))
     }
 
-    /// Keeps the requests that need a locked account, and gives the others.
+    /// Keeps the requests that need a locked account, and returns the others.
     pub(super) fn hold_back(&mut self, jobs: Vec<QueuedWrite>) -> Vec<QueuedWrite> {
         if self.accounts.is_empty() {
             return jobs;
@@ -138,9 +139,11 @@ impl LockedAccounts {
         overdue
     }
 
-    /// Takes in a probe of the accounts `probed`, and gives the requests that may try again.
+    /// Applies the result of probing the accounts `probed`, and returns the requests that may
+    /// retry.
     ///
-    /// An account that has another holder now is busy and not stuck, and gives its turns in order.
+    /// An account whose holder has changed is contended rather than stuck, and its lock is granted
+    /// in order.
     pub(super) fn release(
         &mut self,
         probed: Vec<String>,

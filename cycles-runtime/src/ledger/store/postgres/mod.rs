@@ -1,4 +1,4 @@
-//! The store in PostgreSQL, which machines share.
+//! The PostgreSQL store, which several machines can share.
 
 mod batch;
 mod connect;
@@ -51,25 +51,25 @@ use crate::ledger::{Address, Opening, PasswordSource, Setup};
 use crate::occurrence::Occurrence;
 use crate::random::Generator;
 
-/// With one to write and one to probe locked accounts, a client has six connections at most.
+/// With one connection to write and one to probe locked accounts, a client has at most six.
 const MOST_READERS: usize = 4;
 
-/// What a client's tasks share.
+/// The state that a client's tasks share.
 struct Shared {
     address: Address,
     participant: Arc<Participant>,
-    /// The process's own, and not the client's. A slow observer or a test's paused clock must not
-    /// stall a transaction that holds locks.
+    /// The process-wide executor, not the client's. A slow observer or a test's paused clock must
+    /// not stall a transaction that holds locks.
     executor: Executor,
     timeouts: Timeouts,
     pool: Pool,
     queue: Arc<Queue>,
     readers: Arc<Semaphore>,
     chores: Mutex<Chores>,
-    /// What to report once no row is locked.
+    /// Occurrences to report once no row is locked.
     news: Mutex<Vec<Occurrence>>,
     locked: Mutex<LockedAccounts>,
-    /// How often the database has answered the writer, or a probe.
+    /// How many times the database has responded to the writer or to a probe.
     answers: AtomicU64,
 }
 
@@ -77,13 +77,14 @@ struct Shared {
 pub(crate) struct Database(Arc<Shared>);
 
 impl Shared {
-    /// The time that stands in for the database's.
+    /// Returns the scripted time that replaces the database's clock in tests.
     fn given_time(&self) -> Option<u64> {
         let setup = &self.participant.setup;
         setup.is_clock_scripted.then(|| (setup.clock)())
     }
 
-    /// The database gives up on a lock before this client gives up on the database, which would be an outage.
+    /// Shorter than the statement timeout, so that the database gives up on a lock before this
+    /// client gives up on the database, which would count as an outage.
     fn longest_lock_wait(&self) -> Duration {
         self.timeouts.statement / 5 * 4
     }
@@ -92,8 +93,8 @@ impl Shared {
         failure.error.with_note(&format!("the ledger is {}", self.address))
     }
 
-    /// Until the result is dropped, a test's paused clock does not leap to its next timer. Tokio
-    /// holds it for as long as a blocking task runs.
+    /// Stops a test's paused clock from auto-advancing until the result is dropped. Tokio does not
+    /// advance the clock while a blocking task runs.
     fn hold_paused_clock(&self) -> Option<mpsc::Sender<()>> {
         self.participant.setup.is_clock_scripted.then(|| {
             let (holding, released) = mpsc::channel();
@@ -104,7 +105,7 @@ impl Shared {
 }
 
 impl Database {
-    /// It connects when it is first used.
+    /// Creates the store, which connects when it is first used.
     pub(in crate::ledger) fn new(
         setup: Arc<Setup>,
         address: Address,
@@ -152,7 +153,7 @@ impl Database {
             return Err(timed_out(timeout).with_note(&format!("the ledger is {}", shared.address)));
         }
         if !place.leave() {
-            // The database is answering, and this request is being written or waits for a lock.
+            // The database is responding, and this request is being written or waiting for a lock.
             return place.outcome().await;
         }
         let message = "this client is overloaded: more calls are waiting for the ledger than it can write in time";
@@ -172,8 +173,8 @@ impl Database {
         outcome.map_err(|failure| shared.naming(failure))
     }
 
-    /// Runs `work` on one snapshot. It gets a thread, since it may decode a million rows, which
-    /// would hold up calls and heartbeats.
+    /// Runs `work` on one snapshot. It gets its own thread, since decoding up to a million rows
+    /// would delay calls and heartbeats.
     pub(in crate::ledger) async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,

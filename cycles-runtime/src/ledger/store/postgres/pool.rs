@@ -1,4 +1,4 @@
-//! Keeps connections between uses.
+//! A pool of idle connections.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use super::failure::{DatabaseFailure, Remedy};
 use super::sql::script;
 use crate::sync::lock;
 
-/// Below the minute after which many load balancers drop a connection without a word.
+/// Less than the minute after which many load balancers silently drop an idle connection.
 const IDLE: Duration = Duration::from_secs(30);
 
 pub(super) struct Pool {
@@ -32,13 +32,13 @@ impl Pool {
         idle.pop().map(|(_, connection)| connection)
     }
 
-    /// Takes back a connection that is in no transaction.
+    /// Returns a connection to the pool. It must not be in a transaction.
     pub(super) fn keep(&self, connection: Arc<Connection>) {
         lock(&self.idle).push((Instant::now(), connection));
     }
 
-    /// Runs `work`, and gives the connection with its result. If a kept connection proves dead, it
-    /// runs again on a new one.
+    /// Runs `work`, and returns the connection together with the result. If a pooled connection
+    /// turns out to be dead, `work` runs again on a new one.
     pub(super) async fn check_out<T, F>(
         &self,
         work: impl Fn(Arc<Connection>) -> F,
@@ -63,7 +63,8 @@ impl Pool {
                 self.keep(connection);
                 return Err(failure);
             }
-            // Closing it rolls back. What broke it has probably broken the others.
+            // Closing the connection rolls back. Whatever broke it has probably broken the idle
+            // ones.
             lock(&self.idle).clear();
             if !was_kept || !matches!(failure.remedy, Remedy::Reconnect | Remedy::FindPrimary) {
                 return Err(failure);

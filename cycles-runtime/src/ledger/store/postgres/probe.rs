@@ -1,4 +1,4 @@
-//! Finding which accounts another session has locked, and watching until they are free.
+//! Finds the accounts that another session has locked, and polls until they are free.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
@@ -33,7 +33,7 @@ impl Connection {
 }
 
 impl Shared {
-    /// Those of `accounts` that are locked now. It waits for none of them.
+    /// Returns the locks that are now held on `accounts`, without waiting for any of them.
     async fn probe(
         &self,
         connection: &Connection,
@@ -48,7 +48,7 @@ impl Shared {
         ));
         let rows =
             connection.try_out(self.lock_waits().holder, unavailable.texts(accounts)).await?;
-        // A row that is being inserted cannot be seen. Only another insert shows that it is there.
+        // A row that is being inserted is invisible. Only a conflicting insert detects it.
         let confirm = async |row: &Row| {
             let account = row.text(0).unwrap_or_default().to_owned();
             let holder = row.text(1).unwrap_or_default().to_owned();
@@ -68,7 +68,8 @@ impl Shared {
         confirmed.into_iter().filter_map(Result::transpose).collect()
     }
 
-    /// The locks on the accounts that a transaction for `wanted` may need, and those accounts' holds.
+    /// Returns the locks on the accounts that a transaction for `wanted` may need, and those
+    /// accounts' holds.
     async fn find_locks(
         &self,
         connection: Arc<Connection>,
@@ -106,7 +107,8 @@ impl Shared {
         Ok((locks, holds_by_account))
     }
 
-    /// After a transaction for `wanted` gave up on a lock, notes the accounts that are locked. Gives how many.
+    /// Records which accounts are locked, after a transaction for `wanted` timed out on a lock.
+    /// Returns how many there are.
     pub(super) async fn note_locks(
         self: &Arc<Self>,
         wanted: &Wanted,
@@ -130,7 +132,8 @@ impl Shared {
         }
     }
 
-    /// Gives whether any lock is left to watch.
+    /// Requeues the requests whose accounts are now free. Returns whether any lock is left to
+    /// watch.
     async fn release_free_accounts(self: &Arc<Self>) -> bool {
         let accounts = lock(&self.locked).keys();
         let probe = |connection: Arc<Connection>| {
@@ -141,7 +144,8 @@ impl Shared {
         if locks.is_ok() {
             self.answers.fetch_add(1, Ordering::SeqCst);
         }
-        // If the probe failed, their own transactions tell the requests why.
+        // If the probe failed, release every request, so that its own transaction reports the
+        // error.
         let locks = locks.unwrap_or_default();
         let released = lock(&self.locked).release(accounts, locks, Instant::now());
         self.queue.resubmit(released, |turn| self.start_writer(turn));

@@ -1,4 +1,4 @@
-//! Reading the columns of a result.
+//! Reads the columns of a result row.
 
 use serde::de::DeserializeOwned;
 use tokio_postgres::types::FromSql;
@@ -13,7 +13,7 @@ impl Row {
         self.0.try_get(column).ok().flatten()
     }
 
-    /// A column of type `text`, unless it is null.
+    /// Reads a `text` column. Returns `None` if it is null.
     pub(super) fn text(&self, column: usize) -> Option<&str> {
         self.get(column)
     }
@@ -22,7 +22,7 @@ impl Row {
         self.get(column) == Some(true)
     }
 
-    /// A column of type `bigint`, unless it is null or out of range.
+    /// Reads a `bigint` column. Returns `None` if it is null or out of range.
     pub(super) fn optional_number<T: TryFrom<i64>>(&self, column: usize) -> Option<T> {
         self.get::<i64>(column)?.try_into().ok()
     }
@@ -31,7 +31,7 @@ impl Row {
         self.optional_number(column).ok_or_else(|| failed("a number is missing or out of range"))
     }
 
-    /// A column of type `text`.
+    /// Parses a `text` column as JSON.
     pub(super) fn json<T: DeserializeOwned>(&self, column: usize) -> Result<T, Error> {
         serde_json::from_str(self.text(column).unwrap_or_default()).map_err(failed)
     }

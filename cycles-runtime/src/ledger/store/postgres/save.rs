@@ -1,4 +1,4 @@
-//! The statements that write what a transaction has changed, each row once.
+//! Builds the statements that write a transaction's changes, each row once.
 
 use foldhash::HashSet;
 use serde::Serialize;
@@ -71,7 +71,7 @@ fn hold_row(hold: &Reservation, replaces: Option<u64>) -> Result<HoldRow<'_>, Er
     })
 }
 
-/// The first number of a `ctid`, which is written as `(page,item)`.
+/// Returns the page number of a `ctid`, which is written as `(page,item)`.
 fn page_of(place: &str) -> Option<u32> {
     place.strip_prefix('(')?.split_once(',')?.0.parse().ok()
 }
@@ -79,7 +79,7 @@ fn page_of(place: &str) -> Option<u32> {
 fn account_record(account: &Account, format: Format) -> Result<String, Error> {
     match format {
         Format::Current => to_json(account),
-        // The operations that set its other new fields are refused.
+        // The account's other new fields are never set, since those operations are refused.
         Format::Schema1 => {
             to_json(&Account { resets: 0, arrears: Arrears::default(), ..account.clone() })
         }
@@ -113,7 +113,7 @@ impl Transaction {
         Ok([save.into()].into_iter().chain(self.rarer_statements(schema)?).collect())
     }
 
-    /// Also gives the places of their rows.
+    /// Also returns the `ctid` of each account's row.
     fn bind_accounts(&mut self, save: Query) -> Result<(Query, Vec<String>), Error> {
         let (mut accounts, mut segments, mut places) = (Vec::new(), Vec::new(), Vec::new());
         for id in self.rows.changes.accounts.iter().map(|(id, _)| id).collect::<HashSet<_>>() {
@@ -175,7 +175,8 @@ impl Transaction {
         save.json(&new)?.json(&changed)
     }
 
-    /// What only a refund or an erasure does, and so the function `save` does not.
+    /// Builds the statements that only a refund or an erasure needs, which the SQL function `save`
+    /// does not cover.
     fn rarer_statements(&self, schema: &SchemaName) -> Result<Vec<Statement>, Error> {
         let (rows, changes, mut statements) = (&self.rows, &self.rows.changes, Vec::new());
         let accounts = changes.accounts.iter().map(|(id, _)| id);

@@ -1,4 +1,4 @@
-//! Telling that a schema is ours, and creating it once.
+//! Recognizes a ledger's schema, and creates it once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub(super) const INDEXES: [Index; 3] = [
     Index { kind: "INDEX", name: "history_by_id", on: "history (id) WHERE id IS NOT NULL" },
     Index { kind: "UNIQUE INDEX", name: "accounts_by_generation", on: "accounts (id, generation)" },
 ];
-/// "CYCL", which sets our advisory lock apart from those of other programs.
+/// "CYCL", which distinguishes our advisory lock from those of other programs.
 const LOCK_CLASS: i32 = 0x4359_434c;
 const OLDEST_SERVER: u32 = 12;
 
@@ -86,8 +86,8 @@ impl Shared {
         }
     }
 
-    /// The schema's format as the connection last saw it, or nothing if there is no ledger yet.
-    /// Call it outside any transaction.
+    /// Returns the schema's format as the connection last saw it, or `None` if there is no ledger
+    /// yet. Call it outside any transaction.
     pub(super) async fn known_format(
         &self,
         connection: &Connection,
@@ -104,7 +104,7 @@ impl Shared {
         Ok(connection.format())
     }
 
-    /// The schema's format now, or nothing if there is no ledger yet.
+    /// Returns the schema's current format, or `None` if there is no ledger yet.
     pub(super) async fn format(&self) -> Result<Option<Format>, DatabaseFailure> {
         let examine = |connection: Arc<Connection>| async move {
             connection.set_format(None);
@@ -126,7 +126,8 @@ impl Shared {
         Ok(())
     }
 
-    /// The statements that add the columns and functions of format 2. Each locks one table at most.
+    /// Returns the statements that add the columns and functions of format 2. Each locks at most
+    /// one table.
     pub(super) fn additions(&self) -> Vec<String> {
         let functions = FUNCTIONS.replace("{columns}", &figures_and_texts());
         let statements =
@@ -134,7 +135,7 @@ impl Shared {
         statements.map(|it| it.replace("{schema}", &self.address.schema.to_string())).collect()
     }
 
-    /// The last step to format 2, after which release 06194be cannot write.
+    /// Returns the SQL for the last step to format 2, after which release 06194be cannot write.
     pub(super) fn switch_to_format_2(&self) -> String {
         let schema = &self.address.schema;
         format!(
@@ -143,12 +144,14 @@ impl Shared {
         )
     }
 
-    /// Within a transaction. Replicas that start together take turns, and the first one creates it.
+    /// Creates the schema inside the current transaction. Replicas that start together are
+    /// serialized by a lock, and the first one creates it.
     pub(super) async fn create(&self, connection: &Connection) -> Result<Format, DatabaseFailure> {
         let schema = &self.address.schema;
         let take_turn = query(format!("SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext($1))"));
         connection.run(take_turn.text(schema.as_str())).await?;
-        // Even `IF NOT EXISTS` takes the right to create schemas, which the owner of one may lack.
+        // Even `IF NOT EXISTS` requires the privilege to create schemas, which a schema's owner may
+        // lack.
         let start = match self.examine(connection).await? {
             Content::NoSchema => format!("CREATE SCHEMA {schema};"),
             Content::Empty => String::new(),
@@ -204,7 +207,7 @@ impl Shared {
 
 #[cfg(feature = "cli")]
 impl super::Database {
-    /// Tries all that a client needs to do, and keeps none of it. Gives the server's version.
+    /// Tests everything that a client needs to do, and rolls it back. Returns the server's version.
     pub(crate) async fn rehearse(&self) -> Result<String, crate::error::Error> {
         self.run(|shared| async move { shared.pool.with(|it| shared.rehearse(it)).await }).await
     }

@@ -12,14 +12,15 @@ use crate::ledger::rows::AccountId;
 use crate::ledger::store::columns::{signed, to_json, unit_code};
 use crate::time::millis;
 
-/// An index takes rows of up to 2,704 bytes, and one of ours has two keys.
+/// An index entry can have up to 2,704 bytes, and one of our indexes has two keys.
 pub(super) const MOST_KEY_BYTES: usize = 1_000;
 
 /// The database's clock, in Unix milliseconds.
 pub(super) const NOW_MS: &str = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
-/// Begins a transaction that writes, and that waits `lock_wait` for each lock. A client that stalls in
-/// it is cut off, which frees its locks. What it commits is on disk, whatever the server's default.
+/// Returns the SQL that begins a write transaction, which waits `lock_wait` for each lock. A client
+/// that stalls in it is disconnected, which frees its locks. Its commit is synchronous, whatever
+/// the server's default.
 pub(super) fn begin_write(lock_wait: Duration) -> String {
     format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED; \
@@ -30,7 +31,7 @@ pub(super) fn begin_write(lock_wait: Duration) -> String {
     )
 }
 
-/// A timeout as PostgreSQL takes it. Zero would mean none.
+/// Converts a timeout for PostgreSQL. The result is at least 1, since zero disables the timeout.
 pub(super) fn timeout_ms(timeout: Duration) -> u64 {
     millis(timeout).clamp(1, i32::MAX.unsigned_abs().into())
 }
@@ -52,7 +53,7 @@ impl Parameter {
     }
 }
 
-/// SQL to run. Only the schema's name and this crate's own words and numbers are in its text.
+/// SQL to run. Its text contains only the schema's name and this crate's own words and numbers.
 pub(super) enum Statement {
     /// One or more statements with no parameters, whose rows are not wanted.
     Script(String),
@@ -91,13 +92,14 @@ impl Query {
         self.bind(Parameter::Number(number.into().map(signed)))
     }
 
-    /// As the text of a JSON array. No rows are `NULL`.
+    /// Binds the text of a JSON array, or `NULL` if there are no rows.
     pub(super) fn json(self, rows: &[impl Serialize]) -> Result<Self, Error> {
         let text = if rows.is_empty() { None } else { Some(to_json(&rows)?) };
         Ok(self.bind(Parameter::Text(text)))
     }
 
-    /// Records travel as lines of one text, since escaping them inside JSON would double the work.
+    /// Binds records as the lines of one text, since escaping them inside JSON would double the
+    /// work.
     pub(super) fn lines<'a>(self, records: impl IntoIterator<Item = &'a str>) -> Self {
         self.text(records.into_iter().collect::<Vec<_>>().join("\n"))
     }
@@ -109,7 +111,7 @@ impl From<Query> for Statement {
     }
 }
 
-/// PostgreSQL's text cannot have U+0000, so U+0001 escapes that and itself.
+/// PostgreSQL text cannot contain U+0000, so U+0001 escapes both that and itself.
 pub(super) fn storable(text: &str) -> Cow<'_, str> {
     if text.bytes().all(|byte| byte > 1) {
         return text.into();
@@ -125,7 +127,8 @@ pub(super) fn restored(text: &str) -> Cow<'_, str> {
     text.replace("\u{1}0", "\0").replace("\u{1}1", "\u{1}").into()
 }
 
-/// Text for an index. A long one keeps its start, so that it sorts nearly as it would whole.
+/// Converts text to an index key. Long text is truncated and followed by its hash, so that it sorts
+/// almost as the whole text would.
 pub(super) fn key(text: &str) -> String {
     let text = storable(text);
     if text.len() < MOST_KEY_BYTES {
@@ -136,7 +139,7 @@ pub(super) fn key(text: &str) -> String {
     format!("{}{}", &text[..end], const_hex::encode(Sha256::digest(&*text)))
 }
 
-/// These sort as ids do, since a tab comes before every character of a path.
+/// These keys sort as account ids do, since a tab sorts before every character of a path.
 pub(super) fn account_key(id: &AccountId) -> String {
     format!("{}\t{}", key(&id.path), unit_code(id.unit))
 }

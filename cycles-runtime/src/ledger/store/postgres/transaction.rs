@@ -1,4 +1,4 @@
-//! One transaction: locking and loading the rows that it touches.
+//! Locks and loads the rows that one transaction touches.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,15 +21,16 @@ use crate::ledger::store::columns::failed;
 use crate::ledger::working_set::{Changes, Rows};
 use crate::protocol::Unit;
 
-/// No account has this path. Operations that must take turns lock it as if one did.
+/// No account has this path. Serial operations lock it as if it were an account, so that they run
+/// one at a time.
 const TURN: &str = "turn";
 
-/// Which holds that have expired a transaction gives back.
+/// Which expired holds a transaction sweeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Sweep {
     #[default]
     None,
-    /// Those on the accounts that it touches anyway.
+    /// Only holds on the accounts that the transaction already touches.
     Near,
     Any,
 }
@@ -37,9 +38,10 @@ pub(super) enum Sweep {
 /// How long a call's transaction waits for locks.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct LockWaits {
-    /// For any one holder of a lock. One that takes longer is not another replica's call.
+    /// The wait for any one holder of a lock. A holder that takes longer is not another replica's
+    /// call.
     pub(super) holder: Duration,
-    /// For its turn, behind replicas that each take theirs.
+    /// The total wait in the lock queue, behind other replicas.
     pub(super) queue: Duration,
 }
 
@@ -50,12 +52,12 @@ pub(super) struct Wanted {
     pub(super) holds: Vec<String>,
     /// Idempotency keys, and their tenants.
     pub(super) keys: (Vec<String>, Vec<String>),
-    /// By their keys as stored.
+    /// Memo keys, indexed by their stored form.
     pub(super) memos: HashMap<String, String>,
     pub(super) sweep: Sweep,
     /// Accounts that another session keeps locked, whose holds the sweep leaves for later.
     pub(super) locked: Vec<String>,
-    /// The transactions that have those, and that are not waited for again.
+    /// The transactions that hold those locks, which are not waited for again.
     pub(super) stuck_holders: HashSet<String>,
 }
 
@@ -72,7 +74,8 @@ impl Wanted {
         self.accounts.insert(turn_key(), turn());
     }
 
-    /// `expected` has the rows that the transaction is likely to find, which spares it a round trip.
+    /// `expected` contains the rows that the transaction is likely to find, which saves a round
+    /// trip.
     pub(super) fn add(&mut self, op: &Op, expected: &Rows) {
         self.accounts.extend(op.account_ids().into_iter().map(|id| (account_key(id), id.clone())));
         self.holds.extend(op.reservation_ids().map(sql::key));
@@ -93,26 +96,27 @@ impl Wanted {
 pub(super) struct Transaction {
     pub(super) rows: Rows,
     pub(super) now_ms: u64,
-    /// Tells this schema from any other that has had its name.
+    /// Distinguishes this schema from any other that has had the same name.
     pub(super) identity: u64,
     pub(super) plan_hash: Option<u64>,
     pub(super) overdue: Vec<ReservationId>,
     /// The accounts that do not exist, and have a row only so that they can be locked.
     pub(super) placeholders: HashSet<String>,
-    /// The `ctid` of each account's row. Format 1 does not tell it.
+    /// The `ctid` of each account's row. Format 1 does not return it.
     pub(super) places: HashMap<String, String>,
-    /// When it was known to have its locks.
+    /// When the transaction was known to hold its locks.
     pub(super) locked_at: Instant,
-    /// The `seq` of the hold that each key had.
+    /// The `seq` of the previous hold with each idempotency key.
     pub(super) replaced: HashMap<ReserveKey, u64>,
 }
 
-/// Reads a hold whose `seq` is in `column`, with its record after that.
+/// Reads a hold whose `seq` is in `column` and whose record is in the next column.
 pub(super) fn hold(row: &Row, column: usize) -> Result<Reservation, Error> {
     Ok(Reservation { seq: Some(row.number(column)?), ..row.json(column + 1)? })
 }
 
-/// The statements that lock and load `wanted`. With `waits`, they begin the transaction too.
+/// Builds the statements that lock and load `wanted`. With `waits`, they also begin the
+/// transaction.
 fn load_statements(
     shared: &Shared,
     format: Option<Format>,
@@ -121,7 +125,7 @@ fn load_statements(
 ) -> Vec<Statement> {
     let is_format_1 = format == Some(Format::Schema1);
     let sweep = match wanted.sweep {
-        // That format's function would wait for the locked accounts.
+        // The format 1 function would wait for the locked accounts.
         _ if is_format_1 && !wanted.locked.is_empty() => "none",
         Sweep::None => "none",
         Sweep::Near => "near",
@@ -151,14 +155,14 @@ fn load_statements(
         Some(LockWaits { holder, queue }) if is_format_1 => {
             format!("{}; SET LOCAL statement_timeout = {}", begin_write(holder), timeout_ms(queue))
         }
-        // The function makes the settings of `begin_write`, in less time.
+        // The SQL function applies the settings of `begin_write` itself, which is faster.
         Some(_) => "BEGIN ISOLATION LEVEL READ COMMITTED".to_owned(),
     };
     vec![script(begin), load.into()]
 }
 
 impl Transaction {
-    /// With no `waits`, it goes on with a transaction that has begun.
+    /// Without `waits`, this continues a transaction that has already begun.
     pub(super) async fn load(
         shared: &Shared,
         connection: &Connection,
@@ -239,7 +243,7 @@ impl Transaction {
         let schema = &shared.address.schema;
         let mut ids: Vec<EntryId> = ops.iter().flat_map(|op| op.entry_ids(&self.rows)).collect();
         for op in ops.iter().filter(|_| self.rows.format == Format::Current) {
-            // Its hold may have been forgotten since it was charged, and its entry then shows that.
+            // The hold may have been pruned since it was charged. Its entry then shows the charge.
             if let Op::Commit(id, _) = op
                 && !self.rows.reservations.contains_key(id)
             {

@@ -1,6 +1,6 @@
-//! Raising a schema from format 1 to format 2, while calls go on.
+//! Upgrades a schema from format 1 to format 2 while calls continue.
 //!
-//! All the slow work leaves a schema that still has format 1, and can be done again.
+//! Every slow step leaves the schema in format 1, and can be repeated.
 
 use std::time::Duration;
 
@@ -12,13 +12,14 @@ use super::{Database, Shared};
 use crate::error::Error;
 use crate::ledger::rows::Format;
 
-/// Calls queue behind a statement that waits for a table, so it gives up before they would.
+/// Calls queue behind a statement that waits for a table lock, so it must time out before they do.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'";
-/// For a statement that reads the whole history.
+/// The timeout for a statement that reads the whole history.
 const SLOW: Duration = Duration::from_secs(6 * 3_600);
 
 impl Shared {
-    /// Copies into their columns what rows of format 1 keep in `key`.
+    /// Returns the SQL that copies the fields which format 1 stores in `key` into their own
+    /// columns.
     fn unpack(&self, which: &str) -> String {
         let (schema, columns) = (&self.address.schema, NEW_COLUMNS.join(", "));
         format!(
@@ -35,7 +36,7 @@ impl Shared {
             connection.run(script(format!("{BEGIN}; {statements}; COMMIT"))).await?;
         }
         for Index { kind, name, on } in INDEXES {
-            // A run that was cut short leaves an index that is not valid.
+            // An interrupted run leaves an invalid index.
             let drop_old = format!("DROP INDEX CONCURRENTLY IF EXISTS {schema}.{name}");
             connection.run_within(SLOW, script(drop_old)).await?;
             let create = format!("CREATE {kind} CONCURRENTLY {name} ON {schema}.{on}");
@@ -43,8 +44,8 @@ impl Shared {
         }
         let settled = self.settled_position(&connection).await?;
         connection.run_within(SLOW, script(self.unpack("true"))).await?;
-        // Every transaction reads the format, so the lock waits for those that took it to be 1.
-        // They lock the accounts first.
+        // Every transaction reads the format, so this lock waits for those that saw format 1. They
+        // lock the accounts first, so use the same order.
         let raise = format!(
             "{BEGIN}; LOCK {schema}.accounts, {schema}.cycles_format; {}; {}; COMMIT",
             self.unpack(&format!("seq > {settled} AND {IN_FEED}")),
@@ -55,7 +56,7 @@ impl Shared {
 }
 
 impl Database {
-    /// Gives false if there was nothing to raise.
+    /// Returns false if there was nothing to upgrade.
     pub(crate) async fn upgrade(&self) -> Result<bool, Error> {
         if self.run(|shared| async move { shared.format().await }).await? != Some(Format::Schema1) {
             return Ok(false);

@@ -1,4 +1,4 @@
-//! Sweeping and forgetting, in small steps that any replica takes.
+//! Sweeps expired holds and prunes old rows, in small steps that any replica can run.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,9 +19,9 @@ use crate::ledger::store::columns::signed;
 use crate::ledger::store::history::forgettable;
 use crate::sync::lock;
 
-/// How many committed and released holds are remembered. The history tells that an older one was charged.
+/// How many committed and released holds are kept. The history shows that an older one was charged.
 const KEEP: u64 = 250_000;
-/// The history of format 1 has no index of ids, and cannot tell that.
+/// The format 1 history has no index of ids, so it cannot show that an older hold was charged.
 const KEEP_IN_FORMAT_1: u64 = 1_000_000;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const STEP: u64 = 2_000;
@@ -48,7 +48,7 @@ impl Shared {
         }
     }
 
-    /// Gives whether more may be left.
+    /// Runs one step of upkeep. Returns whether more work may be left.
     async fn upkeep(&self, connection: Arc<Connection>) -> Result<bool, DatabaseFailure> {
         let wanted = Wanted { sweep: Sweep::Any, ..self.nothing_wanted() };
         self.known_format(&connection, self.lock_waits().holder).await?;
@@ -60,7 +60,7 @@ impl Shared {
         Ok(self.prune(&connection).await? || has_more)
     }
 
-    /// One replica does it at a time. It passes over locked rows, so it waits for nobody.
+    /// Only one replica prunes at a time. It skips locked rows, so it never waits.
     async fn prune(&self, connection: &Connection) -> Result<bool, DatabaseFailure> {
         let schema = &self.address.schema;
         let begin = begin_write(self.lock_waits().holder);
@@ -90,7 +90,7 @@ impl Shared {
             }
             Format::Schema1 => (KEEP_IN_FORMAT_1, "true".to_owned()),
         };
-        // The call of an expired hold may still be running, so that goes only by age.
+        // The call of an expired hold may still be running, so such a hold is pruned only by age.
         let delete = query(format!(
             "WITH old AS (SELECT id FROM {schema}.holds WHERE created_ms < {finished} AND finished_ms < {finished} LIMIT {STEP}),
                 settled AS (SELECT id, seq FROM {schema}.holds WHERE created_ms >= {forgotten} AND status >= 2
@@ -113,7 +113,7 @@ impl Shared {
         connection.run(script("COMMIT")).await.map(|_| has_more)
     }
 
-    /// Gives the position up to which the feed is now forgotten.
+    /// Returns the position up to which the feed is now pruned.
     async fn forget_feed(
         &self,
         connection: &Connection,
@@ -134,7 +134,7 @@ impl Shared {
         Ok(connection.row(update.number(position)).await?.number(0)?)
     }
 
-    /// Gives whether more may be left.
+    /// Returns whether more accounts may be due.
     async fn drop_emptied_accounts(
         &self,
         connection: &Connection,
@@ -146,7 +146,7 @@ impl Shared {
         ));
         let due = connection.run(due).await?;
         let due = due.iter().map(account).collect::<Result<Vec<_>, _>>()?;
-        // One that is not empty comes due again after it is next written.
+        // An account that is not empty becomes due again after it is next written.
         let (dropped, kept): (Vec<_>, Vec<_>) =
             due.iter().partition(|(_, it)| it.empty_from_ms().is_some());
         if !due.is_empty() {

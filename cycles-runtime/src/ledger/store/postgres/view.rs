@@ -1,4 +1,4 @@
-//! The database as a reader sees it: one snapshot, which holds up no writer.
+//! Read-only access to the database, through one snapshot that blocks no writer.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ pub(super) struct ReadTransaction<'a> {
     pub(super) schema: &'a SchemaName,
     pub(super) format: Format,
     pub(super) now_ms: u64,
-    /// What made the connection unfit for further use.
+    /// The failure, if any, that made the connection unusable.
     failure: Cell<Option<DatabaseFailure>>,
 }
 
@@ -53,7 +53,7 @@ fn within(Window { start_ms, end_ms }: Window) -> String {
 }
 
 impl<'a> ReadTransaction<'a> {
-    /// Gives nothing if there is no ledger yet.
+    /// Returns `None` if there is no ledger yet.
     pub(super) fn begin(shared: &'a Shared) -> Result<Option<Self>, DatabaseFailure> {
         let schema = &shared.address.schema;
         let begin = |connection: Arc<Connection>| async move {

@@ -1,4 +1,4 @@
-//! The task that writes what is waiting, one batch after another.
+//! The task that writes the queued requests, one batch at a time.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,7 +10,7 @@ use crate::ledger::store::queue::{Priority, QueuedWrite, WriterTurn};
 use crate::ledger::working_set::Rows;
 use crate::sync::lock;
 
-/// A larger one would keep other replicas from a shared account for longer, and gain little.
+/// A larger batch would lock other replicas out of a shared account for longer, for little gain.
 const MOST_IN_A_BATCH: usize = 128;
 const LONGEST_GATHERING: Duration = Duration::from_millis(2);
 const MOST_COLLISIONS: usize = 4;
@@ -32,8 +32,9 @@ impl Shared {
             let (took, busy) = (began.elapsed(), taken + waiting);
             self.do_upkeep_if_due().await;
             self.report_news().await;
-            // Callers that were just answered often ask again at once. Without this short wait, they
-            // would miss the next transaction, and each would be half full.
+            // Callers that just got a response often send another request immediately. Without this
+            // short wait they would miss the next transaction, and every transaction would be half
+            // full.
             if busy > 1 {
                 let most = (took / 4).min(LONGEST_GATHERING);
                 self.queue.gather(busy.min(MOST_IN_A_BATCH), most).await;
@@ -41,7 +42,7 @@ impl Shared {
         }
     }
 
-    /// An observer may be slow or use the client, so it is not called on the executor that all share.
+    /// An observer may be slow or use the client, so it is not called on the shared executor.
     async fn report_news(&self) {
         let news = std::mem::take(&mut *lock(&self.news));
         if !news.is_empty() {
@@ -50,8 +51,8 @@ impl Shared {
         }
     }
 
-    /// Writes `jobs` in one transaction, or in several if that fails. Gives how many other requests
-    /// were waiting before the last of them was answered.
+    /// Writes `jobs` in one transaction, or in several if that fails. Returns how many other
+    /// requests were queued just before the last job was answered.
     async fn write(self: &Arc<Self>, jobs: Vec<QueuedWrite>) -> usize {
         let (began, mut batches) = (Instant::now(), vec![jobs]);
         let (mut collisions, mut waiting) = (0, 0);
@@ -95,7 +96,8 @@ impl Shared {
         waiting
     }
 
-    /// A server that takes no writes is a failover to a client that has written, and to any other the wrong server.
+    /// If this client has written before, a read-only server means a failover. Otherwise the URL
+    /// names the wrong server.
     fn as_mistake_if_never_written(&self, failure: DatabaseFailure) -> DatabaseFailure {
         let has_written = lock(&self.chores).held_locks_for.is_some();
         if failure.remedy != Remedy::FindPrimary || has_written {
@@ -104,8 +106,8 @@ impl Shared {
         DatabaseFailure::mistake(format!("{}; name the primary in the URL", failure.error))
     }
 
-    /// Finds what a batch that was first tried at `began` waited for. Gives the batches to try next,
-    /// the last one first.
+    /// Finds the lock that blocked a batch first attempted at `began`. Returns the batches to try
+    /// next, in reverse order.
     async fn avoid_lock(
         self: &Arc<Self>,
         mut jobs: Vec<QueuedWrite>,
@@ -124,13 +126,14 @@ impl Shared {
         }
         let batch_size = jobs.len();
         jobs = lock(&self.locked).hold_back(jobs);
-        // If it was some other request's account, the rest are owed a try without it.
+        // If the lock was on another request's account, the rest get an attempt without that
+        // request.
         let is_explained = jobs.len() < batch_size;
         for job in jobs.extract_if(.., |job| !is_explained && job.gives_up(now)) {
             job.refuse(error.clone());
         }
         match locked_accounts {
-            // The lock has just ended, or is on some other row, which only one request may need.
+            // The lock was just released, or is on some other row that only one request may need.
             Ok(0) if jobs.len() > 1 => {
                 let later = jobs.split_off(jobs.len() / 2);
                 vec![later, jobs]
@@ -142,7 +145,8 @@ impl Shared {
                 self.watch_locks();
                 Vec::new()
             }
-            // If the search failed, a whole table is locked, or the next try will tell what is wrong.
+            // If the search failed, either a whole table is locked or the next attempt will report
+            // the error.
             _ => vec![jobs],
         }
     }

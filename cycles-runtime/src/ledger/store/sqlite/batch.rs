@@ -1,4 +1,5 @@
-//! One transaction: load the rows that its requests touch, apply the rules, write what changed.
+//! Runs one transaction: loads the rows that its requests touch, applies the rules, and writes the
+//! changes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -29,7 +30,8 @@ struct Batch<'a> {
     sought_memos: HashSet<String>,
 }
 
-/// Ends the transaction that `writer` has begun, unless it fails.
+/// Writes `jobs` and commits the transaction that `writer` has begun. On an error, the caller must
+/// roll back.
 pub(super) fn write(
     file: &File,
     writer: &mut WriteConnection,
@@ -73,7 +75,8 @@ pub(super) fn write(
     }
     tables.execute("COMMIT", [])?;
     if is_sync_owed {
-        // An expiry or its correction moved money unforeseen. A checkpoint syncs the log first.
+        // An expiry or its correction moved money in an unsynced transaction. A checkpoint syncs
+        // the log first.
         drop(writer.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"));
     }
     file.has_format_1.store(header.format_1_until_ms.is_some(), Ordering::SeqCst);
@@ -81,7 +84,8 @@ pub(super) fn write(
 }
 
 impl Batch<'_> {
-    /// What a client has not yet been told of the file.
+    /// Returns the occurrences about a replaced file or a differing plan that the client has not
+    /// yet reported.
     fn greet(&mut self, file: &File, participant: &Participant) -> Result<Vec<Occurrence>, Error> {
         let mut occurrences = Vec::new();
         if participant.sees_another_store(file.replacements.load(Ordering::SeqCst)) {
@@ -120,7 +124,7 @@ impl Batch<'_> {
         Ok(())
     }
 
-    /// Takes a reservation and its accounts, unless this transaction has it already.
+    /// Loads a reservation and its accounts, unless this transaction already has them.
     fn keep(&mut self, reservation: Reservation) -> Result<(), Error> {
         reservation.account_ids().try_for_each(|id| self.load_account(&id))?;
         self.rows
@@ -130,7 +134,8 @@ impl Batch<'_> {
         Ok(())
     }
 
-    /// Loads the memos and entries that `op` touches, given the rows so far. Gives whether it found any.
+    /// Loads the memos and entries that `op` touches, given the rows so far. Returns whether it
+    /// found any.
     fn load_further(&mut self, op: &Op) -> Result<bool, Error> {
         let count = self.rows.memos.len() + self.rows.entries.len();
         for key in op.memo_keys(&self.rows) {
@@ -164,7 +169,7 @@ impl Batch<'_> {
         op.account_ids().into_iter().try_for_each(|id| self.load_account(id))
     }
 
-    /// The outer error is the store's, and ends the transaction.
+    /// The outer error comes from the store, and ends the transaction.
     fn apply(&mut self, setup: &Setup, op: &Op) -> Result<Result<Outcome, Stop>, Error> {
         self.load(op)?;
         let (plan, rows, now_ms) = (&setup.plan, &mut self.rows, (setup.clock)());
@@ -172,8 +177,8 @@ impl Batch<'_> {
             .apply(op))
     }
 
-    /// Applies what processes of format 1 have done. Spend that this process's budgets cannot take
-    /// waits for another's.
+    /// Applies the requests forwarded from format 1 processes. Spend that this process's budgets
+    /// cannot accept is left for another process.
     fn apply_forwarded(&mut self, setup: &Setup) -> Result<(), Error> {
         for (seq, asked) in format1::forwarded(self.tables)? {
             let mut is_done = true;

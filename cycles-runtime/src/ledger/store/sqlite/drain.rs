@@ -1,4 +1,4 @@
-//! The thread that takes the file's lock and writes what is waiting.
+//! The thread that takes the file's lock and writes the queued requests.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,8 @@ use crate::ledger::store::queue::{Done, Priority, QueuedWrite, WriterTurn, fail}
 use crate::sync::lock;
 
 const MOST_IN_A_BATCH: usize = 512;
-/// After keeping the lock this long, a process leaves it for as long as others sleep between tries.
+/// After holding the lock this long, a process releases it for as long as others sleep between
+/// attempts.
 const LONGEST_TURN: Duration = Duration::from_millis(50);
 const PAUSE: Duration = Duration::from_micros(1_500);
 
@@ -38,7 +39,7 @@ impl File {
         }
     }
 
-    /// Waits one slice for the lock, and then writes whatever is waiting, from `priority` on.
+    /// Waits one time slice for the lock, and then writes the queued requests from `priority` on.
     fn write_next(&self, priority: Priority, now_ms: u64) -> Vec<(QueuedWrite, Done)> {
         let (mut slot, take) = (lock(&self.writer), || self.queue.take(priority, MOST_IN_A_BATCH));
         let writer = match self.writer(&mut slot, now_ms) {
@@ -71,7 +72,7 @@ impl File {
 }
 
 impl WriteConnection {
-    /// Only a transaction that moves money waits for the disk, and that syncs all before it too.
+    /// Only a transaction that moves money uses fsync, which also syncs all earlier transactions.
     fn begin(&mut self, syncs: bool) -> rusqlite::Result<()> {
         if syncs != self.is_syncing {
             self.db.execute_batch(if syncs {

@@ -1,4 +1,5 @@
-//! Finding the rows that have a value, and wiping what deleted rows have left in the file.
+//! Finds the rows that contain a value to be erased, and wipes the remains of deleted rows from the
+//! file.
 
 use std::sync::{Arc, PoisonError};
 
@@ -16,10 +17,10 @@ use crate::ledger::store::history::{column, entry_id};
 use crate::ledger::store::needles::Needles;
 use crate::sync::lock;
 
-/// How often a checkpoint waits a slice for the file's readers and writers.
+/// How many time slices a checkpoint waits for the file's readers and writers.
 const CHECKPOINT_SLICES: usize = 300;
 
-/// A condition on the column `record`, whose needle is the first parameter.
+/// Returns the SQL condition that the column `record` contains the first parameter.
 fn record_has(needles: &Needles) -> &'static str {
     if needles.ignores_case { "instr(lower(record), ?1)" } else { "instr(record, ?1)" }
 }
@@ -36,7 +37,7 @@ impl Tables<'_> {
         self.rows(&sql, [&needles.in_request], |row| row.get(0))
     }
 
-    /// The tables of format 1 stay for a while after a file is brought up to date.
+    /// The format 1 tables remain for a while after a file is upgraded.
     fn erase_from_format_1(&self, target: &KeyValue) -> Result<(), Error> {
         if self.header()?.format_1_until_ms.is_none() {
             return Ok(());
@@ -79,8 +80,8 @@ impl Tables<'_> {
 }
 
 impl LedgerFile {
-    /// Rewrites the whole file and empties its log. SQLite's `secure_delete` would not do: it misses
-    /// the copies that moving a row within the file leaves behind.
+    /// Rewrites the whole file and empties its log. SQLite's `secure_delete` is not enough, since
+    /// it misses the copies that are left behind when a row moves within the file.
     pub(in crate::ledger) async fn wipe(&self, target: KeyValue) -> Result<(), Error> {
         let (file, now_ms) = (Arc::clone(&self.file), (self.participant.setup.clock)());
         let wipe = move || {
@@ -88,7 +89,7 @@ impl LedgerFile {
             let db = &file.writer(&mut slot, now_ms)?.db;
             Tables(db).erase_from_format_1(&target)?;
             patiently(|| db.execute_batch("VACUUM")).map_err(failed)?;
-            // The log cannot be emptied under a reader.
+            // The log cannot be truncated while a reader uses it.
             let _alone = file.readers.write().unwrap_or_else(PoisonError::into_inner);
             for _ in 0..CHECKPOINT_SLICES {
                 let checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)";

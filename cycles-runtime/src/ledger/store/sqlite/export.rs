@@ -1,6 +1,6 @@
-//! Reading all of a file out, and closing it to new spend.
+//! Exports all the rows of a file, and closes the file to new spend.
 //!
-//! The reading is done on a copy, so that a move that fails has not changed the file or its format.
+//! The export reads a copy, so that a failed migration changes neither the file nor its format.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +39,7 @@ impl Tables<'_> {
         Ok(())
     }
 
-    /// Refuses while a call could still be charged here.
+    /// Fails if a call could still be charged to this file.
     fn require_quiet(&self) -> Result<(), Error> {
         let sql = "SELECT count(*), max(deadline_ms) FROM holds WHERE deadline_ms IS NOT NULL";
         let message = match self.row(sql, [], |row| Ok((int(row, 0)?, maybe_int(row, 1)?)))? {
@@ -57,13 +57,14 @@ impl Tables<'_> {
     }
 }
 
-/// A file's write lock, for as long as it is being moved. Dropping this leaves the file as it was.
+/// Holds a file's write lock while it is migrated. Dropping this leaves the file unchanged.
 pub(in crate::ledger::store) struct Departure<'a> {
     file: &'a LedgerFile,
     db: Connection,
 }
 
-/// A private copy of a file, in today's format and with no hold left. It is deleted with this.
+/// A private copy of a file, in the current format and with no active holds. Dropping this deletes
+/// the copy.
 pub(in crate::ledger::store) struct WorkingCopy {
     file: LedgerFile,
     _dir: tempfile::TempDir,
@@ -75,7 +76,7 @@ impl Drop for WorkingCopy {
     }
 }
 
-/// Each of these blocks.
+/// All these methods block.
 impl<'a> Departure<'a> {
     pub(in crate::ledger::store) fn begin(file: &'a LedgerFile) -> Result<Self, Error> {
         let db = open::connect(file.path())?;
@@ -88,7 +89,7 @@ impl<'a> Departure<'a> {
         Tables(&self.db).mark()
     }
 
-    /// Refuses while a call is running on the file.
+    /// Makes the working copy. Fails while a call is running on the file.
     pub(in crate::ledger::store) fn copy(&self, executor: &Executor) -> Result<WorkingCopy, Error> {
         let original = self.file.path();
         let dir = tempfile::tempdir_in(original.parent().unwrap_or(original)).map_err(failed)?;
@@ -99,7 +100,7 @@ impl<'a> Departure<'a> {
         }
         let file = LedgerFile::open(Arc::clone(setup), &path, Opening::ToInspect)?;
         let copy = WorkingCopy { file, _dir: dir };
-        // Each write gives back some expired holds, and takes in what an older release has spent.
+        // Each write sweeps some expired holds, and applies spend forwarded from an older release.
         loop {
             let attempt = Attempt::new(Trace::fresh(), Duration::MAX);
             executor.block_on(copy.file.write(Op::Upkeep, attempt))?;
@@ -112,8 +113,8 @@ impl<'a> Departure<'a> {
         Ok(copy)
     }
 
-    /// Gives the file the mark, and a format that no release writes to without seeing it. Neither
-    /// takes effect before `commit`.
+    /// Marks the file as moved, and upgrades it to a format in which every release that writes sees
+    /// the mark. Neither takes effect before `commit`.
     pub(in crate::ledger::store) fn put_mark(&self, mark: &MovedMark) -> Result<(), Error> {
         let tables = Tables(&self.db);
         open::upgrade_locked(&self.db, self.file.path(), (self.file.participant.setup.clock)())?;
@@ -133,7 +134,7 @@ impl WorkingCopy {
         open::snapshot(self.file.path(), Check::Header)
     }
 
-    /// It blocks.
+    /// Passes every row to `take`, in chunks. This blocks.
     pub(in crate::ledger::store) fn export(
         &self,
         take: &mut dyn FnMut(Chunk) -> Result<(), Error>,

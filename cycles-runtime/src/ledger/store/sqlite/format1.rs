@@ -1,7 +1,7 @@
-//! Format 1 of the file: bringing it up to date, and counting what its processes still spend.
+//! Upgrades a file from format 1, and counts what format 1 processes still spend.
 //!
-//! Such a process knows only the old tables, and has no journal. So those tables stay for a while,
-//! with triggers that refuse its new calls and forward how its running ones end.
+//! Such a process knows only the old tables, and has no journal. So those tables remain for a
+//! while, with triggers that refuse its new calls and forward the results of its running calls.
 
 use std::sync::Arc;
 
@@ -150,7 +150,7 @@ impl From<Memo> for Remembered {
     }
 }
 
-/// Goes through the rows of `sql` one at a time, since there may be millions.
+/// Streams the rows of `sql` one at a time, since there may be millions.
 fn each<T>(
     tables: &Tables<'_>,
     sql: &str,
@@ -161,7 +161,7 @@ fn each<T>(
     statement.query_map([], read).map_err(failed)?.try_for_each(|row| visit(row.map_err(failed)?))
 }
 
-/// Fills today's tables, which are empty, from the old ones.
+/// Fills the current tables, which must be empty, from the old ones.
 pub(super) fn copy(tables: &Tables<'_>) -> Result<(), Error> {
     let account = |row: &rusqlite::Row<'_>| {
         let (name, spent, touched_ms) = (row.get_ref(1)?.as_str()?, int(row, 4)?, int(row, 8)?);
@@ -173,7 +173,7 @@ pub(super) fn copy(tables: &Tables<'_>) -> Result<(), Error> {
             reserved: int(row, 5)?,
             debt: int(row, 6)?,
             over_limit: row.get(7)?,
-            // It is one sum, of the period in which the account was last written.
+            // Format 1 stores a single sum, for the period in which the account was last written.
             usage: Usage::of(touched_ms, spent),
             spent,
             touched_ms,
@@ -213,7 +213,7 @@ pub(super) fn start_forwarding(tables: &Tables<'_>, now_ms: u64) -> Result<(), E
     tables.0.execute_batch(FORWARDING).map_err(failed)
 }
 
-/// Drops the tables that the old process writes. What it has forwarded stays.
+/// Drops the tables that an old process writes. Rows that were already forwarded remain.
 pub(super) fn shut_out(tables: &Tables<'_>) -> Result<(), Error> {
     let sql = "DROP TABLE IF EXISTS accounts; DROP TABLE IF EXISTS reservations; DROP TABLE IF EXISTS memos";
     tables.0.execute_batch(sql).map_err(failed)
@@ -229,7 +229,8 @@ pub(super) fn has_forwarded(tables: &Tables<'_>) -> Result<bool, Error> {
         && tables.row("SELECT 1 FROM forwarded LIMIT 1", [], |_| Ok(()))?.is_some())
 }
 
-/// What the old process asked for, and the event that stands in if its hold has expired here.
+/// Returns the old process's request, followed by a fallback event in case its hold has expired
+/// here.
 fn requests(mut old: Reservation) -> Vec<Request> {
     let reserve = old.created.request;
     match old.state {
@@ -262,7 +263,7 @@ fn requests(mut old: Reservation) -> Vec<Request> {
     }
 }
 
-/// Each forwarded row's number, with the requests to try for it in order.
+/// Returns each forwarded row's number, with the requests to try for it in order.
 pub(super) fn forwarded(tables: &Tables<'_>) -> Result<Vec<(u64, Vec<Request>)>, Error> {
     tables.rows("SELECT seq, reservation, memo FROM forwarded ORDER BY seq", [], |row| {
         let asked = match row.get_ref(1)?.as_str_or_null()? {

@@ -1,14 +1,14 @@
-//! Format 2 of the file: bringing it up to date, and reading it as it is.
+//! Upgrades a file from format 2, or reads it without upgrading.
 //!
-//! A process that knows only format 2 would drop the newer fields of an account, and ignore a freeze.
-//! So once the file is brought up to date, such a process can write nothing. Its commits wait in its
-//! journal, which a newer process replays.
+//! A process that knows only format 2 would drop an account's newer fields, and ignore freezes. So
+//! once the file is upgraded, such a process cannot write to it. Its commits wait in its journal,
+//! which a newer process replays.
 
 use super::tables::{HISTORY_INDEXES, Tables};
 use crate::error::Error;
 use crate::ledger::store::columns::failed;
 
-/// The columns that `history` has gained, apart from `position`.
+/// The columns that format 3 adds to `history`, apart from `position`.
 const NEW_COLUMNS: [(&str, &str); 7] = [
     ("tokens_cache_read", "INTEGER"),
     ("tokens_cache_write", "INTEGER"),
@@ -19,11 +19,12 @@ const NEW_COLUMNS: [(&str, &str); 7] = [
     ("detail", "TEXT"),
 ];
 
-/// The feed has the entries of format 2 in the order of their times.
+/// Entries from format 2 appear in the feed in time order.
 const POSITION: &str = "CASE WHEN kind NOT IN ('shadow', 'denied') THEN seq END";
 
-/// Each transaction of such a process first reads `moved`, if there is one. It then gets an error
-/// that names the missing table, which is the only way to tell it why.
+/// Every transaction of a format 2 process first reads `moved`, if that exists. This view makes the
+/// read fail with an error that names the missing table, which is the only way to show that process
+/// the reason.
 const FENCE: &str = r#"CREATE VIEW IF NOT EXISTS moved AS SELECT * FROM
     "a newer release has moved it to format 3; restart this program with that release""#;
 

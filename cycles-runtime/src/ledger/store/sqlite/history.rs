@@ -1,4 +1,4 @@
-//! The table `history`.
+//! Reads and writes the table `history`.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ static PUT: LazyLock<String> = LazyLock::new(|| {
     format!("REPLACE INTO history ({}) VALUES ({values})", *COLUMNS)
 });
 
-/// Borrowed from its JSON, unless it has an escape.
+/// Text that is borrowed from its JSON, unless it contains an escape.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -61,7 +61,8 @@ pub(super) fn entry_row(row: &Row<'_>) -> rusqlite::Result<Entry> {
 }
 
 impl Tables<'_> {
-    /// Adds entries at the end of the feed, which is past `forgotten_position` even if it is empty.
+    /// Appends entries to the feed. Their positions follow `forgotten_position` even if the feed is
+    /// empty.
     pub(super) fn add_history(
         &self,
         entries: &[Entry],

@@ -1,4 +1,4 @@
-//! The store in a SQLite file, which outlives the process and which processes share.
+//! The SQLite store: a file that survives the process, and that several processes can share.
 
 mod batch;
 mod drain;
@@ -37,21 +37,21 @@ use crate::ledger::{Opening, Setup};
 use crate::protocol::trace::Trace;
 use crate::sync::lock;
 
-/// SQLite shares a file's locks within a process, so only one owner can reopen it for all.
+/// SQLite shares a file's locks within a process, so a single owner must reopen it for all clients.
 static FILES: LazyLock<Mutex<HashMap<PathBuf, Weak<File>>>> = LazyLock::new(Mutex::default);
 
-/// One file, as all the clients in this process share it.
+/// One file, shared by all the clients in this process.
 struct File {
-    /// Absolute, and so never one of SQLite's special names, such as `:memory:`.
+    /// The path is absolute, so it is never one of SQLite's special names, such as `:memory:`.
     path: PathBuf,
     queue: Arc<Queue>,
     writer: Mutex<Option<WriteConnection>>,
-    /// Each reader shares this, and reopening waits for them all.
+    /// Readers hold this lock shared, so that reopening the file waits for them all.
     readers: RwLock<()>,
     clients: AtomicUsize,
-    /// How often it was found deleted or replaced.
+    /// How many times the file was found deleted or replaced.
     replacements: AtomicU64,
-    /// A process that knows only format 1 may still be settling its calls.
+    /// Whether a process that knows only format 1 may still be settling its calls.
     has_format_1: AtomicBool,
 }
 
@@ -80,7 +80,7 @@ impl File {
         })
     }
 
-    /// The connection that writes, to the file that is at the path now. It blocks.
+    /// Returns the write connection to the file that is now at the path. This blocks.
     fn writer<'a>(
         &self,
         slot: &'a mut Option<WriteConnection>,
@@ -101,7 +101,7 @@ impl File {
         Ok(slot.insert(writer))
     }
 
-    /// Runs `work` on one snapshot, which holds up no writer. It blocks.
+    /// Runs `work` on one snapshot, which delays no writer. This blocks.
     fn look<T>(
         &self,
         check: Check,
@@ -138,7 +138,8 @@ impl LedgerFile {
         Ok(Self { file, participant: Arc::new(participant) })
     }
 
-    /// After its last client, the file alone has all that was written. A later write reopens it.
+    /// When the last client closes, the log is checkpointed so that the main file contains
+    /// everything. A later write reopens the file.
     pub(in crate::ledger) fn close(&self) {
         if self.file.clients.fetch_sub(1, Ordering::SeqCst) == 1
             && let Some(writer) = self.file.writer.try_lock().ok().and_then(|mut slot| slot.take())
@@ -147,8 +148,8 @@ impl LedgerFile {
         }
     }
 
-    /// A request that starts work waits as long as it takes: a busy file is no reason to refuse a
-    /// call. Any other waits for the attempt's timeout.
+    /// A request that starts work waits indefinitely, since a busy file is no reason to refuse a
+    /// call. Any other request waits for the attempt's timeout.
     pub(in crate::ledger) async fn write(
         &self,
         op: Op,
@@ -191,7 +192,8 @@ impl LedgerFile {
         &self.file.path
     }
 
-    /// Fails if it is damaged, read-only or moved to a database. It reads every page, and blocks.
+    /// Fails if the file is damaged, read-only or moved to a database. This reads every page, and
+    /// blocks.
     #[cfg(feature = "cli")]
     pub(crate) fn verify(&self) -> Result<(), Error> {
         let db = open::snapshot(&self.file.path, Check::Whole)?;
@@ -201,7 +203,7 @@ impl LedgerFile {
         Tables(&db).require_unmoved()
     }
 
-    /// Writes a snapshot to a new file, while calls go on. It blocks.
+    /// Writes a snapshot to a new file while calls continue. This blocks.
     #[cfg(feature = "cli")]
     pub(crate) fn back_up(&self, to: &Path) -> Result<(), Error> {
         open::back_up(&self.file.path, to)

@@ -1,13 +1,14 @@
-//! The mark of a file whose budgets have moved to a database.
+//! The marker in a file whose budgets have moved to a database.
 
 use super::tables::Tables;
 use crate::error::{Error, ErrorKind};
 
-/// The one row of the table `moved`, which only such a file has. A view of that name is no mark.
+/// The single row of the table `moved`, which only a migrated file has. A view with that name is
+/// not a marker.
 #[derive(Clone, Debug)]
 pub(in crate::ledger) struct MovedMark {
     pub(in crate::ledger) target: String,
-    /// The database keeps this, so that it takes the file only once.
+    /// The database stores this token, so that it imports the file only once.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(in crate::ledger) token: String,
 }

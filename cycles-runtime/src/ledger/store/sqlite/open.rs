@@ -1,4 +1,4 @@
-//! Opening the file, telling that it is ours, and noticing when it is no longer the same one.
+//! Opens the file, verifies that it is a ledger, and detects when it is deleted or replaced.
 
 use std::fs::{self, OpenOptions};
 use std::io;
@@ -15,16 +15,18 @@ use crate::ledger::store::columns::failed;
 use crate::random::random;
 use crate::time::now_ms;
 
-/// "CYCL", in the header field that SQLite keeps for telling applications apart.
+/// "CYCL", stored in the header field that SQLite reserves for identifying applications.
 const APPLICATION_ID: i32 = 0x4359_434c;
 const FORMAT_VERSION: i32 = 3;
-/// A wait for the lock is made of slices of about this many milliseconds, so it can be cancelled.
+/// A wait for the lock is split into slices of about this many milliseconds, so that it can be
+/// canceled.
 pub(super) const SLICE_MS: i32 = 100;
-/// How many slices opening may take, since it blocks its caller.
+/// How many slices opening may wait. This is limited because opening blocks its caller.
 const OPENING_SLICES: usize = 300;
 const SMALL_BYTES: i64 = 32 << 20;
 
-/// SQLite's own handler backs off to long sleeps, in which busier processes keep the lock.
+/// The busy handler. SQLite's own backs off to long sleeps, during which busier processes keep the
+/// lock.
 pub(super) fn wait_briefly(tries: i32) -> bool {
     std::thread::sleep(Duration::from_micros(500 + random::<u64>() % 1_000));
     tries < SLICE_MS
@@ -65,7 +67,7 @@ fn unusable(path: &Path, cause: impl Into<Cause>) -> Error {
     Error::caused(ErrorKind::Storage, format!("cannot use the ledger {}", path.display()), cause)
 }
 
-/// Gives what the file has, or what is wrong with it.
+/// Returns the file's format, or a description of what is wrong with it.
 fn judge(db: &Connection, check: Check) -> rusqlite::Result<Result<Content, String>> {
     let (id, version, bytes, tables): (i32, i32, i64, i64) = db.query_row(
         "SELECT application_id, user_version, page_count * page_size, (SELECT count(*) FROM main.sqlite_schema)
@@ -106,14 +108,15 @@ fn examine(db: &Connection, path: &Path, check: Check) -> Result<Content, Error>
     Err(unusable(path, format!("{problem}. The file is left as it is")))
 }
 
-/// The write-ahead log and its index, which SQLite keeps beside the file.
+/// Returns the paths of the write-ahead log and its index, which SQLite keeps alongside the file.
 fn sidecars(path: &Path) -> [PathBuf; 2] {
     let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     ["-wal", "-shm"].map(|end| [real.as_os_str(), end.as_ref()].join("".as_ref()).into())
 }
 
-/// A connection that thinks itself the last deletes the sidecars as it closes. It would be wrong
-/// whenever a running program has opened the file by other means, which drops that program's locks.
+/// A connection that believes it is the last one deletes the sidecars when it closes. That belief
+/// is wrong whenever a running program has also opened the file outside SQLite, which drops that
+/// program's locks.
 fn keep_sidecars(db: &Connection) -> rusqlite::Result<()> {
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map(drop)
 }
@@ -134,12 +137,12 @@ fn connect_if_there(path: &Path) -> Result<Option<Connection>, Error> {
     path.try_exists().map_err(|cause| unusable(path, cause))?.then(|| connect(path)).transpose()
 }
 
-/// Fails if there is a file that cannot be used. It changes nothing.
+/// Fails if the file exists but cannot be used. This changes nothing.
 pub(super) fn examine_file(path: &Path, check: Check) -> Result<(), Error> {
     connect_if_there(path)?.map_or(Ok(()), |db| examine(&db, path, check).map(drop))
 }
 
-/// A connection that sees one moment of the file, in today's format, and changes nothing in it.
+/// Opens a snapshot of the file that appears in the current format, without changing the file.
 pub(super) fn snapshot(path: &Path, check: Check) -> Result<Connection, Error> {
     let db =
         connect_if_there(path)?.map_or_else(|| Connection::open_in_memory().map_err(failed), Ok)?;
@@ -165,7 +168,8 @@ fn create_private(path: &Path) -> io::Result<()> {
     options.write(true).create_new(true).open(path).map(drop)
 }
 
-/// Processes take turns at making and clearing up a ledger's files, where folders can be locked.
+/// Locks the directory where that is supported, so that one process at a time creates or cleans up
+/// a ledger's files.
 fn lock_folder(path: &Path) -> Option<fs::File> {
     fs::File::open(path.parent()?).ok().filter(|folder| folder.lock().is_ok())
 }
@@ -176,17 +180,17 @@ fn create_if_missing(path: &Path) -> io::Result<()> {
     if path.try_exists()? {
         return Ok(());
     }
-    // Those of a deleted file must not be taken for this one's.
+    // The sidecars of a deleted file must not be mistaken for the new file's.
     for sidecar in sidecars(path) {
         drop(fs::remove_file(sidecar));
     }
-    // A link to a file that is not there yet counts as existing.
+    // `create_new` fails on a dangling symlink, so create the link's target instead.
     let target =
         fs::read_link(path).map_or_else(|_| path.to_owned(), |target| path.with_file_name(target));
     create_private(&target).or_else(|cause| if path.exists() { Ok(()) } else { Err(cause) })
 }
 
-/// What tells one file from another of the same name.
+/// Distinguishes one file from another with the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct FileId(#[cfg(unix)] (u64, u64));
 
@@ -197,7 +201,7 @@ impl FileId {
         fs::metadata(path).ok().map(|file| Self((file.dev(), file.ino())))
     }
 
-    /// A file that is open cannot be deleted or replaced there.
+    /// On these platforms, an open file cannot be deleted or replaced.
     #[cfg(not(unix))]
     fn of(path: &Path) -> Option<Self> {
         path.exists().then_some(Self())
@@ -210,12 +214,12 @@ pub(super) struct WriteConnection {
     /// The database, and then its sidecars.
     files: [(PathBuf, Option<FileId>); 3],
     pub(super) is_syncing: bool,
-    /// There is more to forget than the last transaction had time for.
+    /// Whether the last transaction left rows that still need pruning.
     pub(super) has_more_to_prune: bool,
 }
 
 impl WriteConnection {
-    /// Writes nothing until the file is known to be empty or ours.
+    /// Writes nothing until the file is known to be empty or a ledger.
     pub(super) fn open(path: &Path, now_ms: u64) -> Result<Self, Error> {
         create_if_missing(path).map_err(|cause| unusable(path, cause))?;
         let (identity, db) = (FileId::of(path), connect(path)?);
@@ -249,13 +253,13 @@ impl WriteConnection {
         self.files.iter().all(|(path, identity)| FileId::of(path) == *identity)
     }
 
-    /// Leaves files that are no longer all at the path.
+    /// Closes the connection after any of its files was deleted or replaced.
     pub(super) fn abandon(self) {
         let [database, log, index] = &self.files;
         let is_ours = |(path, identity): &(PathBuf, _)| FileId::of(path) == *identity;
         let _turn = lock_folder(&database.0);
         if is_ours(database) && !is_ours(log) && !log.0.exists() {
-            // Its latest charges are only in the log that was deleted.
+            // The latest charges exist only in the deleted log.
             drop(self.db.execute_batch("PRAGMA wal_checkpoint(FULL)"));
         }
         // A log would corrupt any other database, and an index describes only its own log.
@@ -265,7 +269,7 @@ impl WriteConnection {
         }
     }
 
-    /// Empties the log into the file, unless another process is using it.
+    /// Checkpoints the log into the file, unless another process is using it.
     pub(super) fn close(self) {
         if self.is_current() {
             drop(self.db.execute_batch("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)"));
@@ -273,7 +277,7 @@ impl WriteConnection {
     }
 }
 
-/// Brings the file to today's format, in a transaction that has its write lock.
+/// Upgrades the file to the current format, inside a transaction that holds its write lock.
 pub(super) fn upgrade_locked(db: &Connection, path: &Path, now_ms: u64) -> Result<(), Error> {
     upgrade(db, examine(db, path, Check::Header)?, now_ms).map_err(|cause| unusable(path, cause))
 }
@@ -306,7 +310,7 @@ pub(super) fn back_up(path: &Path, to: &Path) -> Result<(), Error> {
     if target.symlink_metadata().is_ok() {
         return Err(refuse(&"it exists already; choose another name"));
     }
-    // It gets its name only once it is whole.
+    // The backup gets its final name only once it is complete.
     let draft = target.with_file_name(format!(".{}.tmp", crate::random::unique()));
     create_private(&draft).map_err(|cause| refuse(&cause))?;
     let name = draft.as_os_str().as_encoded_bytes();

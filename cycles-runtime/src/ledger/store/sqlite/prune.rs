@@ -1,4 +1,4 @@
-//! Forgetting rows that are too many or too old, a few in each transaction.
+//! Prunes rows that are too many or too old, a few in each transaction.
 
 use super::format1;
 use super::tables::{COUNT_BITS, Header, Tables, balance_row, int, seq_at};
@@ -7,14 +7,14 @@ use crate::ledger::rows::KEEP_FINISHED_MS;
 use crate::ledger::store::columns::{signed, unit_code};
 use crate::ledger::store::history::forgettable;
 
-/// Of settled holds, and as many answers to dry runs and decisions.
+/// The limit on settled holds, and separately on responses to dry runs and decisions.
 const KEEP: u64 = 100_000;
 const STEP: u64 = 256;
-/// A hold that has only just been settled stays, in case that is being retried.
+/// A hold that was settled this recently is kept, in case the settlement is being retried.
 const JUST_NOW_MS: u64 = 1_000;
 
 pub(super) fn by_count(tables: &Tables<'_>, header: &mut Header, now_ms: u64) -> Result<(), Error> {
-    // Three steps are more than a transaction adds.
+    // Three steps remove more holds than one transaction adds.
     for _ in 0..header.holds_ahead.saturating_sub(KEEP).div_euclid(STEP).min(3) {
         let (sql, from) =
             ("SELECT seq FROM holds WHERE seq > ? ORDER BY seq LIMIT ?", header.pruned_seq);
@@ -23,7 +23,7 @@ pub(super) fn by_count(tables: &Tables<'_>, header: &mut Header, now_ms: u64) ->
             header.holds_ahead = step.len() as u64;
             break;
         };
-        // The call of an expired hold may still be running, so that goes only by age.
+        // The call of an expired hold may still be running, so such a hold is pruned only by age.
         let sql =
             "DELETE FROM holds WHERE seq > ? AND seq <= ? AND status >= 2 AND finished_ms < ?";
         tables.execute(sql, [from, to, now_ms.saturating_sub(JUST_NOW_MS)].map(signed))?;
@@ -38,7 +38,7 @@ pub(super) fn by_count(tables: &Tables<'_>, header: &mut Header, now_ms: u64) ->
     Ok(())
 }
 
-/// Gives how many it forgot.
+/// Returns how many rows it deleted.
 fn forget_answers(
     tables: &Tables<'_>,
     guard_money: bool,
@@ -50,7 +50,7 @@ fn forget_answers(
     Ok(tables.execute(sql, (guard_money, signed(before_ms), signed(most)))? as u64)
 }
 
-/// Gives whether more may be left.
+/// Returns whether more rows may be left to prune.
 pub(super) fn by_age(
     tables: &Tables<'_>,
     header: &mut Header,
@@ -82,7 +82,7 @@ pub(super) fn by_age(
     Ok(accounts == STEP || [holds.len() as u64, questions, events, entries].contains(&most))
 }
 
-/// Gives how many it forgot.
+/// Returns how many rows it deleted.
 fn forget_history(
     tables: &Tables<'_>,
     header: &mut Header,
@@ -105,13 +105,13 @@ fn forget_history(
     Ok(count as u64)
 }
 
-/// Gives how many it looked at.
+/// Returns how many accounts it examined.
 fn drop_emptied_accounts(tables: &Tables<'_>, horizon_ms: u64) -> Result<u64, Error> {
     let sql = "SELECT path, unit, record FROM balances WHERE droppable_ms < ? LIMIT ?";
     let due = tables.rows(sql, [horizon_ms, STEP].map(signed), balance_row)?;
     for (id, account) in &due {
         if account.empty_from_ms().is_none() {
-            // It comes due again after it is next written.
+            // The account becomes due again after it is next written.
             tables.execute(
                 "UPDATE balances SET droppable_ms = NULL WHERE path = ? AND unit = ?",
                 (&id.path, unit_code(id.unit)),

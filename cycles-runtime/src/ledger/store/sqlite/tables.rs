@@ -1,4 +1,4 @@
-//! Format 3 of the file: its tables, and how each sort of row is read and written.
+//! The tables of file format 3, and how each kind of row is read and written.
 
 use std::collections::BTreeMap;
 
@@ -13,11 +13,11 @@ use crate::ledger::store::columns::{
 };
 use crate::protocol::{ReservationCreateRequest, Unit, limits};
 
-/// A `seq` is a time in milliseconds, and this many bits that count within it. So rows lie in the
-/// order of time with no index.
+/// A `seq` is a time in milliseconds followed by a counter of this many bits, so rows are ordered
+/// by time without an index.
 pub(super) const COUNT_BITS: u32 = 16;
 
-/// No table has the name of one of format 1, since those stay for a while.
+/// No table reuses the name of a format 1 table that remains for a while after an upgrade.
 pub(super) const SCHEMA: &str = "
 CREATE TABLE ledger (
     seen_ms INTEGER NOT NULL, horizon_ms INTEGER NOT NULL, forgotten_ms INTEGER NOT NULL,
@@ -57,7 +57,7 @@ CREATE TABLE history (
 );
 ";
 
-/// A `position` counts the entries of the feed as they are written, whatever the clock does.
+/// A `position` numbers the feed's entries in the order they are written, whatever the clock does.
 pub(super) const HISTORY_INDEXES: &str = "
 CREATE UNIQUE INDEX history_by_position ON history (position) WHERE position IS NOT NULL;
 CREATE INDEX history_by_id ON history (id) WHERE id IS NOT NULL;
@@ -92,7 +92,7 @@ pub(super) fn hold_row(row: &Row<'_>) -> rusqlite::Result<Reservation> {
     Ok(Reservation { seq: Some(int(row, 0)?), ..json(row, 1)? })
 }
 
-/// The first `seq` of a time.
+/// Returns the first `seq` for a time.
 pub(super) fn seq_at(ms: u64) -> u64 {
     ms.min(limits::AMOUNT >> (COUNT_BITS + 1)) << COUNT_BITS
 }
@@ -104,13 +104,14 @@ pub(super) struct Header {
     pub(super) history_from_ms: u64,
     /// Until when the tables of format 1 are kept, if they still are.
     pub(super) format_1_until_ms: Option<u64>,
-    /// The settled holds up to here were pruned for their number, and so many holds come after.
+    /// Settled holds up to `pruned_seq` were pruned by count, and `holds_ahead` holds come after
+    /// it.
     pub(super) pruned_seq: u64,
     pub(super) holds_ahead: u64,
-    /// How many answers are to dry runs and decisions.
+    /// How many rows of `answers` are for dry runs and decisions.
     pub(super) questions: u64,
     pub(super) plan_hash: Option<u64>,
-    /// The feed has every entry after this.
+    /// The feed still has every entry after this position.
     pub(super) forgotten_position: u64,
 }
 
@@ -136,7 +137,7 @@ impl Tables<'_> {
         Ok(self.rows(sql, params, read)?.pop())
     }
 
-    /// Gives how many rows it changed.
+    /// Returns the number of changed rows.
     pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize, Error> {
         self.0
             .prepare_cached(sql)
@@ -245,7 +246,7 @@ impl Tables<'_> {
         self.row("SELECT seq, record FROM holds WHERE id = ?", [id], hold_row)
     }
 
-    /// The latest reservation made with the tenant and idempotency key of `request`.
+    /// Returns the latest reservation made with the tenant and idempotency key of `request`.
     pub(super) fn hold_by_key(
         &self,
         request: &ReservationCreateRequest,
@@ -264,7 +265,8 @@ impl Tables<'_> {
         self.rows(sql, [now_ms, most as u64].map(signed), hold_row)
     }
 
-    /// The next free `seq` at `ms`. `last` is the one that this transaction gave before.
+    /// Returns the next free `seq` at `ms`. `last` is the previous one that this transaction
+    /// assigned.
     pub(super) fn next_seq(
         &self,
         sql: &str,
@@ -285,7 +287,7 @@ impl Tables<'_> {
         }
     }
 
-    /// Gives its `seq`.
+    /// Inserts a hold, and returns its `seq`.
     pub(super) fn add_hold(
         &self,
         reservation: &Reservation,

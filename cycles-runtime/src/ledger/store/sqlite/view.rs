@@ -1,4 +1,4 @@
-//! The file as a reader sees it.
+//! Read-only access to the file.
 
 use foldhash::HashMap;
 

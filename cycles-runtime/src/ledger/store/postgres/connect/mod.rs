@@ -1,4 +1,4 @@
-//! Opening a connection as libpq does: each address of each host in turn, until one is as asked.
+//! Opens a connection as libpq does, by trying each address of each host until one is suitable.
 
 mod options;
 mod password_file;
@@ -27,7 +27,7 @@ use crate::ledger::address::Parameters;
 use crate::random::random;
 use crate::sync::lock;
 
-/// For so long, a host or an address that has hung is tried after the others.
+/// How long a host or address that has hung is tried after the others.
 const AVOID_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +36,7 @@ pub(crate) struct Timeouts {
     pub(crate) statement: Duration,
 }
 
-/// Refuses parameters that no connection could be made with.
+/// Rejects parameters with which no connection could be made.
 pub(in crate::ledger) fn check(parameters: &Parameters) -> Result<(), String> {
     Options::of(parameters).map(drop)
 }
@@ -45,11 +45,12 @@ pub(super) struct Connector {
     parameters: Parameters,
     password_source: Option<PasswordSource>,
     timeouts: Timeouts,
-    /// When each last hung, by its name or address and its port.
+    /// When each host last hung, by its name or address and its port.
     hung: Mutex<HashMap<(String, u16), Instant>>,
 }
 
-/// What one search for a server goes by. It is read anew each time, since passwords and certificates change.
+/// The settings for one connection attempt. They are reread each time, since passwords and
+/// certificates change.
 struct Credentials {
     options: Options,
     tls: Option<ClientConfig>,
@@ -58,7 +59,7 @@ struct Credentials {
 }
 
 impl Credentials {
-    /// It blocks.
+    /// Reads the password and the certificates. This blocks.
     fn read(
         parameters: &Parameters,
         source: Option<PasswordSource>,
@@ -100,7 +101,8 @@ impl Credentials {
     }
 }
 
-/// Of several hosts' failures, a mistake is told first, so that it never passes for an outage.
+/// Picks the failure to report from several hosts. A configuration error comes first, so that it is
+/// never mistaken for an outage.
 fn most_telling(failures: Vec<DatabaseFailure>) -> DatabaseFailure {
     let rank = |failure: &DatabaseFailure| {
         (failure.error.kind() != ErrorKind::InvalidConfig, failure.remedy == Remedy::FindPrimary)
@@ -122,7 +124,7 @@ impl Connector {
 
     pub(super) async fn open(&self) -> Result<Connection, DatabaseFailure> {
         let (parameters, source) = (self.parameters.clone(), self.password_source.clone());
-        // It ends before the call would give up on the database, which would be an outage.
+        // This must expire before the call's own timeout, which would count as an outage.
         let limit = self.timeouts.statement / 2;
         let reading =
             tokio::task::spawn_blocking(move || Credentials::read(&parameters, source, limit));
@@ -158,7 +160,7 @@ impl Connector {
         hosts.sort_by_key(|host| hung.contains_key(&(label(host), host.port)));
     }
 
-    /// The host once for each of its addresses.
+    /// Returns a copy of the host for each of its addresses.
     async fn resolve(host: &Host) -> Result<Vec<Host>, DatabaseFailure> {
         if host.is_socket() || host.address.is_some() {
             return Ok(vec![host.clone()]);
@@ -179,7 +181,7 @@ impl Connector {
         let address_of =
             |host: &Host| host.address.as_ref().map(IpAddr::to_string).unwrap_or_default();
         let for_each = credentials.options.connect_timeout.unwrap_or(self.timeouts.connect);
-        // With nobody left to try, a slow login is worth waiting for.
+        // With no other host left to try, a slow login is worth waiting for.
         let limit =
             |is_last| if is_last { for_each.max(self.timeouts.statement) } else { for_each };
         let mut addresses = within(limit(is_last), Self::resolve(host)).await?;

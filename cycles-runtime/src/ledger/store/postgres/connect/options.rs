@@ -1,4 +1,4 @@
-//! What the connection parameters mean, checked and typed.
+//! Parses and validates the connection parameters.
 
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -17,7 +17,7 @@ const KEEP_ALIVE_SECONDS: u64 = 10;
 pub(super) struct Host {
     /// A name, an IP address, or the directory of a Unix socket.
     pub(super) name: String,
-    /// Where to connect, in place of looking the name up.
+    /// The address to connect to, instead of resolving the name.
     pub(super) address: Option<IpAddr>,
     pub(super) port: u16,
 }
@@ -41,15 +41,15 @@ pub(super) enum Role {
 pub(super) struct Options {
     pub(super) hosts: Vec<Host>,
     pub(super) shuffles_hosts: bool,
-    /// All the hosts are tried for each in turn.
+    /// The acceptable roles, in order of preference. Every host is tried for each role in turn.
     pub(super) roles: &'static [Role],
     pub(super) connect_timeout: Option<Duration>,
     pub(super) tls: TlsMode,
-    /// All but the host, the password and TLS.
+    /// The driver's settings, except for the host, the password and TLS.
     pub(super) config: Config,
 }
 
-/// The meaning of a parameter that is one of `words`.
+/// Parses a parameter whose value must be one of `words`.
 pub(super) fn choice<T: Copy>(
     parameters: &Parameters,
     name: &str,
@@ -63,14 +63,14 @@ pub(super) fn choice<T: Copy>(
     })
 }
 
-/// A number that is zero or less stands for the default.
+/// Parses a number. Zero or less means the default.
 fn positive(parameters: &Parameters, name: &str) -> Result<Option<u32>, String> {
     let number = parameters.get(name).map(|value| value.trim().parse::<i32>()).transpose();
     let number = number.map_err(|_| format!("{} must be a whole number", parameters.cite(name)))?;
     Ok(number.filter(|&number| number > 0).map(i32::unsigned_abs))
 }
 
-/// The items of a list, of which an empty one stands for the default.
+/// Parses a list. An empty item means the default.
 fn items<T: FromStr>(
     parameters: &Parameters,
     name: &str,
@@ -128,7 +128,7 @@ fn driver_config(parameters: &Parameters) -> Result<Config, String> {
         config.keepalives_retries(count);
     }
     if let Some(timeout) = positive(parameters, "tcp_user_timeout")?.map(u64::from) {
-        // It is in milliseconds for libpq, and in seconds for URLs that were written for the driver.
+        // libpq uses milliseconds, but URLs written for the driver use seconds.
         config.tcp_user_timeout(Duration::from_millis(if timeout < 1_000 {
             timeout * 1_000
         } else {
@@ -154,7 +154,7 @@ fn driver_config(parameters: &Parameters) -> Result<Config, String> {
 }
 
 impl Options {
-    /// A problem quotes no value, since a mistyped URL may have a password anywhere.
+    /// Errors never quote a value, since a mistyped URL may have a password anywhere.
     pub(super) fn of(parameters: &Parameters) -> Result<Self, String> {
         let roles: [(&str, &[Role]); 6] = [
             ("any", &[Role::Any]),

@@ -8,11 +8,11 @@ use crate::ledger::address::{Parameters, user_file};
 #[derive(Default)]
 pub(super) struct PasswordFile {
     text: String,
-    /// Why a file that is there was not read.
+    /// Why an existing file was not read.
     pub(super) problem: Option<String>,
 }
 
-/// Splits at each `:`. A backslash takes the next character as it is.
+/// Splits at each `:`. A backslash escapes the next character.
 fn fields(line: &str) -> Vec<String> {
     let (mut fields, mut field, mut chars) = (Vec::new(), String::new(), line.chars());
     while let Some(c) = chars.next() {
@@ -35,7 +35,7 @@ fn read_private(path: &std::path::Path) -> std::io::Result<String> {
 }
 
 impl PasswordFile {
-    /// It blocks.
+    /// Reads the file. This blocks.
     pub(super) fn read(parameters: &Parameters) -> Self {
         let path = parameters.get("passfile").map(PathBuf::from);
         let path = path.or_else(|| user_file(".pgpass", "pgpass.conf"));
@@ -49,7 +49,7 @@ impl PasswordFile {
         }
     }
 
-    /// That of the first line which matches.
+    /// Returns the password from the first matching line.
     pub(super) fn password(&self, host: &Host, database: &str, user: &str) -> Option<String> {
         let lines = self.text.trim_start_matches('\u{feff}').lines();
         lines.filter(|line| !line.starts_with('#')).map(fields).find_map(|fields| {

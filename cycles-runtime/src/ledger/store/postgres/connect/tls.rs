@@ -22,7 +22,7 @@ pub(super) enum TlsMode {
     VerifyFull,
 }
 
-/// The file that a parameter names, or else the one that libpq looks for in `~/.postgresql`.
+/// Returns the file that a parameter names, or else libpq's default in `~/.postgresql`.
 fn named_file(parameters: &Parameters, name: &str, default: &str) -> Option<PathBuf> {
     match parameters.get(name) {
         Some(path) => Some(path.into()),
@@ -30,7 +30,7 @@ fn named_file(parameters: &Parameters, name: &str, default: &str) -> Option<Path
     }
 }
 
-/// Like `named_file`. As for libpq, a missing one is no mistake, unless the URL itself names it.
+/// Like `named_file`. As in libpq, a missing file is not an error, unless the URL itself names it.
 fn optional_file(parameters: &Parameters, name: &str, default: &str) -> Option<PathBuf> {
     named_file(parameters, name, default)
         .filter(|path| parameters.is_from_url(name) || path.exists())
@@ -91,7 +91,8 @@ fn roots(
     file.map(|path| certificates(&parameters.cite("sslrootcert"), &path)).transpose()
 }
 
-/// Reads the files each time, so that a renewed certificate needs no restart. `None` is no TLS. It blocks.
+/// Builds the TLS configuration, or `None` for no TLS. It reads the files each time, so that a
+/// renewed certificate needs no restart. This blocks.
 pub(super) fn config(
     parameters: &Parameters,
     mode: TlsMode,

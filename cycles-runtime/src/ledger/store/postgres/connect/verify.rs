@@ -1,7 +1,8 @@
-//! Checking a server's certificate against the user's own roots.
+//! Verifies a server's certificate against the user's own roots.
 //!
-//! PostgreSQL's manual makes certificates that have only a common name, and that older versions of
-//! OpenSSL give version 1. libpq takes them and rustls does not, so those two cases are checked here.
+//! The commands in PostgreSQL's manual create certificates that have only a common name, and with
+//! older versions of OpenSSL they are X.509 version 1. libpq accepts those and rustls does not, so
+//! this module verifies both cases itself.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -18,7 +19,7 @@ use x509_cert::ext::pkix::{BasicConstraints, NameConstraints, SubjectAltName};
 use x509_cert::spki::AlgorithmIdentifierOwned;
 use x509_cert::{Certificate, Version};
 
-/// Checks a server's chain if it is given roots, and its name if it is asked to.
+/// Verifies a server's chain if there are `roots`, and its name if `checks_name` is set.
 #[derive(Debug)]
 pub(super) struct Verifier {
     roots: Option<Vec<CertificateDer<'static>>>,
@@ -34,14 +35,14 @@ fn is_version_1(certificate: &Certificate) -> bool {
     certificate.tbs_certificate.version == Version::V1
 }
 
-/// One of version 1 cannot say, and is an authority if it signs itself.
+/// A version 1 certificate has no CA flag, so it counts as an authority if it is self-signed.
 fn is_authority(certificate: &Certificate) -> bool {
     let fields = &certificate.tbs_certificate;
     matches!(fields.get::<BasicConstraints>(), Ok(Some((_, BasicConstraints { ca: true, .. }))))
         || (is_version_1(certificate) && fields.subject == fields.issuer)
 }
 
-/// Whether an authority may sign only for some names. Only rustls's own checks keep to that.
+/// Whether an authority has name constraints, which only rustls's own checks enforce.
 fn limits_names(authority: &Certificate) -> bool {
     !matches!(authority.tbs_certificate.get::<NameConstraints>(), Ok(None))
 }
@@ -57,7 +58,7 @@ fn check_dates(certificate: &Certificate, now: UnixTime) -> Result<(), Certifica
     Ok(())
 }
 
-/// rustls names an algorithm by the content of its identifier.
+/// rustls identifies an algorithm by the DER content of its identifier.
 fn is_algorithm(identifier: &AlgorithmIdentifierOwned, content: &[u8]) -> bool {
     identifier
         .to_der()
@@ -77,7 +78,8 @@ fn has_signed(
             .is_ok()
 }
 
-/// As for libpq, the common name counts unless there is an alternative name of the host's own sort.
+/// As in libpq, the common name is used unless there is an alternative name of the same type as the
+/// host (DNS name or IP address).
 fn has_common_name(certificate: &Certificate, host: &ServerName<'_>) -> bool {
     let is_same_sort = |name: &GeneralName| match host {
         ServerName::IpAddress(_) => matches!(name, GeneralName::IpAddress(_)),
