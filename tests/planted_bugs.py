@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 SEEDS = "0..200"
-# Each is a name, a file of the core, and the code to replace in it.
+# Each bug has a name, a file of the core, a snippet that occurs once in that file, and its faulty replacement.
 BUGS = [
     (
         "an event gets a new key on a retry",
@@ -55,23 +55,23 @@ BUGS = [
     (
         "a ledger file's failed commit is not journaled",
         "attempt.rs",
-        "Write::IfLate(_)) => self.write(job, AfterWrite::Judge(error)),",
-        "Write::IfLate(_)) => self.judge(job, error),",
+        "Write::IfLate(_)) => self.write(job, AfterWrite::HandleFailure(error)),",
+        "Write::IfLate(_)) => self.handle_failure(job, error),",
     ),
     (
         "a database's failed commit does not wait for its write",
         "attempt.rs",
-        "self.enter(job, State::Writing(AfterWrite::Judge(error)));",
-        "self.judge(job, error);",
+        "self.enter(job, State::Writing(AfterWrite::HandleFailure(error)));",
+        "self.handle_failure(job, error);",
     ),
     (
-        "spend that no journal has is dropped from a long queue",
+        "unjournaled spend is dropped from a long queue",
         "queue.rs",
-        "job.is_only_copy() || self.len() < room",
-        "job.journaled == Journaled::Yes && self.len() < room",
+        "job.is_only_copy() || self.len() < limit",
+        "job.journaled == Journaled::Yes && self.len() < limit",
     ),
     (
-        "a record that is let go is never scanned again",
+        "a record that is given up is never scanned again",
         "queue.rs",
         "self.effects.push(Effect::Journal(journal, op));",
         "drop(op);",
@@ -98,7 +98,7 @@ BUGS = [
 
 
 def simulate(workspace):
-    """Gives each seed that fails, and what the first failed check said."""
+    """Returns the seeds that fail, and the message of the first failed check."""
     command = "cargo test -p cycles-runtime --no-default-features --lib spend_is_charged -- --nocapture"
     environment = os.environ | {"SIM_SEEDS": SEEDS, "RUST_BACKTRACE": "0"}
     ran = subprocess.run(
@@ -120,7 +120,7 @@ with tempfile.TemporaryDirectory() as scratch:
         path = copy / "cycles-runtime/src/settlement/core" / file
         source = path.read_text()
         if source.count(right) != 1:
-            sys.exit(f"{file} no longer has one place for this bug: {name}")
+            sys.exit(f"{file} does not contain exactly one match for this bug: {name}")
         path.write_text(source.replace(right, wrong))
         seeds, check = simulate(copy)
         path.write_text(source)

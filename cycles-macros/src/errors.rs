@@ -21,7 +21,7 @@ impl Errors {
         self.0.is_empty()
     }
 
-    pub(crate) fn beside(self, item: TokenStream) -> TokenStream {
+    pub(crate) fn with_item(self, item: TokenStream) -> TokenStream {
         self.0.into_iter().map(syn::Error::into_compile_error).chain([item]).collect()
     }
 }

@@ -37,7 +37,7 @@ pub fn cycles(options: TokenStream, item: TokenStream) -> TokenStream {
             expand::function(&lower::lower(function, options)).into()
         }
         // The options are not emitted, and they may have been the only use of an argument.
-        Some(_) => errors.beside(quote::quote!(#[allow(unused_variables)] #item)).into(),
-        None => errors.beside(item).into(),
+        Some(_) => errors.with_item(quote::quote!(#[allow(unused_variables)] #item)).into(),
+        None => errors.with_item(item).into(),
     }
 }

@@ -23,10 +23,10 @@ pub(crate) enum Timing {
 }
 
 /// Whether a `fallback` closure's body evaluates to a `Result`, and so is definitely not a future.
-pub(crate) fn gives_result(body: &Expr) -> bool {
+pub(crate) fn evaluates_to_result(body: &Expr) -> bool {
     match last_expression(body) {
-        Expr::If(choice) => gives_result(&block_expression(choice.then_branch.clone())),
-        Expr::Match(choice) => choice.arms.iter().any(|arm| gives_result(&arm.body)),
+        Expr::If(choice) => evaluates_to_result(&block_expression(choice.then_branch.clone())),
+        Expr::Match(choice) => choice.arms.iter().any(|arm| evaluates_to_result(&arm.body)),
         last => ends_in_call(last, &[&["Ok"], &["Err"]]),
     }
 }
@@ -39,7 +39,7 @@ fn defers_associated_type(entries: &[Entry]) -> bool {
     match given("fallback") {
         None => given("metered").is_none(),
         Some(Given::Expr(fallback)) => match last_expression(fallback) {
-            Expr::Closure(closure) => gives_result(&closure.body),
+            Expr::Closure(closure) => evaluates_to_result(&closure.body),
             other => matches!(other, Expr::Path(it) if it.path.is_ident("Err")),
         },
         Some(_) => true,

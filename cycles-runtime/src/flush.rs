@@ -12,7 +12,7 @@ use crate::journal::{Journal, Listed};
 use crate::settlement::{Finish, Settler};
 use crate::time::{after, now_ms};
 
-const LOOK_EVERY: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// How long past its timeout a flush may wait for the disk, to count the journal for its report.
 const TIME_TO_COUNT: Duration = Duration::from_secs(1);
 
@@ -111,7 +111,7 @@ async fn settle_by(
             if Instant::now() >= deadline {
                 break;
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
         let counted = async {
             for journal in settler.journals().into_iter().filter(Journal::is_located) {

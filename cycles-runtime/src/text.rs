@@ -18,8 +18,8 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// Returns the first `max` characters, followed by `...` if there were more.
-pub(crate) fn excerpt(text: &str, most: usize) -> String {
-    match text.char_indices().nth(most) {
+pub(crate) fn excerpt(text: &str, max: usize) -> String {
+    match text.char_indices().nth(max) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
     }
@@ -43,12 +43,12 @@ pub(crate) fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item 
         whole.min(strsim::damerau_levenshtein(&last(&typed), &last(&name)) + 1)
     };
     // Sharing a section does not make two keys similar.
-    let is_a_slip = |name: &T| {
+    let is_typo = |name: &T| {
         let name = name.as_ref();
         is_near(&last(&typed), &last(name))
             || typed.replace(['_', '-'], ".") == name.replace('_', ".")
     };
-    known.into_iter().filter(is_a_slip).min_by_key(distance)
+    known.into_iter().filter(is_typo).min_by_key(distance)
 }
 
 /// Formats an error and its chain of sources on one line.

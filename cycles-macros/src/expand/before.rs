@@ -33,7 +33,7 @@ impl Capture {
     }
 
     /// Prevents `unused_mut`: each variable is declared twice, and may need its `mut` only once.
-    fn excuse_mut(&self) -> TokenStream {
+    fn allow_unused_mut(&self) -> TokenStream {
         let mutable = self.variables.iter().filter(|variable| variable.mutability.is_some());
         mutable.map(|PatIdent { ident, .. }| quote!(let _ = &mut #ident;)).collect()
     }
@@ -41,9 +41,9 @@ impl Capture {
     /// Runs the statements in a block, so that the body cannot see what they declare.
     fn take(&self) -> TokenStream {
         let (variable, statements) = (self.variable(), self.statements.iter().map(twice_declared));
-        let (excuse, names) = (self.excuse_mut(), self.names());
+        let (allowance, names) = (self.allow_unused_mut(), self.names());
         let tuple = (!self.variables.is_empty()).then(|| quote!((#(#names,)*)));
-        quote!(let #variable = { #(#statements)* #excuse #tuple };)
+        quote!(let #variable = { #(#statements)* #allowance #tuple };)
     }
 
     /// Brings what the statements declared back into scope, after the body.
@@ -54,15 +54,15 @@ impl Capture {
             .variables
             .iter()
             .map(|PatIdent { mutability, ident, .. }| quote!(#mutability #ident));
-        let (variable, excuse) = (self.variable(), self.excuse_mut());
-        quote!(#(#items)* let (#(#patterns,)*) = #variable; #excuse)
+        let (variable, allowance) = (self.variable(), self.allow_unused_mut());
+        quote!(#(#items)* let (#(#patterns,)*) = #variable; #allowance)
     }
 }
 
 /// An item is declared before the body and after it, and may be used in only one place.
 fn twice_declared(statement: &Stmt) -> TokenStream {
-    let excuse = matches!(statement, Stmt::Item(_)).then(|| quote!(#[allow(unused)]));
-    quote!(#excuse #statement)
+    let allowance = matches!(statement, Stmt::Item(_)).then(|| quote!(#[allow(unused)]));
+    quote!(#allowance #statement)
 }
 
 impl Expander<'_> {

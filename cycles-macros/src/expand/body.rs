@@ -31,8 +31,8 @@ impl Expander<'_> {
 
     /// Prevents `unused_mut`: a rebound argument is declared `mut` twice, but may be mutated only
     /// once.
-    fn excuse_mut(&self, applies: impl Fn(&Ident) -> bool) -> TokenStream {
-        let excuse = |rebinding: &Rebinding| match rebinding {
+    fn allow_unused_mut(&self, applies: impl Fn(&Ident) -> bool) -> TokenStream {
+        let allowance = |rebinding: &Rebinding| match rebinding {
             Rebinding::Name(argument @ Argument { name, mutability: Some(_), .. })
                 if applies(name) =>
             {
@@ -40,7 +40,7 @@ impl Expander<'_> {
             }
             _ => TokenStream::new(),
         };
-        self.passing.rebindings.iter().map(excuse).collect()
+        self.passing.rebindings.iter().map(allowance).collect()
     }
 
     fn rebindings(&self) -> TokenStream {
@@ -81,14 +81,14 @@ impl Expander<'_> {
         } else {
             quote_spanned!(at=> async #capture)
         };
-        let (rebindings, excuses) =
-            (self.rebindings(), self.excuse_mut(|name| uses(&self.options.written, name)));
+        let (rebindings, allowances) =
+            (self.rebindings(), self.allow_unused_mut(|name| uses(&self.options.written, name)));
         let never = self.never(witness);
         quote_spanned! {here=>
             #head {
                 #rebindings
                 if false {
-                    #excuses
+                    #allowances
                     #(#captures)*
                     return #never;
                 }
@@ -110,11 +110,11 @@ impl Expander<'_> {
     /// Restores the warning for an unused argument, which moving it into the body would hide. An
     /// unused variable with the same span triggers the warning instead.
     pub(super) fn unused_arguments(&self) -> TokenStream {
-        let stand_ins = self.arguments().filter(|argument| self.is_unused(&argument.name));
-        let stand_ins = stand_ins
+        let placeholders = self.arguments().filter(|argument| self.is_unused(&argument.name));
+        let placeholders = placeholders
             .map(|Argument { name, attributes, .. }| quote!({ #(#attributes)* let #name = (); }));
-        let excuses = self.excuse_mut(|_| true);
-        let excuses = (!excuses.is_empty()).then(|| quote!(if false { #excuses }));
-        quote!(#(#stand_ins)* #excuses)
+        let allowances = self.allow_unused_mut(|_| true);
+        let allowances = (!allowances.is_empty()).then(|| quote!(if false { #allowances }));
+        quote!(#(#placeholders)* #allowances)
     }
 }

@@ -6,7 +6,7 @@ use syn::Expr;
 
 use super::{Expander, local};
 use crate::options::Callback;
-use crate::timing::{Timing, gives_result};
+use crate::timing::{Timing, evaluates_to_result};
 use crate::tokens::{bind, ends};
 
 impl Expander<'_> {
@@ -31,7 +31,8 @@ impl Expander<'_> {
                 let error = Ident::new(&error.to_string(), ends(parameter).1);
                 let (bound, value) = (bind(parameter, &error), &closure.body);
                 // The fallback of a function that returns a future may be a future too.
-                let may_be_future = self.function.is_deferred() && !gives_result(&fallback.result);
+                let may_be_future =
+                    self.function.is_deferred() && !evaluates_to_result(&fallback.result);
                 let other = if may_be_future {
                     let private = self.private(Span::mixed_site());
                     quote!(#private::Witness::never(#private::Witness::NEW))

@@ -13,16 +13,17 @@ impl Expander<'_> {
     /// code that returns such a value.
     fn carried(&self, source: &Ident, give: &dyn Fn(&TokenStream) -> TokenStream) -> TokenStream {
         let (private, payer) = (self.private(Span::mixed_site()), local("payer"));
-        let mend = quote!(#private::Witness::of_item(&#source).cycles_mender());
-        let wrap = |mend: &TokenStream| quote!(#private::Payer::stream(&#payer, #source, #mend));
-        self.wrapped_stream(source, &mend, &wrap, give)
+        let map_error = quote!(#private::Witness::of_item(&#source).cycles_mender());
+        let wrap =
+            |map_error: &TokenStream| quote!(#private::Payer::stream(&#payer, #source, #map_error));
+        self.wrapped_stream(source, &map_error, &wrap, give)
     }
 
     /// Runs the body and returns its result, unless a refusal stopped it and there is a fallback.
     pub(super) fn metered(&self) -> TokenStream {
         let private = self.private(Span::mixed_site());
-        let [returns, gives, payer, shape, output, source, error, work, mend] =
-            ["returns", "gives", "payer", "shape", "output", "value", "error", "work", "mend"]
+        let [returns, gives, payer, shape, output, source, error, work, map_error] =
+            ["returns", "gives", "payer", "shape", "output", "value", "error", "work", "map_error"]
                 .map(local);
         let (body, at) = (self.work_of_body(&gives), ends(self.output_or_name()).0);
         let run = if self.function.is_blocking() {
@@ -53,8 +54,8 @@ impl Expander<'_> {
             quote!({
                 let #work = #work_type;
                 #warning
-                let #mend = #work.cycles_output(&#source).cycles_mender();
-                let #source = #work.cycles_pay_for(&#payer, #source, #mend);
+                let #map_error = #work.cycles_output(&#source).cycles_mender();
+                let #source = #work.cycles_pay_for(&#payer, #source, #map_error);
                 #private::Witness::of(&#source).cycles_carry(&#payer, #source)
             })
         };

@@ -51,8 +51,8 @@ pub(crate) enum Rebinding {
 /// Finds the uses, after the body, of arguments that the body moves unless they are `Copy`.
 fn uses_after_move(function: &Function, late: &[Late<'_>], lent: &[Ident]) -> Vec<Ident> {
     // Code that `cfg` disables moves nothing, so a body with `cfg` is not checked.
-    let may_tell = !lent.is_empty() && !has_word(&function.body, |word| word == "cfg");
-    let body = may_tell.then(|| function.parsed_body()).flatten().map(block_expression);
+    let can_check = !lent.is_empty() && !has_word(&function.body, |word| word == "cfg");
+    let body = can_check.then(|| function.parsed_body()).flatten().map(block_expression);
     let Some(body) = body else { return Vec::new() };
     let owned =
         lent.iter().filter(|name| function.type_of(name).is_some_and(|it| !is_reference(&it)));

@@ -23,6 +23,6 @@ pub(crate) fn microcents(text: &str) -> Result<u64, &'static str> {
         return Err("this is finer than a microcent; the smallest amount is \"$0.00000001\"");
     }
     let microcents = format!("{whole}{fraction:0<places$}").parse().ok();
-    let most = "the largest amount is \"$92,233,720,368.54775807\"";
-    microcents.filter(|&microcents| microcents <= limits::AMOUNT).ok_or(most)
+    let too_large = "the largest amount is \"$92,233,720,368.54775807\"";
+    microcents.filter(|&microcents| microcents <= limits::AMOUNT).ok_or(too_large)
 }

@@ -47,10 +47,10 @@ pub(super) fn amount(expr: &Expr) -> syn::Result<Option<Expr>> {
     }
 }
 
-pub(super) fn text(option: &str, expr: &Expr, most: usize) -> syn::Result<()> {
+pub(super) fn text(option: &str, expr: &Expr, max: usize) -> syn::Result<()> {
     match string(expr).map(|text| text.encode_utf16().count()) {
-        Some(length) if length > most => {
-            fail(expr, format!("this has {length} characters; `{option}` takes at most {most}"))
+        Some(length) if length > max => {
+            fail(expr, format!("this has {length} characters; `{option}` takes at most {max}"))
         }
         None if literal(expr).is_some() => {
             fail(expr, format!("`{option}` takes text; put it in double quotes"))
@@ -59,11 +59,11 @@ pub(super) fn text(option: &str, expr: &Expr, most: usize) -> syn::Result<()> {
     }
 }
 
-pub(super) fn action(option: &str, expr: &Expr, most: usize) -> syn::Result<()> {
+pub(super) fn action(option: &str, expr: &Expr, max: usize) -> syn::Result<()> {
     if string(expr).is_some_and(|name| name.chars().all(|c| c <= ' ')) {
         return fail(expr, format!("`{option}` is blank; leave it out to take the default"));
     }
-    text(option, expr, most)
+    text(option, expr, max)
 }
 
 pub(super) fn subject(option: &str, expr: &Expr) -> syn::Result<()> {

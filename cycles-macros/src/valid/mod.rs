@@ -288,10 +288,10 @@ impl Checker<'_> {
                 self.errors.at(key, "this key is given twice; keep one");
             }
             if is_dimensions && key.value().encode_utf16().count() > limits::DIMENSION_CHARS {
-                let most = limits::DIMENSION_CHARS;
+                let max = limits::DIMENSION_CHARS;
                 self.errors.at(
                     key,
-                    format!("a dimension's name has at most {most} characters; shorten it"),
+                    format!("a dimension's name has at most {max} characters; shorten it"),
                 );
             }
             let value = self.value(value);

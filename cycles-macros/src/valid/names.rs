@@ -94,11 +94,11 @@ pub(super) fn nearest(typed: &str) -> Option<&'static str> {
     let is_near = |name: &&str| {
         distance(name) <= typed.len().div_ceil(3) && name.chars().next() == typed.chars().next()
     };
-    let slip = names().filter(is_near).min_by_key(distance);
+    let typo = names().filter(is_near).min_by_key(distance);
     let synonym = SYNONYMS.into_iter().find(|synonym| synonym.0 == typed).map(|synonym| synonym.1);
     let starts_a_word = |name: &&str| name.split('_').any(|word| word.starts_with(&typed));
     let part = names().find(|name| typed.len() > 2 && starts_a_word(name));
-    synonym.or(slip).or(part)
+    synonym.or(typo).or(part)
 }
 
 /// Returns the value as it was written, if it is short enough to quote in a message.

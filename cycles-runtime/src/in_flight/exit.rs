@@ -18,11 +18,11 @@ use crate::blocking::{Thread, this_thread};
 use crate::journal::Writer;
 use crate::sync::lock;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 /// After a wait times out, waits are skipped for this long, so that calls dropped later do not each
 /// block.
 const NO_WAIT_FOR: Duration = Duration::from_secs(10);
-const LOOK_EVERY: Duration = Duration::from_micros(200);
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 pub(crate) struct Exit {
     shared: Arc<Shared>,
@@ -109,11 +109,11 @@ impl Shared {
             if journal.is_none() && !(self.has_unsaved_spend)(mark) {
                 return;
             }
-            if began.elapsed() >= LONGEST_WAIT {
+            if began.elapsed() >= MAX_WAIT {
                 *lock(&self.gave_up) = Some(Instant::now());
                 return;
             }
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

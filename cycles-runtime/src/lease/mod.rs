@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use rules::LeaseTerms;
 
-use self::renew::Lapsed;
+use self::renew::ExpiredLease;
 use self::rules::{Halt, Heartbeat, ceil_ms};
 use crate::authority::{Answer, Attempt, Authority, Group, Request, ReservationId, typed};
 use crate::error::{Error, ErrorKind};
@@ -72,7 +72,7 @@ struct Table {
     waiting: Schedule<Arc<Leased>>,
     beating: HashMap<Key, AbortHandle>,
     /// The leases whose holds may have expired while their calls still run.
-    lapsed: HashMap<Group, HashMap<Key, Lapsed>>,
+    expired: HashMap<Group, HashMap<Key, ExpiredLease>>,
     /// When the timer task next wakes, unless it is notified sooner.
     alarm: Option<Instant>,
 }
@@ -105,13 +105,13 @@ impl Leases {
         executor: &Executor,
         reporter: Reporter,
         timeout: Duration,
-        most_at_once: usize,
+        max_concurrent: usize,
         on_answer: impl Fn() + Send + Sync + 'static,
     ) -> Arc<Self> {
         let shared = Arc::new(Shared {
             table: Mutex::default(),
             wake: Notify::new(),
-            turns: Semaphore::new(most_at_once),
+            turns: Semaphore::new(max_concurrent),
             executor: executor.clone(),
             reporter,
             on_answer: Box::new(on_answer),
@@ -183,9 +183,9 @@ impl Drop for Lease {
             && let Some(task) = table.beating.remove(&self.key)
         {
             task.abort();
-            let lapsed = table.take_lapsed(&self.kept, self.key);
+            let expired = table.take_expired(&self.kept, self.key);
             drop(table);
-            drop(lapsed);
+            drop(expired);
         }
     }
 }
@@ -251,12 +251,12 @@ impl Shared {
                 (Ok(delay), error) => (Duration::from_millis(delay), error),
                 (Err(stop), error) => {
                     self.report_stop(&kept, stop, error.as_ref());
-                    return self.await_lapse(key, &kept, error.as_ref()).await;
+                    return self.await_expiry(key, &kept, error.as_ref()).await;
                 }
             };
             if let Some(error) = error {
                 if after(self.executor.now(), delay) >= lock(&kept.state).expiry.at {
-                    self.mark_lapsed(key, &kept);
+                    self.mark_expired(key, &kept);
                 }
                 let (reservation_id, subject, action) = kept.held.about();
                 self.reporter.report(&Occurrence::LeaseRetry {
@@ -277,13 +277,13 @@ impl Shared {
         state.expiry = Expiry::granted(grant, ttl_ms, self.executor.now());
         // If a commit keeps failing while its heartbeat keeps succeeding, another successful
         // heartbeat is no reason to retry the commit.
-        let is_news = was_failing || !state.is_settling;
+        let should_notify = was_failing || !state.is_settling;
         drop(state);
         if was_failing {
-            let lapsed = lock(&self.table).take_lapsed(kept, key);
-            drop(lapsed);
+            let expired = lock(&self.table).take_expired(kept, key);
+            drop(expired);
         }
-        if is_news {
+        if should_notify {
             (self.on_answer)();
         }
     }

@@ -16,12 +16,12 @@ use crate::random::unique;
 use crate::sync::lock;
 use crate::time::after;
 
-const MOST_AT_ONCE: usize = 32;
+const MAX_CONCURRENT_RENEWALS: usize = 32;
 /// How much later than its local `Expiry` a hold may really end.
 const LEEWAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(super) struct Lapsed {
+pub(super) struct ExpiredLease {
     kept: Arc<Leased>,
     /// The request for the new hold. Its idempotency key stays the same until it is answered.
     request: Arc<ReservationCreateRequest>,
@@ -36,21 +36,21 @@ impl Leased {
 
 impl Table {
     /// Drop the result only after the table is unlocked, since it may own another lease.
-    pub(super) fn take_lapsed(&mut self, kept: &Leased, key: Key) -> Option<Lapsed> {
-        let group = (!self.lapsed.is_empty()).then(|| kept.group())?;
-        let leases = self.lapsed.get_mut(&group)?;
-        let lapsed = leases.remove(&key);
+    pub(super) fn take_expired(&mut self, kept: &Leased, key: Key) -> Option<ExpiredLease> {
+        let group = (!self.expired.is_empty()).then(|| kept.group())?;
+        let leases = self.expired.get_mut(&group)?;
+        let expired = leases.remove(&key);
         if leases.is_empty() {
-            self.lapsed.remove(&group);
+            self.expired.remove(&group);
         }
-        lapsed
+        expired
     }
 }
 
 impl Shared {
     /// Marks a lease as expired once its hold expires. The heartbeat has already stopped, because
     /// of `error` if there is one.
-    pub(super) async fn await_lapse(&self, key: Key, kept: &Arc<Leased>, error: Option<&Error>) {
+    pub(super) async fn await_expiry(&self, key: Key, kept: &Arc<Leased>, error: Option<&Error>) {
         match error.map(Error::kind) {
             Some(ErrorKind::ReservationFinalized) => return,
             Some(ErrorKind::ReservationExpired | ErrorKind::NotFound) => {
@@ -61,10 +61,10 @@ impl Shared {
                 tokio::time::sleep_until(expiry.at).await;
             }
         }
-        self.mark_lapsed(key, kept);
+        self.mark_expired(key, kept);
     }
 
-    pub(super) fn mark_lapsed(&self, key: Key, kept: &Arc<Leased>) {
+    pub(super) fn mark_expired(&self, key: Key, kept: &Arc<Leased>) {
         let mut table = lock(&self.table);
         if table.beating.contains_key(&key) {
             let mut request = (*kept.held.request).clone();
@@ -73,34 +73,34 @@ impl Shared {
             }
             let request =
                 Arc::new(ReservationCreateRequest { idempotency_key: unique(), ..request });
-            let lapsed = Lapsed { kept: Arc::clone(kept), request };
-            table.lapsed.entry(kept.group()).or_default().entry(key).or_insert(lapsed);
+            let expired = ExpiredLease { kept: Arc::clone(kept), request };
+            table.expired.entry(kept.group()).or_default().entry(key).or_insert(expired);
         }
     }
 }
 
 impl Leases {
-    pub(crate) fn has_lapsed(&self, group: impl FnOnce() -> Group) -> bool {
+    pub(crate) fn has_expired(&self, group: impl FnOnce() -> Group) -> bool {
         let table = lock(&self.shared.table);
-        !table.lapsed.is_empty() && table.lapsed.contains_key(&group())
+        !table.expired.is_empty() && table.expired.contains_key(&group())
     }
 
     /// Replaces the group's expired holds. Fails if the authority could not be asked for one of
     /// them.
-    pub(crate) async fn renew_lapsed(self: &Arc<Self>, group: &Group) -> Result<(), Error> {
-        let lapsed = lock(&self.shared.table).lapsed.get(group).cloned().unwrap_or_default();
+    pub(crate) async fn renew_expired(self: &Arc<Self>, group: &Group) -> Result<(), Error> {
+        let expired = lock(&self.shared.table).expired.get(group).cloned().unwrap_or_default();
         let renewals =
-            stream::iter(lapsed).map(|(key, lapsed)| Arc::clone(self).renew(key, lapsed));
+            stream::iter(expired).map(|(key, expired)| Arc::clone(self).renew(key, expired));
         // Every renewal runs to completion, since a canceled one could leave an untracked hold.
         let first_error = |so_far: Result<(), Error>, next| std::future::ready(so_far.and(next));
-        renewals.buffer_unordered(MOST_AT_ONCE).fold(Ok(()), first_error).await
+        renewals.buffer_unordered(MAX_CONCURRENT_RENEWALS).fold(Ok(()), first_error).await
     }
 
-    async fn renew(self: Arc<Self>, key: Key, lapsed: Lapsed) -> Result<(), Error> {
-        let Lapsed { kept, request } = lapsed;
+    async fn renew(self: Arc<Self>, key: Key, expired: ExpiredLease) -> Result<(), Error> {
+        let ExpiredLease { kept, request } = expired;
         let forget = || {
-            let lapsed = lock(&self.shared.table).take_lapsed(&kept, key);
-            drop(lapsed);
+            let expired = lock(&self.shared.table).take_expired(&kept, key);
+            drop(expired);
         };
         let (expiry, is_settling) = {
             let state = lock(&kept.state);
@@ -134,7 +134,7 @@ impl Leases {
         let HoldRef { authority, trace, .. } = &kept.held;
         let held =
             HoldRef { id: id.into(), authority: Arc::clone(authority), trace: *trace, request };
-        let spare = self.succeed(&kept, held, LeaseTerms::of(&reply));
+        let spare = self.replace_hold(&kept, held, LeaseTerms::of(&reply));
         // If the release fails, the spare hold expires on its own.
         let release = Request::Release(spare, Arc::new(ReleaseRequest::new("replaced")));
         drop(authority.send(release, Attempt::new(*trace, self.timeout)).await);
@@ -142,15 +142,15 @@ impl Leases {
     }
 
     /// Replaces the expired hold with `held`. Returns the id of whichever hold is no longer needed.
-    fn succeed(
+    fn replace_hold(
         self: &Arc<Self>,
-        lapsed: &Leased,
+        expired: &Leased,
         held: HoldRef,
         grant: LeaseTerms,
     ) -> ReservationId {
         let id = Arc::clone(&held.id);
         let successor = self.keep(held, grant);
-        let mut state = lock(&lapsed.state);
+        let mut state = lock(&expired.state);
         if state.is_settling {
             drop(state);
             return id;
@@ -158,13 +158,13 @@ impl Leases {
         state.successor = Some(Box::new(successor));
         drop(state);
         let ((reservation_id, subject, action), replacement_id) =
-            (lapsed.held.about(), id.to_string());
+            (expired.held.about(), id.to_string());
         self.shared.reporter.report(&Occurrence::HoldReplaced {
             reservation_id,
             subject,
             action,
             replacement_id,
         });
-        Arc::clone(&lapsed.held.id)
+        Arc::clone(&expired.held.id)
     }
 }

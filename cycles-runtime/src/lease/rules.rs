@@ -10,9 +10,9 @@ use crate::error::{Error, ErrorKind};
 use crate::protocol::{Reply, ReservationCreateResponse, ReservationExtendResponse};
 
 const SECOND: u64 = 1_000;
-const LONGEST_PAUSE: u64 = 30 * SECOND;
+const MAX_PAUSE: u64 = 30 * SECOND;
 /// Half the shortest lease that a server may grant, so a first beat this early is always in time.
-const QUICKEST_BEAT: u64 = 500;
+const MIN_BEAT_INTERVAL: u64 = 500;
 
 /// Rounds up, so that rounding never reduces a margin.
 pub(crate) fn ceil_ms(duration: Duration) -> u64 {
@@ -75,7 +75,7 @@ pub(crate) struct Heartbeat {
 enum Lead {
     /// The primary algorithm, for a server that sends `remaining_ttl_ms`. `floor` is that value
     /// minus the round trip.
-    Told { remaining: u64, floor: u64, no_delay: bool },
+    Reported { remaining: u64, floor: u64, no_delay: bool },
     /// The fallback, for a server that does not. `grant` is the last extension's measured length.
     Measured { grant: u64, cadence: u64, clamped: bool },
 }
@@ -91,10 +91,11 @@ impl Heartbeat {
             expires_at: grant.expires_at_ms,
             granted: 0,
             last_failure: None,
-            lead: Lead::Measured { grant: 0, cadence: QUICKEST_BEAT, clamped: false },
+            lead: Lead::Measured { grant: 0, cadence: MIN_BEAT_INTERVAL, clamped: false },
         };
-        let told = grant.remaining_ttl_ms.map(|left| heartbeat.told(left, grant.round_trip));
-        (heartbeat, told.unwrap_or(QUICKEST_BEAT))
+        let reported =
+            grant.remaining_ttl_ms.map(|left| heartbeat.reported(left, grant.round_trip));
+        (heartbeat, reported.unwrap_or(MIN_BEAT_INTERVAL))
     }
 
     pub(crate) fn extend_by(&self) -> u64 {
@@ -105,7 +106,7 @@ impl Heartbeat {
     /// algorithm allows at least a second for each, even if the enforced timeout is shorter.
     pub(crate) fn timeout(&self) -> u64 {
         let lease = match self.lead {
-            Lead::Told { remaining, .. } => remaining.min(self.ttl),
+            Lead::Reported { remaining, .. } => remaining.min(self.ttl),
             Lead::Measured { .. } => self.ttl,
         };
         (lease / 6).max(SECOND).min(self.timeout_limit)
@@ -133,20 +134,20 @@ impl Heartbeat {
         self.confirmed_at = now;
         self.last_failure = None;
 
-        let had_no_delay = matches!(self.lead, Lead::Told { no_delay: true, .. });
-        match grant.remaining_ttl_ms.map(|left| self.told(left, grant.round_trip)) {
+        let had_no_delay = matches!(self.lead, Lead::Reported { no_delay: true, .. });
+        match grant.remaining_ttl_ms.map(|left| self.reported(left, grant.round_trip)) {
             Some(0) if had_no_delay => Err(Halt::LeaseTooShort),
             Some(delay) => Ok(delay),
             None => Ok(self.measured(measured, elapsed, now)),
         }
     }
 
-    fn told(&mut self, remaining: u64, round_trip: Duration) -> u64 {
+    fn reported(&mut self, remaining: u64, round_trip: Duration) -> u64 {
         let floor = remaining.saturating_sub(ceil_ms(round_trip));
-        self.lead = Lead::Told { remaining, floor, no_delay: false };
+        self.lead = Lead::Reported { remaining, floor, no_delay: false };
         let retry_reserve = self.attempt_budget().saturating_mul(2).saturating_add(self.margin());
         let delay = floor.saturating_sub(retry_reserve);
-        self.lead = Lead::Told { remaining, floor, no_delay: delay == 0 };
+        self.lead = Lead::Reported { remaining, floor, no_delay: delay == 0 };
         delay
     }
 
@@ -158,9 +159,9 @@ impl Heartbeat {
         let steady = matches!(self.lead, Lead::Measured { grant: last, clamped: false, .. } if last == grant);
         let clamped = grant == 0 || (!full && echoes && !steady);
         let cadence = if clamped {
-            (self.ttl / 2).min(LONGEST_PAUSE)
+            (self.ttl / 2).min(MAX_PAUSE)
         } else {
-            (grant / 2).max(QUICKEST_BEAT)
+            (grant / 2).max(MIN_BEAT_INTERVAL)
         };
         self.lead = Lead::Measured { grant, cadence, clamped };
 
@@ -187,9 +188,9 @@ impl Heartbeat {
         }
         let retry_after = error.retry_after().map(ceil_ms).filter(|_| error.is_throttled());
         let floor = match self.lead {
-            Lead::Told { floor, .. } => floor,
+            Lead::Reported { floor, .. } => floor,
             Lead::Measured { cadence, .. } => {
-                let pause = (cadence / 4).min(LONGEST_PAUSE);
+                let pause = (cadence / 4).min(MAX_PAUSE);
                 return Ok(pause.max(retry_after.unwrap_or(0)));
             }
         };
@@ -204,7 +205,7 @@ impl Heartbeat {
         if error.is_throttled() {
             return retry_after.filter(|&wait| wait <= window).ok_or(Halt::NoTimeToRetry);
         }
-        Ok((lead / 4).min(window).min(LONGEST_PAUSE))
+        Ok((lead / 4).min(window).min(MAX_PAUSE))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::sync::lock;
 
 pub(crate) const IS_ON: bool = true;
 /// The limit on distinct action kinds and models, together. Further values are labeled `other`.
-const MOST_LABEL_VALUES: usize = 500;
+const MAX_LABEL_VALUES: usize = 500;
 
 /// Describes the metrics. A recorder only receives descriptions after it is installed, so this is
 /// called again periodically.
@@ -43,7 +43,7 @@ pub(crate) fn describe() {
 fn bounded(value: &str) -> SharedString {
     static SEEN: LazyLock<Mutex<HashSet<Arc<str>>>> = LazyLock::new(Mutex::default);
     let mut seen = lock(&SEEN);
-    if !seen.contains(value) && seen.len() < MOST_LABEL_VALUES {
+    if !seen.contains(value) && seen.len() < MAX_LABEL_VALUES {
         seen.insert(value.into());
     }
     seen.get(value).map_or("other".into(), |value| Arc::clone(value).into())

@@ -136,12 +136,12 @@ impl Connector {
 
     /// Creates a transport with an empty connection pool.
     pub(crate) fn transport(&self, reuse: Reuse) -> Result<Transport, Cause> {
-        let most_idle = if reuse == Reuse::Pooled { usize::MAX } else { 0 };
+        let max_idle = if reuse == Reuse::Pooled { usize::MAX } else { 0 };
         let mut direct = Client::builder(TokioExecutor::new());
         direct
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE)
-            .pool_max_idle_per_host(most_idle);
+            .pool_max_idle_per_host(max_idle);
         Ok(match self {
             Self::Plain(tcp) => Transport::Plain(Box::new(direct.build(Tracking(tcp.clone())))),
             #[cfg(feature = "rustls-no-provider")]
@@ -158,7 +158,7 @@ impl Connector {
                     .connect_timeout(*connect_timeout)
                     .tcp_keepalive(KEEP_ALIVE)
                     .pool_idle_timeout(IDLE)
-                    .pool_max_idle_per_host(most_idle)
+                    .pool_max_idle_per_host(max_idle)
                     .build()?,
             ),
             Self::Own(client) => Transport::Reqwest(client.clone()),
@@ -175,7 +175,7 @@ impl Transport {
             Self::Plain(client) => client.request(request),
             #[cfg(feature = "rustls-no-provider")]
             Self::Tls(client) => client.request(request),
-            Self::Reqwest(client) => return Box::pin(through(client, request)).await,
+            Self::Reqwest(client) => return Box::pin(send_with_reqwest(client, request)).await,
         };
         Ok(sent.await?.map(Either::Left))
     }
@@ -190,7 +190,7 @@ impl Transport {
     }
 }
 
-async fn through(
+async fn send_with_reqwest(
     client: &reqwest::Client,
     request: hyper::Request<reqwest::Body>,
 ) -> Result<Reply, TransportFailure> {

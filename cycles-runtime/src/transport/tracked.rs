@@ -20,7 +20,7 @@ use crate::sync::lock;
 
 /// If a connection closes within this time of a request, the server may have closed it before the
 /// request arrived.
-const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
+const MAX_ROUND_TRIP: Duration = Duration::from_secs(1);
 
 /// Why the server cannot have acted on a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Undelivered {
         let mut extras = Extensions::new();
         error.connect_info()?.get_extras(&mut extras);
         let history = lock(extras.get::<SharedHistory>()?);
-        let closed_at_once = history.last_write.is_some_and(|at| at.elapsed() < LONGEST_ROUND_TRIP);
+        let closed_at_once = history.last_write.is_some_and(|at| at.elapsed() < MAX_ROUND_TRIP);
         if history.has_been_read && closed_at_once {
             Some(Self::StaleConnection)
         } else {

@@ -28,7 +28,7 @@ impl ApiKey {
 
     /// Returns `text` with this key redacted, or `None` if it does not contain the key. Very short
     /// keys are not redacted, since they occur in any text by chance.
-    pub(super) fn hidden_in(&self, text: &[u8]) -> Option<String> {
+    pub(super) fn redact(&self, text: &[u8]) -> Option<String> {
         let (text, key) = (String::from_utf8_lossy(text), self.expose());
         (key.len() >= 6 && text.contains(key)).then(|| text.replace(key, "(hidden)"))
     }

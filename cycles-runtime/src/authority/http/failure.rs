@@ -24,9 +24,9 @@ impl TransportFailure {
         let server = base.written();
         match self {
             Self::Broken(cause) => {
-                let said = causes(&*cause);
-                let message = format!("could not reach {server}: {said}");
-                let error = match MISTAKES.iter().find(|(words, _)| said.contains(words)) {
+                let detail = causes(&*cause);
+                let message = format!("could not reach {server}: {detail}");
+                let error = match MISTAKES.iter().find(|(words, _)| detail.contains(words)) {
                     Some((_, remedy)) => {
                         Error::new(ErrorKind::InvalidConfig, message).with_note(remedy)
                     }
@@ -49,19 +49,21 @@ impl TransportFailure {
 
 impl NoTurn {
     pub(super) fn explain(self, connections: &Connections) -> Error {
-        let (server, most) = (connections.base.written(), connections.max_requests);
+        let (server, max_requests) = (connections.base.written(), connections.max_requests);
         match self {
             Self::Overloaded => Error::new(
                 ErrorKind::Overloaded,
                 format!(
                     "this client is overloaded, so the request was not sent: it could not have \
-                     finished in time behind those that wait for one of {most} turns; make fewer \
+                     finished in time behind those that wait for one of {max_requests} turns; make fewer \
                      calls at once, or raise server.max_requests"
                 ),
             ),
             Self::Unanswered => Error::new(
                 ErrorKind::Unreachable,
-                format!("{server} has answered none of the {most} requests ahead of this one"),
+                format!(
+                    "{server} has answered none of the {max_requests} requests ahead of this one"
+                ),
             ),
         }
     }

@@ -110,8 +110,8 @@ impl Http {
         };
         decode(&body).map_err(|error| {
             // Error pages and messages often quote the request's headers.
-            let hidden = self.key.hidden_in(&body).and_then(|body| decode(body.as_bytes()).err());
-            blame_base_url(hidden.unwrap_or(error), base)
+            let redacted = self.key.redact(&body).and_then(|body| decode(body.as_bytes()).err());
+            blame_base_url(redacted.unwrap_or(error), base)
         })
     }
 }

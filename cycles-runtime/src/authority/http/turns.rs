@@ -54,8 +54,8 @@ pub(super) struct Turn<'a> {
 }
 
 impl Turns {
-    pub(super) fn new(most: usize) -> Self {
-        Self(Mutex::new(State { free: most, ..State::default() }))
+    pub(super) fn new(max_requests: usize) -> Self {
+        Self(Mutex::new(State { free: max_requests, ..State::default() }))
     }
 
     /// Waits for a turn for a request that must finish by `deadline`, which is `timeout` from now.
@@ -65,25 +65,25 @@ impl Turns {
         deadline: Instant,
         timeout: Duration,
     ) -> Result<Turn<'_>, NoTurn> {
-        let (turn, called, answers_before) = {
+        let (turn, woken, answers_before) = {
             let mut state = lock(&self.0);
             if state.free > 0 {
                 state.free -= 1;
                 return Ok(Turn { turns: self, place: None, round_trip: None });
             }
             state.arrivals += 1;
-            let (place, (call, called)) = ((priority, state.arrivals), oneshot::channel());
-            state.waiting.insert(place, call);
-            (Turn { turns: self, place: Some(place), round_trip: None }, called, state.answers)
+            let (place, (wake, woken)) = ((priority, state.arrivals), oneshot::channel());
+            state.waiting.insert(place, wake);
+            (Turn { turns: self, place: Some(place), round_trip: None }, woken, state.answers)
         };
-        let was_called = timeout_at(deadline, called).await.is_ok();
+        let was_woken = timeout_at(deadline, woken).await.is_ok();
         let (answers, round_trip) = {
             let state = lock(&self.0);
             (state.answers, state.round_trip)
         };
         // A reserve that times out in flight leaves a hold behind, so the margin is generous.
         let needed = round_trip.saturating_mul(2).max(timeout / 10);
-        match was_called && Instant::now() + needed <= deadline {
+        match was_woken && Instant::now() + needed <= deadline {
             true => Ok(turn),
             false if answers > answers_before => Err(NoTurn::Overloaded),
             false => Err(NoTurn::Unanswered),
@@ -110,7 +110,7 @@ impl Drop for Turn<'_> {
         }
         // If the woken request has just timed out, dropping its `Turn` passes the permit on.
         match state.waiting.pop_first() {
-            Some((_, call)) => call.send(()).unwrap_or_default(),
+            Some((_, wake)) => wake.send(()).unwrap_or_default(),
             None => state.free += 1,
         }
     }

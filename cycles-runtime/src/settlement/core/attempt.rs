@@ -17,14 +17,14 @@ use crate::time::after;
 
 /// Spend that has no response after this long is journaled. The delay is well below the time that
 /// `in_flight::exit` waits.
-const LATE: Duration = Duration::from_millis(250);
+const JOURNAL_AFTER: Duration = Duration::from_millis(250);
 
 impl Core {
     pub(super) fn enter(&mut self, job: Box<Job>, state: State) {
         self.jobs.insert(job.id, (job, state));
     }
 
-    pub(super) fn tell(&mut self, job: &Job, progress: Progress) {
+    pub(super) fn notify_call(&mut self, job: &Job, progress: Progress) {
         self.effects.push(Effect::Progress(job.id, progress));
     }
 
@@ -32,7 +32,7 @@ impl Core {
     pub(super) fn let_call_return(&mut self, job: &mut Job) {
         if std::mem::replace(&mut job.call_awaits, CallAwaits::Nothing) != CallAwaits::Nothing {
             self.note_spend(job, job.hold);
-            self.tell(job, Progress::MayReturn);
+            self.notify_call(job, Progress::MayReturn);
         }
     }
 
@@ -56,7 +56,7 @@ impl Core {
         let is_hung = self.health.is_hung();
         let journals_late = authority.journaling == Journaling::WhenLate && !is_hung;
         if is_hung {
-            self.tell(&job, Progress::Delayed);
+            self.notify_call(&job, Progress::Delayed);
         }
         if is_hung || (settle == Settle::Background && !journals_late) {
             job.call_awaits = CallAwaits::Write;
@@ -67,7 +67,7 @@ impl Core {
             }
             self.send(job, Write::Nothing);
         } else if journals_late {
-            let timer = self.timers.add(self.now.instant + LATE, Timer::Late(job.id));
+            let timer = self.timers.add(self.now.instant + JOURNAL_AFTER, Timer::Late(job.id));
             self.send(job, Write::IfLate(timer));
         } else if authority.journaling == Journaling::Meanwhile {
             self.start_write(&mut job);
@@ -133,7 +133,7 @@ impl Core {
                 }
                 self.send(job, Write::Nothing);
             }
-            AfterWrite::Judge(error) => self.judge(job, error),
+            AfterWrite::HandleFailure(error) => self.handle_failure(job, error),
             AfterWrite::Retry(error) => self.retry(job, error),
         }
     }
@@ -186,16 +186,16 @@ impl Core {
         self.cancel_late_write(&write);
         self.heard(answer.as_ref().err());
         match (answer, write) {
-            (Ok(response), _) => self.landed(job, response),
-            (Err(error), Write::Nothing) => self.judge(job, error),
-            (Err(error), Write::IfLate(_)) => self.write(job, AfterWrite::Judge(error)),
+            (Ok(response), _) => self.confirmed(job, response),
+            (Err(error), Write::Nothing) => self.handle_failure(job, error),
+            (Err(error), Write::IfLate(_)) => self.write(job, AfterWrite::HandleFailure(error)),
             (Err(error), Write::UnderWay) => {
-                self.enter(job, State::Writing(AfterWrite::Judge(error)));
+                self.enter(job, State::Writing(AfterWrite::HandleFailure(error)));
             }
         }
     }
 
-    fn landed(&mut self, job: Box<Job>, response: Response) {
+    fn confirmed(&mut self, job: Box<Job>, response: Response) {
         if let Some(journal) = job.journal.as_ref().and_then(|id| self.journals.get_mut(id)) {
             journal.authority = Arc::clone(&job.authority);
         }
@@ -206,7 +206,7 @@ impl Core {
         };
         self.forget(&job, balances);
         self.queue.running.remove(&job.id);
-        self.effects.push(Effect::Landed(job, response));
+        self.effects.push(Effect::Confirmed(job, response));
     }
 
     /// Removes spend that has been charged from the journal and from `Uncovered`.
@@ -222,23 +222,23 @@ impl Core {
     /// Ends an unconfirmed job that this process will not attempt again.
     pub(super) fn end(&mut self, job: &Job) {
         self.queue.running.remove(&job.id);
-        self.tell(job, Progress::Ended);
+        self.notify_call(job, Progress::Ended);
     }
 
-    fn judge(&mut self, mut job: Box<Job>, error: Error) {
+    fn handle_failure(&mut self, mut job: Box<Job>, error: Error) {
         // The request was never sent. Settlements have priority over reserves, so the queue that it
         // rejoins is shrinking.
         if error.kind() == ErrorKind::Overloaded && !error.is_locked() {
             return self.proceed(job, AfterWrite::SendAgain);
         }
         let mode = job.record().map_or(RecordMode::Commit, |record| record.mode);
-        match (rules::judge(&error, mode), &mut job.task) {
+        match (rules::classify(&error, mode), &mut job.task) {
             (Verdict::Retry, _) => self.retry(job, error),
             (Verdict::Throttled(wait), task) => {
                 if let Task::Spend(record) = task {
-                    record.not_before_ms = Some(rules::floor_after(wait, self.now.unix_ms));
+                    record.not_before_ms = Some(rules::throttled_until_ms(wait, self.now.unix_ms));
                 }
-                job.backoff.floor = Some(after(self.now.instant, wait));
+                job.backoff.not_before = Some(after(self.now.instant, wait));
                 self.write(job, AfterWrite::Retry(error));
             }
             // The hold has expired, so the release has nothing left to do.
@@ -249,7 +249,7 @@ impl Core {
                 self.end(&job);
             }
             (_, Task::Release { .. }) => self.end_round(job, error),
-            (Verdict::Keep, _) => {
+            (Verdict::RetryNextRound, _) => {
                 // The authority is known to be up, so its next response must not wake this job
                 // immediately.
                 (job.backoff.needs_key, job.backoff.wakes) = (true, job.backoff.wakes.max(1));
@@ -280,14 +280,14 @@ impl Core {
                 self.report(Occurrence::AlreadyCharged { reservation_id, subject, action, actual });
                 self.end(&job);
             }
-            (Verdict::NoRoom, _) => self.ask_for_less(job, error),
-            (Verdict::Unreadable, _) => self.drop_labels(job, error),
+            (Verdict::OverBudget, _) => self.ask_for_less(job, error),
+            (Verdict::InvalidRequest, _) => self.drop_labels(job, error),
             (Verdict::Refused, _) => self.set_aside(job, SetAside::Refused(error)),
         }
     }
 
     pub(super) fn stop_heartbeat(&mut self, job: &mut Job) {
         job.hold = None;
-        self.tell(job, Progress::StopHeartbeat);
+        self.notify_call(job, Progress::StopHeartbeat);
     }
 }

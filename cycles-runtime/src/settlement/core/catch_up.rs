@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::queue::shut_down;
-use super::uncovered::Setback;
+use super::uncovered::FailureKind;
 use super::{Began, Core, Cover, Effect, Job, ProbeTarget, Timer};
 use crate::authority::{Group, timed_out};
 use crate::error::{Error, ErrorKind};
@@ -12,7 +12,7 @@ use crate::protocol::{Amount, Balance, ReservationCreateResponse};
 use crate::schedule::Key;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// More than one, because the first probe may have failed only on a stale connection.
 const MAX_PROBES: u8 = 2;
 
@@ -23,7 +23,7 @@ pub(crate) struct WaiterId(pub(crate) u64);
 pub(crate) struct Waiter {
     pub(crate) target: ProbeTarget,
     /// The call found running calls in its group whose holds have expired.
-    pub(crate) saw_lapsed_holds: bool,
+    pub(crate) saw_expired_holds: bool,
 }
 
 /// What the core knew when a call began to wait.
@@ -66,13 +66,13 @@ impl Core {
         let Some(record) = job.record() else { return };
         self.note_spend(job, hold);
         let now = self.now.instant;
-        let is_due_soon = job.backoff.floor.is_none_or(|at| at - now < self.config.timeout);
-        let setback = if error.is_outage() && is_due_soon {
-            Setback::Outage { answers: self.health.answers }
+        let is_due_soon = job.backoff.not_before.is_none_or(|at| at - now < self.config.timeout);
+        let failure_kind = if error.is_outage() && is_due_soon {
+            FailureKind::Outage { answers: self.health.answers }
         } else {
-            Setback::TurnedAway
+            FailureKind::Rejected
         };
-        self.uncovered.failed(&record.id, setback, now);
+        self.uncovered.failed(&record.id, failure_kind, now);
         self.review_catch_ups();
     }
 
@@ -100,7 +100,7 @@ impl Core {
     }
 
     pub(super) fn wait(&mut self, group: Group, id: WaiterId, waiter: Waiter) {
-        if !waiter.saw_lapsed_holds && !self.is_delayed(&group, u64::MAX) {
+        if !waiter.saw_expired_holds && !self.is_delayed(&group, u64::MAX) {
             return self.effects.push(Effect::Wake(id, Ok(())));
         }
         let arrival = Arrival { last_spend: self.uncovered.latest(), answers: self.health.answers };
@@ -143,16 +143,16 @@ impl Core {
             self.catch_ups.insert(group.clone(), catch_up);
             return self.end_catch_up(&group, &Err(shut_down()));
         }
-        let has_work = is_delayed || waiters.any(|waiter| waiter.saw_lapsed_holds);
+        let has_work = is_delayed || waiters.any(|waiter| waiter.saw_expired_holds);
         catch_up.step = if has_work && self.health.is_failing && probes < MAX_PROBES {
             self.probe(first.target.clone(), Some(group.clone()));
             Step::Probing { probes: probes + 1 }
         } else if is_delayed {
-            self.hurry_awaited(&group.and_any());
+            self.expedite_awaited(&group.and_any());
             self.scan_left_behind();
             let timer =
                 self.timers.add(self.now.instant + catch_up.pause, Timer::CatchUp(group.clone()));
-            catch_up.pause = LONGEST_PAUSE.min(catch_up.pause * 2);
+            catch_up.pause = MAX_PAUSE.min(catch_up.pause * 2);
             Step::Sending { timer }
         } else {
             self.effects.push(Effect::Renew(group.clone()));
@@ -172,14 +172,14 @@ impl Core {
 
     /// Advances the catch-ups whose spend is now confirmed or stuck.
     pub(super) fn review_catch_ups(&mut self) {
-        let is_through = |(group, catch_up): (&Group, &CatchUp)| match catch_up.step {
+        let is_finished = |(group, catch_up): (&Group, &CatchUp)| match catch_up.step {
             Step::Sending { timer } if !self.is_delayed(group, catch_up.last_spend) => {
                 Some((group.clone(), timer))
             }
             _ => None,
         };
-        let through: Vec<_> = self.catch_ups.iter().filter_map(is_through).collect();
-        for (group, timer) in through {
+        let finished: Vec<_> = self.catch_ups.iter().filter_map(is_finished).collect();
+        for (group, timer) in finished {
             self.timers.remove(timer);
             self.continue_catch_up(&group);
         }
@@ -204,13 +204,13 @@ impl Core {
     }
 
     /// Refuses a hold that fits only because some spend has not reached the authority yet.
-    pub(crate) fn check_room(
+    pub(crate) fn check_remaining(
         &self,
         answer: &ReservationCreateResponse,
         first_sent: Began,
     ) -> Result<(), Error> {
         let Some((balance, unsent)) =
-            self.uncovered.shortfall(&answer.balances, first_sent.landings)
+            self.uncovered.shortfall(&answer.balances, first_sent.confirmations)
         else {
             return Ok(());
         };

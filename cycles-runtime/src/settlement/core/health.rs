@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::error::Error;
 
 /// The number of consecutive failed reserves that starts an outage.
-const FAILURES: u32 = 3;
+const FAILURE_THRESHOLD: u32 = 3;
 /// If a reserve takes longer than this to fail, calls fail fast during the outage.
 const SLOW: Duration = Duration::from_millis(250);
 
@@ -16,7 +16,7 @@ const SLOW: Duration = Duration::from_millis(250);
 pub(crate) struct Began {
     pub(super) at: Instant,
     pub(super) reserves_answered: u64,
-    pub(super) landings: usize,
+    pub(super) confirmations: usize,
 }
 
 impl Began {
@@ -55,9 +55,9 @@ pub(crate) struct Outage {
     pub(crate) since: Instant,
     pub(crate) error: Error,
     /// The circuit breaker is open: calls fail fast, and only the probe sends a reserve.
-    skips_calls: bool,
+    is_breaker_open: bool,
     /// The breaker has already closed once in this outage, because another request was answered.
-    was_lifted: bool,
+    breaker_closed_once: bool,
 }
 
 #[derive(Debug, Default)]
@@ -76,8 +76,8 @@ pub(super) struct Health {
 impl Health {
     pub(super) fn answered(&mut self) {
         (self.answers, self.is_failing) = (self.answers + 1, false);
-        if let Some(outage) = self.outage.as_mut().filter(|outage| !outage.was_lifted) {
-            (outage.skips_calls, outage.was_lifted) = (false, true);
+        if let Some(outage) = self.outage.as_mut().filter(|outage| !outage.breaker_closed_once) {
+            (outage.is_breaker_open, outage.breaker_closed_once) = (false, true);
         }
     }
 
@@ -94,9 +94,9 @@ impl Health {
         }
         (self.failures, self.is_failing) = (self.failures.saturating_add(1), true);
         if let Some(outage) = &mut self.outage {
-            (outage.error, outage.skips_calls) = (failure.error.clone(), failure.is_slow);
+            (outage.error, outage.is_breaker_open) = (failure.error.clone(), failure.is_slow);
         }
-        failure.is_repeat && self.failures >= FAILURES
+        failure.is_repeat && self.failures >= FAILURE_THRESHOLD
     }
 
     /// Begins an outage, regardless of the number of failures. Returns false if one is in progress.
@@ -110,8 +110,8 @@ impl Health {
             limit_of: *self.open_limit.get_or_insert(self.outages),
             since: now,
             error: failure.error.clone(),
-            skips_calls: failure.is_slow && !self.is_outdated(failure),
-            was_lifted: false,
+            is_breaker_open: failure.is_slow && !self.is_outdated(failure),
+            breaker_closed_once: false,
         });
         true
     }
@@ -121,12 +121,12 @@ impl Health {
     }
 
     pub(super) fn is_hung(&self) -> bool {
-        self.outage.as_ref().is_some_and(|outage| outage.skips_calls)
+        self.outage.as_ref().is_some_and(|outage| outage.is_breaker_open)
     }
 
     /// Returns the error that calls fail fast with, if the circuit breaker is open.
     pub(super) fn refusal(&self) -> Option<Error> {
-        let outage = self.outage.as_ref().filter(|outage| outage.skips_calls)?;
+        let outage = self.outage.as_ref().filter(|outage| outage.is_breaker_open)?;
         Some(outage.error.clone().with_note("calls do not ask until a probe is answered"))
     }
 }

@@ -37,7 +37,7 @@ pub(super) enum AfterWrite {
     /// Send the record again, in its changed form.
     SendAgain,
     /// Handle this error, which arrived before the write finished.
-    Judge(Error),
+    HandleFailure(Error),
     Retry(Error),
 }
 
@@ -101,7 +101,7 @@ pub(super) struct Backoff {
     /// How many times a response to another request has woken the job from its rest.
     pub(super) wakes: u32,
     /// The earliest time for a retry, from the server's `Retry-After`.
-    pub(super) floor: Option<Instant>,
+    pub(super) not_before: Option<Instant>,
     /// The server may have rejected the job's API key, so a retry uses the journal's latest key.
     pub(super) needs_key: bool,
 }

@@ -69,7 +69,7 @@ pub(crate) enum Effect {
     Wake(WaiterId, Result<(), Error>),
     Progress(JobId, Progress),
     /// The authority has confirmed the job, which ends it.
-    Landed(Box<Job>, Response),
+    Confirmed(Box<Job>, Response),
     Report(Box<Occurrence>),
 }
 

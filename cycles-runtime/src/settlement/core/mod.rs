@@ -32,7 +32,7 @@ pub(super) use job::{Cover, Job, JobId, Task};
 pub(super) use messages::{Effect, Input, JournalOp, Progress};
 pub(super) use probe::Probe;
 pub(crate) use probe::ProbeTarget;
-pub(super) use queue::QueueRoom;
+pub(super) use queue::QueueLimits;
 pub(crate) use rules::RetryPolicy;
 
 use self::catch_up::CatchUp;
@@ -77,7 +77,7 @@ pub(crate) struct Unsettled {
 
 pub(super) struct Core {
     config: Config,
-    pub(super) room: QueueRoom,
+    pub(super) queue_limits: QueueLimits,
     random: Generator,
     /// The time of the latest input.
     now: Now,
@@ -107,7 +107,7 @@ impl Core {
     pub(super) fn new(config: Config, random: Generator, now: Now) -> Self {
         Self {
             config,
-            room: QueueRoom::FULL_SIZE,
+            queue_limits: QueueLimits::FULL_SIZE,
             random,
             now,
             effects: Vec::new(),
@@ -136,7 +136,7 @@ impl Core {
             Input::Answered(job, answer, expiry) => self.answered(job, answer, expiry),
             Input::Written(job, outcome) => self.written(job, outcome),
             Input::MovedAside(job, path) => self.moved_aside(job, path),
-            Input::Reserving => self.queue.give_way(now.instant),
+            Input::Reserving => self.queue.start_pacing(now.instant),
             Input::Reserved(answer, first_sent) => self.reserved(&answer, first_sent),
             Input::ReserveRefused(error) => {
                 self.call_answered();
@@ -156,7 +156,7 @@ impl Core {
             Input::Page(journal, page) => self.page_read(&journal, page),
             Input::FlushBegan => self.flushes += 1,
             Input::Flush => {
-                self.hurry_all();
+                self.expedite_all();
                 self.scan_all();
             }
             Input::FlushEnded(finish) => self.end_flush(finish),
@@ -180,7 +180,7 @@ impl Core {
                 self.next_upkeep = Some(after(now, self.config.policy.rest()));
                 self.scan_all();
             }
-            self.let_go_if_stopped();
+            self.give_up_if_stopped();
         }
         while let Some((_, timer)) = self.timers.pop_due(now) {
             match timer {
@@ -196,10 +196,10 @@ impl Core {
         self.flushes = self.flushes.saturating_sub(1);
         if finish == Finish::Shutdown {
             for job in self.take_queued(|job, _| job.journaled == Journaled::Yes) {
-                self.let_go(&job);
+                self.give_up(&job);
             }
         }
-        self.let_go_if_stopped();
+        self.give_up_if_stopped();
     }
 
     /// Whether the client is closed, with no shutdown in progress that could start another round.

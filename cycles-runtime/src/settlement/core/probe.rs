@@ -61,7 +61,7 @@ impl Core {
         Began {
             at: self.now.instant,
             reserves_answered: self.health.reserves_answered,
-            landings: self.uncovered.landings,
+            confirmations: self.uncovered.confirmations,
         }
     }
 
@@ -72,7 +72,7 @@ impl Core {
         }
         // A hold that is about to be released occupies the budget that resting spend needs, so that
         // spend is not woken yet.
-        if answer.reservation_id.is_none() || self.check_room(answer, first_sent).is_ok() {
+        if answer.reservation_id.is_none() || self.check_remaining(answer, first_sent).is_ok() {
             self.heard(None);
         }
     }

@@ -14,7 +14,7 @@ use crate::occurrence::Occurrence;
 use crate::schedule::{Key, Schedule};
 use crate::time::after;
 
-const MOST_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_RETRIES: usize = 16;
 /// The minimum interval between the starts of retries while live calls are being made.
 const PACE: Duration = Duration::from_millis(2);
 /// How long that pacing lasts after a live call starts.
@@ -22,20 +22,20 @@ const BUSY_FOR: Duration = Duration::from_millis(50);
 
 /// Spend that is not in a journal is never dropped. When this many such jobs are queued, new calls
 /// are refused.
-const MOST_QUEUED: usize = 10_000;
+const MAX_UNJOURNALED: usize = 10_000;
 
 /// Limits on the queue's length. A journaled job that finds the queue at its limit is left to a
 /// later scan, and a scan waits until the queue is below `to_scan`. Resting jobs have the lowest
 /// limit, so that they never block a scan.
 #[derive(Clone, Copy, Debug)]
 #[expect(clippy::struct_field_names, reason = "each reads as a phrase")]
-pub(crate) struct QueueRoom {
+pub(crate) struct QueueLimits {
     pub(crate) to_rest: usize,
     pub(crate) to_scan: usize,
     pub(crate) to_retry: usize,
 }
 
-impl QueueRoom {
+impl QueueLimits {
     pub(crate) const FULL_SIZE: Self = Self { to_rest: 512, to_scan: 1_024, to_retry: 4_096 };
 }
 
@@ -63,7 +63,7 @@ impl Queue {
     }
 
     /// Paces retries for a while, so that a live call goes first.
-    pub(super) fn give_way(&mut self, now: Instant) {
+    pub(super) fn start_pacing(&mut self, now: Instant) {
         self.paced_until = now + BUSY_FOR;
     }
 
@@ -72,8 +72,8 @@ impl Queue {
         self.next_paced_start = if now < self.paced_until { now + PACE } else { now };
     }
 
-    fn has_room(&self, job: &Job, room: usize) -> bool {
-        job.is_only_copy() || self.len() < room
+    fn has_capacity(&self, job: &Job, limit: usize) -> bool {
+        job.is_only_copy() || self.len() < limit
     }
 }
 
@@ -92,9 +92,9 @@ impl Core {
             .waiting
             .items()
             .filter(|id| self.jobs.get(id).is_some_and(|(job, _)| job.is_only_copy()));
-        if self.queue.len() >= MOST_QUEUED && only_copies.count() >= MOST_QUEUED {
+        if self.queue.len() >= MAX_UNJOURNALED && only_copies.count() >= MAX_UNJOURNALED {
             let message = format!(
-                "{MOST_QUEUED} commits are unsettled and no journal holds them; \
+                "{MAX_UNJOURNALED} commits are unsettled and no journal holds them; \
                  new calls are refused until the authority takes some"
             );
             return Err(Error::new(ErrorKind::Unreachable, message));
@@ -105,19 +105,21 @@ impl Core {
     pub(super) fn retry(&mut self, mut job: Box<Job>, error: Error) {
         job.backoff.failures = job.backoff.failures.saturating_add(1);
         let backoff = self.config.policy.backoff(job.backoff.failures, self.random.random());
-        let Some(backoff) = backoff.filter(|_| self.queue.has_room(&job, self.room.to_retry))
+        let Some(backoff) =
+            backoff.filter(|_| self.queue.has_capacity(&job, self.queue_limits.to_retry))
         else {
             return self.end_round(job, error);
         };
         let now = self.now.instant;
-        let delay = backoff.max(job.backoff.floor.map_or(Duration::ZERO, |floor| floor - now));
+        let delay = backoff
+            .max(job.backoff.not_before.map_or(Duration::ZERO, |not_before| not_before - now));
         if delay > self.config.policy.rest() {
             self.give_up_holds(&mut job);
         }
         self.note_failure(&job, job.hold, &error);
         let (reservation_id, subject, action) = job.about();
         self.report(Occurrence::Retry { reservation_id, subject, action, delay, error });
-        self.tell(&job, Progress::Delayed);
+        self.notify_call(&job, Progress::Delayed);
         self.enqueue(job, State::BackingOff, after(now, delay));
     }
 
@@ -126,8 +128,8 @@ impl Core {
     pub(super) fn end_round(&mut self, mut job: Box<Job>, error: Error) {
         let (policy, now) = (self.config.policy, self.now.instant);
         let (reservation_id, subject, action) = job.about();
-        let may_pass = error.is_outage() || error.is_locked();
-        if job.record().is_none() && !(may_pass && job.is_only_copy()) {
+        let is_temporary = error.is_outage() || error.is_locked();
+        if job.record().is_none() && !(is_temporary && job.is_only_copy()) {
             self.report(Occurrence::ReleaseFailed { reservation_id, subject, action, error });
             return self.end(&job);
         }
@@ -140,24 +142,24 @@ impl Core {
         let hold = job.hold.filter(|_| !(error.is_outage() && policy.enabled));
         self.note_failure(&job, hold, &error);
         self.report(Occurrence::Retained { reservation_id, subject, action, error });
-        if self.is_stopped() || !self.queue.has_room(&job, self.room.to_rest) {
-            return self.let_go(&job);
+        if self.is_stopped() || !self.queue.has_capacity(&job, self.queue_limits.to_rest) {
+            return self.give_up(&job);
         }
         if policy.enabled {
             self.queue.wakeable.insert(job.id, now);
         }
-        self.tell(&job, Progress::Delayed);
+        self.notify_call(&job, Progress::Delayed);
         self.enqueue(job, State::Resting, after(now, policy.rest()));
     }
 
     /// Releases the holds that the call grew by. The job's own hold covers it until it expires.
     fn give_up_holds(&mut self, job: &mut Job) {
         job.hold = job.hold.map(|hold| Cover { also_held: 0, ..hold });
-        self.tell(job, Progress::GiveUpHolds);
+        self.notify_call(job, Progress::GiveUpHolds);
     }
 
     /// Gives up on a job in this process.
-    pub(super) fn let_go(&mut self, job: &Job) {
+    pub(super) fn give_up(&mut self, job: &Job) {
         if let Some((journal, record)) =
             job.journal_entry().filter(|_| job.journaled == Journaled::Yes)
         {
@@ -178,10 +180,10 @@ impl Core {
         self.end(job);
     }
 
-    pub(super) fn let_go_if_stopped(&mut self) {
+    pub(super) fn give_up_if_stopped(&mut self) {
         if self.is_stopped() {
             for job in self.take_queued(|_, state| matches!(state, State::Resting(_))) {
-                self.let_go(&job);
+                self.give_up(&job);
             }
         }
     }
@@ -189,7 +191,7 @@ impl Core {
     pub(super) fn enqueue(&mut self, mut job: Box<Job>, state: fn(Key) -> State, due: Instant) {
         self.let_call_return(&mut job);
         self.queue.running.remove(&job.id);
-        let key = self.queue.waiting.add(due.max(job.backoff.floor.unwrap_or(due)), job.id);
+        let key = self.queue.waiting.add(due.max(job.backoff.not_before.unwrap_or(due)), job.id);
         self.enter(job, state(key));
     }
 
@@ -215,7 +217,7 @@ impl Core {
         }
         for (id, since) in std::mem::take(&mut self.queue.wakeable) {
             if let Some((mut job, _)) = self.dequeue(id) {
-                let due = after(since, self.config.policy.least_rest(job.backoff.wakes));
+                let due = after(since, self.config.policy.min_rest(job.backoff.wakes));
                 job.backoff.wakes = job.backoff.wakes.saturating_add(1);
                 self.enqueue(job, State::Resting, due);
             }
@@ -224,18 +226,18 @@ impl Core {
     }
 
     /// Moves the jobs that calls in `groups` are waiting for to the front of the queue.
-    pub(super) fn hurry_awaited(&mut self, groups: &[Group]) {
+    pub(super) fn expedite_awaited(&mut self, groups: &[Group]) {
         let awaited = self.uncovered.awaited_by(groups);
         for mut job in
             self.take_queued(|job, _| job.record().is_some_and(|it| awaited.contains(&it.id)))
         {
-            job.backoff.floor.take_if(|floor| *floor <= self.now.instant);
+            job.backoff.not_before.take_if(|not_before| *not_before <= self.now.instant);
             self.enqueue(job, State::BackingOff, self.queue.began);
         }
     }
 
     /// Makes every job due now, or as soon as its server allows, and starts a new round for it.
-    pub(super) fn hurry_all(&mut self) {
+    pub(super) fn expedite_all(&mut self) {
         for mut job in self.take_queued(|_, _| true) {
             job.backoff.failures = 0;
             self.enqueue(job, State::BackingOff, self.now.instant);
@@ -245,12 +247,12 @@ impl Core {
     /// Returns when the next job can start, or `None` if none is queued or too many are running.
     pub(super) fn next_start(&self) -> Option<Instant> {
         // Retries are not paced during a catch-up, since live calls are waiting for these jobs.
-        let (most, earliest) = if self.catch_ups.is_empty() {
-            (MOST_AT_ONCE, self.queue.next_paced_start)
+        let (max_running, earliest) = if self.catch_ups.is_empty() {
+            (MAX_CONCURRENT_RETRIES, self.queue.next_paced_start)
         } else {
-            (MOST_AT_ONCE.max(self.config.max_requests / 2), self.queue.began)
+            (MAX_CONCURRENT_RETRIES.max(self.config.max_requests / 2), self.queue.began)
         };
-        let due = self.queue.waiting.next().filter(|_| self.queue.running.len() < most)?;
+        let due = self.queue.waiting.next().filter(|_| self.queue.running.len() < max_running)?;
         Some(due.max(earliest))
     }
 

@@ -13,9 +13,9 @@ use crate::protocol::{Action, Amount, ReservationDetail};
 
 impl Core {
     /// Resends the job with `reduced` as its record, or sets the job aside if that is `None`.
-    fn try_instead(&mut self, mut job: Box<Job>, plainer: Option<Record>, refusal: Error) {
-        let Some(plainer) = plainer else { return self.set_aside(job, SetAside::Refused(refusal)) };
-        job.task = Task::Spend(plainer);
+    fn try_instead(&mut self, mut job: Box<Job>, reduced: Option<Record>, refusal: Error) {
+        let Some(reduced) = reduced else { return self.set_aside(job, SetAside::Refused(refusal)) };
+        job.task = Task::Spend(reduced);
         self.write(job, AfterWrite::SendAgain);
     }
 

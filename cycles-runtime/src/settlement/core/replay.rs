@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::job::{Journaled, State};
-use super::uncovered::Setback;
+use super::uncovered::FailureKind;
 use super::{Core, Effect, Job, JobId, JournalOp, Task, rules};
 use crate::authority::{Authority, ReservationId};
 use crate::journal::{JournalId, Page, Record};
@@ -163,7 +163,7 @@ impl Core {
 
     /// Reads the next page of each scan, once the queue is short enough.
     pub(super) fn continue_scans(&mut self) {
-        if self.queue.len() < self.room.to_scan || self.is_stopped() {
+        if self.queue.len() < self.queue_limits.to_scan || self.is_stopped() {
             for (id, rest) in self.unread_pages.drain(..) {
                 self.effects.push(Effect::Journal(id, JournalOp::Scan(Some(rest))));
             }
@@ -179,7 +179,8 @@ impl Core {
         journal.unseen.remove(&record.id);
         journal.left_behind.remove(&record.id);
         self.replayed += 1;
-        let (wait, record_id) = (rules::floor_left(&record, now.unix_ms), Arc::clone(&record.id));
+        let (wait, record_id) =
+            (rules::throttle_remaining(&record, now.unix_ms), Arc::clone(&record.id));
         let (authority, trace) =
             (Arc::clone(&journal.authority), Trace::from_random(self.random.random()));
         let task = Task::Spend(record);
@@ -191,10 +192,10 @@ impl Core {
             Some(id.clone()),
             None,
         );
-        (job.journaled, job.backoff.floor) = (Journaled::Yes, Some(after(now.instant, wait)));
+        (job.journaled, job.backoff.not_before) = (Journaled::Yes, Some(after(now.instant, wait)));
         self.note_spend(&job, None);
         if wait >= self.config.timeout {
-            self.uncovered.failed(&record_id, Setback::TurnedAway, now.instant);
+            self.uncovered.failed(&record_id, FailureKind::Rejected, now.instant);
         }
         self.enqueue(job, State::BackingOff, now.instant);
     }

@@ -7,7 +7,7 @@ use crate::journal::{EVENT_MEMORY_MS, Record, RecordMode};
 use crate::time::millis;
 
 /// The longest `Retry-After` that is honored.
-const LONGEST_FLOOR: Duration = Duration::from_secs(3600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -16,7 +16,7 @@ pub(super) enum Verdict {
     /// Like `Retry`, but wait at least this long.
     Throttled(Duration),
     /// The cause may be temporary, such as a rejected API key or a frozen budget.
-    Keep,
+    RetryNextRound,
     /// The hold has expired and the commit was never applied. Charge the spend as an event.
     Expired,
     /// The server has forgotten the reservation, so it is unknown whether the spend was charged.
@@ -25,35 +25,37 @@ pub(super) enum Verdict {
     /// record.
     AlreadyCharged,
     /// A budget does not accept the whole amount. Ask for the part that it must accept.
-    NoRoom,
+    OverBudget,
     /// The metrics or metadata may exceed this server's limits. Send the request without them.
-    Unreadable,
+    InvalidRequest,
     Refused,
 }
 
-pub(super) fn judge(error: &Error, mode: RecordMode) -> Verdict {
+pub(super) fn classify(error: &Error, mode: RecordMode) -> Verdict {
     let status = error.info().status;
     match error.kind() {
-        _ if error.is_throttled() => {
-            error.retry_after().map_or(Verdict::Retry, |w| Verdict::Throttled(w.min(LONGEST_FLOOR)))
-        }
+        _ if error.is_throttled() => error
+            .retry_after()
+            .map_or(Verdict::Retry, |w| Verdict::Throttled(w.min(MAX_RETRY_AFTER))),
         _ if error.is_ambiguous() || error.is_locked() => Verdict::Retry,
-        _ if matches!(status, Some(401 | 403)) => Verdict::Keep,
+        _ if matches!(status, Some(401 | 403)) => Verdict::RetryNextRound,
         kind if status == Some(410) || kind == ErrorKind::ReservationExpired => match mode {
             RecordMode::Commit => Verdict::Expired,
-            RecordMode::Event => Verdict::Keep,
+            RecordMode::Event => Verdict::RetryNextRound,
         },
-        _ if status == Some(413) => Verdict::Unreadable,
-        ErrorKind::InvalidRequest => Verdict::Unreadable,
+        _ if status == Some(413) => Verdict::InvalidRequest,
+        ErrorKind::InvalidRequest => Verdict::InvalidRequest,
         ErrorKind::IdempotencyMismatch => Verdict::AlreadyCharged,
         ErrorKind::BudgetExceeded
         | ErrorKind::OverdraftLimitExceeded
-        | ErrorKind::DebtOutstanding => Verdict::NoRoom,
+        | ErrorKind::DebtOutstanding => Verdict::OverBudget,
         ErrorKind::NotFound => Verdict::Unknowable,
         ErrorKind::InternalError => Verdict::Retry,
-        ErrorKind::Unauthorized | ErrorKind::Forbidden | ErrorKind::BudgetFrozen => Verdict::Keep,
+        ErrorKind::Unauthorized | ErrorKind::Forbidden | ErrorKind::BudgetFrozen => {
+            Verdict::RetryNextRound
+        }
         kind if kind.code().is_some() => Verdict::Refused,
-        _ => Verdict::Keep,
+        _ => Verdict::RetryNextRound,
     }
 }
 
@@ -65,14 +67,14 @@ pub(super) fn is_too_old_to_repeat(record: &Record, now_ms: u64) -> bool {
 
 /// Returns the time before which a throttled record must not be sent. It adds a millisecond,
 /// because `now_ms` and `wait` are both rounded down.
-pub(super) fn floor_after(wait: Duration, now_ms: u64) -> u64 {
+pub(super) fn throttled_until_ms(wait: Duration, now_ms: u64) -> u64 {
     now_ms + millis(wait) + 1
 }
 
 /// How long until a throttled record may be sent again.
-pub(super) fn floor_left(record: &Record, now_ms: u64) -> Duration {
-    let left = record.not_before_ms.map_or(0, |floor| floor.saturating_sub(now_ms));
-    Duration::from_millis(left).min(LONGEST_FLOOR)
+pub(super) fn throttle_remaining(record: &Record, now_ms: u64) -> Duration {
+    let left = record.not_before_ms.map_or(0, |not_before| not_before.saturating_sub(now_ms));
+    Duration::from_millis(left).min(MAX_RETRY_AFTER)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +103,7 @@ impl RetryPolicy {
     }
 
     /// How long a job that was woken `wakes` times already must rest before it is woken again.
-    pub(super) fn least_rest(&self, wakes: u32) -> Duration {
+    pub(super) fn min_rest(&self, wakes: u32) -> Duration {
         self.initial_delay.saturating_mul(2_u32.saturating_pow(wakes) - 1).min(self.rest())
     }
 

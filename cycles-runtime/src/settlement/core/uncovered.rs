@@ -17,12 +17,12 @@ use crate::protocol::{Action, Amount, Balance, Unit};
 
 /// A record is stuck after this many failures, counting only those between which the authority
 /// answered other requests.
-const STRIKES: u8 = 5;
+const MAX_STRIKES: u8 = 5;
 /// How long stuck spend counts against new calls. The limit keeps it from blocking them
 /// permanently.
 const STUCK_COUNTS_FOR: Duration = Duration::from_secs(3_600);
 /// How many recent charges are remembered, for checking the reserves that overlapped them.
-const MAX_LANDED: usize = 1_024;
+const MAX_RECENT_CHARGES: usize = 1_024;
 
 /// The amount that a record spent, and the accounts that it is charged to.
 #[derive(Clone, Debug)]
@@ -46,18 +46,18 @@ impl Spend {
 
 /// Why an attempt failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Setback {
+pub(super) enum FailureKind {
     /// The authority may be down. `answers` is how many requests it had answered by then.
     Outage { answers: u64 },
     /// The authority responded, and does not accept this record for now.
-    TurnedAway,
+    Rejected,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Prospect {
-    Landing,
+enum Status {
+    Progressing,
     Stuck { counts_until: Instant },
-    Hopeless,
+    Uncounted,
 }
 
 #[derive(Debug)]
@@ -66,7 +66,7 @@ struct Entry {
     number: u64,
     spend: Spend,
     hold: Option<Cover>,
-    prospect: Prospect,
+    status: Status,
     strikes: u8,
     answers: Option<u64>,
 }
@@ -78,19 +78,19 @@ impl Entry {
     }
 
     fn is_awaited(&self) -> bool {
-        (self.hold.is_none() || self.uncovered() > 0) && self.prospect == Prospect::Landing
+        (self.hold.is_none() || self.uncovered() > 0) && self.status == Status::Progressing
     }
 
     fn next_change(&self) -> Option<Instant> {
-        match (self.hold, self.prospect) {
+        match (self.hold, self.status) {
             (Some(hold), _) => Some(hold.expiry.at),
-            (None, Prospect::Stuck { counts_until }) => Some(counts_until),
+            (None, Status::Stuck { counts_until }) => Some(counts_until),
             _ => None,
         }
     }
 
     fn counted_scopes(&self) -> impl Iterator<Item = (Unit, Arc<str>)> {
-        let counts = self.uncovered() > 0 && self.prospect != Prospect::Hopeless;
+        let counts = self.uncovered() > 0 && self.status != Status::Uncounted;
         self.spend
             .accounts
             .iter()
@@ -102,13 +102,13 @@ impl Entry {
 /// Uncovered spend that was recently confirmed. A reserve that was in flight at the time may have
 /// been decided before this charge.
 #[derive(Debug)]
-struct Landed {
+struct RecentCharge {
     amount: u64,
     /// The balances after the charge.
     balances: Vec<Balance>,
 }
 
-impl Landed {
+impl RecentCharge {
     fn is_missing_from(&self, balance: &Balance) -> bool {
         // A charge raises spent plus debt. If it is capped, it sets `is_over_limit`.
         let charged = |it: &Balance| {
@@ -125,9 +125,9 @@ impl Landed {
 #[derive(Debug, Default)]
 pub(super) struct Uncovered {
     /// Newest first.
-    landed: VecDeque<Landed>,
+    recent_charges: VecDeque<RecentCharge>,
     /// The total number of charges ever added to `recent_charges`.
-    pub(super) landings: usize,
+    pub(super) confirmations: usize,
     entries: HashMap<ReservationId, Entry>,
     count: u64,
     // The remaining fields are indexes of `entries`.
@@ -184,21 +184,21 @@ impl Uncovered {
         }
         let Some(spend) = Spend::of(record, authority) else { return };
         self.count += 1;
-        let (number, prospect) = (self.count, Prospect::Landing);
-        self.insert(id, Entry { number, spend, hold, prospect, strikes: 0, answers: None });
+        let (number, status) = (self.count, Status::Progressing);
+        self.insert(id, Entry { number, spend, hold, status, strikes: 0, answers: None });
     }
 
-    pub(super) fn failed(&mut self, id: &ReservationId, setback: Setback, now: Instant) {
+    pub(super) fn failed(&mut self, id: &ReservationId, failure_kind: FailureKind, now: Instant) {
         self.update(id, |entry| {
-            if let Setback::Outage { answers } = setback
+            if let FailureKind::Outage { answers } = failure_kind
                 && entry.answers.replace(answers).is_some_and(|before| answers > before)
             {
                 entry.strikes = entry.strikes.saturating_add(1);
             }
-            let is_stuck = setback == Setback::TurnedAway || entry.strikes >= STRIKES;
-            entry.prospect = match entry.prospect {
-                _ if !is_stuck => Prospect::Landing,
-                Prospect::Landing => Prospect::Stuck { counts_until: now + STUCK_COUNTS_FOR },
+            let is_stuck = failure_kind == FailureKind::Rejected || entry.strikes >= MAX_STRIKES;
+            entry.status = match entry.status {
+                _ if !is_stuck => Status::Progressing,
+                Status::Progressing => Status::Stuck { counts_until: now + STUCK_COUNTS_FOR },
                 stuck => stuck,
             };
         });
@@ -209,10 +209,12 @@ impl Uncovered {
     pub(super) fn remove(&mut self, id: &ReservationId, balances: &[Balance]) -> bool {
         let Some(entry) = self.take(id) else { return false };
         if entry.uncovered() > 0 {
-            self.landed
-                .push_front(Landed { amount: entry.uncovered(), balances: balances.to_vec() });
-            self.landed.truncate(MAX_LANDED);
-            self.landings = self.landings.wrapping_add(1);
+            self.recent_charges.push_front(RecentCharge {
+                amount: entry.uncovered(),
+                balances: balances.to_vec(),
+            });
+            self.recent_charges.truncate(MAX_RECENT_CHARGES);
+            self.confirmations = self.confirmations.wrapping_add(1);
         }
         true
     }
@@ -234,7 +236,7 @@ impl Uncovered {
         while let Some((_, id)) = self.changes.first().filter(|(at, _)| *at <= now).cloned() {
             self.update(&id, |entry| {
                 if entry.hold.take().is_none() {
-                    entry.prospect = Prospect::Hopeless;
+                    entry.status = Status::Uncounted;
                 }
             });
         }
@@ -272,9 +274,10 @@ impl Uncovered {
     pub(super) fn shortfall<'a>(
         &self,
         balances: &'a [Balance],
-        landings_before: usize,
+        confirmations_before: usize,
     ) -> Option<(&'a Balance, u64)> {
-        let overlapping = self.landed.iter().take(self.landings.wrapping_sub(landings_before));
+        let overlapping =
+            self.recent_charges.iter().take(self.confirmations.wrapping_sub(confirmations_before));
         if self.sums.is_empty() && overlapping.len() == 0 {
             return None;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use super::{Settler, landing};
+use super::{Settler, confirmation};
 use crate::authority::{Attempt, Authority, Journaling, Request, ReservationId, Response};
 use crate::blocking::{Thread, this_thread};
 use crate::error::Error;
@@ -151,7 +151,7 @@ impl Settler {
         });
     }
 
-    pub(super) fn tell(&self, job: JobId, progress: Progress) {
+    pub(super) fn notify_call(&self, job: JobId, progress: Progress) {
         // Dropped after the lock is released, since dropping it may wake other code.
         let mut done = Caller::default();
         let mut state = lock(&self.state);
@@ -169,9 +169,9 @@ impl Settler {
         drop(done);
     }
 
-    pub(super) fn landed(&self, job: &Job, response: &Response) {
-        landing::report(&self.reporter, job, response);
-        self.queues.wake(|| landing::limits(job));
+    pub(super) fn confirmed(&self, job: &Job, response: &Response) {
+        confirmation::report(&self.reporter, job, response);
+        self.queues.wake(|| confirmation::limits(job));
         let caller = lock(&self.state).callers.remove(&job.id);
         if let Some(receipted) = caller.as_ref().and_then(|caller| caller.receipted.as_ref()) {
             receipted.landed(response);

@@ -1,7 +1,7 @@
 //! Feeds inputs to the core, and performs its effects. The driver makes no decisions.
 
+mod confirmation;
 mod jobs;
-mod landing;
 mod outbox;
 mod reserve;
 
@@ -32,7 +32,7 @@ use crate::time::{Now, now_ms};
 use crate::waiting::Queues;
 
 /// The limit for all tenants together, so that a live commit never waits behind many page reads.
-const MOST_PAGES_AT_ONCE: usize = 2;
+const MAX_CONCURRENT_PAGES: usize = 2;
 
 pub(crate) struct Settler {
     pub(crate) executor: Executor,
@@ -109,7 +109,7 @@ impl Settler {
                 timeout,
                 policy,
                 state: Mutex::new(state),
-                pages: Semaphore::new(MOST_PAGES_AT_ONCE),
+                pages: Semaphore::new(MAX_CONCURRENT_PAGES),
             }
         });
         settler.set_alarm(&mut lock(&settler.state));
@@ -202,7 +202,7 @@ impl Settler {
             Effect::Renew(group) => {
                 let leases = Arc::clone(&self.leases);
                 self.await_input(async move {
-                    let outcome = leases.renew_lapsed(&group).await;
+                    let outcome = leases.renew_expired(&group).await;
                     Input::Renewed(group, outcome)
                 });
             }
@@ -212,8 +212,8 @@ impl Settler {
                     drop(waiter.send(outcome));
                 }
             }
-            Effect::Progress(job, progress) => self.tell(job, progress),
-            Effect::Landed(job, response) => self.landed(&job, &response),
+            Effect::Progress(job, progress) => self.notify_call(job, progress),
+            Effect::Confirmed(job, response) => self.confirmed(&job, &response),
             Effect::Report(occurrence) => self.reporter.report(&occurrence),
         }
     }

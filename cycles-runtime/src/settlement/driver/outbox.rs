@@ -66,11 +66,11 @@ impl Settler {
         let (id, used) = (journal.id(), self.executor.now());
         let mut state = lock(&self.state);
         let known = state.outboxes.remove(&id);
-        let is_news = known.as_ref().is_none_or(|known| known.key != key);
+        let is_new = known.as_ref().is_none_or(|known| known.key != key);
         let outbox =
             known.map_or_else(|| Outbox::new(journal, Readiness::Unlocated), |it| it.outbox);
         state.outboxes.insert(id.clone(), Watched { outbox: Arc::clone(&outbox), key, used });
-        if is_news {
+        if is_new {
             self.handle_and_ask(state, Input::Serve(id, Arc::clone(authority)), |_| ());
         }
         outbox

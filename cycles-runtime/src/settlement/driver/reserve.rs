@@ -47,7 +47,9 @@ impl Settler {
         first_sent: Began,
     ) -> Result<(), Error> {
         let input = Input::Reserved(Arc::clone(answer), first_sent);
-        self.handle_and_ask(lock(&self.state), input, |core| core.check_room(answer, first_sent))
+        self.handle_and_ask(lock(&self.state), input, |core| {
+            core.check_remaining(answer, first_sent)
+        })
     }
 
     pub(crate) fn reserve_refused(self: &Arc<Self>, refusal: &Error) {
@@ -76,7 +78,7 @@ impl Settler {
     pub(crate) fn is_behind(&self, route: &Route, request: &ReservationCreateRequest) -> bool {
         let group = || route.authority.group(&request.subject, request.estimate.unit);
         route.outbox.as_ref().is_some_and(|outbox| !outbox.is_read())
-            || self.leases.has_lapsed(group)
+            || self.leases.has_expired(group)
             || lock(&self.state).core.is_behind(group)
     }
 
@@ -91,7 +93,8 @@ impl Settler {
             self.await_reading(outbox).await;
         }
         let group = route.authority.group(&target.request.subject, target.request.estimate.unit);
-        let waiter = Waiter { target, saw_lapsed_holds: self.leases.has_lapsed(|| group.clone()) };
+        let waiter =
+            Waiter { target, saw_expired_holds: self.leases.has_expired(|| group.clone()) };
         let (wake, mut woken) = oneshot::channel();
         let id = {
             let mut state = lock(&self.state);

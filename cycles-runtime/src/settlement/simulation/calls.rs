@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::books::{Call, CallId};
+use super::oracle::{Call, CallId};
 use super::process::{Given, Process, Purpose, Step, journal_id};
 use super::scenario::{Incident, TENANTS};
 use super::world::Environment;
@@ -38,19 +38,19 @@ pub(super) struct Running {
 
 impl Environment {
     pub(super) fn group_of(&self, call: CallId) -> Group {
-        let request = &self.books.calls[call].request;
-        self.books.ledger.group(&request.subject, request.estimate.unit)
+        let request = &self.oracle.calls[call].request;
+        self.oracle.ledger.group(&request.subject, request.estimate.unit)
     }
 
     fn probe_target(&self, call: CallId) -> ProbeTarget {
         ProbeTarget {
             authority: Process::authority(self),
-            request: Arc::clone(&self.books.calls[call].request),
+            request: Arc::clone(&self.oracle.calls[call].request),
         }
     }
 
     pub(super) fn release_request(&mut self) -> Arc<ReleaseRequest> {
-        Arc::new(ReleaseRequest { idempotency_key: self.dice.key(), reason: None })
+        Arc::new(ReleaseRequest { idempotency_key: self.rng.key(), reason: None })
     }
 }
 
@@ -61,7 +61,7 @@ impl Process {
         tenant: usize,
         estimate: u64,
     ) -> CallId {
-        let call = env.books.calls.len();
+        let call = env.oracle.calls.len();
         let (subject, action) =
             (Subject::new().tenant(TENANTS[tenant]), Action::new("sim", call.to_string()));
         let request = ReservationCreateRequest {
@@ -69,13 +69,13 @@ impl Process {
             grace_period_ms: Some(env.scenario.grace_ms),
             overage_policy: env.scenario.overage_policy,
             ..ReservationCreateRequest::with_key(
-                env.dice.key(),
+                env.rng.key(),
                 subject,
                 action,
                 Amount::tokens(estimate),
             )
         };
-        env.books.calls.push(Call::new(tenant, request.into()));
+        env.oracle.calls.push(Call::new(tenant, request.into()));
         self.after(env, Duration::ZERO, Step::BeginCall(call));
         call
     }
@@ -90,7 +90,7 @@ impl Process {
     }
 
     pub(super) fn begin_call(&mut self, env: &mut Environment, call: CallId) {
-        let Call { tenant, ref request, .. } = env.books.calls[call];
+        let Call { tenant, ref request, .. } = env.oracle.calls[call];
         let estimate = request.estimate.amount;
         env.log(format_args!(
             "call {call} begins in process {}: {estimate} for tenant {tenant}",
@@ -105,7 +105,7 @@ impl Process {
             .insert(call, Running { stage: Stage::Reserving, began, first_sent: (began, 0) });
         if let Some(error) = self.core.outage_refusal() {
             let failure = began.failure(error, false, self.now(env), env.scenario.config.timeout);
-            return self.meet_outage(env, call, failure);
+            return self.handle_outage(env, call, failure);
         }
         match env.scenario.journal_of(tenant).filter(|journal| !self.opened.contains(journal)) {
             Some(journal) => {
@@ -124,13 +124,13 @@ impl Process {
 
     pub(super) fn make_way(&mut self, env: &mut Environment, call: CallId) {
         self.enter(call, Stage::Reserving);
-        let calls = &mut env.books.calls;
+        let calls = &mut env.oracle.calls;
         let is_relevant =
             |it: &CallId| calls[*it].tenant == calls[call].tenant && !calls[*it].is_charged;
         calls[call].knew_of = self.known.iter().copied().filter(is_relevant).collect();
         let (group, id) = (env.group_of(call), WaiterId(call as u64));
-        let saw_lapsed_holds = !self.lapsed_calls(env, &group).is_empty();
-        if !saw_lapsed_holds && !self.core.is_behind(|| group.clone()) {
+        let saw_expired_holds = !self.calls_with_expired_holds(env, &group).is_empty();
+        if !saw_expired_holds && !self.core.is_behind(|| group.clone()) {
             return self.reserve(env, call, false);
         }
         env.trace.count("waited for old spend");
@@ -138,7 +138,7 @@ impl Process {
             let input = Input::WaitedTooLong(group.clone(), id);
             self.after(env, env.scenario.config.timeout, Step::Input(input));
         }
-        let waiter = Waiter { target: env.probe_target(call), saw_lapsed_holds };
+        let waiter = Waiter { target: env.probe_target(call), saw_expired_holds };
         self.handle(env, Input::Waiting(group, id, waiter));
     }
 
@@ -160,7 +160,7 @@ impl Process {
             self.running.get_mut(&call).unwrap().first_sent = (self.core.began(), env.requests);
         }
         let purpose = Purpose::Reserve { call, began: self.core.began(), is_repeat };
-        let request = Request::Reserve(Arc::clone(&env.books.calls[call].request));
+        let request = Request::Reserve(Arc::clone(&env.oracle.calls[call].request));
         self.send(env, purpose, request, env.scenario.config.timeout);
     }
 
@@ -187,7 +187,7 @@ impl Process {
         self.handle(env, Input::Reserved(Arc::clone(&reply), first));
         self.check_spend_is_not_overcounted(env, call, &reply);
         let hold: ReservationId = reply.reservation_id.as_deref().unwrap().into();
-        if let Err(error) = self.core.check_room(&reply, first) {
+        if let Err(error) = self.core.check_remaining(&reply, first) {
             env.log(format_args!("call {call} is refused: {error}"));
             env.trace.count("refused for unsent spend");
             return self.release(env, call, hold);
@@ -195,7 +195,7 @@ impl Process {
         if reply.remaining_ttl_ms == Some(0) {
             return self.release(env, call, hold);
         }
-        env.books.check_admission(call, &reply, |answer| self.core.check_room(answer, first));
+        env.oracle.check_admission(call, &reply, |answer| self.core.check_remaining(answer, first));
         self.keep_lease(env, call, hold, LeaseTerms::of(&reply));
         self.run_body(env, call);
     }
@@ -209,22 +209,22 @@ impl Process {
         answer: &ReservationCreateResponse,
     ) {
         let (first, requests_before) = self.running[&call].first_sent;
-        let latest_ms = env.books.latest_ms;
+        let latest_ms = env.oracle.latest_ms;
         let is_live =
             |it: &Cover| it.expiry.at > self.now(env) && it.expiry.authority_ms >= latest_ms;
-        let mut most = 0;
+        let mut max_unsent = 0;
         for (&other, given) in &self.given {
-            let Call { tenant, spend, .. } = &env.books.calls[other];
-            if *tenant == env.books.calls[call].tenant
-                && given.landed_after.is_none_or(|it| it > requests_before)
+            let Call { tenant, spend, .. } = &env.oracle.calls[other];
+            if *tenant == env.oracle.calls[call].tenant
+                && given.confirmed_after.is_none_or(|it| it > requests_before)
             {
                 let held = given.cover.filter(is_live).map_or(0, |cover| cover.amount);
-                most += spend.as_ref().map_or(0, |it| it.0.saturating_sub(held));
+                max_unsent += spend.as_ref().map_or(0, |it| it.0.saturating_sub(held));
             }
         }
         let mut answer = answer.clone();
-        answer.balances[0].remaining.amount = most.cast_signed();
-        if let Err(error) = self.core.check_room(&answer, first) {
+        answer.balances[0].remaining.amount = max_unsent.cast_signed();
+        if let Err(error) = self.core.check_remaining(&answer, first) {
             panic!("call {call} would be refused with the money for it: {error}");
         }
     }
@@ -243,13 +243,13 @@ impl Process {
         let failure = began.failure(error, is_repeat, self.now(env), env.scenario.config.timeout);
         self.handle(env, Input::ReserveFailed(failure.clone(), env.probe_target(call)));
         if is_repeat || self.core.outage_refusal().is_some() {
-            self.meet_outage(env, call, failure);
+            self.handle_outage(env, call, failure);
         } else {
             self.reserve(env, call, true);
         }
     }
 
-    fn meet_outage(&mut self, env: &mut Environment, call: CallId, failure: FailedReserve) {
+    fn handle_outage(&mut self, env: &mut Environment, call: CallId, failure: FailedReserve) {
         if !env.scenario.runs_in_outage {
             return self.refuse(env, call, &failure.error);
         }
@@ -259,28 +259,27 @@ impl Process {
 
     fn run_body(&mut self, env: &mut Environment, call: CallId) {
         env.log(format_args!("call {call} runs"));
-        env.books.calls[call].was_admitted = true;
+        env.oracle.calls[call].was_admitted = true;
         self.enter(call, Stage::InBody);
-        let longest =
-            if env.has_faults { env.dice.pick(&[20, 20, 500, 3_000, 25_000]) } else { 20 };
-        let takes = env.dice.millis(0..=longest);
+        let max_ms = if env.has_faults { env.rng.pick(&[20, 20, 500, 3_000, 25_000]) } else { 20 };
+        let takes = env.rng.millis(0..=max_ms);
         self.after(env, takes, Step::EndBody(call));
     }
 
     pub(super) fn end_body(&mut self, env: &mut Environment, call: CallId) {
-        let request = Arc::clone(&env.books.calls[call].request);
+        let request = Arc::clone(&env.oracle.calls[call].request);
         let hold = self.leases.get(&call).map(|lease| Arc::clone(&lease.hold));
         // The run's final calls, which have the large estimates, only test admission and spend
         // nothing.
-        if env.dice.percent(15) || request.estimate.amount > 100 {
+        if env.rng.percent(15) || request.estimate.amount > 100 {
             return match hold {
                 Some(hold) => self.release(env, call, hold),
                 None => drop(self.running.remove(&call)),
             };
         }
-        let spent = request.estimate.amount * env.dice.pick(&[2, 5, 10, 10, 10, 13, 30]) / 10;
+        let spent = request.estimate.amount * env.rng.pick(&[2, 5, 10, 10, 10, 13, 30]) / 10;
         let mut commit = CommitRequest {
-            idempotency_key: env.dice.key(),
+            idempotency_key: env.rng.key(),
             ..CommitRequest::new(Amount::tokens(spent))
         };
         commit.metadata.insert("label".into(), "value".into());
@@ -291,16 +290,16 @@ impl Process {
             Record::event(id.as_str().into(), &id, &request, commit, Reason::DuringOutage)
         };
         record.recorded_at_ms = env.wall_clock(self.machine);
-        let settle = env.dice.pick(&[Settle::Await, Settle::Await, Settle::Background]);
+        let settle = env.rng.pick(&[Settle::Await, Settle::Await, Settle::Background]);
         env.log(format_args!(
             "call {call} has spent {spent} on {hold:?}, and settles with {settle:?}"
         ));
-        let truth = &mut env.books.calls[call];
+        let truth = &mut env.oracle.calls[call];
         (truth.hold, truth.spend) = (hold, Some((spent, Arc::clone(&record.id))));
         truth.is_unjournaled = !env.scenario.has_journal;
         self.settle(env, call, Task::Spend(record), settle);
-        if env.dice.percent(15) {
-            let delay = env.dice.pick(&[0, 0, 10]);
+        if env.rng.percent(15) {
+            let delay = env.rng.pick(&[0, 0, 10]);
             self.after(env, Duration::from_millis(delay), Step::DropCall(call));
         }
     }
@@ -318,11 +317,11 @@ impl Process {
     fn release(&mut self, env: &mut Environment, call: CallId, id: ReservationId) {
         self.leases.remove(&call);
         self.released.push(call);
-        env.books.calls[call].hold = Some(Arc::clone(&id));
+        env.oracle.calls[call].hold = Some(Arc::clone(&id));
         let task = Task::Release {
             id,
             body: env.release_request(),
-            reserve: Arc::clone(&env.books.calls[call].request),
+            reserve: Arc::clone(&env.oracle.calls[call].request),
         };
         self.settle(env, call, task, Settle::Await);
     }
@@ -330,13 +329,13 @@ impl Process {
     fn settle(&mut self, env: &mut Environment, call: CallId, task: Task, settle: Settle) {
         self.enter(call, Stage::Settling);
         self.settling.insert(call);
-        let Call { tenant, ref request, .. } = env.books.calls[call];
+        let Call { tenant, ref request, .. } = env.oracle.calls[call];
         let cover = self.leases.get(&call).map(|it| Cover {
             amount: request.estimate.amount,
             also_held: 0,
             expiry: it.expiry,
         });
-        self.given.insert(call, Given { cover, landed_after: None });
+        self.given.insert(call, Given { cover, confirmed_after: None });
         let journal = env.scenario.journal_of(tenant).map(journal_id);
         let job = Job::new(
             JobId::Call(call as u64),
@@ -354,13 +353,13 @@ impl Process {
             return;
         }
         env.log(format_args!("call {call} returns"));
-        let truth = &env.books.calls[call];
-        if truth.spend.is_some() && !truth.is_charged && !env.books.written_off.contains(&call) {
-            env.books.owed.insert(call, self.machine);
+        let truth = &env.oracle.calls[call];
+        if truth.spend.is_some() && !truth.is_charged && !env.oracle.written_off.contains(&call) {
+            env.oracle.owed.insert(call, self.machine);
             self.known.insert(call);
             // This is the worst moment to sleep, and random incidents would seldom hit it.
             let may_sleep = env.has_faults && env.scenario.incidents.contains(&Incident::Sleep);
-            if may_sleep && env.dice.percent(10) {
+            if may_sleep && env.rng.percent(10) {
                 env.log(format_args!("process {} sleeps until its holds have expired", self.id));
                 let duration =
                     Duration::from_millis(2 * env.scenario.ttl_ms + env.scenario.grace_ms);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tokio::time::Instant;
 
-use super::dice::Dice;
+use super::rng::Rng;
 use crate::authority::ReservationId;
 use crate::journal::{Page, Record};
 
@@ -41,11 +41,11 @@ impl Disk {
     }
 
     /// Keeps or undoes each unsynced change. Returns the files whose change was undone.
-    pub(super) fn lose_power(&mut self, dice: &mut Dice) -> Vec<FileName> {
+    pub(super) fn lose_power(&mut self, rng: &mut Rng) -> Vec<FileName> {
         let names: BTreeSet<&FileName> = self.files.keys().chain(self.synced.keys()).collect();
         let changed =
             names.into_iter().filter(|name| self.files.get(name) != self.synced.get(name));
-        let undone: Vec<FileName> = changed.filter(|_| dice.percent(50)).cloned().collect();
+        let undone: Vec<FileName> = changed.filter(|_| rng.percent(50)).cloned().collect();
         for name in &undone {
             match self.synced.remove(name) {
                 Some(json) => self.files.insert(name.clone(), json),

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::books::call_of;
 use super::calls::Stage;
+use super::oracle::call_of;
 use super::process::{Process, Step, journal_id};
 use super::world::Environment;
 use crate::occurrence::Occurrence;
@@ -20,7 +20,7 @@ impl Process {
     pub(super) fn queue_for_disk(&mut self, env: &mut Environment, journal: usize, op: JournalOp) {
         let (now, timeout) = (self.now(env), env.scenario.config.timeout);
         let is_slow = env.now < env.machines[self.machine].disk.slow_until;
-        let takes = env.dice.millis(0..=if is_slow { 3_000 } else { 12 });
+        let takes = env.rng.millis(0..=if is_slow { 3_000 } else { 12 });
         // The first listing has a thread of its own.
         if matches!(op, JournalOp::Open) {
             return self.after(env, takes, Step::Disk(journal, op, None));
@@ -28,7 +28,7 @@ impl Process {
         self.disk_free_at = self.disk_free_at.max(now) + takes;
         let waiting_job = match op {
             JournalOp::Write(job, ref record) if self.disk_free_at > now + timeout => {
-                env.books.calls[call_of(&record.action().unwrap())].is_unjournaled = true;
+                env.oracle.calls[call_of(&record.action().unwrap())].is_unjournaled = true;
                 self.after(env, timeout, Step::Input(Input::Written(job, Err(journal_failure()))));
                 None
             }
@@ -52,7 +52,7 @@ impl Process {
                     (call_of(&record.action().unwrap()), env.now < disk.full_until);
                 self.owned.insert((journal, record.id.clone()));
                 if is_full {
-                    env.books.calls[call].is_unjournaled = true;
+                    env.oracle.calls[call].is_unjournaled = true;
                 } else {
                     disk.write(journal, &record, env.scenario.syncs_journal);
                 }
@@ -95,7 +95,7 @@ impl Process {
         };
         // The process may be killed before it receives the result.
         if let Some(input) = input {
-            let delay = env.dice.millis(0..=2);
+            let delay = env.rng.millis(0..=2);
             self.after(env, delay, Step::Input(input));
         }
     }

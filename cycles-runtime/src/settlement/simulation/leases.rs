@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::books::CallId;
 use super::calls::Stage;
+use super::oracle::CallId;
 use super::process::{Process, Purpose, Step};
 use super::world::Environment;
 use crate::authority::{Answer, Authority, Group, Request, ReservationId, typed};
@@ -58,7 +58,7 @@ impl Process {
             expiry,
             heartbeat,
             began,
-            key: env.dice.key(),
+            key: env.rng.key(),
             was_failing: false,
             replacement: None,
         };
@@ -107,7 +107,7 @@ impl Process {
             Ok(reply) => {
                 let grant = LeaseTerms::of_extension(reply);
                 lease.expiry = Expiry::granted(grant, env.scenario.ttl_ms, now);
-                (lease.key, lease.replacement) = (env.dice.key(), None);
+                (lease.key, lease.replacement) = (env.rng.key(), None);
                 lease.heartbeat.on_success(grant, age)
             }
         };
@@ -119,41 +119,41 @@ impl Process {
         match next.map(Duration::from_millis) {
             Ok(delay) => {
                 if kind.is_some() && delay >= left {
-                    self.mark_lapsed(env, call, hold);
+                    self.mark_expired(env, call, hold);
                 }
                 self.after(env, delay, Step::Beat(call, hold.clone()));
             }
             Err(_) if kind == Some(ErrorKind::ReservationFinalized) => {}
-            Err(_) => self.after(env, left, Step::Lapse(call, hold.clone())),
+            Err(_) => self.after(env, left, Step::Expire(call, hold.clone())),
         }
         if kind.is_none() && (was_failing || is_in_body) {
             self.handle(env, Input::Heard(None));
         }
     }
 
-    pub(super) fn mark_lapsed(
+    pub(super) fn mark_expired(
         &mut self,
         env: &mut Environment,
         call: CallId,
         hold: &ReservationId,
     ) {
         let Some(lease) = self.lease(call, hold) else { return };
-        let mut request = ReservationCreateRequest::clone(&env.books.calls[call].request);
-        request.idempotency_key = env.dice.key();
-        if env.books.ledger.charges_on_expiry() {
+        let mut request = ReservationCreateRequest::clone(&env.oracle.calls[call].request);
+        request.idempotency_key = env.rng.key();
+        if env.oracle.ledger.charges_on_expiry() {
             mark_as_superseding(&mut request.metadata, [&**hold].into_iter());
         }
         lease.replacement.get_or_insert(request.into());
     }
 
-    pub(super) fn lapsed_calls(&self, env: &Environment, group: &Group) -> Vec<CallId> {
-        let lapsed = self.leases.iter().filter(|(_, lease)| lease.replacement.is_some());
-        lapsed.map(|(&call, _)| call).filter(|&call| env.group_of(call) == *group).collect()
+    pub(super) fn calls_with_expired_holds(&self, env: &Environment, group: &Group) -> Vec<CallId> {
+        let expired = self.leases.iter().filter(|(_, lease)| lease.replacement.is_some());
+        expired.map(|(&call, _)| call).filter(|&call| env.group_of(call) == *group).collect()
     }
 
-    pub(super) fn renew_lapsed(&mut self, env: &mut Environment, group: Group) {
+    pub(super) fn renew_expired(&mut self, env: &mut Environment, group: Group) {
         let mut renewing = Vec::new();
-        for call in self.lapsed_calls(env, &group) {
+        for call in self.calls_with_expired_holds(env, &group) {
             let is_in_body = self.is_in_body(call);
             let lease = self.leases.get_mut(&call).unwrap();
             lease.replacement.take_if(|_| !is_in_body);
@@ -166,7 +166,7 @@ impl Process {
         match renewing.first() {
             Some(&call) => {
                 let renewal = Renewal { group, unanswered: renewing.len(), outcome: Ok(()) };
-                self.renewals.insert(env.books.calls[call].tenant, renewal);
+                self.renewals.insert(env.oracle.calls[call].tenant, renewal);
             }
             None => self.after(env, Duration::ZERO, Step::Input(Input::Renewed(group, Ok(())))),
         }
@@ -179,7 +179,7 @@ impl Process {
         old: &ReservationId,
         answer: Answer,
     ) {
-        let (tenant, now) = (env.books.calls[call].tenant, self.now(env));
+        let (tenant, now) = (env.oracle.calls[call].tenant, self.now(env));
         let reply = match typed::<Arc<ReservationCreateResponse>>(answer) {
             Ok(reply) => reply,
             Err(error) if error.is_locked() => return self.end_renewal(env, tenant, Ok(())),

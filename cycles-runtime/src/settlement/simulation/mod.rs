@@ -6,15 +6,15 @@
 //!
 //! `SIM_SEEDS` is one seed or a range such as `0..200`, and `SIM_TRACE=1` prints every step.
 
-mod books;
 mod calls;
-mod dice;
 mod disk;
 mod journals;
 mod leases;
 mod network;
+mod oracle;
 mod process;
 mod regressions;
+mod rng;
 mod scenario;
 mod trace;
 mod world;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::scenario::{Incident, Mishap};
+use super::scenario::{Incident, RequestFault};
 use super::world::{Environment, Event};
 use crate::authority::{Answer, Request, Response};
 use crate::error::{Error, ErrorKind};
@@ -22,7 +22,7 @@ pub(super) struct Message {
     request: Request,
     /// `None` if the reply is to be lost.
     sender: Option<Sender>,
-    mishap: Option<Mishap>,
+    fault: Option<RequestFault>,
 }
 
 /// An incident that affects the authority, and when it ends.
@@ -42,54 +42,54 @@ fn has_labels(request: &Request) -> bool {
 
 impl Environment {
     fn latency(&mut self, is_slow: bool) -> Duration {
-        let longest = if is_slow { self.dice.pick(&[300, 3_000, 20_000]) } else { 8 };
-        self.dice.millis(1..=longest)
+        let max_ms = if is_slow { self.rng.pick(&[300, 3_000, 20_000]) } else { 8 };
+        self.rng.millis(1..=max_ms)
     }
 
     pub(super) fn transmit(&mut self, sender: Sender, request: Request) {
-        let mut mishaps = self.scenario.mishaps.iter().filter(|_| self.has_faults);
-        let mishap = mishaps.find(|(_, chance)| self.dice.percent(*chance)).map(|it| it.0);
-        if let Some(mishap) = mishap {
-            self.log(format_args!("request {} meets {mishap:?}", sender.request));
-            self.trace.count_variant(&mishap);
+        let mut request_faults = self.scenario.request_faults.iter().filter(|_| self.has_faults);
+        let fault = request_faults.find(|(_, chance)| self.rng.percent(*chance)).map(|it| it.0);
+        if let Some(fault) = fault {
+            self.log(format_args!("request {} meets {fault:?}", sender.request));
+            self.trace.count_variant(&fault);
         }
-        if mishap == Some(Mishap::Repeat) {
-            let copy = Message { request: request.clone(), sender: None, mishap: None };
+        if fault == Some(RequestFault::Repeat) {
+            let copy = Message { request: request.clone(), sender: None, fault: None };
             let latency = self.latency(true);
             self.after(latency, Event::Arrive(copy));
         }
-        if mishap != Some(Mishap::LoseRequest) {
-            let is_slow = mishap == Some(Mishap::Delay) && self.dice.percent(50);
-            let sender = Some(sender).filter(|_| mishap != Some(Mishap::LoseReply));
+        if fault != Some(RequestFault::LoseRequest) {
+            let is_slow = fault == Some(RequestFault::Delay) && self.rng.percent(50);
+            let sender = Some(sender).filter(|_| fault != Some(RequestFault::LoseReply));
             let latency = self.latency(is_slow);
-            self.after(latency, Event::Arrive(Message { request, sender, mishap }));
+            self.after(latency, Event::Arrive(Message { request, sender, fault }));
         }
     }
 
-    pub(super) fn arrive(&mut self, Message { request, sender, mishap }: Message) {
+    pub(super) fn arrive(&mut self, Message { request, sender, fault }: Message) {
         let downtime = self.downtime.filter(|(_, until)| self.now < *until).map(|it| it.0);
-        let answer = match (downtime, mishap) {
+        let answer = match (downtime, fault) {
             (Some(Incident::Hang), _) => return,
             (Some(Incident::Refuse), _) => Err(Error::from_kind(ErrorKind::Unreachable)),
             (Some(_), _) => Err(http_error(ErrorKind::Unauthorized, 401)),
-            (_, Some(Mishap::FailBefore)) => Err(http_error(ErrorKind::InternalError, 500)),
-            (_, Some(Mishap::FailAfter)) => {
+            (_, Some(RequestFault::FailBefore)) => Err(http_error(ErrorKind::InternalError, 500)),
+            (_, Some(RequestFault::FailAfter)) => {
                 drop(self.apply(&request));
                 Err(http_error(ErrorKind::InternalError, 500))
             }
-            (_, Some(Mishap::NotSent)) => Err(Error::from_kind(ErrorKind::Overloaded)),
-            (_, Some(Mishap::Locked)) => Err(Error::locked("the account is locked")),
-            (_, Some(Mishap::Throttle)) => {
-                let wait = Duration::from_millis(self.dice.pick(&[100, 2_000, 30_000]));
+            (_, Some(RequestFault::NotSent)) => Err(Error::from_kind(ErrorKind::Overloaded)),
+            (_, Some(RequestFault::Locked)) => Err(Error::locked("the account is locked")),
+            (_, Some(RequestFault::Throttle)) => {
+                let wait = Duration::from_millis(self.rng.pick(&[100, 2_000, 30_000]));
                 Err(http_error(ErrorKind::LimitExceeded, 429).with_retry_after(wait))
             }
-            (_, Some(Mishap::TooLarge)) if has_labels(&request) => {
+            (_, Some(RequestFault::TooLarge)) if has_labels(&request) => {
                 Err(http_error(ErrorKind::UnexpectedReply, 413))
             }
             _ => self.apply(&request),
         };
         if let Some(sender) = sender {
-            let is_slow = mishap == Some(Mishap::Delay) && self.dice.percent(50);
+            let is_slow = fault == Some(RequestFault::Delay) && self.rng.percent(50);
             let latency = self.latency(is_slow);
             self.after(latency, Event::Reply(sender, answer.map(Reply::bare)));
         }

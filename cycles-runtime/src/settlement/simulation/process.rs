@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::books::{CallId, call_of};
 use super::calls::Running;
 use super::disk::FileName;
 use super::leases::{Lease, Renewal};
 use super::network::{Sender, describe};
+use super::oracle::{CallId, call_of};
 use super::scenario::TENANTS;
 use super::world::Environment;
 use crate::authority::{Answer, Authority, Request, ReservationId, timed_out};
@@ -37,10 +37,10 @@ pub(super) enum Step {
     EndBody(CallId),
     DropCall(CallId),
     Beat(CallId, ReservationId),
-    Lapse(CallId, ReservationId),
+    Expire(CallId, ReservationId),
     DropClient,
     BeginFlush(Finish, Duration),
-    LookAtFlush(Finish, Instant),
+    PollFlush(Finish, Instant),
 }
 
 /// What a request was sent for.
@@ -59,7 +59,7 @@ pub(super) struct Given {
     /// The call's hold, as long as the core has no reason to doubt it.
     pub(super) cover: Option<Cover>,
     /// The number of requests that had been sent when the core saw the spend confirmed.
-    pub(super) landed_after: Option<u64>,
+    pub(super) confirmed_after: Option<u64>,
 }
 
 pub(super) struct Process {
@@ -99,8 +99,8 @@ impl Process {
     pub(super) fn start(env: &mut Environment, id: usize, machine: usize) -> Self {
         env.log(format_args!("process {id} starts on machine {machine}"));
         let now = Now { instant: env.now, unix_ms: env.wall_clock(machine) };
-        let mut core = Core::new(env.scenario.config, env.dice.generator(), now);
-        core.room = env.scenario.room;
+        let mut core = Core::new(env.scenario.config, env.rng.generator(), now);
+        core.queue_limits = env.scenario.queue_limits;
         let mut process = Self {
             id,
             machine,
@@ -130,7 +130,7 @@ impl Process {
     }
 
     pub(super) fn authority(env: &Environment) -> Arc<dyn Authority> {
-        env.books.ledger.clone()
+        env.oracle.ledger.clone()
     }
 
     /// Ends the process. Spend that is not in a journal is lost with it.
@@ -203,7 +203,7 @@ impl Process {
             Step::EndBody(call) => self.end_body(env, call),
             Step::DropCall(call) => self.drop_call(env, call),
             Step::Beat(call, hold) => self.beat(env, call, &hold),
-            Step::Lapse(call, hold) => self.mark_lapsed(env, call, &hold),
+            Step::Expire(call, hold) => self.mark_expired(env, call, &hold),
             Step::DropClient => self.handle(env, Input::Close),
             Step::BeginFlush(finish, limit) => {
                 self.handle(env, Input::FlushBegan);
@@ -211,9 +211,9 @@ impl Process {
                     self.handle(env, Input::Close);
                 }
                 self.handle(env, Input::Flush);
-                self.look_at_flush(env, finish, now + limit);
+                self.poll_flush(env, finish, now + limit);
             }
-            Step::LookAtFlush(finish, deadline) => self.look_at_flush(env, finish, deadline),
+            Step::PollFlush(finish, deadline) => self.poll_flush(env, finish, deadline),
         }
     }
 
@@ -221,14 +221,10 @@ impl Process {
         self.after(env, Duration::ZERO, Step::BeginFlush(finish, limit));
     }
 
-    fn look_at_flush(&mut self, env: &mut Environment, finish: Finish, deadline: Instant) {
+    fn poll_flush(&mut self, env: &mut Environment, finish: Finish, deadline: Instant) {
         let has_calls = finish == Finish::Shutdown && !self.running.is_empty();
         if (has_calls || self.core.is_busy(JobId::Call(u64::MAX))) && self.now(env) < deadline {
-            return self.after(
-                env,
-                Duration::from_millis(100),
-                Step::LookAtFlush(finish, deadline),
-            );
+            return self.after(env, Duration::from_millis(100), Step::PollFlush(finish, deadline));
         }
         self.handle(env, Input::FlushEnded(finish));
         self.has_exited = finish == Finish::Shutdown;
@@ -266,14 +262,14 @@ impl Process {
                 let request = Request::Reserve(Arc::clone(&probe.request));
                 self.send(env, Purpose::Probe(probe), request, timeout);
             }
-            Effect::Renew(group) => self.renew_lapsed(env, group),
+            Effect::Renew(group) => self.renew_expired(env, group),
             Effect::Wake(WaiterId(call), outcome) => {
                 self.woken(env, usize::try_from(call).unwrap(), outcome);
             }
             Effect::Progress(job, progress) => self.progress(env, job, progress),
-            Effect::Landed(job, _) => {
+            Effect::Confirmed(job, _) => {
                 if let Some(given) = self.given.get_mut(&call_of(&job.about().2)) {
-                    given.landed_after = Some(env.requests);
+                    given.confirmed_after = Some(env.requests);
                 }
                 self.progress(env, job.id, Progress::Ended);
             }
@@ -291,7 +287,7 @@ impl Process {
                 return excuse_if_unjournaled(env, call_of(action), self.machine);
             }
             Occurrence::RecordSetAside { reservation_id: Some(id), .. } => env
-                .books
+                .oracle
                 .calls
                 .iter()
                 .position(|it| it.spend.as_ref().is_some_and(|it| *it.1 == **id))
@@ -302,10 +298,10 @@ impl Process {
             Occurrence::CommitRefused { action, .. } => call_of(action),
             _ => return,
         };
-        let is_excused = (is_too_old && env.has_jumped_far) || env.books.calls[call].is_charged;
+        let is_excused = (is_too_old && env.has_jumped_far) || env.oracle.calls[call].is_charged;
         assert!(is_excused, "the spend of call {call} is set aside, and could be charged");
-        env.books.owed.remove(&call);
-        env.books.written_off.insert(call);
+        env.oracle.owed.remove(&call);
+        env.oracle.written_off.insert(call);
     }
 
     fn latest_expiry(&mut self, job: JobId) -> Option<Expiry> {
@@ -402,9 +398,9 @@ fn own_call(job: JobId) -> Option<CallId> {
 }
 
 fn excuse_if_unjournaled(env: &mut Environment, call: CallId, machine: usize) {
-    if env.books.calls[call].is_unjournaled && !env.is_on_disk(call, machine) {
-        env.books.owed.remove(&call);
-        env.books.written_off.insert(call);
+    if env.oracle.calls[call].is_unjournaled && !env.is_on_disk(call, machine) {
+        env.oracle.owed.remove(&call);
+        env.oracle.written_off.insert(call);
         env.trace.count("lost with no journal");
     }
 }

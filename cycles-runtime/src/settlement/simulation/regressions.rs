@@ -70,7 +70,7 @@ fn no_call_waits_for_spend_that_a_closed_client_leaves_in_the_journal() {
     let (core, effects) = core_after([
         Input::Serve(journal_id(0), Arc::new(Unconfigured)),
         Input::Found(journal_id(0), record.clone()),
-        Input::Waiting(group_of(&record), WaiterId(1), Waiter { target, saw_lapsed_holds: false }),
+        Input::Waiting(group_of(&record), WaiterId(1), Waiter { target, saw_expired_holds: false }),
         Input::Close,
         Input::Tick,
     ]);

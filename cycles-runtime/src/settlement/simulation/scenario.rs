@@ -4,17 +4,17 @@
 
 use std::time::Duration;
 
-use super::dice::Dice;
+use super::rng::Rng;
 use crate::authority::{Capabilities, Journaling};
 use crate::ledger::{OnExpiry, Overage};
 use crate::protocol::OveragePolicy;
-use crate::settlement::core::{Config, QueueRoom, RetryPolicy};
+use crate::settlement::core::{Config, QueueLimits, RetryPolicy};
 
 pub(super) const TENANTS: [&str; 2] = ["a", "b"];
 
 /// A fault that affects one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mishap {
+pub(super) enum RequestFault {
     LoseRequest,
     LoseReply,
     /// A copy arrives too, perhaps much later.
@@ -62,7 +62,7 @@ pub(super) struct Scenario {
     pub(super) has_journal: bool,
     pub(super) syncs_journal: bool,
     pub(super) config: Config,
-    pub(super) room: QueueRoom,
+    pub(super) queue_limits: QueueLimits,
     pub(super) overage: Overage,
     pub(super) on_expiry: OnExpiry,
     pub(super) overage_policy: Option<OveragePolicy>,
@@ -78,14 +78,14 @@ pub(super) struct Scenario {
     /// Calls start and faults happen for this long.
     pub(super) duration_ms: u64,
     /// The request faults, each with its probability in percent.
-    pub(super) mishaps: Vec<(Mishap, u64)>,
+    pub(super) request_faults: Vec<(RequestFault, u64)>,
     pub(super) incidents: Vec<Incident>,
 }
 
 impl Scenario {
-    pub(super) fn choose(dice: &mut Dice) -> Self {
+    pub(super) fn choose(rng: &mut Rng) -> Self {
         use Capabilities as C;
-        let capabilities = dice.pick(&[
+        let capabilities = rng.pick(&[
             C::SERVER,
             C::SERVER,
             C::SERVER,
@@ -98,58 +98,61 @@ impl Scenario {
         let (is_server, is_memory) =
             (!capabilities.is_local, capabilities.journaling == Journaling::Never);
         let policy = RetryPolicy {
-            enabled: dice.percent(92),
-            max_attempts: dice.pick(&[0, 1, 2, 5]),
-            initial_delay: dice.millis(20..=500),
+            enabled: rng.percent(92),
+            max_attempts: rng.pick(&[0, 1, 2, 5]),
+            initial_delay: rng.millis(20..=500),
             multiplier: 2.0,
-            max_delay: Duration::from_secs(dice.pick(&[1, 3, 30])),
+            max_delay: Duration::from_secs(rng.pick(&[1, 3, 30])),
         };
-        let timeout = Duration::from_millis(dice.pick(&[400, 1_000, 5_000]));
-        let short_queue = QueueRoom { to_rest: 1, to_scan: 2, to_retry: 4 };
+        let timeout = Duration::from_millis(rng.pick(&[400, 1_000, 5_000]));
+        let short_queue = QueueLimits { to_rest: 1, to_scan: 2, to_retry: 4 };
         let (calls, processes) =
-            (dice.number(10..=70), if is_memory { 1 } else { dice.pick(&[1, 2, 3]) });
-        let mut mishaps = Self::mishaps(capabilities);
-        mishaps.retain(|_| dice.percent(50));
+            (rng.number(10..=70), if is_memory { 1 } else { rng.pick(&[1, 2, 3]) });
+        let mut request_faults = Self::request_faults(capabilities);
+        request_faults.retain(|_| rng.percent(50));
         let mut incidents = Self::incidents(capabilities);
-        incidents.retain(|_| dice.percent(50));
+        incidents.retain(|_| rng.percent(50));
         Self {
             capabilities,
-            has_journal: !is_memory && dice.percent(90),
-            syncs_journal: dice.percent(80),
+            has_journal: !is_memory && rng.percent(90),
+            syncs_journal: rng.percent(80),
             config: Config { policy, timeout, max_requests: 8 },
-            room: dice.pick(&[QueueRoom::FULL_SIZE, QueueRoom::FULL_SIZE, short_queue]),
-            overage: if is_server || dice.percent(20) {
+            queue_limits: rng.pick(&[QueueLimits::FULL_SIZE, QueueLimits::FULL_SIZE, short_queue]),
+            overage: if is_server || rng.percent(20) {
                 Overage::AllowIfAvailable
             } else {
                 Overage::ChargeInFull
             },
-            on_expiry: if !is_server && dice.percent(30) {
+            on_expiry: if !is_server && rng.percent(30) {
                 OnExpiry::Charge
             } else {
                 OnExpiry::Release
             },
-            overage_policy: dice.pick(&[
+            overage_policy: rng.pick(&[
                 None,
                 None,
                 None,
                 Some(OveragePolicy::Reject),
                 Some(OveragePolicy::AllowWithOverdraft),
             ]),
-            runs_in_outage: dice.percent(40),
-            limit: calls * dice.pick(&[8, 15, 25, 1_000]),
-            ttl_ms: dice.pick(&[2_000, 5_000, 10_000, 60_000]),
-            grace_ms: dice.pick(&[0, 1_000, 5_000]),
+            runs_in_outage: rng.percent(40),
+            limit: calls * rng.pick(&[8, 15, 25, 1_000]),
+            ttl_ms: rng.pick(&[2_000, 5_000, 10_000, 60_000]),
+            grace_ms: rng.pick(&[0, 1_000, 5_000]),
             processes,
-            machines: 1 + dice.index(processes),
+            machines: 1 + rng.index(processes),
             calls,
-            duration_ms: dice.pick(&[2_000, 20_000, 60_000]),
-            mishaps: mishaps.into_iter().map(|it| (it, dice.pick(&[2, 5, 20]))).collect(),
+            duration_ms: rng.pick(&[2_000, 20_000, 60_000]),
+            request_faults: request_faults
+                .into_iter()
+                .map(|it| (it, rng.pick(&[2, 5, 20])))
+                .collect(),
             incidents,
         }
     }
 
-    fn mishaps(capabilities: Capabilities) -> Vec<Mishap> {
-        use Mishap as M;
+    fn request_faults(capabilities: Capabilities) -> Vec<RequestFault> {
+        use RequestFault as M;
         let mut all = vec![
             M::LoseRequest,
             M::LoseReply,

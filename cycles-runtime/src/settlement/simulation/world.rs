@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::books::Books;
-use super::dice::Dice;
 use super::disk::Disk;
 use super::network::{Downtime, Message, Sender};
+use super::oracle::Oracle;
 use super::process::{Process, Step};
+use super::rng::Rng;
 use super::scenario::{Incident, Scenario, TENANTS};
 use super::trace::Trace;
 use crate::authority::Answer;
@@ -23,7 +23,7 @@ const START_MS: u64 = 1_800_000_000_000;
 /// The time allowed after the last fault. It covers the longest body, hold, rest and jump of the
 /// ledger's clock.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(600);
-const LOOK_EVERY: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// A run that takes more steps than this is in a livelock.
 const MAX_STEPS: u64 = 500_000;
 
@@ -44,9 +44,9 @@ pub(super) struct Machine {
 /// Everything outside the processes.
 pub(super) struct Environment {
     pub(super) scenario: Scenario,
-    pub(super) dice: Dice,
+    pub(super) rng: Rng,
     pub(super) trace: Trace,
-    pub(super) books: Books,
+    pub(super) oracle: Oracle,
     pub(super) machines: Vec<Machine>,
     pub(super) now: Instant,
     pub(super) has_faults: bool,
@@ -79,8 +79,8 @@ impl Environment {
     fn advance_to(&mut self, now: Instant) {
         self.now = self.now.max(now);
         let ledger_ms = self.unix_ms(self.ledger_skew_ms);
-        self.books.clock_ms.store(ledger_ms, Ordering::Relaxed);
-        self.books.latest_ms = self.books.latest_ms.max(ledger_ms);
+        self.oracle.clock_ms.store(ledger_ms, Ordering::Relaxed);
+        self.oracle.latest_ms = self.oracle.latest_ms.max(ledger_ms);
     }
 }
 
@@ -95,16 +95,16 @@ pub(super) struct World {
 impl World {
     pub(super) fn new(seed: u64, prints_steps: bool) -> Self {
         // Only differences from this instant are used, so the run stays deterministic.
-        let (now, mut dice) = (Instant::now(), Dice::new(seed));
-        let scenario = Scenario::choose(&mut dice);
+        let (now, mut rng) = (Instant::now(), Rng::new(seed));
+        let scenario = Scenario::choose(&mut rng);
         let slots = (0..scenario.processes).map(|_| None).collect();
         let env = Environment {
-            books: Books::new(&scenario, &mut dice, START_MS),
+            oracle: Oracle::new(&scenario, &mut rng, START_MS),
             machines: (0..scenario.machines)
                 .map(|_| Machine { disk: Disk::new(now), skew_ms: 0 })
                 .collect(),
             scenario,
-            dice,
+            rng,
             trace: Trace::new(prints_steps),
             now,
             has_faults: true,
@@ -134,13 +134,13 @@ impl World {
         env.trace.count_variant(&env.scenario.capabilities.journaling);
         let mut events: Vec<Event> = (0..env.scenario.calls).map(|_| Event::Call).collect();
         for &incident in &env.scenario.incidents {
-            events.extend((0..env.dice.number(1..=3)).map(|_| Event::Incident(incident)));
+            events.extend((0..env.rng.number(1..=3)).map(|_| Event::Incident(incident)));
         }
         for slot in 0..self.slots.len() {
             env.after(Duration::ZERO, Event::Start { slot });
         }
         for event in events {
-            let delay = env.dice.millis(0..=env.scenario.duration_ms);
+            let delay = env.rng.millis(0..=env.scenario.duration_ms);
             env.after(delay, event);
         }
     }
@@ -180,13 +180,13 @@ impl World {
         match env.events.pop_due(env.now).unwrap().1 {
             Event::Call => {
                 let (slot, tenant) =
-                    (env.dice.index(self.slots.len()), env.dice.index(TENANTS.len()));
-                let estimate = env.dice.number(10..=100);
+                    (env.rng.index(self.slots.len()), env.rng.index(TENANTS.len()));
+                let estimate = env.rng.number(10..=100);
                 if let Some(process) = &mut self.slots[slot] {
                     process.add_call(env, tenant, estimate);
                 }
             }
-            Event::Incident(incident) => self.suffer(incident),
+            Event::Incident(incident) => self.inject(incident),
             Event::Start { slot } => {
                 self.started += 1;
                 self.slots[slot] =
@@ -206,17 +206,17 @@ impl World {
     fn end_process(&mut self, slot: usize) {
         if let Some(process) = self.slots[slot].take() {
             process.end(&mut self.env);
-            let delay = self.env.dice.pick(&[1, 200, 8_000]);
+            let delay = self.env.rng.pick(&[1, 200, 8_000]);
             self.env.after(Duration::from_millis(delay), Event::Start { slot });
         }
     }
 
-    fn suffer(&mut self, incident: Incident) {
+    fn inject(&mut self, incident: Incident) {
         let env = &mut self.env;
-        let slot = env.dice.index(self.slots.len());
-        let (machine, longest) = (slot % env.machines.len(), env.dice.pick(&[500, 5_000, 40_000]));
-        let lasts = env.dice.millis(1..=longest);
-        let jump_ms = millis(lasts).cast_signed() * env.dice.pick(&[-1, 1]);
+        let slot = env.rng.index(self.slots.len());
+        let (machine, max_ms) = (slot % env.machines.len(), env.rng.pick(&[500, 5_000, 40_000]));
+        let lasts = env.rng.millis(1..=max_ms);
+        let jump_ms = millis(lasts).cast_signed() * env.rng.pick(&[-1, 1]);
         env.log(format_args!("{incident:?} in slot {slot}, of {lasts:?}"));
         env.trace.count_variant(&incident);
         match (incident, &mut self.slots[slot]) {
@@ -237,7 +237,7 @@ impl World {
                 env.downtime = Some((incident, env.now + lasts));
             }
             (Incident::MachineClockJump, _) => {
-                let is_far = env.dice.percent(10);
+                let is_far = env.rng.percent(10);
                 env.has_jumped_far |= is_far;
                 let far_ms = 2 * EVENT_MEMORY_MS.cast_signed() * jump_ms.signum();
                 env.machines[machine].skew_ms += if is_far { far_ms } else { jump_ms };
@@ -252,7 +252,7 @@ impl World {
             self.end_process(slot);
         }
         let env = &mut self.env;
-        for name in env.machines[machine].disk.lose_power(&mut env.dice) {
+        for name in env.machines[machine].disk.lose_power(&mut env.rng) {
             env.log(format_args!("the last change to {name:?} is lost"));
             env.trace.count("unsynced change lost");
         }
@@ -263,19 +263,19 @@ impl World {
     }
 
     fn excuse_spend_that_is_gone(&mut self, machine: usize) {
-        let mut owed = std::mem::take(&mut self.env.books.owed);
+        let mut owed = std::mem::take(&mut self.env.oracle.owed);
         owed.retain(|&call, &mut on| on != machine || self.env.is_on_disk(call, machine));
-        self.env.books.owed = owed;
+        self.env.oracle.owed = owed;
     }
 
     /// Describes something that has not reached its expected final state, if anything.
     fn unsettled(&mut self) -> Option<String> {
         let held: u64 = (0..TENANTS.len())
-            .filter_map(|tenant| Some(self.env.books.balance(tenant).reserved?.amount))
+            .filter_map(|tenant| Some(self.env.oracle.balance(tenant).reserved?.amount))
             .sum();
         self.env.read_feed();
-        let Environment { books, machines, events, .. } = &self.env;
-        if let Some(call) = books.owed.keys().next() {
+        let Environment { oracle, machines, events, .. } = &self.env;
+        if let Some(call) = oracle.owed.keys().next() {
             return Some(format!("the spend of call {call} is not charged"));
         }
         if let Some(name) = machines.iter().find_map(|it| it.disk.files.keys().next()) {
@@ -302,10 +302,10 @@ impl World {
                     process.begin_flush(&mut self.env, Finish::Flush, Duration::from_secs(1));
                 }
             }
-            self.run_for(LOOK_EVERY);
+            self.run_for(POLL_INTERVAL);
         }
         for process in self.slots.iter().flatten() {
-            process.released.iter().for_each(|&call| self.env.books.check_release(call));
+            process.released.iter().for_each(|&call| self.env.oracle.check_release(call));
         }
     }
 
@@ -315,16 +315,16 @@ impl World {
         let disks = env.machines.iter().flat_map(|it| [it.disk.full_until, it.disk.slow_until]);
         let calm_from = disks.chain(env.downtime.map(|it| it.1)).max().unwrap_or(env.now);
         // An outage ends with the next probe.
-        self.run_for(calm_from - env.now + LOOK_EVERY);
+        self.run_for(calm_from - env.now + POLL_INTERVAL);
         for (slot, tenant) in (0..self.slots.len()).flat_map(|slot| [(slot, 0), (slot, 1)]) {
             self.settle();
-            let balance = self.env.books.balance(tenant);
+            let balance = self.env.oracle.balance(tenant);
             let left = u64::try_from(balance.remaining.amount).unwrap_or(0);
             if left > 0 && !balance.is_over_limit && balance.debt.is_none_or(|it| it.amount == 0) {
                 let call = self.slots[slot].as_mut().unwrap().add_call(&mut self.env, tenant, left);
-                self.run_for(LOOK_EVERY);
+                self.run_for(POLL_INTERVAL);
                 assert!(
-                    self.env.books.calls[call].was_admitted,
+                    self.env.oracle.calls[call].was_admitted,
                     "call {call} is refused, and has the money"
                 );
             }

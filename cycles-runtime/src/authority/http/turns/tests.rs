@@ -41,7 +41,7 @@ async fn a_queue_behind_a_silent_server_is_not_called_overload() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_that_is_dropped_as_it_is_called_passes_its_turn_on() {
+async fn a_request_that_is_dropped_as_it_is_woken_passes_its_turn_on() {
     let turns = Turns::new(1);
     let first = turns.take(Priority::Starting, Instant::now() + TIMEOUT, TIMEOUT).await;
     let mut second = Box::pin(request(&turns, Priority::Starting));

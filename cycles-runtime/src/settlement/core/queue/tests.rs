@@ -8,8 +8,8 @@ use crate::settlement::core::{Config, RetryPolicy, Task};
 use crate::time::Now;
 
 const HOUR: Duration = Duration::from_secs(3_600);
-const ROOM_TO_REST: usize = QueueRoom::FULL_SIZE.to_rest;
-const ROOM_TO_RETRY: usize = QueueRoom::FULL_SIZE.to_retry;
+const REST_LIMIT: usize = QueueLimits::FULL_SIZE.to_rest;
+const RETRY_LIMIT: usize = QueueLimits::FULL_SIZE.to_retry;
 
 fn core() -> Core {
     let policy = RetryPolicy {
@@ -47,19 +47,19 @@ fn fill(core: &mut Core, length: usize, job: impl Fn() -> Box<Job>) {
 }
 
 #[test]
-fn a_long_queue_turns_away_resting_jobs_then_retries_but_never_an_only_copy() {
+fn a_long_queue_rejects_resting_jobs_then_retries_but_never_an_only_copy() {
     let mut core = core();
     for (length, rests, retries) in [
-        (ROOM_TO_REST - 1, true, true),
-        (ROOM_TO_REST, false, true),
-        (ROOM_TO_RETRY - 1, false, true),
-        (ROOM_TO_RETRY, false, false),
+        (REST_LIMIT - 1, true, true),
+        (REST_LIMIT, false, true),
+        (RETRY_LIMIT - 1, false, true),
+        (RETRY_LIMIT, false, false),
     ] {
         fill(&mut core, length, release);
-        let room =
-            |job: Box<Job>| [ROOM_TO_REST, ROOM_TO_RETRY].map(|at| core.queue.has_room(&job, at));
+        let fits =
+            |job: Box<Job>| [REST_LIMIT, RETRY_LIMIT].map(|at| core.queue.has_capacity(&job, at));
         assert_eq!(
-            [spend(Journaled::Yes), release(), spend(Journaled::Maybe)].map(room),
+            [spend(Journaled::Yes), release(), spend(Journaled::Maybe)].map(fits),
             [[rests, retries], [rests, retries], [true, true]],
             "{length}"
         );
@@ -69,10 +69,10 @@ fn a_long_queue_turns_away_resting_jobs_then_retries_but_never_an_only_copy() {
 #[test]
 fn only_spend_that_no_journal_holds_counts_towards_refusing_calls() {
     let mut core = core();
-    fill(&mut core, MOST_QUEUED - 1, || spend(Journaled::No));
-    fill(&mut core, MOST_QUEUED, || spend(Journaled::Yes));
+    fill(&mut core, MAX_UNJOURNALED - 1, || spend(Journaled::No));
+    fill(&mut core, MAX_UNJOURNALED, || spend(Journaled::Yes));
     assert!(core.admit().is_ok());
-    fill(&mut core, MOST_QUEUED + 1, || spend(Journaled::No));
+    fill(&mut core, MAX_UNJOURNALED + 1, || spend(Journaled::No));
     assert_eq!(core.admit().unwrap_err().kind(), ErrorKind::Unreachable);
 }
 
@@ -85,7 +85,7 @@ fn retries_are_spaced_out_only_for_a_while_after_a_live_call() {
     };
     let mut queue = Queue::new(began);
     assert_eq!(gap_at(&mut queue, Duration::ZERO), Duration::ZERO);
-    queue.give_way(began);
+    queue.start_pacing(began);
     let gaps = [Duration::ZERO, BUSY_FOR / 2, BUSY_FOR].map(|since| gap_at(&mut queue, since));
     assert_eq!(gaps, [PACE, PACE, Duration::ZERO]);
 }

@@ -10,17 +10,17 @@ fn the_status_outranks_the_code_and_only_a_known_code_is_a_refusal() {
         (Kind::NotFound, Some(500), Verdict::Retry, Verdict::Retry),
         (Kind::InternalError, Some(400), Verdict::Retry, Verdict::Retry),
         (Kind::BudgetExceeded, Some(429), Verdict::Retry, Verdict::Retry),
-        (Kind::BudgetExceeded, Some(403), Verdict::Keep, Verdict::Keep),
-        (Kind::Unauthorized, Some(400), Verdict::Keep, Verdict::Keep),
-        (Kind::UnexpectedReply, Some(404), Verdict::Keep, Verdict::Keep),
-        (Kind::Unknown, Some(410), Verdict::Expired, Verdict::Keep),
-        (Kind::ReservationExpired, None, Verdict::Expired, Verdict::Keep),
+        (Kind::BudgetExceeded, Some(403), Verdict::RetryNextRound, Verdict::RetryNextRound),
+        (Kind::Unauthorized, Some(400), Verdict::RetryNextRound, Verdict::RetryNextRound),
+        (Kind::UnexpectedReply, Some(404), Verdict::RetryNextRound, Verdict::RetryNextRound),
+        (Kind::Unknown, Some(410), Verdict::Expired, Verdict::RetryNextRound),
+        (Kind::ReservationExpired, None, Verdict::Expired, Verdict::RetryNextRound),
         (Kind::NotFound, Some(404), Verdict::Unknowable, Verdict::Unknowable),
         (Kind::TenantClosed, Some(409), Verdict::Refused, Verdict::Refused),
     ] {
         let error = Error::new(kind, "").with_info(ReplyInfo { status, ..ReplyInfo::default() });
         assert_eq!(
-            [judge(&error, RecordMode::Commit), judge(&error, RecordMode::Event)],
+            [classify(&error, RecordMode::Commit), classify(&error, RecordMode::Event)],
             [commit, event],
             "{kind:?} {status:?}"
         );
@@ -28,11 +28,11 @@ fn the_status_outranks_the_code_and_only_a_known_code_is_a_refusal() {
 }
 
 #[test]
-fn a_floor_lasts_at_most_an_hour_and_an_event_is_repeated_for_seven_days() {
+fn a_retry_after_lasts_at_most_an_hour_and_an_event_is_repeated_for_seven_days() {
     let mut record = Record::sample("id");
     (record.recorded_at_ms, record.not_before_ms) = (5, Some(4_000_000));
     assert_eq!(
-        [0, 3_999_000, 4_000_001].map(|now| floor_left(&record, now).as_secs()),
+        [0, 3_999_000, 4_000_001].map(|now| throttle_remaining(&record, now).as_secs()),
         [3_600, 1, 0]
     );
     assert_eq!(
@@ -62,6 +62,6 @@ fn backoff_grows_to_its_limit_loses_up_to_a_quarter_and_ends_with_the_round() {
 }
 
 #[test]
-fn a_stored_floor_is_never_early() {
-    assert_eq!(floor_after(Duration::from_micros(2_999), 1_000), 1_003);
+fn a_stored_retry_after_is_never_early() {
+    assert_eq!(throttled_until_ms(Duration::from_micros(2_999), 1_000), 1_003);
 }

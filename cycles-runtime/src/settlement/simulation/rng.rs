@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use crate::random::Generator;
 
-pub(super) struct Dice(Generator);
+pub(super) struct Rng(Generator);
 
-impl Dice {
+impl Rng {
     pub(super) fn new(seed: u64) -> Self {
         Self(Generator::seeded(seed))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::dice::Dice;
+use super::rng::Rng;
 use super::scenario::{Scenario, TENANTS};
 use super::world::Environment;
 use crate::authority::{Attempt, Authority, Request, ReservationId, Response};
@@ -65,7 +65,7 @@ impl Call {
     }
 }
 
-pub(super) struct Books {
+pub(super) struct Oracle {
     pub(super) ledger: Arc<Ledger>,
     pub(super) clock_ms: Arc<AtomicU64>,
     /// The latest time that the ledger's clock has reached.
@@ -84,8 +84,8 @@ pub(super) struct Books {
     corrections: u64,
 }
 
-impl Books {
-    pub(super) fn new(scenario: &Scenario, dice: &mut Dice, now_ms: u64) -> Self {
+impl Oracle {
+    pub(super) fn new(scenario: &Scenario, rng: &mut Rng, now_ms: u64) -> Self {
         let budget = |tenant| {
             let budget = Budget::new(format!("tenant:{tenant}"), Amount::tokens(scenario.limit));
             Planned::new(budget.overdraft_limit(Amount::tokens(scenario.limit / 20))).unwrap()
@@ -100,7 +100,7 @@ impl Books {
             reporter: Reporter::default(),
         };
         Self {
-            ledger: Arc::new(Ledger::in_memory(setup, usize::MAX, dice.generator())),
+            ledger: Arc::new(Ledger::in_memory(setup, usize::MAX, rng.generator())),
             clock_ms,
             latest_ms: now_ms,
             feed: None,
@@ -161,7 +161,7 @@ impl Books {
         &self,
         call: CallId,
         answer: &ReservationCreateResponse,
-        check_room: impl Fn(&ReservationCreateResponse) -> Result<(), Error>,
+        check_remaining: impl Fn(&ReservationCreateResponse) -> Result<(), Error>,
     ) {
         // For spend that has been charged since, the client cannot know whether the charge preceded
         // the reserve if another process sent it, or if a correction has lowered the balances in
@@ -180,7 +180,7 @@ impl Books {
         let mut answer = answer.clone();
         let left = std::mem::replace(&mut answer.balances[0].remaining.amount, sum - 1);
         assert!(
-            left >= sum && check_room(&answer).is_err(),
+            left >= sum && check_remaining(&answer).is_err(),
             "call {call} is admitted with {left} left, and no regard for the spend of {unsent:?}"
         );
     }
@@ -197,28 +197,28 @@ impl Books {
 impl Environment {
     /// Applies a request to the ledger, and checks the resulting charges.
     pub(super) fn apply(&mut self, request: &Request) -> Result<Response, Error> {
-        let answer = self.books.ask(request.clone());
+        let answer = self.oracle.ask(request.clone());
         self.read_feed();
         if let (Request::Reserve(reserve), Ok(_)) = (request, &answer)
             && !reserve.dry_run
             && let call = call_of(&reserve.action)
-            && self.books.calls[call].uncovered.is_none()
+            && self.oracle.calls[call].uncovered.is_none()
         {
             // Once its clock has gone back, the ledger's answers hide which holds have expired.
-            let is_rewound = self.books.clock_ms.load(Ordering::Relaxed) < self.books.latest_ms;
-            let known = self.books.calls[call].knew_of.iter().filter(|_| !is_rewound);
+            let is_rewound = self.oracle.clock_ms.load(Ordering::Relaxed) < self.oracle.latest_ms;
+            let known = self.oracle.calls[call].knew_of.iter().filter(|_| !is_rewound);
             let uncovered =
-                known.map(|&it| (it, self.books.uncovered(it))).filter(|it| it.1 > 0).collect();
-            self.books.calls[call].uncovered = Some(uncovered);
-            self.books.calls[call].corrections_before = self.books.corrections;
+                known.map(|&it| (it, self.oracle.uncovered(it))).filter(|it| it.1 > 0).collect();
+            self.oracle.calls[call].uncovered = Some(uncovered);
+            self.oracle.calls[call].corrections_before = self.oracle.corrections;
         }
         answer
     }
 
     pub(super) fn read_feed(&mut self) {
-        let scan = FeedScan { after: self.books.feed, most: 1_000 };
-        let slice = Ledger::clone(&self.books.ledger).feed(scan).now_or_never().unwrap().unwrap();
-        self.books.feed = Some(slice.next);
+        let scan = FeedScan { after: self.oracle.feed, most: 1_000 };
+        let slice = Ledger::clone(&self.oracle.ledger).feed(scan).now_or_never().unwrap().unwrap();
+        self.oracle.feed = Some(slice.next);
         for entry in &slice.entries {
             self.check_entry(entry);
         }
@@ -229,12 +229,12 @@ impl Environment {
             Fact::Charge(_) if entry.id.ends_with("-expired") => {
                 assert_eq!(self.scenario.on_expiry, OnExpiry::Charge);
                 self.log(format_args!("the ledger charges {}", entry.id));
-                self.books.estimates.insert(entry.id.to_string());
+                self.oracle.estimates.insert(entry.id.to_string());
                 return;
             }
             Fact::Refund(refund) => {
-                self.books.corrections += 1;
-                self.books.estimates.remove(&*refund.charge_id);
+                self.oracle.corrections += 1;
+                self.oracle.estimates.remove(&*refund.charge_id);
                 return;
             }
             Fact::Charge(charge) => charge,
@@ -242,13 +242,13 @@ impl Environment {
         };
         let (number, charged) = (call_of(charge.labels.call().action), charge.figures.charged);
         self.log(format_args!("the ledger charges call {number} {charged}"));
-        let call = &self.books.calls[number];
-        let is_twice = call.is_charged || self.books.has_standing_estimate(call.hold.as_ref());
+        let call = &self.oracle.calls[number];
+        let is_twice = call.is_charged || self.oracle.has_standing_estimate(call.hold.as_ref());
         assert!(!is_twice, "call {number} is charged twice");
         let spent =
             call.spend.as_ref().map(|it| it.0).expect("a call is charged before it has spent");
         // Only the protocol's policies charge less than was spent, and never less than was held.
-        let least = match charge.figures.estimate {
+        let min = match charge.figures.estimate {
             _ if self.scenario.overage == Overage::ChargeInFull
                 && call.request.overage_policy.is_none() =>
             {
@@ -257,7 +257,7 @@ impl Environment {
             held => spent.min(held.unwrap_or(0)),
         };
         assert!(
-            (least..=spent).contains(&charged),
+            (min..=spent).contains(&charged),
             "call {number} spent {spent}, and is charged {charged}"
         );
         if charged < spent {
@@ -268,21 +268,21 @@ impl Environment {
         } else {
             "charged by an event"
         });
-        self.books.calls[number].is_charged = true;
-        self.books.owed.remove(&number);
+        self.oracle.calls[number].is_charged = true;
+        self.oracle.owed.remove(&number);
     }
 
     /// Whether the call's record is in its machine's journal.
     pub(super) fn is_on_disk(&self, call: CallId, machine: usize) -> bool {
-        let Call { tenant, spend, .. } = &self.books.calls[call];
+        let Call { tenant, spend, .. } = &self.oracle.calls[call];
         let name = self.scenario.journal_of(*tenant).zip(spend.as_ref().map(|it| it.1.clone()));
         name.is_some_and(|name| self.machines[machine].disk.files.contains_key(&name))
     }
 
     /// Checks that killing any process now would not lose the spend of a call that has returned.
     pub(super) fn check_owed_spend_is_safe(&self) {
-        for (&call, &machine) in &self.books.owed {
-            let is_safe = self.books.calls[call].is_unjournaled || self.is_on_disk(call, machine);
+        for (&call, &machine) in &self.oracle.owed {
+            let is_safe = self.oracle.calls[call].is_unjournaled || self.is_on_disk(call, machine);
             assert!(
                 is_safe,
                 "call {call} has returned, and its spend is neither charged nor journaled"
