@@ -2,9 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use super::ledger::{existing, lasting};
+use super::ledger::{existing, persistent};
+use super::print_line;
 use super::range::{end_in_future, instant};
-use super::say;
 use crate::client::account::NO_ACCOUNTS;
 use crate::client::{BudgetAccount, Client};
 use crate::error::{Error, ErrorKind};
@@ -106,14 +106,14 @@ fn is_alike(typed: &str, other: &str) -> bool {
     let letters = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
     let [(name, domain), (other_name, other_domain)] =
         [typed, other].map(|text| text.split_once('@').unwrap_or((text, "")));
-    let slips = distance(name, other_name);
-    slips <= 2
-        && slips * 2 < name.len().max(other_name.len())
+    let edits = distance(name, other_name);
+    edits <= 2
+        && edits * 2 < name.len().max(other_name.len())
         && distance(domain, other_domain) <= 3
         && letters(typed) != letters(other)
 }
 
-fn is_slip(typed: &str, other: &str) -> bool {
+fn is_typo(typed: &str, other: &str) -> bool {
     distance(typed, other) <= if typed.len() < 8 { 1 } else { 2 }
 }
 
@@ -125,11 +125,11 @@ async fn to_change(
     is_new: bool,
 ) -> Result<(BudgetAccount, String), Error> {
     client.ledger(NO_ACCOUNTS)?;
-    lasting(client, "changed")?;
+    persistent(client, "changed")?;
     let account = find(client, words).await?.account;
     let id = account.locate(unit)?;
     if let Some((typed, Some(other))) = if_unused(client, &id).await?.filter(|_| !is_new)
-        && is_slip(&typed, &other)
+        && is_typo(&typed, &other)
     {
         let message = format!(
             "{typed:?} has never been used, and the nearest account is {other:?}; if it is right, add --new"
@@ -169,7 +169,7 @@ pub(super) async fn credit(
         Some(ends_at) => account.credit_until(amount, key, ends_at).await?,
         None => account.credit(amount, key).await?,
     };
-    say(printable(&format!("{title}: {standing}")));
+    print_line(printable(&format!("{title}: {standing}")));
     Ok(())
 }
 
@@ -177,7 +177,7 @@ pub(super) async fn revoke(client: &Client, words: &[String], key: String) -> Re
     existing(client, "changed")?;
     let account = find(client, words).await?.account;
     let title = title(client, &account.locate(None)?);
-    say(printable(&format!("{title}: {}", account.revoke(key).await?)));
+    print_line(printable(&format!("{title}: {}", account.revoke(key).await?)));
     Ok(())
 }
 
@@ -188,7 +188,7 @@ pub(super) async fn anchor(client: &Client, words: &[String], is_new: bool) -> R
         .ok_or_else(|| Error::invalid("write a time last, as in 2026-11-17T10:00:00Z"))?;
     let anchor = instant(time)?;
     let (account, title) = to_change(client, words, None, is_new).await?;
-    say(printable(&format!("{title}: {}", account.set_anchor(anchor).await?)));
+    print_line(printable(&format!("{title}: {}", account.set_anchor(anchor).await?)));
     Ok(())
 }
 
@@ -208,7 +208,7 @@ pub(super) async fn limit(
         Some(limit) => account.set_limit(limit).await?,
         None => account.clear_limit().await?,
     };
-    say(printable(&format!("{title}: {standing}")));
+    print_line(printable(&format!("{title}: {standing}")));
     Ok(())
 }
 
@@ -235,7 +235,7 @@ pub(super) async fn reset(
     for id in ids {
         let title = title(client, &id);
         let [before, after] = account.adjust(id, Adjustment::RESET).await?;
-        say(printable(&format!("{title}: {} left, up from {}", after.left, before.left)));
+        print_line(printable(&format!("{title}: {} left, up from {}", after.left, before.left)));
     }
     Ok(())
 }

@@ -4,10 +4,10 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 
 use super::account::survey;
-use super::ledger::lasting;
+use super::ledger::persistent;
 use super::range::Range;
 use super::report::local;
-use super::{say, say_rows, terminal_json};
+use super::{print_line, print_wrapped, terminal_json};
 use crate::client::Client;
 use crate::error::Error;
 use crate::ledger::{AccountId, Change, ChangeKind, Entry, Fact, Plan, keys_in_path, timestamp};
@@ -41,7 +41,7 @@ fn title(plan: &Plan, AccountId { path, unit }: &AccountId) -> String {
 }
 
 pub(super) async fn list(client: &Client, range: &Range, as_json: bool) -> Result<(), Error> {
-    let (plan, (range, zone)) = (lasting(client, "reported on")?.plan(), range.read()?);
+    let (plan, (range, zone)) = (persistent(client, "reported on")?.plan(), range.read()?);
     let mut rows = Vec::new();
     for Entry { at_ms, fact, .. } in survey(client, move |reader| reader.changes(range)).await? {
         let Fact::Change(change) = fact else { continue };
@@ -50,11 +50,11 @@ pub(super) async fn list(client: &Client, range: &Range, as_json: bool) -> Resul
             rows.push(json!({ "time": time, "kind": change.kind, "scope": path, "unit": unit, "amount": change.amount, "key": change.key }));
         } else {
             let (title, what) = (title(plan, &change.account), describe(&change, &zone));
-            say_rows(printable(&format!("{} {title}: {what}", local(at_ms, &zone))));
+            print_wrapped(printable(&format!("{} {title}: {what}", local(at_ms, &zone))));
         }
     }
     if as_json {
-        say(terminal_json(&rows));
+        print_line(terminal_json(&rows));
     }
     Ok(())
 }

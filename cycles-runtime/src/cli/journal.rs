@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{inspect, require_writable, say};
+use super::{inspect, print_line, require_writable};
 use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Listed, Record, RecordMode};
@@ -34,16 +34,16 @@ pub(super) fn verify(client: &Client) -> Result<(), Error> {
 }
 
 fn show(record: &Record) {
-    say(printable(&record.id));
+    print_line(printable(&record.id));
     let spend = record.actual().map_or("not readable".to_owned(), |actual| actual.to_string());
-    say(format!("  spend: {spend}"));
-    say(format!(
+    print_line(format!("  spend: {spend}"));
+    print_line(format!(
         "  to send: {}",
         if record.mode == RecordMode::Commit { "commit" } else { "event" }
     ));
-    say(format!("  recorded: {:.0}", timestamp(record.recorded_at_ms)));
+    print_line(format!("  recorded: {:.0}", timestamp(record.recorded_at_ms)));
     if let Some(floor) = record.not_before_ms {
-        say(format!("  not before: {:.0}", timestamp(floor)));
+        print_line(format!("  not before: {:.0}", timestamp(floor)));
     }
 }
 
@@ -55,11 +55,11 @@ pub(super) fn list(client: &Client) -> Result<(), Error> {
     })?;
     pending.sort_by_key(|record| record.recorded_at_ms);
     set_aside.sort();
-    say(format!("Pending records: {}", pending.len()));
+    print_line(format!("Pending records: {}", pending.len()));
     pending.iter().for_each(show);
-    say(format!("Set-aside records: {}", set_aside.len()));
+    print_line(format!("Set-aside records: {}", set_aside.len()));
     for path in set_aside {
-        say(printable(&path.to_string_lossy()));
+        print_line(printable(&path.to_string_lossy()));
     }
     Ok(())
 }
@@ -95,12 +95,12 @@ pub(super) async fn flush(
         refused += usize::from(matches!(occurrence, Occurrence::CommitRefused { .. }));
         writeln!(std::io::stderr(), "{occurrence}").unwrap_or_default();
     }
-    say(format!("Settled: {settled}"));
-    say(format!("Refused: {refused}"));
-    say(format!("Pending records: {}", report.pending));
-    say(format!("Set-aside records: {}", report.set_aside));
+    print_line(format!("Settled: {settled}"));
+    print_line(format!("Refused: {refused}"));
+    print_line(format!("Pending records: {}", report.pending));
+    print_line(format!("Set-aside records: {}", report.set_aside));
     if let Some(error) = last_failure.borrow().as_ref().filter(|_| !report.is_settled()) {
-        say(format!("Last failure: {error}"));
+        print_line(format!("Last failure: {error}"));
     }
     let clean = report.is_settled() && report.set_aside == 0 && refused == 0;
     Ok(if clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::{inspect, journal, require_writable, say};
+use super::{inspect, journal, print_line, require_writable};
 use crate::client::assemble::{self, Backend};
 use crate::client::{Client, ClientBuilder};
 use crate::config::Storage;
@@ -14,7 +14,7 @@ use crate::protocol::BalanceQuery;
 use crate::text::printable;
 use crate::time::now_ms;
 
-fn unfit(client: &Client, problem: &str) -> Error {
+fn unsupported_backend(client: &Client, problem: &str) -> Error {
     Error::new(
         ErrorKind::InvalidConfig,
         format!("{problem}; the authority is: {}", client.0.core.authority_name()),
@@ -22,13 +22,16 @@ fn unfit(client: &Client, problem: &str) -> Error {
 }
 
 /// Returns the client's ledger, if it is persistent. `done` names the operation for the error.
-pub(super) fn lasting<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger, Error> {
+pub(super) fn persistent<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger, Error> {
     let core = &client.0.core;
     match &core.backend {
         Backend::Ledger(embedded) if core.config.settings.storage().outlives_process() => {
             Ok(&embedded.ledger)
         }
-        _ => Err(unfit(client, &format!("only a ledger in a file or a database can be {done}"))),
+        _ => Err(unsupported_backend(
+            client,
+            &format!("only a ledger in a file or a database can be {done}"),
+        )),
     }
 }
 
@@ -40,7 +43,7 @@ fn require_file(path: &Path) -> Result<(), Error> {
 
 /// Like `persistent`, but also fails if the ledger's file does not exist yet.
 pub(super) fn existing<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger, Error> {
-    let ledger = lasting(client, done)?;
+    let ledger = persistent(client, done)?;
     match client.0.core.config.settings.storage() {
         Storage::File(path) => require_file(path).map(|()| ledger),
         _ => Ok(ledger),
@@ -49,7 +52,9 @@ pub(super) fn existing<'a>(client: &'a Client, done: &str) -> Result<&'a Ledger,
 
 /// Fails if a program could not use the ledger's file.
 pub(super) fn verify(client: &Client) -> Result<(), Error> {
-    let Some(file) = lasting(client, "checked").ok().and_then(Ledger::file) else { return Ok(()) };
+    let Some(file) = persistent(client, "checked").ok().and_then(Ledger::file) else {
+        return Ok(());
+    };
     file.verify()?;
     file.path().parent().map_or(Ok(()), |dir| require_writable("the ledger's directory", dir))
 }
@@ -82,22 +87,27 @@ pub(super) async fn connect(client: &Client) -> Result<Option<String>, Error> {
 
 pub(super) fn back_up(client: &Client, to: &Path) -> Result<(), Error> {
     let Some(file) = existing(client, "backed up")?.file() else {
-        return Err(unfit(client, "back a database up with its own tools, such as pg_dump"));
+        return Err(unsupported_backend(
+            client,
+            "back a database up with its own tools, such as pg_dump",
+        ));
     };
     file.back_up(to)?;
-    say(printable(&format!("Backed up to {}", to.display())));
+    print_line(printable(&format!("Backed up to {}", to.display())));
     Ok(())
 }
 
 pub(super) async fn upgrade(client: &Client) -> Result<(), Error> {
-    let Some(database) = lasting(client, "upgraded")?.database() else {
-        say("Nothing to do: a file is upgraded when it is first written.");
+    let Some(database) = persistent(client, "upgraded")?.database() else {
+        print_line("Nothing to do: a file is upgraded when it is first written.");
         return Ok(());
     };
     if database.upgrade().await? {
-        say("The schema now has format 2. Replicas of release 06194be can no longer use it.");
+        print_line(
+            "The schema now has format 2. Replicas of release 06194be can no longer use it.",
+        );
     } else {
-        say("Nothing to do: there is no schema of an older format.");
+        print_line("Nothing to do: there is no schema of an older format.");
     }
     Ok(())
 }
@@ -109,14 +119,15 @@ pub(super) async fn migrate(
     let path = from.or(builder.config.settings.ledger_path.value.take());
     builder.config.settings.ledger_path = crate::config::Settings::default().ledger_path;
     let client = inspect(builder.clone())?;
-    let Some(database) = lasting(&client, "moved to").ok().and_then(Ledger::database) else {
-        return Err(unfit(
+    let Some(database) = persistent(&client, "moved to").ok().and_then(Ledger::database) else {
+        return Err(unsupported_backend(
             &client,
             "set CYCLES_LEDGER_URL to the database that the ledger is to move to",
         ));
     };
-    let path =
-        path.ok_or_else(|| unfit(&client, "set ledger.path, or name the file with --from"))?;
+    let path = path.ok_or_else(|| {
+        unsupported_backend(&client, "set ledger.path, or name the file with --from")
+    })?;
     require_file(&path)?;
     let mut source = builder.clone().ledger_path(&path);
     source.config.settings.ledger_url.value = None;
@@ -125,15 +136,17 @@ pub(super) async fn migrate(
 
     match database.import(file.clone(), &path).await? {
         Some(Copied { accounts, merged, history }) => {
-            say(printable(&format!(
+            print_line(printable(&format!(
                 "Moved {} to the {}",
                 path.display(),
                 client.0.core.authority_name()
             )));
-            say(format!("Accounts: {accounts} ({merged} added to accounts that were there)"));
-            say(format!("History entries: {history}"));
+            print_line(format!(
+                "Accounts: {accounts} ({merged} added to accounts that were there)"
+            ));
+            print_line(format!("History entries: {history}"));
         }
-        None => say(printable(&format!(
+        None => print_line(printable(&format!(
             "{} was already moved there; nothing is copied again",
             path.display()
         ))),
@@ -141,7 +154,7 @@ pub(super) async fn migrate(
     if !builder.config.settings.journal_enabled.value {
         return Ok(ExitCode::SUCCESS);
     }
-    say("Spend that was waiting in the file's journal:");
+    print_line("Spend that was waiting in the file's journal:");
     builder.config.moved_file = Some(path);
     journal::flush(builder, None).await
 }

@@ -208,11 +208,11 @@ fn key_and_value(typed: &str) -> Result<(String, String), &'static str> {
 }
 
 /// Prints text that is already sanitized. A closed pipe, as with `head`, is not an error.
-fn say(text: impl std::fmt::Display) {
+fn print_line(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").unwrap_or_default();
 }
 
-fn complain(error: &Error) {
+fn print_error(error: &Error) {
     writeln!(std::io::stderr(), "cycles: {error}").unwrap_or_default();
 }
 
@@ -230,8 +230,8 @@ fn wrap_rows(text: impl std::fmt::Display) -> String {
     text.to_string().lines().map(wrap).collect::<Vec<_>>().join("\n")
 }
 
-fn say_rows(text: impl std::fmt::Display) {
-    say(wrap_rows(text));
+fn print_wrapped(text: impl std::fmt::Display) {
+    print_line(wrap_rows(text));
 }
 
 /// Runs the command that the process's arguments name.
@@ -243,7 +243,7 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(no_thread);
     outcome.and_then(|runtime| runtime.block_on(run(command, builder))).unwrap_or_else(|error| {
-        complain(&error);
+        print_error(&error);
         ExitCode::FAILURE
     })
 }
@@ -336,18 +336,21 @@ fn require_writable(what: &str, dir: &Path) -> Result<(), Error> {
 async fn check(client: &Client, connects: bool) -> Result<(), Error> {
     let core = &client.0.core;
     for notice in client.startup_notices() {
-        say_rows(printable(&format!("notice: {notice}")));
+        print_wrapped(printable(&format!("notice: {notice}")));
     }
     client.0.route.authority.ready()?;
     ledger::verify(client)?;
     journal::verify(client)?;
     let file = core.config.file.as_ref().map_or("none".into(), |path| path.to_string_lossy());
-    say(printable(&format!("File: {file}")));
-    say(printable(&format!("Authority: {}", core.authority_name())));
+    print_line(printable(&format!("File: {file}")));
+    print_line(printable(&format!("Authority: {}", core.authority_name())));
     if connects {
         let reached = ledger::connect(client).await?;
-        say(printable(&format!("Connection: {}", reached.as_deref().unwrap_or("none is needed"))));
+        print_line(printable(&format!(
+            "Connection: {}",
+            reached.as_deref().unwrap_or("none is needed")
+        )));
     }
-    say("No problems found.");
+    print_line("No problems found.");
     Ok(())
 }

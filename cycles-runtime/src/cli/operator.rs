@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::time::Duration;
 
-use super::ledger::{existing, lasting};
-use super::{escape_json, say};
+use super::ledger::{existing, persistent};
+use super::{escape_json, print_line};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind};
 use crate::text::printable;
@@ -24,8 +24,8 @@ pub(super) async fn refund(client: &Client, charge_id: &str) -> Result<(), Error
     existing(client, "changed")?;
     let amount = client.refund(charge_id).await?;
     match amount.amount {
-        0 => say("Nothing was given back: it was refunded before, or was charged nothing."),
-        _ => say(format!("Refunded {amount}.")),
+        0 => print_line("Nothing was given back: it was refunded before, or was charged nothing."),
+        _ => print_line(format!("Refunded {amount}.")),
     }
     Ok(())
 }
@@ -34,10 +34,10 @@ pub(super) async fn freeze(
     client: &Client,
     Target { target: (key, value) }: Target,
 ) -> Result<(), Error> {
-    lasting(client, "changed")?;
+    persistent(client, "changed")?;
     let how =
         if client.freeze(&key, &value).await? { "is now frozen" } else { "was frozen already" };
-    say(printable(&format!("{key} {value:?} {how}.")));
+    print_line(printable(&format!("{key} {value:?} {how}.")));
     Ok(())
 }
 
@@ -48,7 +48,7 @@ pub(super) async fn unfreeze(
     existing(client, "changed")?;
     let how =
         if client.unfreeze(&key, &value).await? { "is no longer frozen" } else { "was not frozen" };
-    say(printable(&format!("{key} {value:?} {how}.")));
+    print_line(printable(&format!("{key} {value:?} {how}.")));
     Ok(())
 }
 
@@ -58,15 +58,15 @@ pub(super) async fn erase(
 ) -> Result<(), Error> {
     existing(client, "changed")?;
     if client.erase(&key, &value).await? {
-        say("Erased. Backups, journals, logs and what was exported may still have it.");
+        print_line("Erased. Backups, journals, logs and what was exported may still have it.");
     } else {
-        say(printable(&format!("The ledger has no {key} {value:?}; nothing was erased.")));
+        print_line(printable(&format!("The ledger has no {key} {value:?}; nothing was erased.")));
     }
     Ok(())
 }
 
 pub(super) async fn feed(client: &Client, mut cursor: String, follows: bool) -> Result<(), Error> {
-    lasting(client, "read")?;
+    persistent(client, "read")?;
     let mut has_worked = false;
     loop {
         let page = match client.feed().after(&cursor).await {
@@ -76,7 +76,7 @@ pub(super) async fn feed(client: &Client, mut cursor: String, follows: bool) -> 
                     && has_worked
                     && (error.is_outage() || error.kind() == ErrorKind::Overloaded) =>
             {
-                super::complain(&error.with_note("trying again"));
+                super::print_error(&error.with_note("trying again"));
                 tokio::time::sleep(10 * FOLLOW_PAUSE).await;
                 continue;
             }

@@ -31,8 +31,9 @@ impl Range {
     pub(super) fn read(&self) -> Result<(Window, TimeZone), Error> {
         let zone = self.timezone.as_deref().map_or(Ok(TimeZone::UTC), time_zone)?;
         let now = Timestamp::now().to_zoned_datetime(zone.clone());
-        let read =
-            |typed: &Option<String>| typed.as_deref().map(|it| stretch(it, &now)).transpose();
+        let read = |typed: &Option<String>| {
+            typed.as_deref().map(|it| parse_interval(it, &now)).transpose()
+        };
         let start_ms = read(&self.since)?.map_or(0, |(start, _)| unix_ms(start));
         let end_ms = read(&self.until)?.map_or(Window::ALL_TIME.end_ms, |(_, end)| unix_ms(end));
         Ok((Window { start_ms, end_ms }, zone))
@@ -45,13 +46,13 @@ fn utc_now() -> ZonedDateTime {
 
 /// One time, in UTC unless it has an offset. A date or a month stands for its start.
 pub(super) fn instant(typed: &str) -> Result<SystemTime, Error> {
-    Ok(system_time(unix_ms(stretch(typed, &utc_now())?.0)))
+    Ok(system_time(unix_ms(parse_interval(typed, &utc_now())?.0)))
 }
 
 /// Parses an end time. A span counts from now, and a date or a month is included in full.
 pub(super) fn end_in_future(typed: &str) -> Result<SystemTime, Error> {
     let now = utc_now();
-    let (_, end) = stretch(typed, &now)?;
+    let (_, end) = parse_interval(typed, &now)?;
     let ahead = typed.trim().parse::<Span>().ok().and_then(|span| now.checked_add(span).ok());
     let end = ahead.map_or(end, |ahead| ahead.timestamp());
     if end <= now.timestamp() {
@@ -64,7 +65,7 @@ pub(super) fn end_in_future(typed: &str) -> Result<SystemTime, Error> {
 }
 
 /// Returns the start and end of `typed`, which are equal unless it is a date or a month.
-fn stretch(typed: &str, now: &ZonedDateTime) -> Result<(Timestamp, Timestamp), Error> {
+fn parse_interval(typed: &str, now: &ZonedDateTime) -> Result<(Timestamp, Timestamp), Error> {
     let refuse =
         |problem: &str| Error::invalid(format!("cannot read {:?}: {problem}", excerpt(typed, 40)));
     if typed.trim().strip_suffix('M').is_some_and(|number| number.parse::<f64>().is_ok()) {
@@ -114,7 +115,7 @@ mod tests {
     fn times_are_read_in_the_zone_and_ambiguous_ones_are_refused() {
         let now: ZonedDateTime = "2028-03-15T09:30[America/New_York]".parse().unwrap();
         let read = |typed| {
-            stretch(typed, &now)
+            parse_interval(typed, &now)
                 .map(|(start, end)| (start.to_string(), end.duration_since(start).as_hours()))
         };
         for (spellings, start, hours) in [

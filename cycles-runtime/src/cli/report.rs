@@ -5,11 +5,11 @@ use std::io::Write;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use super::ledger::lasting;
+use super::ledger::persistent;
 use super::range::Range;
 use super::table::{self, Page};
 use super::watch::Watch;
-use super::{key_and_value, say, terminal_json};
+use super::{key_and_value, print_line, terminal_json};
 use crate::client::report::Column;
 use crate::client::{Client, ReportRow, SpendQuery};
 use crate::error::{Error, ErrorKind};
@@ -113,7 +113,7 @@ impl Answer {
     async fn read(client: &Client, options: &Options) -> Result<Self, Error> {
         let (range, zone) = options.range.read()?;
         let report = query(client, options, range).await?;
-        lasting(client, "reported on")?;
+        persistent(client, "reported on")?;
         Ok(Self { rows: report.rows, range, zone, from_ms: unix_ms(report.data_from) })
     }
 
@@ -165,7 +165,7 @@ pub(super) async fn report(client: &Client, options: Options) -> Result<(), Erro
         writeln!(std::io::stderr(), "{}", answer.data_from()).unwrap_or_default();
     }
     if options.json {
-        say(terminal_json(&answer.rows));
+        print_line(terminal_json(&answer.rows));
         return Ok(());
     }
     match write_csv(&options.columns()?.iter().map(Column::name).collect::<Vec<_>>(), &answer.rows)

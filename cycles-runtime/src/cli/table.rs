@@ -10,11 +10,11 @@ use crate::protocol::{Amount, Unit};
 use crate::text::printable;
 
 const DOLLAR: u64 = 100_000_000;
-const MOST_ROWS: usize = 30;
+const MAX_ROWS: usize = 30;
 /// A longer stretch with no spend is left out of a chart.
-const MOST_EMPTY_ROWS: usize = 48;
+const MAX_EMPTY_ROWS: usize = 48;
 const BAR: std::ops::RangeInclusive<usize> = 6..=30;
-const LEAST_WIDTH: usize = 30;
+const MIN_WIDTH: usize = 30;
 
 pub(super) struct Page {
     pub(super) heading: [String; 2],
@@ -125,8 +125,8 @@ impl Page {
         for row in rows {
             let next = filled.last().and_then(|last| after(&last.start_ms?));
             let gap = std::iter::successors(next, after).take_while(|&ms| Some(ms) < row.start_ms);
-            let gap: Vec<u64> = gap.take(MOST_EMPTY_ROWS + 1).collect();
-            for &ms in gap.iter().filter(|_| gap.len() <= MOST_EMPTY_ROWS) {
+            let gap: Vec<u64> = gap.take(MAX_EMPTY_ROWS + 1).collect();
+            for &ms in gap.iter().filter(|_| gap.len() <= MAX_EMPTY_ROWS) {
                 let by = [(period.to_string(), Some(time_label(period, ms, &self.zone)))].into();
                 filled.push(ReportRow::new(by, row.unit, &Sums::default()));
             }
@@ -140,7 +140,7 @@ impl Page {
         let mut others = Vec::new();
         match self.period() {
             Some(period) if self.columns.len() == 1 => rows = self.without_gaps(period, rows),
-            None if rows.len() > MOST_ROWS => others = rows.split_off(MOST_ROWS),
+            None if rows.len() > MAX_ROWS => others = rows.split_off(MAX_ROWS),
             _ => {}
         }
         let rest = total(unit, &others);
@@ -255,7 +255,7 @@ impl Page {
 }
 
 pub(super) fn render(page: &Page, rows: &[ReportRow]) -> String {
-    let width = page.width.max(LEAST_WIDTH);
+    let width = page.width.max(MIN_WIDTH);
     let wrap = |text: &str| {
         textwrap::fill(
             &printable(text),

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use terminal_size::{Height, Width, terminal_size};
 
-use super::say;
+use super::print_line;
 use super::table::cut;
 use crate::error::Error;
 use crate::text::printable;
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const GO_HOME: &str = "\x1b[H";
 const CLEAR_SCREEN: &str = "\x1b[2J";
 const CLEAR_LINE: &str = "\x1b[2K";
@@ -25,7 +25,7 @@ pub(super) struct Watch {
 }
 
 fn interval(typed: &str) -> Result<Duration, &'static str> {
-    let interval = humantime::parse_duration(typed).ok().filter(|it| *it >= SHORTEST_INTERVAL);
+    let interval = humantime::parse_duration(typed).ok().filter(|it| *it >= MIN_INTERVAL);
     interval.ok_or("write a time of at least 100ms, as in 5s")
 }
 
@@ -53,7 +53,7 @@ impl Watch {
     ) -> Result<(), Error> {
         let mut text = page().await?;
         let Some(interval) = self.interval else {
-            say(text);
+            print_line(text);
             return Ok(());
         };
         let mut before = CLEAR_SCREEN;

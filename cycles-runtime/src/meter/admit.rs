@@ -38,7 +38,7 @@ pub(super) struct Admitted {
 /// Who pays for one request, and in what unit.
 pub(super) struct Admission<'a> {
     meter: &'a Meter,
-    around: &'a Context,
+    context: &'a Context,
     pub(super) client: Client,
     /// The call whose estimate covers the request. With `None`, the request is a separate call.
     enclosing: Option<&'a Call>,
@@ -47,18 +47,18 @@ pub(super) struct Admission<'a> {
 
 impl<'a> Admission<'a> {
     /// Finds the payer of a request that can be counted in dollars or in tokens.
-    pub(super) fn new(meter: &'a Meter, around: &'a Context) -> Result<Self, Error> {
+    pub(super) fn new(meter: &'a Meter, context: &'a Context) -> Result<Self, Error> {
         let can_count = |call: &&Call| {
             !call.has_ended() && matches!(call.estimate().unit, Unit::Tokens | Unit::UsdMicrocents)
         };
         let enclosing =
-            around.call.as_ref().filter(|_| around.metering.is_none()).filter(can_count);
-        let unit = match (&around.metering, enclosing) {
+            context.call.as_ref().filter(|_| context.metering.is_none()).filter(can_count);
+        let unit = match (&context.metering, enclosing) {
             (Some(metering), _) => metering.spec.0.request.estimate.unit,
             (None, Some(call)) => call.estimate().unit,
             (None, None) => meter.unit,
         };
-        Ok(Self { meter, around, client: Client::of(around)?, enclosing, unit })
+        Ok(Self { meter, context, client: Client::of(context)?, enclosing, unit })
     }
 
     /// Switches to dollars, for a request that has a price and no tokens.
@@ -70,12 +70,12 @@ impl<'a> Admission<'a> {
     pub(super) fn is_in_shadow(&self) -> bool {
         self.client.0.core.engine.mode == Mode::Shadow
             || self.enclosing.is_some_and(|call| call.request().is_shadow)
-            || self.around.metering.as_ref().is_some_and(|metering| metering.spec.0.shadow)
+            || self.context.metering.as_ref().is_some_and(|metering| metering.spec.0.shadow)
     }
 
     /// Builds the spec; the estimate is set later.
     fn spec(&self, label: Label<'_>) -> Spec {
-        let Context { metering, call, .. } = self.around;
+        let Context { metering, call, .. } = self.context;
         let mut spec =
             metering.as_ref().map_or_else(|| Spec::metered(self.unit), |it| it.spec.clone());
         let request = &mut spec.0.request;
@@ -100,7 +100,7 @@ impl<'a> Admission<'a> {
 
     /// Returns the function's `wait`, or else the meter's, or else the client's.
     fn wait(&self) -> Duration {
-        let functions = match (&self.around.metering, self.enclosing) {
+        let functions = match (&self.context.metering, self.enclosing) {
             (Some(metering), _) => metering.spec.0.wait,
             (None, call) => call.and_then(Call::wait),
         };
@@ -159,7 +159,7 @@ impl<'a> Admission<'a> {
             Err(problem) => spec.0.problem = Some(problem.clone()),
         }
         spec.wait(self.wait());
-        begin(spec, self.client.clone().into_host(), self.around.clone()).await
+        begin(spec, self.client.clone().into_host(), self.context.clone()).await
     }
 
     /// Claims part of the enclosing call's estimate. A hard limit stays within what the other
@@ -208,7 +208,9 @@ impl<'a> Admission<'a> {
             Some(call) => {
                 Payee::Enclosing { claim: call.claim_nothing(), redirected: Some(certainty) }
             }
-            None => Payee::Unheld { spec: self.spec(label), around: Box::new(self.around.clone()) },
+            None => {
+                Payee::Unheld { spec: self.spec(label), context: Box::new(self.context.clone()) }
+            }
         }
     }
 }

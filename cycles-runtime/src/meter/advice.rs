@@ -23,7 +23,7 @@ fn assumptions(meter: &Meter, bound: &Bound, quote: &Quote) -> String {
         ));
         remedies.push("give it an output limit, lower `assume_output_tokens`");
     }
-    if let Some(cause) = bound.unbounded.filter(|_| bound.brings_in_input()) {
+    if let Some(cause) = bound.unbounded.filter(|_| bound.adds_external_input()) {
         causes.push(format!("{} more tokens of input, for {cause}", meter.assumed_input()));
         remedies.push("lower `assume_input_tokens`");
     }
@@ -42,14 +42,14 @@ pub(super) fn explain(
     bound: &Bound,
     soft_quote: impl FnOnce() -> Quote,
 ) -> Error {
-    let is_for_room =
+    let is_over_budget =
         refusal.kind() == ErrorKind::BudgetExceeded || refusal.details().contains_key("remaining");
     match meter.mode {
         Mode::HardLimit if bound.media.may_fill_context && refusal.is_ceiling() => refusal
             .with_note(
                 "a hard limit holds the model's whole context window for a document or a video",
             ),
-        Mode::Plain if is_for_room => {
+        Mode::Plain if is_over_budget => {
             let quote = soft_quote();
             if input_would_fit(&refusal, &quote) {
                 refusal.with_note(&assumptions(meter, bound, &quote))

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use super::asked::AskedModel;
 use super::models::Family;
 use super::reply::{DrawnImages, OtherUsage, ReplyState, Report, UsedBy};
 use super::request::ImageTool;
+use super::requested_model::RequestedModel;
 use crate::money::Usd;
 use crate::pricing::{Gap, GapKind, Item, RateCard, Service, Usage};
 use crate::protocol::{Metrics, Unit};
 
 /// Adds up the parts of one reply at the listed prices, and records any missing rates.
 struct Tally<'a> {
-    asked: &'a AskedModel,
+    asked: &'a RequestedModel,
     service: Service,
     gaps: Vec<Gap>,
 }
 
 impl<'a> Tally<'a> {
-    fn new(asked: &'a AskedModel, report: &Report) -> Self {
+    fn new(asked: &'a RequestedModel, report: &Report) -> Self {
         let service = Service {
             tier: report.tier.unwrap_or(asked.service.tier),
             is_regional: asked.service.is_regional || report.is_regional,
@@ -56,7 +56,7 @@ impl<'a> Tally<'a> {
     fn other_cost(&mut self, used_by: &UsedBy, usage: &Usage) -> Option<Usd> {
         let asked = self.asked;
         match used_by {
-            UsedBy::AskedModel => self.main_cost(None, usage),
+            UsedBy::RequestedModel => self.main_cost(None, usage),
             // The user's price for the requested model does not apply to another model in the
             // reply.
             UsedBy::Model(name) => {
@@ -116,7 +116,7 @@ fn add_drawn_images(report: &mut Report, asked_for: Option<&str>) {
     report.other_usage.push(OtherUsage { used_by: UsedBy::ImageTool(model.to_owned()), usage });
 }
 
-fn metrics_of(report: &Report, model: Option<&AskedModel>) -> Metrics {
+fn metrics_of(report: &Report, model: Option<&RequestedModel>) -> Metrics {
     let mut total = report.usage;
     for other in &report.other_usage {
         total.add_all(&other.usage);
@@ -139,7 +139,7 @@ fn metrics_of(report: &Report, model: Option<&AskedModel>) -> Metrics {
 
 impl Bill {
     /// `model` is `None` for a route that the user has priced.
-    pub(super) fn new(mut report: Report, model: Option<&AskedModel>, unit: Unit) -> Self {
+    pub(super) fn new(mut report: Report, model: Option<&RequestedModel>, unit: Unit) -> Self {
         add_drawn_images(&mut report, model.and_then(|model| model.image_model.as_deref()));
         let forecast = model.and_then(|model| model.forecast.as_deref());
         let Some(forecast) = forecast.filter(|_| report.state != ReplyState::Failed) else {
@@ -157,7 +157,7 @@ impl Bill {
         }
     }
 
-    fn of(report: &Report, model: Option<&AskedModel>, unit: Unit) -> Self {
+    fn of(report: &Report, model: Option<&RequestedModel>, unit: Unit) -> Self {
         let metrics = metrics_of(report, model);
         let mut gaps = Vec::new();
         let mut has_guessed_counts = report.has_guessed_counts;

@@ -12,7 +12,7 @@ use hyper::http::response::Parts;
 use reqwest::{Request, Response, ResponseBuilderExt};
 
 use super::charge::PendingCharge;
-use super::dropped::{Absence, Finishing, read_on};
+use super::dropped::{DropPolicy, UnreadTimer, keep_reading};
 use super::reply::{ReplyReader, decoding};
 use crate::call::{End, Settling};
 use crate::error::Error;
@@ -101,13 +101,17 @@ pub(super) fn follow(
     response: Response,
     mut reader: Box<dyn ReplyReader>,
     mut charge: PendingCharge,
-    finishing: Finishing,
+    drop_policy: DropPolicy,
 ) -> Response {
     let (head, inner) = into_parts(response);
     reader.begin(&head.headers);
     charge.begin_reply(decoding(&head.headers, reader));
-    let body =
-        Followed { inner, stage: Stage::Reading(charge), finishing, absence: Absence::new() };
+    let body = Followed {
+        inner,
+        stage: Stage::Reading(charge),
+        drop_policy,
+        unread_timer: UnreadTimer::new(),
+    };
     hyper::Response::from_parts(head, reqwest::Body::wrap(body)).into()
 }
 
@@ -121,18 +125,18 @@ enum Stage {
 struct Followed {
     inner: reqwest::Body,
     stage: Stage,
-    finishing: Finishing,
-    absence: Absence,
+    drop_policy: DropPolicy,
+    unread_timer: UnreadTimer,
 }
 
 impl Drop for Followed {
     fn drop(&mut self) {
         let stage = std::mem::replace(&mut self.stage, Stage::Ending(None, None));
         let Stage::Reading(mut charge) = stage else { return };
-        let dropped = charge.if_dropped(self.absence.total());
-        let time = dropped.map(|reply| self.finishing.time_for(&reply)).unwrap_or_default();
+        let dropped = charge.if_dropped(self.unread_timer.total());
+        let time = dropped.map(|reply| self.drop_policy.time_for(&reply)).unwrap_or_default();
         if !time.is_zero() {
-            read_on(std::mem::take(&mut self.inner), charge, time);
+            keep_reading(std::mem::take(&mut self.inner), charge, time);
         }
     }
 }
@@ -158,7 +162,7 @@ impl Body for Followed {
                 }
             };
             let polled = Pin::new(&mut this.inner).poll_frame(cx);
-            this.absence.note_poll(polled.is_pending());
+            this.unread_timer.note_poll(polled.is_pending());
             this.stage = match polled {
                 Poll::Pending => return Poll::Pending,
                 Poll::Ready(Some(Ok(frame))) => {

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::Meter;
 use super::api::Certainty;
-use super::asked::AskedModel;
 use super::bill::Bill;
 use super::dropped::Dropped;
 use super::estimate::Estimator;
 use super::reply::{ReplyReader, ReplyState, Report};
 use super::request::Operation;
+use super::requested_model::RequestedModel;
 use super::watch::{Event, Watcher};
 use crate::call::context::Context;
 use crate::call::{Call, Charge, Claim, End, Hold, Settling, Spec, Topic, charge_without_hold};
@@ -31,7 +31,7 @@ pub(super) enum Payee {
     /// The budgets directly, because only the reply showed that the request had a cost.
     Unheld {
         spec: Spec,
-        around: Box<Context>,
+        context: Box<Context>,
     },
 }
 
@@ -76,7 +76,7 @@ pub(super) struct PendingCharge {
     payee: Option<Payee>,
     client: Client,
     /// `None` for a route that the user has priced.
-    model: Option<AskedModel>,
+    model: Option<RequestedModel>,
     estimator: Option<Estimator>,
     /// A hard limit promised that the cost would fit what is held.
     is_promised: bool,
@@ -90,7 +90,7 @@ impl PendingCharge {
         meter: &Meter,
         payee: Payee,
         client: Client,
-        model: Option<(AskedModel, Estimator)>,
+        model: Option<(RequestedModel, Estimator)>,
         is_promised: bool,
     ) -> Self {
         let (model, estimator) = model.unzip();
@@ -141,7 +141,7 @@ impl PendingCharge {
         Some(Dropped {
             is_streamed: estimator.is_streamed(report),
             has_finish_reason: report.has_finish_reason,
-            upstream_goes_on: report.upstream_goes_on,
+            upstream_continues: report.upstream_continues,
             unread_for,
         })
     }
@@ -229,7 +229,7 @@ impl PendingCharge {
             Cost::Unfinished(_) => known.max(held.amount),
             _ => known,
         };
-        self.watcher.tell(Event::Spent {
+        self.watcher.notify(Event::Spent {
             amount: Amount::new(held.unit, amount),
             metrics: &bill.metrics,
             is_estimate,
@@ -249,7 +249,7 @@ impl PendingCharge {
                 }
                 claim.spend(amount)
             }
-            Payee::Unheld { spec, around } => {
+            Payee::Unheld { spec, context } => {
                 let host = self.client.clone().into_host();
                 let mut marks = Metadata::new();
                 if let Some(model) = &self.model {
@@ -259,7 +259,7 @@ impl PendingCharge {
                     mark_as_estimated(&mut marks);
                 }
                 (known > 0)
-                    .then(|| charge_without_hold(spec, &host, &around, known, bill.metrics, marks))
+                    .then(|| charge_without_hold(spec, &host, &context, known, bill.metrics, marks))
             }
         }
     }

@@ -25,7 +25,7 @@ const MAX_BYTES: usize = 64 << 20;
 
 /// Decides whether a dropped reply is read to its end.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Finishing {
+pub(super) struct DropPolicy {
     /// The user's own time limit, for every host.
     asked: Option<Duration>,
     host: &'static Host,
@@ -37,19 +37,19 @@ pub(super) struct Dropped {
     /// Only the usage has yet to arrive.
     pub(super) has_finish_reason: bool,
     /// The reply names a provider that keeps generating after a disconnect.
-    pub(super) upstream_goes_on: bool,
+    pub(super) upstream_continues: bool,
     /// The total time during which the caller was not waiting for the reply.
     pub(super) unread_for: Duration,
 }
 
 /// Measures the total time during which a reply's caller is not waiting for it.
-pub(super) struct Absence {
+pub(super) struct UnreadTimer {
     so_far: Duration,
     polled: Instant,
     is_waiting: bool,
 }
 
-impl Absence {
+impl UnreadTimer {
     pub(super) fn new() -> Self {
         Self { so_far: Duration::ZERO, polled: Instant::now(), is_waiting: false }
     }
@@ -68,28 +68,28 @@ impl Absence {
     }
 }
 
-impl Finishing {
+impl DropPolicy {
     pub(super) fn new(asked: Option<Duration>, host: &'static Host) -> Self {
         Self { asked, host }
     }
 
     /// Whether the host or the user says that such a reply is billed in full after a disconnect.
-    pub(super) fn goes_on(self, is_streamed: bool) -> bool {
-        let host_says_so = self.host.has(Quirk::GoesOnAfterDisconnect)
-            || (!is_streamed && self.host.has(Quirk::GoesOnUnlessStreamed));
+    pub(super) fn continues(self, is_streamed: bool) -> bool {
+        let host_says_so = self.host.has(Quirk::ContinuesAfterDisconnect)
+            || (!is_streamed && self.host.has(Quirk::ContinuesUnlessStreamed));
         self.asked.map_or(host_says_so, |time| !time.is_zero())
     }
 
     /// Returns how long to keep reading, or zero if there is no reason to.
     pub(super) fn time_for(self, reply: &Dropped) -> Duration {
-        let goes_on = self.goes_on(reply.is_streamed) || reply.upstream_goes_on;
-        let to_finish = self.asked.or(goes_on.then_some(TIME_TO_FINISH)).unwrap_or_default();
-        let for_what_has_come = match reply {
+        let continues = self.continues(reply.is_streamed) || reply.upstream_continues;
+        let to_finish = self.asked.or(continues.then_some(TIME_TO_FINISH)).unwrap_or_default();
+        let for_generated_output = match reply {
             _ if !reply.is_streamed || reply.has_finish_reason => TIME_FOR_THE_REST,
             _ if reply.unread_for >= BEHIND_AFTER => TIME_TO_CATCH_UP,
             _ => Duration::ZERO,
         };
-        to_finish.max(for_what_has_come)
+        to_finish.max(for_generated_output)
     }
 }
 
@@ -124,7 +124,7 @@ async fn read_rest(mut body: reqwest::Body, charge: SharedCharge) {
 /// The reader runs on the caller's runtime, which owns the connection, so whatever was read is
 /// settled when that runtime shuts down. The timer runs on the library's executor, because nothing
 /// may be driving the caller's runtime.
-pub(super) fn read_on(body: reqwest::Body, charge: PendingCharge, time: Duration) {
+pub(super) fn keep_reading(body: reqwest::Body, charge: PendingCharge, time: Duration) {
     let Ok(runtime) = Handle::try_current() else { return };
     let (executor, mut reading) =
         (charge.settler().executor.clone(), charge.settler().tracker.begin_reading());

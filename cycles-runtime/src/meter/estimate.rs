@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::Meter;
-use super::dropped::Finishing;
+use super::dropped::DropPolicy;
 use super::hosts::Host;
 use super::models::Family;
 use super::reply::{DrawnImages, Report};
@@ -12,8 +12,8 @@ use crate::pricing::{Item, Usage};
 use crate::time::millis;
 
 /// The input that one call of a provider's tool adds, near the mean of recorded requests.
-const INPUT_TOKENS_A_SEARCH: u64 = 10_000;
-const INPUT_TOKENS_ANOTHER_TOOL_CALL: u64 = 6_000;
+const INPUT_TOKENS_PER_SEARCH: u64 = 10_000;
+const INPUT_TOKENS_PER_OTHER_TOOL_CALL: u64 = 6_000;
 
 /// What is known of a request when it is sent.
 pub(super) struct Estimator {
@@ -28,7 +28,7 @@ pub(super) struct Estimator {
     reasons: Option<bool>,
     replies: u64,
     /// The host's speed, which overrides the model's.
-    tokens_a_second: Option<u64>,
+    tokens_per_second: Option<u64>,
     /// The output limit that the provider enforces, summed over all replies.
     output_limit: u64,
     /// The output that the hold pays for. No estimate exceeds it.
@@ -57,7 +57,7 @@ impl Estimator {
     ) -> Self {
         let limit = bound.output.enforced().into_iter().chain(output.written).min();
         let limit = limit.unwrap_or(u64::MAX);
-        let goes_on = Finishing::new(meter.time_to_finish, host).goes_on(bound.is_streamed);
+        let continues = DropPolicy::new(meter.time_to_finish, host).continues(bound.is_streamed);
         let has_forecast = bound.forecast.as_ref().is_some_and(|it| it.likely.is_some());
         let unseen = bound.likely_unseen_tokens(meter.assumed_input);
         let input_tokens = bound.likely_input_tokens(&family).saturating_add(unseen);
@@ -68,11 +68,11 @@ impl Estimator {
             is_streamed: bound.is_streamed,
             reasons: bound.reasons,
             replies: bound.replies,
-            tokens_a_second: host.tokens_a_second,
+            tokens_per_second: host.tokens_per_second,
             family,
             output_limit: limit.saturating_mul(bound.replies),
             held_output: output.held.min(limit).saturating_mul(bound.replies),
-            unseen_reply: if goes_on {
+            unseen_reply: if continues {
                 meter.likely_output().saturating_mul(bound.replies)
             } else {
                 0
@@ -92,7 +92,7 @@ impl Estimator {
             family: Family::of(""),
             reasons: None,
             replies: 1,
-            tokens_a_second: None,
+            tokens_per_second: None,
             output_limit: u64::MAX,
             held_output: 0,
             unseen_reply: 0,
@@ -124,7 +124,7 @@ impl Estimator {
         let shown = answer + if counted_reasoning > 0 { counted_reasoning } else { reasoning };
         let mut guessed = if seen.is_empty() { self.unseen_reply } else { 0 };
         if counted_reasoning == 0 && (!self.is_streamed(report) || self.reasons_unseen(report)) {
-            let speed = self.tokens_a_second.unwrap_or_else(|| self.family.tokens_a_second());
+            let speed = self.tokens_per_second.unwrap_or_else(|| self.family.tokens_per_second());
             let speed = speed.saturating_mul(self.replies);
             let unseen = millis(seen.silence_since(self.sent)).saturating_mul(speed) / 1_000;
             guessed = guessed.max(answer.saturating_add(unseen));
@@ -146,8 +146,8 @@ impl Estimator {
             let Report { usage, seen, .. } = &*report;
             let output = self.output_tokens(report);
             missing.add(Item::Output, output.saturating_sub(usage.output_tokens()));
-            let results = seen.searches * INPUT_TOKENS_A_SEARCH
-                + seen.other_tool_calls * INPUT_TOKENS_ANOTHER_TOOL_CALL;
+            let results = seen.searches * INPUT_TOKENS_PER_SEARCH
+                + seen.other_tool_calls * INPUT_TOKENS_PER_OTHER_TOOL_CALL;
             missing.add(Item::Input, results.min(self.max_tool_tokens));
             missing.add(Item::OutputAudio, seen.audio_tokens().min(self.output_limit - output));
             missing.add(Item::WebSearch, seen.searches.saturating_sub(usage[Item::WebSearch]));

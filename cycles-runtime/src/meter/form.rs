@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 /// The parser copies its input, so it is fed at most this much at a time.
 const SLICE_BYTES: usize = 64 << 10;
 /// Enough for the header of an audio file.
-const KEPT_OF_A_FILE: usize = 512;
+const FILE_HEADER_BYTES: usize = 512;
 /// The limit for all text fields together. No API accepts a prompt nearly this long.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_PARTS: usize = 1_000;
@@ -47,14 +47,14 @@ pub(super) async fn read(chunks: Vec<Bytes>, boundary: String) -> Option<Form> {
     });
     let mut parts = multer::Multipart::new(one_at_a_time, boundary);
     let (mut fields, mut uploads) = (Map::new(), Vec::new());
-    let mut room_for_text = MAX_TEXT_BYTES;
+    let mut text_bytes_left = MAX_TEXT_BYTES;
     for _ in 0..MAX_PARTS {
         let Some(mut part) = parts.next_field().await.ok()? else {
             return Some(Form { fields: Value::Object(fields).to_string(), uploads });
         };
         let name = part.name().unwrap_or_default().to_owned();
         let is_file = part.file_name().is_some() || matches!(&*name, "file" | "image" | "image[]");
-        let kept = if is_file { KEPT_OF_A_FILE } else { room_for_text };
+        let kept = if is_file { FILE_HEADER_BYTES } else { text_bytes_left };
         let mut read = Upload { bytes: 0, start: Vec::new() };
         while let Some(chunk) = part.chunk().await.ok()? {
             read.bytes += chunk.len() as u64;
@@ -63,7 +63,7 @@ pub(super) async fn read(chunks: Vec<Bytes>, boundary: String) -> Option<Form> {
         if is_file {
             uploads.push(read);
         } else {
-            room_for_text -= read.start.len();
+            text_bytes_left -= read.start.len();
             fields.insert(name, String::from_utf8_lossy(&read.start).into());
         }
     }

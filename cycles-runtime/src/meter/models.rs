@@ -56,7 +56,7 @@ impl Family {
     }
 
     /// The output speed, close to what Artificial Analysis publishes for the vendor's own API.
-    pub(super) fn tokens_a_second(&self) -> u64 {
+    pub(super) fn tokens_per_second(&self) -> u64 {
         match self {
             _ if self.is(&["*claude-*sonnet*", "*claude-*opus*"]) => 60,
             _ if self.is(&["gemini-*flash*"]) => 200,

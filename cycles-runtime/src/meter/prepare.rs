@@ -7,10 +7,9 @@ use super::Meter;
 use super::admit::{Admission, Admitted, Label};
 use super::advice::explain;
 use super::api::{Certainty, WireFormat};
-use super::asked::AskedModel;
 use super::body::take_bytes;
 use super::charge::PendingCharge;
-use super::dropped::Finishing;
+use super::dropped::DropPolicy;
 use super::estimate::{Estimator, OutputBounds};
 use super::hosts::BilledError;
 use super::json::set_field;
@@ -18,6 +17,7 @@ use super::quote::{Quote, cannot_be_bounded};
 use super::read::read_bound;
 use super::reply::ReplyReader;
 use super::request::{Bound, Unbounded};
+use super::requested_model::RequestedModel;
 use super::route::RoutePrice;
 use super::target::Target;
 use super::traffic::Traffic;
@@ -31,18 +31,18 @@ pub(super) struct Prepared {
     pub(super) charge: PendingCharge,
     pub(super) reader: Box<dyn ReplyReader>,
     pub(super) billed_errors: &'static [BilledError],
-    pub(super) finishing: Finishing,
+    pub(super) drop_policy: DropPolicy,
     /// The meter asked the stream for its usage, and the client had not.
     pub(super) has_added_usage: bool,
 }
 
 pub(super) async fn priced_request(
     meter: &Meter,
-    around: &Context,
+    context: &Context,
     target: &Target<'_>,
     price: &RoutePrice,
 ) -> Result<Prepared, Error> {
-    let admission = Admission::new(meter, around)?.in_dollars();
+    let admission = Admission::new(meter, context)?.in_dollars();
     let route = target.route_name();
     let Admitted { payee, output_limit } =
         admission.admit(Label::of_priced(&route), &Ok(Quote::flat(price.hold))).await?;
@@ -50,25 +50,25 @@ pub(super) async fn priced_request(
         charge: PendingCharge::new(meter, payee, admission.client, None, output_limit.is_some()),
         reader: price.reply_reader(),
         billed_errors: &[],
-        finishing: Finishing::new(None, target.host),
+        drop_policy: DropPolicy::new(None, target.host),
         has_added_usage: false,
     })
 }
 
 /// Returns the enclosing call that has an `estimate`, if it is still running.
-fn running_call(around: &Context) -> Option<&Call> {
-    around.call.as_ref().filter(|call| !call.has_ended())
+fn running_call(context: &Context) -> Option<&Call> {
+    context.call.as_ref().filter(|call| !call.has_ended())
 }
 
 /// Lets a request that the meter cannot read pass with a warning, unless a hard limit forbids it.
 pub(super) fn unmetered_request(
     meter: &Meter,
-    around: &Context,
+    context: &Context,
     target: &Target<'_>,
 ) -> Result<(), Error> {
-    let admission = Admission::new(meter, around)?;
+    let admission = Admission::new(meter, context)?;
     let route = target.route_name();
-    if let Some(call) = running_call(around) {
+    if let Some(call) = running_call(context) {
         call.note_unmetered_request();
     } else if meter.is_hard() && !admission.is_in_shadow() {
         return Err(cannot_be_bounded(format_args!(
@@ -87,23 +87,23 @@ pub(super) fn unmetered_request(
 /// Returns `None` if the request turns out to need no hold.
 pub(super) async fn model_request(
     meter: &Meter,
-    around: &Context,
+    context: &Context,
     target: &Target<'_>,
     (format, certainty): (&'static dyn WireFormat, Certainty),
     request: &mut Request,
 ) -> Result<Option<Prepared>, Error> {
     let Some(mut bound) = read_bound(target, format, certainty, request).await? else {
-        if matches!(Traffic::of_unread(target, around), Traffic::Unmetered) {
-            unmetered_request(meter, around, target)?;
+        if matches!(Traffic::of_unread(target, context), Traffic::Unmetered) {
+            unmetered_request(meter, context, target)?;
         }
         return Ok(None);
     };
-    let admission = Admission::new(meter, around)?;
+    let admission = Admission::new(meter, context)?;
     let core = &admission.client.0.core;
     core.config.check_counted_once(target.url)?;
     warn_of_new_fields(&core.engine, target, &bound);
 
-    let mut model = AskedModel::new(bound.model.clone(), format, target, &admission.client);
+    let mut model = RequestedModel::new(bound.model.clone(), format, target, &admission.client);
     if let Some(deployment) = target.model().filter(|name| model.yields_to(name)) {
         bound.model = deployment;
     }
@@ -120,7 +120,7 @@ pub(super) async fn model_request(
     let quote = Quote::new(meter, &bound, admission.unit, &model, target);
     // At an unknown host, a common path may belong to the user's own free service.
     let may_be_free = certainty == Certainty::Possible && !meter.is_hard();
-    let call = running_call(around);
+    let call = running_call(context);
     if let Err(problem) = &quote
         && bound.may_pass_uncounted
         && (call.is_some() || may_be_free)
@@ -163,7 +163,7 @@ pub(super) async fn model_request(
         charge: PendingCharge::new(meter, admitted.payee, admission.client, model, is_promised),
         reader: format.reply_reader(target),
         billed_errors: target.host.billed_errors,
-        finishing: Finishing::new(meter.time_to_finish, target.host),
+        drop_policy: DropPolicy::new(meter.time_to_finish, target.host),
         has_added_usage: can_edit && bound.usage_option.is_some(),
     }))
 }

@@ -12,12 +12,12 @@ use reqwest::{Response, Url};
 use super::Meter;
 use super::admit::{Admission, Label};
 use super::api::Certainty;
-use super::asked::AskedModel;
 use super::body::follow;
 use super::charge::PendingCharge;
-use super::dropped::Finishing;
+use super::dropped::DropPolicy;
 use super::estimate::Estimator;
 use super::request::Operation;
+use super::requested_model::RequestedModel;
 use super::target::Target;
 use super::traffic::{Traffic, Verb};
 use crate::call::context::Context;
@@ -61,7 +61,7 @@ fn was_redirected(sent_to: &Url, answered_at: &Url) -> bool {
 /// Takes the reply to a POST that was sent with no hold, and charges it if it came from a paid route.
 pub(super) fn charge_if_paid(
     meter: &Meter,
-    around: &Context,
+    context: &Context,
     sent_to: &Url,
     response: Response,
 ) -> Response {
@@ -69,11 +69,11 @@ pub(super) fn charge_if_paid(
         return response;
     }
     let target = Target::of(response.url());
-    let traffic = Traffic::of(Verb::Post, &target, &meter.routes, around);
+    let traffic = Traffic::of(Verb::Post, &target, &meter.routes, context);
     if matches!(traffic, Traffic::Other) || !response.status().is_success() {
         return response;
     }
-    let Ok(admission) = Admission::new(meter, around) else { return response };
+    let Ok(admission) = Admission::new(meter, context) else { return response };
     meter.redirects.remember(sent_to, target.url);
     let route = target.route_name();
     let certainty = match traffic {
@@ -92,7 +92,7 @@ pub(super) fn charge_if_paid(
     let (admission, label, model, reader) = match traffic {
         Traffic::Model(format, _) => {
             let name = target.model().unwrap_or_default();
-            let model = AskedModel::new(name, format, &target, &admission.client);
+            let model = RequestedModel::new(name, format, &target, &admission.client);
             let label = Label { kind: Operation::Completion.action_kind(), name: &route };
             (admission, label, Some((model, Estimator::of_unread())), format.reply_reader(&target))
         }
@@ -100,12 +100,12 @@ pub(super) fn charge_if_paid(
             (admission.in_dollars(), Label::of_priced(&route), None, price.reply_reader())
         }
         Traffic::Unmetered | Traffic::Other => {
-            around.call.iter().for_each(Call::note_unmetered_request);
+            context.call.iter().for_each(Call::note_unmetered_request);
             return response;
         }
     };
     let payee = admission.after_sending(label, certainty);
-    let finishing = Finishing::new(meter.time_to_finish, target.host);
+    let drop_policy = DropPolicy::new(meter.time_to_finish, target.host);
     let charge = PendingCharge::new(meter, payee, admission.client, model, false);
-    follow(response, reader, charge, finishing)
+    follow(response, reader, charge, drop_policy)
 }

@@ -6,7 +6,7 @@ use super::api::Certainty;
 use super::body::{follow, peek_error_code};
 use super::prepare::{self, Prepared};
 #[cfg(feature = "proxy")]
-use super::proxy::listens_at as is_metered_further_on;
+use super::proxy::listens_at as is_metered_by_proxy;
 use super::reply::Report;
 use super::target::Target;
 use super::traffic::{Traffic, Verb};
@@ -17,7 +17,7 @@ use crate::call::{End, Settling};
 use crate::error::Error;
 
 #[cfg(not(feature = "proxy"))]
-fn is_metered_further_on(_: &Url) -> bool {
+fn is_metered_by_proxy(_: &Url) -> bool {
     false
 }
 
@@ -49,11 +49,11 @@ impl SendFailure {
 
 impl Meter {
     /// Notifies the paying function of a refusal, and returns the error for the HTTP client.
-    pub(super) fn refuse(&self, around: &Context, error: Error) -> Error {
-        if let Some(metering) = &around.metering {
+    pub(super) fn refuse(&self, context: &Context, error: Error) -> Error {
+        if let Some(metering) = &context.metering {
             metering.refused(&error);
         }
-        self.watcher.tell(Event::Refused(&error));
+        self.watcher.notify(Event::Refused(&error));
         refusal::mark(error)
     }
 
@@ -68,29 +68,30 @@ impl Meter {
         F: Future<Output = Result<Response, E>>,
     {
         let verb = Verb::of(&request);
-        if (verb == Verb::Other && self.routes.is_empty()) || is_metered_further_on(request.url()) {
-            self.watcher.tell(Event::Passed);
+        if (verb == Verb::Other && self.routes.is_empty()) || is_metered_by_proxy(request.url()) {
+            self.watcher.notify(Event::Passed);
             return Ok(send(request).await);
         }
-        let around = self.caller();
+        let context = self.caller();
         let url = request.url().clone();
-        let prepared = self.prepare(&around, verb, &url, &mut request).await;
-        let Some(mut prepared) = prepared.map_err(|error| self.refuse(&around, error))? else {
-            self.watcher.tell(Event::Passed);
+        let prepared = self.prepare(&context, verb, &url, &mut request).await;
+        let Some(mut prepared) = prepared.map_err(|error| self.refuse(&context, error))? else {
+            self.watcher.notify(Event::Passed);
             return Ok(match send(request).await {
                 Ok(response) if verb == Verb::Post => {
-                    Ok(redirect::charge_if_paid(self, &around, &url, response))
+                    Ok(redirect::charge_if_paid(self, &context, &url, response))
                 }
                 outcome => outcome,
             });
         };
-        if let Some(metering) = &around.metering {
+        if let Some(metering) = &context.metering {
             metering.admitted();
         }
-        self.watcher.tell(Event::Admitted);
+        self.watcher.notify(Event::Admitted);
         Ok(match send(request).await {
             Ok(response) if has_succeeded(response.status()) => {
-                let reply = follow(response, prepared.reader, prepared.charge, prepared.finishing);
+                let reply =
+                    follow(response, prepared.reader, prepared.charge, prepared.drop_policy);
                 Ok(if prepared.has_added_usage { self.added_usage.apply_to(reply) } else { reply })
             }
             Ok(response) => Ok(Box::pin(settle_failure(prepared, response)).await),
@@ -109,21 +110,21 @@ impl Meter {
     /// Returns `None` for a request that is sent without a hold.
     async fn prepare(
         &self,
-        around: &Context,
+        context: &Context,
         verb: Verb,
         url: &Url,
         request: &mut Request,
     ) -> Result<Option<Prepared>, Error> {
         let destination;
         let mut target = Target::of(url);
-        let mut traffic = Traffic::of(verb, &target, &self.routes, around);
+        let mut traffic = Traffic::of(verb, &target, &self.routes, context);
         if verb == Verb::Post
             && matches!(traffic, Traffic::Unmetered | Traffic::Other)
             && let Some(known) = self.redirects.destination_of(url)
         {
             destination = known;
             target = Target::of(&destination);
-            traffic = match Traffic::of(verb, &target, &self.routes, around) {
+            traffic = match Traffic::of(verb, &target, &self.routes, context) {
                 // The URL may lead elsewhere for another body.
                 Traffic::Model(format, _) if target.model().is_none() => {
                     Traffic::Model(format, Certainty::Possible)
@@ -133,12 +134,12 @@ impl Meter {
         }
         match traffic {
             Traffic::Model(format, certainty) => {
-                prepare::model_request(self, around, &target, (format, certainty), request).await
+                prepare::model_request(self, context, &target, (format, certainty), request).await
             }
             Traffic::Priced(price) => {
-                Box::pin(prepare::priced_request(self, around, &target, price)).await.map(Some)
+                Box::pin(prepare::priced_request(self, context, &target, price)).await.map(Some)
             }
-            Traffic::Unmetered => prepare::unmetered_request(self, around, &target).map(|()| None),
+            Traffic::Unmetered => prepare::unmetered_request(self, context, &target).map(|()| None),
             Traffic::Other => Ok(None),
         }
     }

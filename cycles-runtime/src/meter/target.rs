@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use super::hosts::{self, Host, Regions};
-use crate::pricing::{MakersPrice, PriceBook, Seller};
+use crate::pricing::{PriceBook, Seller, VendorPrice};
 use crate::text::excerpt;
 
 pub(super) struct Target<'a> {
@@ -90,10 +90,10 @@ impl<'a> Target<'a> {
         let prices = &self.host.prices;
         let by_url = book.provider_at(self.host_name(), self.url.path());
         let genai_id = by_url.or_else(|| prices.genai_id.map(Into::into));
-        let makers_price = prices.makers_price.unwrap_or(match self.host.provider {
-            _ if genai_id.is_some() || serves_open_models => MakersPrice::Irrelevant,
-            Some(_) => MakersPrice::Estimate,
-            None => MakersPrice::Assumed,
+        let vendor_price = prices.vendor_price.unwrap_or(match self.host.provider {
+            _ if genai_id.is_some() || serves_open_models => VendorPrice::Irrelevant,
+            Some(_) => VendorPrice::Estimate,
+            None => VendorPrice::Assumed,
         });
         Seller {
             host: self.host_name().to_owned(),
@@ -101,7 +101,7 @@ impl<'a> Target<'a> {
             genai_id,
             litellm_ids: prices.litellm_ids,
             region: self.region_with_own_prices(),
-            makers_price,
+            vendor_price,
         }
     }
 }

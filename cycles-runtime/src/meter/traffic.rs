@@ -40,8 +40,8 @@ pub(super) enum Traffic<'a> {
 }
 
 /// Callers check this last, because unrelated traffic must not require a client.
-fn has_prices(target: &Target<'_>, around: &Context) -> bool {
-    Client::of(around).is_ok_and(|client| target.has_prices_in(&client.prices().book))
+fn has_prices(target: &Target<'_>, context: &Context) -> bool {
+    Client::of(context).is_ok_and(|client| target.has_prices_in(&client.prices().book))
 }
 
 impl<'a> Traffic<'a> {
@@ -49,7 +49,7 @@ impl<'a> Traffic<'a> {
         verb: Verb,
         target: &Target<'_>,
         routes: &'a [UserRoute],
-        around: &Context,
+        context: &Context,
     ) -> Self {
         for added in routes.iter().filter(|added| added.covers(target)) {
             match &added.route.0 {
@@ -65,7 +65,7 @@ impl<'a> Traffic<'a> {
         let format = if verb == Verb::Post { api::format_at(&target.path) } else { None };
         match format {
             Some((format, Certainty::Possible | Certainty::OnlyAtAProvider))
-                if target.host.is_provider_api(&target.path, || has_prices(target, around)) =>
+                if target.host.is_provider_api(&target.path, || has_prices(target, context)) =>
             {
                 Self::Model(format, Certainty::Certain)
             }
@@ -73,13 +73,13 @@ impl<'a> Traffic<'a> {
                 Self::Model(format, certainty)
             }
             _ if verb == Verb::Other => Self::Other,
-            _ => Self::of_unread(target, around),
+            _ => Self::of_unread(target, context),
         }
     }
 
     /// Classifies a POST or an upgrade that is not in a format that the meter reads.
-    pub(super) fn of_unread(target: &Target<'_>, around: &Context) -> Self {
-        if target.host.may_bill(&target.path, || has_prices(target, around)) {
+    pub(super) fn of_unread(target: &Target<'_>, context: &Context) -> Self {
+        if target.host.may_bill(&target.path, || has_prices(target, context)) {
             Self::Unmetered
         } else {
             Self::Other

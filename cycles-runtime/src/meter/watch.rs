@@ -13,7 +13,7 @@ pub(crate) enum Event<'a> {
     Passed,
     Refused(&'a Error),
     /// The proxy rejected the request with this message, before the meter saw it.
-    TurnedAway(&'a str),
+    Rejected(&'a str),
     UpstreamFailed(&'a str),
     /// Sent before the charge is confirmed, and also when none is needed, as in shadow mode.
     Spent {
@@ -29,7 +29,7 @@ type Watch = dyn Fn(Event<'_>) + Send + Sync;
 pub(super) struct Watcher(Option<Arc<Watch>>);
 
 impl Watcher {
-    pub(super) fn tell(&self, event: Event<'_>) {
+    pub(super) fn notify(&self, event: Event<'_>) {
         if let Some(watch) = &self.0 {
             watch(event);
         }

@@ -118,14 +118,14 @@ impl PriceBook {
     pub(crate) fn notices(&self) -> Vec<String> {
         let now = SystemTime::now();
         let is_known = |like: &str, own_name: &str| {
-            let at_maker =
+            let at_vendor =
                 Model { name: like, seller: &Seller::default(), service: Service::default() };
             let no_entries = Entries::default();
             let resolver = Resolver { entries: &no_entries, lists: &self.lists, at: now, depth: 0 };
             like.contains('*')
                 || (like != own_name
                     && self.entries.own.iter().any(|own| own.selector.model == like))
-                || resolver.card(&at_maker).is_some()
+                || resolver.card(&at_vendor).is_some()
                 || self.is_sold_anywhere(like)
         };
         let unknown = self.entries.own.iter().filter_map(|own| {

@@ -16,7 +16,7 @@ pub(crate) enum Origin {
     /// A pattern entry for one host.
     HostsWildcardEntry,
     /// A list that has the model only at its vendor.
-    MakersPrice,
+    VendorPrice,
     #[default]
     List,
     /// A `[[price]]` entry that names the model.

@@ -32,7 +32,7 @@ pub(super) struct Group<'a>(&'a [OwnEntry]);
 
 fn is_at(pattern: &str, seller: &Seller) -> bool {
     let with_port = || seller.port.map(|port| format!("{}:{port}", seller.host));
-    !seller.is_makers()
+    !seller.is_vendor()
         && (matches(pattern, &seller.host) || with_port().is_some_and(|it| matches(pattern, &it)))
 }
 

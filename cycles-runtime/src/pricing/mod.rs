@@ -24,7 +24,7 @@ pub(crate) use self::card::{Origin, RateCard};
 pub(crate) use self::entries::{Entries, OwnEntry};
 pub(crate) use self::gap::{Gap, GapKind};
 use self::lists::PriceList;
-pub(crate) use self::model::{ImageOptions, MakersPrice, Model, Seller, Service};
+pub(crate) use self::model::{ImageOptions, Model, Seller, Service, VendorPrice};
 pub(crate) use self::rates::{Rates, whole_amount};
 pub(crate) use self::usage::Usage;
 use crate::error::{Error, ErrorKind};

@@ -39,12 +39,12 @@ pub(crate) struct Seller {
     pub(crate) litellm_ids: &'static [&'static str],
     /// For a cloud whose prices are listed by region.
     pub(crate) region: Option<String>,
-    pub(crate) makers_price: MakersPrice,
+    pub(crate) vendor_price: VendorPrice,
 }
 
 /// How the vendor's price applies at a host for which no list has the model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum MakersPrice {
+pub(crate) enum VendorPrice {
     /// The host says that it charges exactly the vendor's price.
     #[default]
     PassedOn,
@@ -57,7 +57,7 @@ pub(crate) enum MakersPrice {
 }
 
 impl Seller {
-    pub(super) fn is_makers(&self) -> bool {
+    pub(super) fn is_vendor(&self) -> bool {
         self.host.is_empty()
     }
 }

@@ -6,7 +6,7 @@ use super::card::{CardSource, ModelLimits, Origin, RateCard};
 use super::entries::{Entries, Group, OwnEntry};
 use super::gap::{Gap, GapKind};
 use super::lists::{Listing, PriceList, SoldBy};
-use super::model::{MakersPrice, Model, Service};
+use super::model::{Model, Service, VendorPrice};
 use super::published::Published;
 use super::{Item, ServiceTier};
 use crate::money::Price;
@@ -72,20 +72,20 @@ impl Resolver<'_> {
                 self.entry_card(group, model, origin)
             })
         };
-        let from_maker = |gap_kind: Option<GapKind>| {
-            let mut card = self.makers_card(model)?;
+        let from_vendor = |gap_kind: Option<GapKind>| {
+            let mut card = self.vendor_card(model)?;
             card.gaps.extend(gap_kind.map(|kind| gap(kind, model)));
             Some(card)
         };
-        let for_any_host = || match model.seller.makers_price {
-            MakersPrice::PassedOn => from_maker(None).or_else(|| from_wildcard(false)),
-            MakersPrice::Assumed => {
-                from_maker(Some(GapKind::UnknownHost)).or_else(|| from_wildcard(false))
+        let for_any_host = || match model.seller.vendor_price {
+            VendorPrice::PassedOn => from_vendor(None).or_else(|| from_wildcard(false)),
+            VendorPrice::Assumed => {
+                from_vendor(Some(GapKind::UnknownHost)).or_else(|| from_wildcard(false))
             }
-            MakersPrice::Estimate => {
-                from_wildcard(false).or_else(|| from_maker(Some(GapKind::HostsOwnPrice)))
+            VendorPrice::Estimate => {
+                from_wildcard(false).or_else(|| from_vendor(Some(GapKind::HostsOwnPrice)))
             }
-            MakersPrice::Irrelevant => from_wildcard(false),
+            VendorPrice::Irrelevant => from_wildcard(false),
         };
         let listed = self.listed_card(model, SoldBy::Seller);
         listed.or_else(|| from_wildcard(true)).or_else(for_any_host)
@@ -93,12 +93,12 @@ impl Resolver<'_> {
 
     /// Ignores a free price at other hosts, since a vendor may give away a model that they charge
     /// for.
-    fn makers_card(self, model: &Model<'_>) -> Option<RateCard> {
-        let card = self.listed_card(model, SoldBy::Maker)?;
-        if model.seller.is_makers() {
+    fn vendor_card(self, model: &Model<'_>) -> Option<RateCard> {
+        let card = self.listed_card(model, SoldBy::Vendor)?;
+        if model.seller.is_vendor() {
             return Some(card);
         }
-        (!card.base.is_free()).then_some(RateCard { origin: Origin::MakersPrice, ..card })
+        (!card.base.is_free()).then_some(RateCard { origin: Origin::VendorPrice, ..card })
     }
 
     fn listed_card(self, model: &Model<'_>, sold_by: SoldBy) -> Option<RateCard> {
@@ -138,7 +138,7 @@ impl Resolver<'_> {
 
     /// Finds the model in any list: at its host, or else at its vendor.
     fn any_listed_card(self, model: &Model<'_>) -> Option<RateCard> {
-        self.listed_card(model, SoldBy::Seller).or_else(|| self.makers_card(model))
+        self.listed_card(model, SoldBy::Seller).or_else(|| self.vendor_card(model))
     }
 
     /// The user vouches for these rates, so they need not be those of the request's own host.
@@ -152,7 +152,7 @@ impl Resolver<'_> {
         if like == model.name || !has_entry {
             return self
                 .listed_card(&other, SoldBy::Seller)
-                .or_else(|| self.listed_card(&other, SoldBy::Maker));
+                .or_else(|| self.listed_card(&other, SoldBy::Vendor));
         }
         let deeper = Self { depth: self.depth + 1, ..self };
         if self.depth < MAX_LIKE_DEPTH { deeper.card(&other) } else { None }

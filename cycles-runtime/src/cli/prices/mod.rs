@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use clap::{Args, Subcommand};
 use etcetera::BaseStrategy;
 
-use super::{say, say_rows};
+use super::{print_line, print_wrapped};
 use crate::client::prices::{PricesNow, load};
 use crate::config::Config;
 use crate::error::Error;
@@ -60,10 +60,10 @@ fn show(config: &Config, options: &Options) -> Result<(), Error> {
     let prices = PricesNow { book: load(config, file.as_deref())?.latest(), at: SystemTime::now() };
     let PricesNow { book, at } = &prices;
     for notice in book.notices() {
-        say_rows(printable(&format!("notice: {notice}")));
+        print_wrapped(printable(&format!("notice: {notice}")));
     }
     let Some(model) = &options.model else {
-        say(printable(&format!("Prices: {}", book.describe(*at))));
+        print_line(printable(&format!("Prices: {}", book.describe(*at))));
         return Ok(());
     };
     let tier = options.tier.unwrap_or_default();
@@ -73,12 +73,12 @@ fn show(config: &Config, options: &Options) -> Result<(), Error> {
         }
         error
     })?;
-    say(printable(&format!("{model}, in the {} tier:", tier.name())));
+    print_line(printable(&format!("{model}, in the {} tier:", tier.name())));
     for line in book.describe_card(&card, *at) {
-        say(printable(&line));
+        print_line(printable(&line));
     }
     for gap in &card.gaps {
-        say(format!("notice: {}", gap.warning("")));
+        print_line(format!("notice: {}", gap.warning("")));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::Url;
 
 use super::cached_file;
-use crate::cli::say;
+use crate::cli::print_line;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::pricing::lists::{self, Changes, MAX_FILE_BYTES};
@@ -78,7 +78,7 @@ async fn fetch(source: &str) -> Result<String, String> {
     };
     let checked = text.and_then(|text| lists::parse_replacement(&text).map(|_| text));
     let text = checked.map_err(|cause| format!("cannot use {name}: {cause}"))?;
-    say(printable(&format!("Read {name}")));
+    print_line(printable(&format!("Read {name}")));
     Ok(text)
 }
 
@@ -127,10 +127,10 @@ pub(super) async fn update(config: &Config, from: &[String]) -> Result<(), Error
     let changes = Changes::between(&lists::read_file(&path).unwrap_or_default(), &text);
     replace(&path, &text)
         .map_err(|cause| unchanged(format!("cannot write the prices: {cause}")))?;
-    say(printable(&format!("Wrote {}", path.display())));
-    say(changes);
+    print_line(printable(&format!("Wrote {}", path.display())));
+    print_line(changes);
     if config.settings.price_data.value.is_none() {
-        say(
+        print_line(
             "Only this command reads that file. For a program, set meter.price_data in its cycles.toml.",
         );
     }

@@ -27,7 +27,7 @@ use crate::protocol::Amount;
 use crate::sync::lock;
 
 /// The exit code that `env` uses, so a script can distinguish our failure from the program's.
-const COULD_NOT_BEGIN: u8 = 125;
+const COULD_NOT_START: u8 = 125;
 /// The time allowed to settle the charges of replies that had to be stopped.
 const TIME_TO_SETTLE_THE_REST: Duration = Duration::from_secs(5);
 
@@ -49,14 +49,14 @@ pub(super) struct Options {
 }
 
 /// Prints sanitized text to standard error, since standard output belongs to the program.
-fn tell(text: impl std::fmt::Display) {
+fn print_stderr(text: impl std::fmt::Display) {
     writeln!(std::io::stderr(), "cycles: {text}").unwrap_or_default();
 }
 
 pub(super) async fn run(builder: ClientBuilder, options: Options) -> ExitCode {
     try_run(builder, options).await.unwrap_or_else(|error| {
-        tell(error);
-        COULD_NOT_BEGIN.into()
+        print_stderr(error);
+        COULD_NOT_START.into()
     })
 }
 
@@ -69,7 +69,7 @@ async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, E
     let base_urls = client.run_blocking(limits, || BaseUrls::open(&meter))?;
     let command = base_urls.command(&options.command, &client.0.core.config, &warnings);
 
-    warnings.leave_the_terminal_alone();
+    warnings.defer_on_a_terminal();
     let ended = child::run(command);
     drop(base_urls);
     let settled = settle(&client).await;
@@ -78,13 +78,15 @@ async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, E
     let status = match ended {
         Ok(status) => status,
         Err(failure) => {
-            tell(&failure);
+            print_stderr(&failure);
             return Ok(failure.exit_code());
         }
     };
-    lock(&summary).paragraphs().into_iter().for_each(tell);
+    lock(&summary).paragraphs().into_iter().for_each(print_stderr);
     if !settled.is_settled() {
-        tell(format!("not all of that has been settled ({settled}); run `cycles journal flush`"));
+        print_stderr(format!(
+            "not all of that has been settled ({settled}); run `cycles journal flush`"
+        ));
     }
     Ok(child::exit_like(status))
 }

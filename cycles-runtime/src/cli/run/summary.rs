@@ -13,7 +13,7 @@ use crate::protocol::{Amount, Metrics, Unit};
 use crate::text::{excerpt, printable};
 
 /// Model names come from replies, so their number needs a limit.
-const MOST_MODELS: usize = 100;
+const MAX_MODELS: usize = 100;
 const OTHER_MODELS: &str = "(others)";
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub(super) struct Summary {
     busy: Incidents,
     unsendable: Incidents,
     unanswered: Incidents,
-    turned_away: Incidents,
+    rejected: Incidents,
 }
 
 fn requests(count: u64) -> String {
@@ -83,7 +83,7 @@ impl Summary {
         match event {
             Event::Admitted => self.admitted += 1,
             Event::Passed => self.passed += 1,
-            Event::TurnedAway(message) => self.turned_away.add(message),
+            Event::Rejected(message) => self.rejected.add(message),
             Event::UpstreamFailed(message) => self.unanswered.add(printable(message)),
             Event::Refused(error) if error.is_busy() => self.busy.add(error),
             Event::Refused(error) if error.is_ceiling() => self.at_a_limit.add(error),
@@ -99,7 +99,7 @@ impl Summary {
     fn add(&mut self, amount: Amount, metrics: &Metrics, is_estimate: bool) {
         let mut model =
             printable(&excerpt(metrics.model_version.as_deref().unwrap_or_default(), 80));
-        if self.by_model.len() >= MOST_MODELS && !self.by_model.contains_key(&model) {
+        if self.by_model.len() >= MAX_MODELS && !self.by_model.contains_key(&model) {
             OTHER_MODELS.clone_into(&mut model);
         }
         self.unit = Some(amount.unit);
@@ -136,9 +136,9 @@ impl Summary {
         lines.join("\n")
     }
 
-    fn why_nothing_came(&self) -> String {
-        let cause = if let Some(turned_away) = self.turned_away.describe("It turned away") {
-            turned_away
+    fn explain_no_requests(&self) -> String {
+        let cause = if let Some(rejected) = self.rejected.describe("It turned away") {
+            rejected
         } else if self.passed > 0 {
             format!(
                 "It passed on {}, and the meter found no model's work in that",
@@ -163,7 +163,7 @@ impl Summary {
         ];
         let mut paragraphs = Vec::new();
         if self.admitted == 0 && refusals.iter().all(Option::is_none) {
-            paragraphs.push(self.why_nothing_came());
+            paragraphs.push(self.explain_no_requests());
         } else {
             paragraphs.push(self.spend());
             paragraphs.extend(

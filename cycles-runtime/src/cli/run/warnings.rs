@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::sync::Mutex;
 
-use super::tell;
+use super::print_stderr;
 use crate::occurrence::Occurrence;
 use crate::sync::lock;
 use crate::text::printable;
 
 /// An outage can cause a warning for every request.
-const MOST_SHOWN: usize = 50;
+const MAX_SHOWN: usize = 50;
 
 #[derive(Default)]
 pub(super) struct Warnings(Mutex<State>);
@@ -26,15 +26,15 @@ impl Warnings {
     /// `message` is already safe to print.
     pub(super) fn add(&self, message: &str) {
         let mut state = lock(&self.0);
-        if state.seen.len() > MOST_SHOWN || !state.seen.insert(message.to_owned()) {
+        if state.seen.len() > MAX_SHOWN || !state.seen.insert(message.to_owned()) {
             return;
         }
-        let is_one_too_many = state.seen.len() > MOST_SHOWN;
+        let is_one_too_many = state.seen.len() > MAX_SHOWN;
         let message = if is_one_too_many { "more are left out" } else { message };
         let line = format!("warning: {message}");
         match &mut state.held {
             Some(held) => held.push(line),
-            None => tell(line),
+            None => print_stderr(line),
         }
     }
 
@@ -51,11 +51,11 @@ impl Warnings {
         }
     }
 
-    pub(super) fn leave_the_terminal_alone(&self) {
+    pub(super) fn defer_on_a_terminal(&self) {
         lock(&self.0).held = std::io::stderr().is_terminal().then(Vec::new);
     }
 
     pub(super) fn print_held(&self) {
-        lock(&self.0).held.take().into_iter().flatten().for_each(tell);
+        lock(&self.0).held.take().into_iter().flatten().for_each(print_stderr);
     }
 }

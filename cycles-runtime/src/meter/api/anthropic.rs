@@ -249,7 +249,7 @@ impl Iteration {
     }
 
     fn billed_apart(&self) -> OtherUsage {
-        let used_by = self.model.clone().map_or(UsedBy::AskedModel, UsedBy::Model);
+        let used_by = self.model.clone().map_or(UsedBy::RequestedModel, UsedBy::Model);
         OtherUsage { used_by, usage: self.usage }
     }
 }

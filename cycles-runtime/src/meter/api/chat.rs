@@ -9,7 +9,7 @@ use super::{
     Certainty, ModelRequest, WireFormat, anthropic, chat_counts, gemini, reported_cost, responses,
 };
 use crate::meter::Route;
-use crate::meter::hosts::{Quirk, upstream_goes_on};
+use crate::meter::hosts::{Quirk, upstream_continues};
 use crate::meter::json::{FieldPath, Json};
 use crate::meter::models::Family;
 use crate::meter::reply::{
@@ -228,19 +228,19 @@ fn takes_newer_field(target: &Target<'_>, family: &Family) -> bool {
     if family.needs_max_completion_tokens() {
         return true;
     }
-    let is_another_makers =
-        || target.host.has(Quirk::MakersParameters) && family.needs_max_tokens();
+    let is_from_another_vendor =
+        || target.host.has(Quirk::VendorParameters) && family.needs_max_tokens();
     // Azure's versions are dates, or words that sort after dates.
     let is_old_version = || {
         target.url.query_pairs().any(|(key, version)| key == "api-version" && &*version < "2024-09")
     };
-    target.host.has(Quirk::OpenAiParameters) && !is_another_makers() && !is_old_version()
+    target.host.has(Quirk::OpenAiParameters) && !is_from_another_vendor() && !is_old_version()
 }
 
 fn can_ask_for_usage(related: &RelatedFields<'_>, target: &Target<'_>, family: &Family) -> bool {
     let is_asked = related.stream_options.get("include_usage").is_true();
     let is_rejected = target.host.has(Quirk::RejectsStreamOptions)
-        || (target.host.has(Quirk::MakersParameters) && family.rejects_unknown_fields())
+        || (target.host.has(Quirk::VendorParameters) && family.rejects_unknown_fields())
         // Azure rejects the option together with `data_sources`.
         || related.data_sources.is_set();
     !is_asked && !is_rejected
@@ -301,7 +301,7 @@ impl ReplyParser for Reply {
         Field::value("model", |reply, name| reply.report.read_model(name)),
         Field::value("service_tier", |reply, name| reply.report.read_tier(name)),
         Field::value("provider", |reply, name| {
-            reply.report.upstream_goes_on = upstream_goes_on(&name.text());
+            reply.report.upstream_continues = upstream_continues(&name.text());
         }),
         Field::value("usage", Self::read_usage),
         Field::value("error", |reply, error| reply.report.read_error(error)),
@@ -334,7 +334,7 @@ impl ReplyParser for Reply {
 
     fn skip_output(&mut self, event: &[u8]) -> bool {
         static DELTA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"delta\":"));
-        static OTHER_NEWS: LazyLock<[Finder<'_>; 4]> = LazyLock::new(|| {
+        static NON_OUTPUT_KEYS: LazyLock<[Finder<'_>; 4]> = LazyLock::new(|| {
             ["\"usage\"", "\"finish_reason\"", "\"error\"", "\"base_resp\""].map(Finder::new)
         });
         let has_value = |key: &Finder<'_>| {
@@ -347,7 +347,7 @@ impl ReplyParser for Reply {
             }
             false
         };
-        if self.report.model.is_none() || OTHER_NEWS.iter().any(has_value) {
+        if self.report.model.is_none() || NON_OUTPUT_KEYS.iter().any(has_value) {
             return false;
         }
         let mut has_delta = false;

@@ -55,7 +55,7 @@ impl WireFormat for Converse {
             bound.model = model;
         }
         if bound.model.contains("openai.") {
-            bound.output.at_least(responses::LOWEST_LIMIT);
+            bound.output.at_least(responses::MIN_OUTPUT_LIMIT);
         }
         // A managed prompt has its own settings, and the request must not specify any.
         if request.target.path.contains(":prompt/") {

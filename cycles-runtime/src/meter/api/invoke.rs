@@ -187,8 +187,8 @@ impl Reply {
 
 /// Adds the cache usage from `message`. Bedrock's counts may omit the cache, and never give its
 /// lifetime.
-fn with_cache_of(message: &Report, mut bedrocks: Report) -> Report {
-    let usage = &mut bedrocks.usage;
+fn with_cache_of(message: &Report, mut bedrock_report: Report) -> Report {
+    let usage = &mut bedrock_report.usage;
     usage.add(
         Item::CacheRead,
         message.usage.cache_read_tokens().saturating_sub(usage.cache_read_tokens()),
@@ -198,7 +198,7 @@ fn with_cache_of(message: &Report, mut bedrocks: Report) -> Report {
         message.usage.cache_write_tokens().saturating_sub(usage.cache_write_tokens()),
     );
     usage.split(Item::CacheWrite, Item::LongCacheWrite, message.usage[Item::LongCacheWrite]);
-    bedrocks
+    bedrock_report
 }
 
 impl ReplyReader for Reply {
@@ -232,15 +232,15 @@ impl ReplyReader for Reply {
     }
 
     fn take_report(&mut self) -> Report {
-        let bedrocks = std::mem::take(&mut self.report);
+        let bedrock_report = std::mem::take(&mut self.report);
         let Some(message) = self.message.as_mut().map(|it| it.take_report()) else {
-            return bedrocks;
+            return bedrock_report;
         };
         // Where the two differ, Bedrock's counts are billed, but they exclude other attempts.
-        if bedrocks.usage.tokens() > 0 && message.other_usage.is_empty() {
-            return with_cache_of(&message, bedrocks);
+        if bedrock_report.usage.tokens() > 0 && message.other_usage.is_empty() {
+            return with_cache_of(&message, bedrock_report);
         }
         // Anthropic's name for the model lacks the region, which the price depends on.
-        Report { model: None, tier: bedrocks.tier, ..message }
+        Report { model: None, tier: bedrock_report.tier, ..message }
     }
 }

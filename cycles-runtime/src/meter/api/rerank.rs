@@ -17,8 +17,8 @@ impl Route {
 
 /// From Cohere's pricing page: one search covers up to 100 documents, and a document that exceeds
 /// 500 tokens together with the query counts as several.
-const DOCUMENTS_A_SEARCH: u64 = 100;
-const TOKENS_A_DOCUMENT: u64 = 500;
+const DOCUMENTS_PER_SEARCH: u64 = 100;
+const TOKENS_PER_DOCUMENT: u64 = 500;
 
 #[rustfmt::skip]
 const BOUNDED_FIELDS: &[&str] = &[
@@ -58,15 +58,15 @@ impl WireFormat for Rerank {
 }
 
 /// The query is read again with each document.
-fn usage_at(body: Json<'_>, bytes_a_token: u64) -> Usage {
+fn usage_at(body: Json<'_>, bytes_per_token: u64) -> Usage {
     let [query, documents] = body.pick(["query", "documents"]);
     let (mut tokens, mut pieces) = (0_u64, 0_u64);
     documents.for_each_item(|document| {
-        let with_query = (query.len() + document.len()).div_ceil(bytes_a_token);
+        let with_query = (query.len() + document.len()).div_ceil(bytes_per_token);
         tokens = tokens.saturating_add(with_query);
-        pieces += with_query.div_ceil(TOKENS_A_DOCUMENT);
+        pieces += with_query.div_ceil(TOKENS_PER_DOCUMENT);
     });
-    Usage::of([(Item::Input, tokens), (Item::Query, pieces.div_ceil(DOCUMENTS_A_SEARCH).max(1))])
+    Usage::of([(Item::Input, tokens), (Item::Query, pieces.div_ceil(DOCUMENTS_PER_SEARCH).max(1))])
 }
 
 fn forecast(body: Json<'_>) -> Forecast {

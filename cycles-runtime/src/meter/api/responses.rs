@@ -21,7 +21,7 @@ impl Route {
 }
 
 const MAX_OUTPUT_TOKENS: FieldPath = &["max_output_tokens"];
-pub(super) const LOWEST_LIMIT: u64 = 16;
+pub(super) const MIN_OUTPUT_LIMIT: u64 = 16;
 const COMPACT_PATH: &str = "/responses/compact";
 
 /// OpenAI's own fields, and then those of other hosts.
@@ -59,7 +59,7 @@ impl WireFormat for Responses {
         if let Some(deployment) = request.target.model() {
             bound.model = deployment;
         }
-        bound.output.at_least(LOWEST_LIMIT);
+        bound.output.at_least(MIN_OUTPUT_LIMIT);
         if request.target.path.ends_with(COMPACT_PATH) {
             bound.mark(Unbounded::Output("compaction, which takes no limit"));
         } else {

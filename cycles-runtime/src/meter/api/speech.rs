@@ -17,9 +17,9 @@ impl Route {
 
 /// OpenAI prices `gpt-4o-mini-tts` at $0.015 a minute and $12 per million tokens, which implies
 /// 1,250 tokens a minute.
-const AUDIO_TOKENS_A_MINUTE: u64 = 1_250;
+const AUDIO_TOKENS_PER_MINUTE: u64 = 1_250;
 /// Bytes of UTF-8 text, at 150 words a minute.
-const BYTES_SPOKEN_A_MINUTE: u64 = 900;
+const BYTES_SPOKEN_PER_MINUTE: u64 = 900;
 /// The hold has a margin because speech can be slower than that.
 const HOLD_FACTOR: u64 = 2;
 
@@ -70,8 +70,8 @@ fn forecast(body: Json<'_>) -> Forecast {
     let [input, instructions, speed] = body.pick(["input", "instructions", "speed"]);
     let text = input.parse::<String>().unwrap_or_default();
     let (bytes, characters) = (text.len() as u64, text.chars().count() as u64);
-    let audio_tokens = (bytes * AUDIO_TOKENS_A_MINUTE * 100)
-        .div_ceil(BYTES_SPOKEN_A_MINUTE * speed_in_percent(speed));
+    let audio_tokens = (bytes * AUDIO_TOKENS_PER_MINUTE * 100)
+        .div_ceil(BYTES_SPOKEN_PER_MINUTE * speed_in_percent(speed));
     let prompt_bytes = bytes + if instructions.is_string() { instructions.len() } else { 0 };
     Forecast {
         known: Usage::of([(Item::Character, characters)]),
@@ -83,7 +83,7 @@ fn forecast(body: Json<'_>) -> Forecast {
             (Item::Character, characters.max(1)),
             (Item::OutputAudio, audio_tokens * HOLD_FACTOR),
         ]),
-        most: None,
+        worst_case: None,
         unbounded_tokens: Some("speech that is billed by the token"),
     }
 }

@@ -23,7 +23,7 @@ const ASSUMED_SECONDS: u64 = 600;
 /// Tokens per second of audio and of transcript. OpenAI counts ten for audio.
 const LIKELY_RATES: [u64; 2] = [10, 4];
 /// Gemini counts 32 for audio, and a transcript with speaker labels took 39.
-const HIGHEST_RATES: [u64; 2] = [32, 50];
+const MAX_RATES: [u64; 2] = [32, 50];
 /// The most that OpenAI's models write for one piece of audio, however short.
 const OUTPUT_LIMIT: u64 = 2_000;
 
@@ -85,12 +85,12 @@ impl WireFormat for Transcription {
         };
         let [likely, max] = [length.likely_seconds, length.max_seconds]
             .map(|it| it.max(minimum_seconds(request.target)));
-        let mut most = usage_of(max, HIGHEST_RATES);
-        most.add(Item::Output, OUTPUT_LIMIT);
+        let mut worst_case = usage_of(max, MAX_RATES);
+        worst_case.add(Item::Output, OUTPUT_LIMIT);
         *bound.forecast_mut() = Forecast {
             likely: Some(usage_of(likely, LIKELY_RATES)),
-            held: usage_of(likely, HIGHEST_RATES),
-            most: Some(most),
+            held: usage_of(likely, MAX_RATES),
+            worst_case: Some(worst_case),
             ..Forecast::default()
         };
         bound

@@ -4,8 +4,8 @@ mod table;
 
 use reqwest::Url;
 
-use self::table::{GO_ON_BEHIND_OPENROUTER, HOSTS};
-use crate::pricing::MakersPrice;
+use self::table::{CONTINUE_BEHIND_OPENROUTER, HOSTS};
+use crate::pricing::VendorPrice;
 use crate::wildcard::matches_any;
 
 /// Names and paths are patterns, in which `*` stands for any text.
@@ -23,7 +23,7 @@ pub(super) struct Host {
     /// The failures for which the host bills the input.
     pub(super) billed_errors: &'static [BilledError],
     /// The output speed of the host's models, if it differs greatly from their speed elsewhere.
-    pub(super) tokens_a_second: Option<u64>,
+    pub(super) tokens_per_second: Option<u64>,
 }
 
 /// Whose prices apply. The multipliers and fees that the lists lack are in `pricing/published.rs`.
@@ -33,7 +33,7 @@ pub(super) struct Prices {
     pub(super) genai_id: Option<&'static str>,
     pub(super) litellm_ids: &'static [&'static str],
     /// With `None`, this depends on whether genai-prices lists the host.
-    pub(super) makers_price: Option<MakersPrice>,
+    pub(super) vendor_price: Option<VendorPrice>,
     pub(super) regions: Regions,
 }
 
@@ -49,15 +49,15 @@ pub(super) enum Regions {
 
 impl Prices {
     const fn litellm(litellm_ids: &'static [&'static str]) -> Self {
-        Self { genai_id: None, litellm_ids, makers_price: None, regions: Regions::PricedAlike }
+        Self { genai_id: None, litellm_ids, vendor_price: None, regions: Regions::PricedAlike }
     }
 
     const fn genai(self, id: &'static str) -> Self {
         Self { genai_id: Some(id), ..self }
     }
 
-    const fn or_makers(self, worth: MakersPrice) -> Self {
-        Self { makers_price: Some(worth), ..self }
+    const fn or_vendor(self, worth: VendorPrice) -> Self {
+        Self { vendor_price: Some(worth), ..self }
     }
 
     const fn regions(self, regions: Regions) -> Self {
@@ -70,7 +70,7 @@ pub(super) enum Quirk {
     /// It takes OpenAI's own parameters, with OpenAI's own defaults and restrictions.
     OpenAiParameters,
     /// The host also serves other vendors' models, and each accepts only its vendor's parameters.
-    MakersParameters,
+    VendorParameters,
     /// An account can make the priority tier its default, which no request shows.
     MayDefaultToPriority,
     /// A workspace can keep its requests in one region, which no request shows.
@@ -83,9 +83,9 @@ pub(super) enum Quirk {
     /// A transcription is billed for at least ten seconds, however short the audio is.
     BillsTenSecondsAtLeast,
     /// The host says that it bills the whole reply even if the connection is closed.
-    GoesOnAfterDisconnect,
+    ContinuesAfterDisconnect,
     /// The host says that it bills the whole reply after a disconnect, unless it is streamed.
-    GoesOnUnlessStreamed,
+    ContinuesUnlessStreamed,
 }
 
 #[derive(Debug)]
@@ -125,7 +125,7 @@ const OLLAMA_PORT: u16 = 11_434;
 
 static LOCAL_OLLAMA: Host = Host {
     provider: Some("ollama"),
-    prices: Prices::litellm(&[]).or_makers(MakersPrice::Irrelevant),
+    prices: Prices::litellm(&[]).or_vendor(VendorPrice::Irrelevant),
     quirks: &[Quirk::IgnoresMaxCompletionTokens],
     ..UNLISTED
 };
@@ -139,7 +139,7 @@ const UNLISTED: Host = Host {
     prices: Prices::litellm(&[]),
     quirks: &[],
     billed_errors: &[],
-    tokens_a_second: None,
+    tokens_per_second: None,
 };
 
 /// Returns the host name without a trailing dot.
@@ -148,8 +148,8 @@ pub(super) fn name_in(url: &Url) -> &str {
 }
 
 /// Whether the provider named in a router's reply bills the whole reply after a disconnect.
-pub(super) fn upstream_goes_on(provider: &str) -> bool {
-    matches_any(GO_ON_BEHIND_OPENROUTER, &provider.to_ascii_lowercase())
+pub(super) fn upstream_continues(provider: &str) -> bool {
+    matches_any(CONTINUE_BEHIND_OPENROUTER, &provider.to_ascii_lowercase())
 }
 
 impl Host {
@@ -175,7 +175,7 @@ impl Host {
     /// Whether a request may reach the model's vendor unchanged, as it does through a gateway.
     pub(super) fn may_pass_requests_on(&self) -> bool {
         self.provider.is_none()
-            || (self.has(Quirk::MakersParameters) && !self.has(Quirk::OpenAiParameters))
+            || (self.has(Quirk::VendorParameters) && !self.has(Quirk::OpenAiParameters))
     }
 
     /// Whether `path` is part of a provider's API. For an unlisted host, `has_prices` decides.

@@ -1,7 +1,7 @@
 //! The table of hosts, with each provider's host names, free routes, price lists and quirks.
 
 use super::{BilledError, Host, Prices, Quirk, Regions, UNLISTED};
-use crate::pricing::MakersPrice;
+use crate::pricing::VendorPrice;
 
 /// From Azure's guide to managing costs, under "HTTP Error response code and billing status".
 const BILLED_AT_AZURE: &[BilledError] = &[
@@ -32,7 +32,7 @@ const FREE_AT_GOOGLE: &[&str] = &[
 /// The providers that cannot cancel a stream according to OpenRouter's page "Streaming", under the
 /// names that its replies use.
 #[rustfmt::skip]
-pub(super) const GO_ON_BEHIND_OPENROUTER: &[&str] = &[
+pub(super) const CONTINUE_BEHIND_OPENROUTER: &[&str] = &[
     "*bedrock", "google*", "groq", "mistral", "minimax", "perplexity", "ai21", "sambanova", "alibaba", "nebius*",
     "modal", "huggingface", "replicate", "featherless", "lynn*", "lambda", "reflection", "inflection", "01.ai",
     "aionlabs", "kluster", "targon", "inferencenet",
@@ -52,7 +52,7 @@ const AZURE: Prices = Prices::litellm(&["azure", "azure_ai"]).genai("azure");
 const AZURE_OPENAI: Host = Host {
     free_paths: FREE_AT_OPENAI,
     prices: AZURE,
-    quirks: &[Quirk::OpenAiParameters, Quirk::MakersParameters],
+    quirks: &[Quirk::OpenAiParameters, Quirk::VendorParameters],
     billed_errors: BILLED_AT_AZURE,
     ..provider("azure.ai.openai", &[], &[])
 };
@@ -83,18 +83,18 @@ pub(super) static HOSTS: &[Host] = &[
     // API Management, which is in front of other services too.
     Host { names: &["*.azure-api.net"], paid_paths: &["*/openai/*", "*/deployments/*/embeddings"], ..AZURE_OPENAI },
     Host {
-        prices: AZURE.or_makers(MakersPrice::Estimate),
-        quirks: &[Quirk::MakersParameters],
+        prices: AZURE.or_vendor(VendorPrice::Estimate),
+        quirks: &[Quirk::VendorParameters],
         ..provider("azure.ai.inference", &[], &["*.models.ai.azure.com", "*.inference.ai.azure.com"])
     },
     Host {
         free_paths: FREE_AT_GOOGLE,
-        quirks: &[Quirk::GoesOnAfterDisconnect],
+        quirks: &[Quirk::ContinuesAfterDisconnect],
         ..provider("gcp.gemini", &["gemini"], &["generativelanguage.googleapis.com"])
     },
     Host {
         free_paths: FREE_AT_GOOGLE,
-        quirks: &[Quirk::GoesOnAfterDisconnect],
+        quirks: &[Quirk::ContinuesAfterDisconnect],
         prices: Prices::litellm(&["vertex_ai"])
             .regions(Regions::SurchargedExcept(&["aiplatform.googleapis.com", "aiplatform.mtls.googleapis.com"])),
         ..provider("gcp.vertex_ai", &[], &["aiplatform.*googleapis.com", "*-aiplatform.*googleapis.com"])
@@ -115,7 +115,7 @@ pub(super) static HOSTS: &[Host] = &[
     Host {
         free_paths: FREE_AT_OPENAI,
         prices: Prices::litellm(&["bedrock_mantle", "bedrock/mantle"]).genai("aws")
-            .or_makers(MakersPrice::Estimate).regions(Regions::PricedApart),
+            .or_vendor(VendorPrice::Estimate).regions(Regions::PricedApart),
         ..provider("aws.bedrock", &[], &["bedrock-mantle.*.api.aws"])
     },
     Host {
@@ -135,8 +135,8 @@ pub(super) static HOSTS: &[Host] = &[
     Host {
         free_paths: &["*/keys", "*/auth/*", "*/guardrails*", "*/workspaces*", "*/analytics/*", "*/generation/feedback"],
         // Its FAQ says that it adds nothing to a provider's price, and each reply gives the cost.
-        prices: Prices::litellm(&["openrouter"]).genai("openrouter").or_makers(MakersPrice::PassedOn),
-        quirks: &[Quirk::GoesOnUnlessStreamed],
+        prices: Prices::litellm(&["openrouter"]).genai("openrouter").or_vendor(VendorPrice::PassedOn),
+        quirks: &[Quirk::ContinuesUnlessStreamed],
         ..provider("openrouter", &[], &["openrouter.ai", "*.openrouter.ai"])
     },
     Host {
@@ -148,19 +148,19 @@ pub(super) static HOSTS: &[Host] = &[
     Host { quirks: &[Quirk::IgnoresMaxCompletionTokens], ..provider("deepseek", &["deepseek"], &["api.deepseek.com"]) },
     Host { quirks: &[Quirk::IgnoresMaxCompletionTokens], ..provider("ollama", &[], &["ollama.com"]) },
     Host {
-        prices: Prices::litellm(&["together_ai"]).genai("together").or_makers(MakersPrice::Estimate),
+        prices: Prices::litellm(&["together_ai"]).genai("together").or_vendor(VendorPrice::Estimate),
         quirks: &[Quirk::IgnoresMaxCompletionTokens],
         ..provider("together", &[], &["api.together.xyz", "api*.together.ai"])
     },
     Host { quirks: &[Quirk::IgnoresMaxCompletionTokens], ..provider("zai", &["zai"], &["api.z.ai"]) },
     Host { quirks: &[Quirk::IgnoresMaxCompletionTokens], ..provider("zai", &["bigmodel"], &["open.bigmodel.cn"]) },
     Host {
-        prices: Prices::litellm(&[]).or_makers(MakersPrice::Assumed),
-        quirks: &[Quirk::MakersParameters],
+        prices: Prices::litellm(&[]).or_vendor(VendorPrice::Assumed),
+        quirks: &[Quirk::VendorParameters],
         ..provider("cloudflare", &[], &["gateway.ai.cloudflare.com"])
     },
     Host {
-        prices: Prices::litellm(&["vercel_ai_gateway"]).or_makers(MakersPrice::Assumed),
+        prices: Prices::litellm(&["vercel_ai_gateway"]).or_vendor(VendorPrice::Assumed),
         ..provider("vercel", &[], &["ai-gateway.vercel.sh"])
     },
     Host { paid_paths: &["/client/v4/accounts/*/ai/*"], ..provider("cloudflare", &["cloudflare"], &["api.cloudflare.com"]) },
@@ -171,12 +171,12 @@ pub(super) static HOSTS: &[Host] = &[
     Host { paid_paths: &["/api/*", "/compatible-*"], ..provider("alibaba", &["dashscope"], &["dashscope*.aliyuncs.com"]) },
     Host {
         quirks: &[Quirk::BillsTenSecondsAtLeast],
-        tokens_a_second: Some(500),
+        tokens_per_second: Some(500),
         ..provider("groq", &["groq"], &["api.groq.com"])
     },
-    Host { tokens_a_second: Some(1_800), ..provider("cerebras", &["cerebras"], &["api.cerebras.ai"]) },
-    Host { tokens_a_second: Some(700), ..provider("sambanova", &["sambanova"], &["api.sambanova.ai"]) },
-    Host { quirks: &[Quirk::GoesOnAfterDisconnect], ..provider("novita", &["novita"], &["api.novita.ai"]) },
+    Host { tokens_per_second: Some(1_800), ..provider("cerebras", &["cerebras"], &["api.cerebras.ai"]) },
+    Host { tokens_per_second: Some(700), ..provider("sambanova", &["sambanova"], &["api.sambanova.ai"]) },
+    Host { quirks: &[Quirk::ContinuesAfterDisconnect], ..provider("novita", &["novita"], &["api.novita.ai"]) },
     provider("ai21", &["ai21"], &["api.ai21.com"]),
     provider("arcee", &[], &["api.arcee.ai"]),
     provider("avian", &[], &["api.avian.io"]),

@@ -123,7 +123,7 @@ impl ErrorReply {
     /// Returns the event for the watcher. The meter reports its own refusals itself.
     pub(super) fn event(&self) -> Option<Event<'_>> {
         match self.reason {
-            Reason::Rejected(_) => Some(Event::TurnedAway(&self.message)),
+            Reason::Rejected(_) => Some(Event::Rejected(&self.message)),
             Reason::UpstreamFailed => Some(Event::UpstreamFailed(&self.message)),
             _ => None,
         }

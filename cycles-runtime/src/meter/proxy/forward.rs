@@ -95,7 +95,7 @@ impl Forwarder {
             Ok(reply) => relay(reply).await.map(|body| body.keeping(self)),
             Err(error) => {
                 if let Some(event) = error.event() {
-                    self.meter.watcher.tell(event);
+                    self.meter.watcher.notify(event);
                 }
                 error.in_shape(shape)
             }

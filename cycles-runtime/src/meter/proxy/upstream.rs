@@ -51,7 +51,7 @@ fn unusable(problem: impl std::fmt::Display) -> Error {
 }
 
 /// Whether any server could interpret a segment of `path` as the parent directory.
-fn steps_up(path: &str) -> bool {
+fn has_parent_segment(path: &str) -> bool {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     decoded.split(['/', '\\', ';']).any(|segment| segment == "..")
 }
@@ -123,7 +123,7 @@ impl Upstream {
         let has_extra_slash = base.is_empty() && path.starts_with("//");
         let path = if has_extra_slash { &path[1..] } else { path };
         let below = path.strip_prefix(base)?;
-        if !(below.is_empty() || below.starts_with('/')) || steps_up(below) {
+        if !(below.is_empty() || below.starts_with('/')) || has_parent_segment(below) {
             return None;
         }
         let mut written = format!("{}{path}", self.origin);

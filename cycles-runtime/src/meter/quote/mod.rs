@@ -6,8 +6,8 @@ use std::fmt::Display;
 
 use self::quoting::Quoting;
 use super::Meter;
-use super::asked::AskedModel;
 use super::request::Bound;
+use super::requested_model::RequestedModel;
 use super::target::Target;
 use crate::error::Error;
 use crate::money::Usd;
@@ -53,7 +53,7 @@ impl Quote {
         meter: &Meter,
         bound: &Bound,
         unit: Unit,
-        model: &AskedModel,
+        model: &RequestedModel,
         target: &Target<'_>,
     ) -> Result<Self, Error> {
         if !matches!(unit, Unit::Tokens | Unit::UsdMicrocents) {

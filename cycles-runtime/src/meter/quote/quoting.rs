@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::{Input, LikelyCost, Quote, cannot_be_bounded};
 use crate::error::Error;
 use crate::meter::Meter;
-use crate::meter::asked::AskedModel;
 use crate::meter::hosts::Quirk;
 use crate::meter::models::Family;
 use crate::meter::request::{Bound, Region, Tier};
+use crate::meter::requested_model::RequestedModel;
 use crate::meter::target::Target;
 use crate::pricing::{GapKind, Item, RateCard, Rates, Service, Usage, whole_amount};
 use crate::protocol::Unit;
@@ -30,7 +30,7 @@ pub(super) struct Quoting<'a> {
     pub(super) meter: &'a Meter,
     pub(super) bound: &'a Bound,
     pub(super) unit: Unit,
-    pub(super) model: &'a AskedModel,
+    pub(super) model: &'a RequestedModel,
     pub(super) target: &'a Target<'a>,
 }
 
@@ -41,7 +41,7 @@ impl Quoting<'_> {
         if !self.meter.is_hard() {
             return self.model.card_of(name, service);
         }
-        service.is_regional |= self.bound.region == Region::Unsaid
+        service.is_regional |= self.bound.region == Region::Unspecified
             && self.target.host.has(Quirk::MayDefaultToOneRegion);
         let asked = self.model.card_of(name, service)?;
         let Tier::Possibly(tier) = self.bound.tier else { return Some(asked) };
@@ -63,7 +63,7 @@ impl Quoting<'_> {
 
     fn besides_text(&self) -> Usage {
         let Some(forecast) = &self.bound.forecast else { return Usage::default() };
-        forecast.most.filter(|_| self.meter.is_hard()).unwrap_or(forecast.held)
+        forecast.worst_case.filter(|_| self.meter.is_hard()).unwrap_or(forecast.held)
     }
 
     /// Returns a zero-cost quote with the range of output limits that the request can have.
@@ -95,7 +95,7 @@ impl Quoting<'_> {
         } else {
             bound.media.assumed_tokens
         };
-        let assumed = if bound.brings_in_input() { self.meter.assumed_input() } else { 0 };
+        let assumed = if bound.adds_external_input() { self.meter.assumed_input() } else { 0 };
         Input {
             text_tokens: bound
                 .max_text_tokens()

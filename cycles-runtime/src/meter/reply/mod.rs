@@ -41,7 +41,7 @@ pub(super) struct OtherUsage {
 
 #[derive(Debug)]
 pub(super) enum UsedBy {
-    AskedModel,
+    RequestedModel,
     Model(String),
     /// The image tool's model, to which the request's tier does not apply.
     ImageTool(String),
@@ -79,7 +79,7 @@ pub(super) struct Report {
     /// The reply ended with an in-band error, although its body may have ended normally.
     pub(super) was_cut: bool,
     /// The reply comes through a router, from a provider that bills all of it after a disconnect.
-    pub(super) upstream_goes_on: bool,
+    pub(super) upstream_continues: bool,
     /// The model has stopped writing, although the usage may be yet to come.
     pub(super) has_finish_reason: bool,
 }

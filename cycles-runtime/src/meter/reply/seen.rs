@@ -12,7 +12,7 @@ const MIN_PAUSE: Duration = Duration::from_secs(2);
 /// No format nests a delta's text deeper.
 const MAX_DEPTH: u8 = 6;
 /// Bytes of base64, for 24 kHz audio at 20 tokens a second.
-const AUDIO_BYTES_A_TOKEN: u64 = 3_200;
+const AUDIO_BYTES_PER_TOKEN: u64 = 3_200;
 
 /// Text that came in pieces.
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,7 +65,7 @@ impl SeenOutput {
     }
 
     pub(in crate::meter) fn audio_tokens(&self) -> u64 {
-        self.audio_bytes / AUDIO_BYTES_A_TOKEN
+        self.audio_bytes / AUDIO_BYTES_PER_TOKEN
     }
 
     /// Counts a piece of the answer: text, or a delta in any format that contains text.

@@ -5,7 +5,7 @@ use crate::meter::models::Family;
 use crate::pricing::{Item, Usage};
 
 /// Some image models write a little text as they draw, which is billed.
-const TEXT_TOKENS_AN_IMAGE: u64 = 1_024;
+const TEXT_TOKENS_PER_IMAGE: u64 = 1_024;
 
 /// Counts both tokens and units, since a model may be billed by either.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,7 @@ pub(in crate::meter) struct Forecast {
     pub(in crate::meter) likely: Option<Usage>,
     pub(in crate::meter) held: Usage,
     /// What a hard limit holds, if that is more than `held`.
-    pub(in crate::meter) most: Option<Usage>,
+    pub(in crate::meter) worst_case: Option<Usage>,
     /// Why the request's tokens are unbounded, although its units are bounded.
     pub(in crate::meter) unbounded_tokens: Option<&'static str>,
 }
@@ -52,7 +52,7 @@ impl Bound {
             known: Usage::default(),
             likely: Some(likely),
             held: for_all(likely_tokens, 0),
-            most: max_tokens.map(|tokens| for_all(tokens, TEXT_TOKENS_AN_IMAGE)),
+            worst_case: max_tokens.map(|tokens| for_all(tokens, TEXT_TOKENS_PER_IMAGE)),
             unbounded_tokens: max_tokens
                 .is_none()
                 .then_some("an image whose tokens are not published"),

@@ -6,7 +6,7 @@ use crate::pricing::ImageOptions;
 const QUALITIES: [&str; 5] = ["low", "medium", "high", "standard", "hd"];
 const USUAL_SIZE: (u32, u32) = (1_024, 1_024);
 /// The square with the most pixels that GPT Image 2 draws.
-const LARGEST_SIZE: (u32, u32) = (2_880, 2_880);
+const MAX_SIZE: (u32, u32) = (2_880, 2_880);
 
 /// An option is `None` if it is left to the model.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,7 +50,7 @@ impl ImageRequest {
 
     /// `None` if the tokens of this model's images are not known.
     pub(in crate::meter) fn max_tokens(self, family: &Family) -> Option<u64> {
-        let largest = if family.draws_any_size() { LARGEST_SIZE } else { (1_024, 1_536) };
+        let largest = if family.draws_any_size() { MAX_SIZE } else { (1_024, 1_536) };
         (family.is_gpt_image() && !self.has_new_quality).then(|| self.tokens(family, largest))
     }
 

@@ -81,8 +81,8 @@ impl OutputLimit {
     /// The limit to write if the budget allows.
     pub(in crate::meter) fn wanted(&self, assumed: u64) -> u64 {
         let with_thinking = self.thinking_budget.map_or(0, |(_, budget)| {
-            let may_be_most = USUAL_MODEL_LIMITS.into_iter().find(|&limit| limit > budget);
-            budget.saturating_add(assumed).min(may_be_most.unwrap_or(budget.saturating_add(1)))
+            let likely_maximum = USUAL_MODEL_LIMITS.into_iter().find(|&limit| limit > budget);
+            budget.saturating_add(assumed).min(likely_maximum.unwrap_or(budget.saturating_add(1)))
         });
         self.intended().unwrap_or(assumed.max(with_thinking).max(self.minimum))
     }

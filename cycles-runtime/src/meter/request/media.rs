@@ -5,18 +5,18 @@ use crate::wildcard::matches_any;
 
 const ASSUMED_IMAGE_TOKENS: u64 = 3_000;
 /// Bytes of base64, for documents, audio and video. Images use far fewer tokens than this implies.
-const ASSUMED_BYTES_A_TOKEN: u64 = 24;
+const ASSUMED_BYTES_PER_TOKEN: u64 = 24;
 const LIKELY_IMAGE_TOKENS: u64 = 1_000;
 /// Bytes of base64, for audio at 128 kbit/s and 32 tokens a second.
-const LIKELY_AUDIO_BYTES_A_TOKEN: u64 = 650;
-const LIKELY_DOCUMENT_BYTES_A_TOKEN: u64 = 100;
+const LIKELY_AUDIO_BYTES_PER_TOKEN: u64 = 650;
+const LIKELY_DOCUMENT_BYTES_PER_TOKEN: u64 = 100;
 /// A shorter value of no known kind is counted as text.
 const MIN_MEDIA_BYTES: u64 = 512;
 /// For a model whose own limit is not known. A blank image of a few kilobytes can be 30,000 patches
 /// of 1.2 tokens each.
 const MAX_SMALL_IMAGE_TOKENS: u64 = 36_000;
 /// For a model whose context window is not known.
-const LARGEST_CONTEXT_WINDOW: u64 = 1 << 21;
+const MAX_CONTEXT_WINDOW: u64 = 1 << 21;
 /// The subtypes of `application/` that are plain text.
 #[rustfmt::skip]
 const TEXT_SUBTYPES: &[&str] = &[
@@ -80,12 +80,12 @@ impl InlineMedia {
         if kind == MediaKind::Image {
             return self.add_image(bytes);
         }
-        self.assumed_tokens += ASSUMED_IMAGE_TOKENS.max(bytes / ASSUMED_BYTES_A_TOKEN);
+        self.assumed_tokens += ASSUMED_IMAGE_TOKENS.max(bytes / ASSUMED_BYTES_PER_TOKEN);
         if kind == MediaKind::Audio {
             self.max_audio_tokens += bytes.max(ASSUMED_IMAGE_TOKENS);
-            self.likely_tokens += bytes / LIKELY_AUDIO_BYTES_A_TOKEN;
+            self.likely_tokens += bytes / LIKELY_AUDIO_BYTES_PER_TOKEN;
         } else {
-            self.likely_tokens += LIKELY_IMAGE_TOKENS.max(bytes / LIKELY_DOCUMENT_BYTES_A_TOKEN);
+            self.likely_tokens += LIKELY_IMAGE_TOKENS.max(bytes / LIKELY_DOCUMENT_BYTES_PER_TOKEN);
             self.may_fill_context = true;
         }
     }
@@ -107,7 +107,7 @@ impl InlineMedia {
         if self.may_fill_context {
             return context_window
                 .or_else(|| Family::of(model).context_window())
-                .unwrap_or(LARGEST_CONTEXT_WINDOW);
+                .unwrap_or(MAX_CONTEXT_WINDOW);
         }
         if self.images == 0 {
             return self.max_audio_tokens;

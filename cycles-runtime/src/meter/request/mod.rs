@@ -49,7 +49,7 @@ pub(super) enum Unbounded {
 }
 
 impl Unbounded {
-    pub(super) fn brings_in_input(self) -> bool {
+    pub(super) fn adds_external_input(self) -> bool {
         !matches!(self, Self::Output(_))
     }
 }
@@ -92,7 +92,7 @@ pub(super) enum Tier {
 /// Where a request's body asks to be served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Region {
-    Unsaid,
+    Unspecified,
     Any,
     One,
 }
@@ -150,7 +150,7 @@ impl Bound {
             model: String::new(),
             fallbacks: Vec::new(),
             tier: Tier::Standard,
-            region: Region::Unsaid,
+            region: Region::Unspecified,
             images: None,
             image_tool: None,
             forecast: None,
@@ -186,8 +186,8 @@ impl Bound {
     }
 
     /// Whether the request uses input that is not in its body.
-    pub(super) fn brings_in_input(&self) -> bool {
-        self.unbounded.is_some_and(Unbounded::brings_in_input)
+    pub(super) fn adds_external_input(&self) -> bool {
+        self.unbounded.is_some_and(Unbounded::adds_external_input)
     }
 
     /// Whether the request may cost something even if its model is free. The user's own server has
@@ -309,7 +309,10 @@ impl Bound {
     pub(super) fn mark(&mut self, cause: Unbounded) {
         self.has_choice_of_models |= cause == Unbounded::ChoiceOfModels;
         self.has_server_tool |= cause == Unbounded::ServerTool;
-        if self.unbounded.is_none_or(|first| !first.brings_in_input() && cause.brings_in_input()) {
+        if self
+            .unbounded
+            .is_none_or(|first| !first.adds_external_input() && cause.adds_external_input())
+        {
             self.unbounded = Some(cause);
         }
     }

@@ -10,9 +10,9 @@ use crate::meter::models::Family;
 /// The typical input from outside a request's body, such as a tool's results.
 const LIKELY_UNSEEN_TOKENS: u64 = 2_000;
 /// The bytes of JSON keys and punctuation for each quotation mark.
-const BYTES_A_QUOTE: u64 = 6;
+const BYTES_PER_QUOTE: u64 = 6;
 /// Text with few spaces, such as code, is assumed to have one word for this many bytes.
-const MAX_BYTES_A_WORD: u64 = 8;
+const MAX_BYTES_PER_WORD: u64 = 8;
 
 /// Statistics of the text in a request's body. Base64 does not add to the first three fields.
 #[derive(Debug, Default)]
@@ -48,7 +48,7 @@ impl PromptText {
 
     fn tokens(&self, bytes: u64) -> u64 {
         let bytes = bytes.saturating_sub(self.opaque_bytes);
-        let fewest_words = bytes.saturating_sub(BYTES_A_QUOTE * self.quotes) / MAX_BYTES_A_WORD;
+        let fewest_words = bytes.saturating_sub(BYTES_PER_QUOTE * self.quotes) / MAX_BYTES_PER_WORD;
         let hundredths = 10 * bytes.saturating_sub(self.quotes)
             + 60 * self.words.max(fewest_words)
             + 35 * self.wide_characters;
@@ -67,6 +67,6 @@ impl Bound {
 
     /// Estimates the input from outside the body, unless the user has `assumed` a figure.
     pub(in crate::meter) fn likely_unseen_tokens(&self, assumed: Option<u64>) -> u64 {
-        if self.brings_in_input() { assumed.unwrap_or(LIKELY_UNSEEN_TOKENS) } else { 0 }
+        if self.adds_external_input() { assumed.unwrap_or(LIKELY_UNSEEN_TOKENS) } else { 0 }
     }
 }

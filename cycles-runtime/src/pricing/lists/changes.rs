@@ -36,11 +36,11 @@ impl Listed {
     }
 
     fn from_litellm(entry: &Value) -> Self {
-        let bears_on_price = |field: &str| {
+        let affects_price = |field: &str| {
             ["cost", "pricing", "multiplier", "alias_of"].iter().any(|word| field.contains(word))
         };
         let fields: BTreeMap<&String, &Value> = entry.as_object().into_iter().flatten().collect();
-        let terms = fields.into_iter().filter(|(field, _)| bears_on_price(field));
+        let terms = fields.into_iter().filter(|(field, _)| affects_price(field));
         let rate = |key: &str| entry[key].as_f64().map(|dollars| dollars * 1e6);
         Self {
             terms: terms.flat_map(|(field, value)| [field.clone().into(), value.clone()]).collect(),

@@ -11,14 +11,14 @@ use genai_prices::{Calculator, PriceCalculation, PriceRequest, ProviderInfo, Usa
 
 use super::{Listing, SoldBy};
 use crate::pricing::card::{ModelLimits, RateCard};
-use crate::pricing::model::{MakersPrice, Model};
+use crate::pricing::model::{Model, VendorPrice};
 use crate::pricing::rates::rate_from_dollars;
 use crate::pricing::{Item, Rates, ServiceTier};
 
 /// Enough of a unit that no minimum charge hides its rate.
 const UNITS_PROBED: f64 = 3_600.0;
 /// Rates for long context are looked for up to this many input tokens.
-const LONGEST_CONTEXT: u64 = 1 << 24;
+const MAX_CONTEXT_TOKENS: u64 = 1 << 24;
 
 /// Each item, and the keys that its tokens count under in addition to the key for all input.
 const INPUT_KEYS: [(Item, &[Key]); 10] = [
@@ -61,11 +61,11 @@ const OTHER_KEYS: [(Item, &[Key]); 5] = [
 /// The names that the data may have the model under, each with a provider to ask, best first.
 fn names<'a>(model: &Model<'a>, sold_by: SoldBy) -> Vec<(String, Option<&'a str>)> {
     let name = model.name;
-    if sold_by == SoldBy::Maker {
-        let with_maker_in_name = name.contains('/').then_some("litellm");
-        let mut names = vec![(name.to_owned(), None), (name.to_owned(), with_maker_in_name)];
+    if sold_by == SoldBy::Vendor {
+        let with_vendor_in_name = name.contains('/').then_some("litellm");
+        let mut names = vec![(name.to_owned(), None), (name.to_owned(), with_vendor_in_name)];
         // A router prefixes the name with its own name for the vendor.
-        if model.seller.makers_price == MakersPrice::PassedOn {
+        if model.seller.vendor_price == VendorPrice::PassedOn {
             names.extend(name.rsplit_once('/').map(|(_, rest)| (rest.to_owned(), None)));
         }
         return names;
@@ -184,10 +184,10 @@ impl Probe<'_> {
             let others = self.text_rates(longer).unwrap_or(rates);
             rates.iter().zip(others).any(|(rate, other)| rate.abs_diff(other) > 1)
         };
-        if !differs_at(LONGEST_CONTEXT) {
+        if !differs_at(MAX_CONTEXT_TOKENS) {
             return None;
         }
-        let (mut same, mut different) = (input, LONGEST_CONTEXT);
+        let (mut same, mut different) = (input, MAX_CONTEXT_TOKENS);
         while different - same > 1 {
             let middle = same.midpoint(different);
             if differs_at(middle) {

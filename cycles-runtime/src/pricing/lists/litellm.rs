@@ -10,11 +10,11 @@ use serde_json::value::RawValue;
 
 use super::litellm_entry::Entry;
 use super::{Listing, SoldBy};
-use crate::pricing::model::{MakersPrice, Model};
+use crate::pricing::model::{Model, VendorPrice};
 
 /// The providers that sell their own models, and whose keys start with their id.
 #[rustfmt::skip]
-const MAKERS: &[&str] = &[
+const VENDORS: &[&str] = &[
     "openai", "anthropic", "gemini", "mistral", "xai", "deepseek", "cohere", "voyage", "moonshot", "minimax",
     "zai", "meta", "perplexity", "dashscope",
 ];
@@ -83,12 +83,13 @@ impl LiteLlmList {
         }
         // A gateway's name for a model may start with its provider, as a key does.
         let as_written = || Some((name.to_owned(), self.entry(name)?));
-        let (maker, rest) = name.split_once('/').unwrap_or(("", name));
-        let at_named_maker = || self.entry_at(MAKERS.iter().find(|&&id| id == maker)?, None, rest);
+        let (vendor, rest) = name.split_once('/').unwrap_or(("", name));
+        let at_named_vendor =
+            || self.entry_at(VENDORS.iter().find(|&&id| id == vendor)?, None, rest);
         // A router prefixes the name with its own name for the vendor.
-        let bare = if model.seller.makers_price == MakersPrice::PassedOn { rest } else { name };
-        let at_any_maker = || MAKERS.iter().find_map(|id| self.entry_at(id, None, bare));
-        as_written().or_else(at_named_maker).or_else(at_any_maker)
+        let bare = if model.seller.vendor_price == VendorPrice::PassedOn { rest } else { name };
+        let at_any_vendor = || VENDORS.iter().find_map(|id| self.entry_at(id, None, bare));
+        as_written().or_else(at_named_vendor).or_else(at_any_vendor)
     }
 
     /// Finds the entry of a model whose images have a price for each quality and size.

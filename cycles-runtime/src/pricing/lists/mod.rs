@@ -37,7 +37,7 @@ pub(super) struct Listing {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum SoldBy {
     Seller,
-    Maker,
+    Vendor,
 }
 
 #[derive(Debug)]

@@ -9,10 +9,10 @@ use super::target::Target;
 use crate::client::Client;
 use crate::client::prices::PricesNow;
 use crate::pricing::{
-    Gap, GapKind, Item, MakersPrice, Model, Origin, RateCard, Seller, Service, ServiceTier,
+    Gap, GapKind, Item, Model, Origin, RateCard, Seller, Service, ServiceTier, VendorPrice,
 };
 
-pub(super) struct AskedModel {
+pub(super) struct RequestedModel {
     pub(super) name: String,
     /// The family of the underlying model. It is set once the request has been read.
     pub(super) family: Family,
@@ -28,7 +28,7 @@ pub(super) struct AskedModel {
     card: Option<Arc<RateCard>>,
 }
 
-impl AskedModel {
+impl RequestedModel {
     pub(super) fn new(
         name: String,
         format: &dyn WireFormat,
@@ -92,7 +92,7 @@ impl AskedModel {
             return false;
         }
         let is_on_own_server =
-            self.seller.makers_price == MakersPrice::Irrelevant && self.seller.genai_id.is_none();
+            self.seller.vendor_price == VendorPrice::Irrelevant && self.seller.genai_id.is_none();
         let card = self.card_of(&self.name, self.service);
         !is_on_own_server && card.is_none_or(|card| card.origin <= Origin::WildcardEntry)
     }
