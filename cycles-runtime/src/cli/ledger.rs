@@ -141,9 +141,7 @@ pub(super) async fn migrate(
                 path.display(),
                 client.0.core.authority_name()
             )));
-            print_line(format!(
-                "Accounts: {accounts} ({merged} added to accounts that were there)"
-            ));
+            print_line(format!("Accounts: {accounts} ({merged} added to existing accounts)"));
             print_line(format!("History entries: {history}"));
         }
         None => print_line(printable(&format!(

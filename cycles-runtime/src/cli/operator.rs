@@ -24,7 +24,9 @@ pub(super) async fn refund(client: &Client, charge_id: &str) -> Result<(), Error
     existing(client, "changed")?;
     let amount = client.refund(charge_id).await?;
     match amount.amount {
-        0 => print_line("Nothing was given back: it was refunded before, or was charged nothing."),
+        0 => print_line(
+            "Nothing was refunded: the charge was refunded before, or its amount was zero.",
+        ),
         _ => print_line(format!("Refunded {amount}.")),
     }
     Ok(())
@@ -36,7 +38,7 @@ pub(super) async fn freeze(
 ) -> Result<(), Error> {
     persistent(client, "changed")?;
     let how =
-        if client.freeze(&key, &value).await? { "is now frozen" } else { "was frozen already" };
+        if client.freeze(&key, &value).await? { "is now frozen" } else { "was already frozen" };
     print_line(printable(&format!("{key} {value:?} {how}.")));
     Ok(())
 }
@@ -58,7 +60,7 @@ pub(super) async fn erase(
 ) -> Result<(), Error> {
     existing(client, "changed")?;
     if client.erase(&key, &value).await? {
-        print_line("Erased. Backups, journals, logs and what was exported may still have it.");
+        print_line("Erased. Backups, journals, logs and exports may still contain it.");
     } else {
         print_line(printable(&format!("The ledger has no {key} {value:?}; nothing was erased.")));
     }

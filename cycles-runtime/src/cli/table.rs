@@ -232,7 +232,7 @@ impl Page {
         )];
         if all.charged < all.amount {
             sentences.push(format!(
-                "Overage policies kept {} off the budgets.",
+                "Overage policies left {} uncharged.",
                 amount(all.amount - all.charged)
             ));
         }

@@ -146,7 +146,7 @@ impl<'a> Admission<'a> {
         self.client.0.core.engine.notice_once(Topic::CappedOverage, cause, || {
             format!(
                 "the meter has a soft limit, and with {cause}, what a request spends above its hold \
-                 may not all be charged; use `Meter::new()` or `hard_limit()`, which hold the bound"
+                 may not all be charged; use `Meter::new()` or `hard_limit()`, which hold the maximum cost"
             )
         });
     }

@@ -131,7 +131,7 @@ pub(super) async fn model_request(
         let route = target.route_name();
         core.engine.notice_once(Topic::Route, &format!("{route} {}", bound.model), || {
             let payer =
-                if call.is_some() { "is left to its function's `estimate`" } else { "passes" };
+                if call.is_some() { "is covered by its function's `estimate`" } else { "is sent" };
             format!("a request to {route} {payer}, and is not counted: {problem}")
         });
         return Ok(None);
@@ -172,7 +172,7 @@ fn warn_of_new_fields(engine: &Engine, target: &Target<'_>, bound: &Bound) {
     for field in &bound.new_fields {
         engine.notice_once(Topic::RequestField, field, || {
             format!(
-                "the meter does not know the field {field:?} of a request to {}, and holds only its \
+                "the meter does not know the field {field:?} of a request to {}, and holds only for its \
                  bytes; if it adds to the cost, a reply can cost more than was held",
                 target.route_name()
             )
@@ -195,7 +195,7 @@ fn warn_if_cap_cannot_hold(
     } else if can_edit && output.can_be_written() && cap >= output.lowest_valid() {
         return;
     } else {
-        "so low a limit would make its request invalid; the request has the lowest limit that is valid"
+        "a limit that low would make the request invalid; the request has the lowest valid limit instead"
     };
     engine.notice_once(Topic::Cap, &bound.model, || {
         format!(

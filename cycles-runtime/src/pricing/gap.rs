@@ -100,14 +100,14 @@ impl Gap {
         let estimate = match self.kind {
             GapKind::UnknownHost => {
                 let model = quoted(&self.model);
-                return format!("and charges {model} and other models at their makers' prices");
+                return format!("and charges {model} and other models at their vendors' prices");
             }
             GapKind::LastResort(price) => &format!(
                 "a high rate of {} for a million tokens of input and {} for output",
                 price.input_per_million(),
                 price.output_per_million()
             ),
-            GapKind::HostsOwnPrice => "its maker's price",
+            GapKind::HostsOwnPrice => "its vendor's price",
             GapKind::Region => "its price in another region",
             GapKind::Tier(_) | GapKind::TierOfEntry(_) => "the standard rates",
             GapKind::Model(_) | GapKind::Rate(_) | GapKind::ToolFee(_) => "the rest of the reply",
@@ -155,7 +155,7 @@ impl Gap {
         let advice = match self.kind {
             GapKind::ToolFee(_) => return format!("{start} Add it with `Call::add_spend`"),
             GapKind::UnknownHost => {
-                "Give it prices of its own in cycles.toml, or say that those are right:"
+                "Add the host's prices to cycles.toml, or confirm the vendors' prices with this entry:"
             }
             GapKind::Rate(_) => {
                 "Add the provider's price to the model's entry in cycles.toml, or as a new one:"

@@ -116,8 +116,7 @@ impl Pricing {
         let file = load(path, version, lists::parse_replacement);
         let mut current = lock(&self.current);
         current.version = version;
-        let file =
-            file.map_err(|problem| format!("{problem}; the prices read before stay in use"))?;
+        let file = file.map_err(|problem| format!("{problem}; the previous prices stay in use"))?;
         current.book = Arc::new(PriceBook::new(entries, Some(file)));
         Ok(())
     }

@@ -111,15 +111,15 @@ fn a_cut_huge_or_foreign_download_leaves_the_old_file() {
     let length = |bytes: usize| format!("200 OK\r\nContent-Length: {bytes}");
     for (source, cause) in [
         (serve_raw(length(newer.len() + 1), newer.clone(), 1), "body"),
-        (serve_raw("200 OK".into(), newer[..50].into(), 1), "not a whole price list"),
+        (serve_raw("200 OK".into(), newer[..50].into(), 1), "not a complete price list"),
         (serve_raw(length(65 << 20), String::new(), 1), "limit of 64 MiB"),
         (serve_raw("200 OK".into(), " ".repeat(1 << 20), 65), "limit of 64 MiB"),
         (serve_raw("404 Not Found".into(), newer.clone(), 1), "404"),
-        (serve("<html>Sign in</html>"), "not a whole price list"),
+        (serve("<html>Sign in</html>"), "not a complete price list"),
         (serve(r#"{"message":{"text":"rate limited"}}"#), "none of its entries"),
         (serve("[]"), "no model"),
         (serve(r#"{"price_lists":[]}"#), "no model"),
-        (format!("{} --from {}", serve(&newer), serve("")), "not a whole price list"),
+        (format!("{} --from {}", serve(&newer), serve("")), "not a complete price list"),
         ("missing.json".into(), "missing.json"),
     ] {
         assert_says(

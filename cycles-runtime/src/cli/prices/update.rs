@@ -33,15 +33,16 @@ fn destination(config: &Config) -> Result<PathBuf, Error> {
             ErrorKind::InvalidConfig,
             [
                 &format!(
-                    "your program would not read new prices; add a place for them to {}:",
+                    "your program would not read new prices; add a path for them to {}:",
                     file.display()
                 ),
                 "    [meter]",
                 "    price_data = \"prices.json\"",
             ],
         )),
-        (None, None) => cached_file()
-            .ok_or_else(|| Error::invalid("there is no home folder; set CYCLES_METER_PRICE_DATA")),
+        (None, None) => cached_file().ok_or_else(|| {
+            Error::invalid("there is no home directory; set CYCLES_METER_PRICE_DATA")
+        }),
     }
 }
 

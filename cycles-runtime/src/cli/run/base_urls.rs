@@ -108,7 +108,7 @@ impl BaseUrls {
             let known: Vec<_> = self.0.iter().map(|(variable, _)| placeholder(variable)).collect();
             let (name, known) = (printable(&excerpt(name, 40)), known.join(", "));
             warnings
-                .add(&format!("{{{name}}} is left as it is; those that are replaced are {known}"));
+                .add(&format!("{{{name}}} is not replaced; the known placeholders are {known}"));
         }
         filled.into()
     }

@@ -85,7 +85,7 @@ async fn try_run(builder: ClientBuilder, options: Options) -> Result<ExitCode, E
     lock(&summary).paragraphs().into_iter().for_each(print_stderr);
     if !settled.is_settled() {
         print_stderr(format!(
-            "not all of that has been settled ({settled}); run `cycles journal flush`"
+            "some of the spend has not been settled ({settled}); run `cycles journal flush`"
         ));
     }
     Ok(child::exit_like(status))

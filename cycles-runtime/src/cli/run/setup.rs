@@ -83,7 +83,7 @@ fn unit_of(config: &Config, ceilings: RunLimits, warnings: &Warnings) -> Result<
     };
     if budgets().next().is_some() && !is_used(unit) {
         return Err(Error::invalid(format!(
-            "this run is counted in {counted}, and no budget is; give --limit in the budgets' unit, \
+            "this run is counted in {counted}, but no budget uses that unit; give --limit in the budgets' unit, \
              or add a budget in {counted}"
         )));
     }
@@ -150,7 +150,7 @@ impl Setup {
         let unit = unit_of(config, ceilings, warnings)?;
         if options.hard && limits.tokens.is_some() && unit != Unit::Tokens {
             return Err(Error::invalid(
-                "--hard cannot keep a limit in tokens beside the configuration's limits in dollars; \
+                "--hard cannot enforce a limit in tokens together with the configuration's limits in dollars; \
                  give --limit in dollars",
             ));
         }

@@ -137,11 +137,11 @@ impl Summary {
     }
 
     fn explain_no_requests(&self) -> String {
-        let cause = if let Some(rejected) = self.rejected.describe("It turned away") {
+        let cause = if let Some(rejected) = self.rejected.describe("The proxy rejected") {
             rejected
         } else if self.passed > 0 {
             format!(
-                "It passed on {}, and the meter found no model's work in that",
+                "The proxy forwarded {}, which the meter did not recognize as model traffic",
                 requests(self.passed)
             )
         } else {
@@ -158,7 +158,7 @@ impl Summary {
     pub(super) fn paragraphs(&self) -> Vec<String> {
         let refusals = [
             self.at_a_limit.describe("a limit stopped"),
-            self.busy.describe("the holds of other requests kept out"),
+            self.busy.describe("the holds of other requests blocked"),
             self.unsendable.describe("the meter could not send"),
         ];
         let mut paragraphs = Vec::new();

@@ -30,7 +30,7 @@ impl Warnings {
             return;
         }
         let is_one_too_many = state.seen.len() > MAX_SHOWN;
-        let message = if is_one_too_many { "more are left out" } else { message };
+        let message = if is_one_too_many { "further warnings are not shown" } else { message };
         let line = format!("warning: {message}");
         match &mut state.held {
             Some(held) => held.push(line),

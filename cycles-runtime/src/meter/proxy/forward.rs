@@ -123,12 +123,11 @@ impl Forwarder {
         destination: Option<Destination>,
     ) -> Result<reqwest::Response, ErrorReply> {
         if headers::is_from_a_web_page(&head.headers) {
-            let message =
-                "the Cycles proxy takes no request with an Origin header, or from a web page";
+            let message = "the Cycles proxy rejects requests that have an Origin header or come from a web page";
             return Err(ErrorReply::rejection(StatusCode::FORBIDDEN, message));
         }
         let Some(Destination { uri, url }) = destination else {
-            let message = "the Cycles proxy takes only paths that are under its base URL";
+            let message = "the Cycles proxy accepts only paths under its base URL";
             return Err(ErrorReply::rejection(StatusCode::FORBIDDEN, message));
         };
         if headers::asks_for_upgrade(&head.headers) {

@@ -86,7 +86,7 @@ impl Upstream {
     pub(super) fn new(written: &str) -> Result<Self, Error> {
         let url = Url::parse(written.trim()).ok();
         let Some(url) = url.filter(|url| matches!(url.scheme(), "http" | "https")) else {
-            return Err(unusable("write a whole base URL, as in \"https://api.openai.com/v1\""));
+            return Err(unusable("write a complete base URL, as in \"https://api.openai.com/v1\""));
         };
         if !url.username().is_empty() || url.password().is_some() {
             return Err(unusable("it has a user or a password; have the client send a header"));

@@ -301,7 +301,7 @@ impl Bound {
             self.forecast_mut().held.add(Item::WebSearch, 1);
         }
         if family.reasons_past_its_limit() && self.reasons != Some(false) {
-            self.mark(Unbounded::Output("a model whose reasoning no limit covers"));
+            self.mark(Unbounded::Output("a model whose reasoning ignores the output limit"));
         }
     }
 

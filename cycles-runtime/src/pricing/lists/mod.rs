@@ -102,10 +102,10 @@ impl PriceList {
         let parsed = match text.as_bytes().first() {
             Some(b'[') => Calculator::from_json(text).map(Self::GenAi).map_err(|it| it.to_string()),
             Some(b'{') => LiteLlmList::parse(text).map(Self::LiteLlm),
-            _ => Err("it is no JSON list or object".to_owned()),
+            _ => Err("it is not a JSON list or object".to_owned()),
         };
         parsed.map_err(|cause| {
-            format!("it is not a whole price list of genai-prices or LiteLLM: {cause}")
+            format!("it is not a complete price list from genai-prices or LiteLLM: {cause}")
         })
     }
 

@@ -210,11 +210,14 @@ async fn with_no_model_request_it_gives_the_likely_cause() {
     let home = home(&stub, None);
     for (header, cause) in [
         (None, "likely ignores the variables"),
-        (Some("accept"), "It passed on 1 request"),
-        (Some("upgrade"), "It turned away 1 request: the Cycles proxy cannot meter a WebSocket"),
+        (Some("accept"), "The proxy forwarded 1 request"),
+        (
+            Some("upgrade"),
+            "The proxy rejected 1 request: the Cycles proxy cannot meter a WebSocket",
+        ),
         (
             Some("origin"),
-            "It turned away 1 request: the Cycles proxy takes no request with an Origin",
+            "The proxy rejected 1 request: the Cycles proxy rejects requests that have an Origin",
         ),
     ] {
         let (running, url) = Running::lending(&home, &["--limit", "$1"]);
@@ -269,7 +272,7 @@ async fn a_mistake_is_named_and_the_program_does_not_run() {
         ("", &["--as", "user=ada"], 2, "\"dimensions.user\""),
         ("limt = 1", &[], 125, "cycles.toml:1"),
         (EACH_USER, &["--limit", "9 tokens", "--hard"], 125, "give --limit in dollars"),
-        (&in_tokens, &["--limit", "$1"], 125, "counted in dollars, and no budget is"),
+        (&in_tokens, &["--limit", "$1"], 125, "counted in dollars, but no budget uses that unit"),
         (&nobody, &[], 125, "--as tenant=acme"),
     ] {
         let ended = Ended::of(cycles_run(&home(&stub, Some(config)), options, &["echo", "ran"]));

@@ -39,7 +39,7 @@ async fn other_text_in_an_argument_stays_and_a_mistyped_placeholder_gets_a_warni
     let home = home(&stub, None);
     let ended = Ended::of(cycles_run(&home, &[], &program));
     assert_eq!(ended.stdout, "{\"a\":1} ${X_BASE_URL}|--hard|{gemini_base_url}|");
-    ended.assert_told(&["warning: {gemini_base_url} is left as it is", "{google_gemini_base_url}"]);
+    ended.assert_told(&["warning: {gemini_base_url} is not replaced", "{google_gemini_base_url}"]);
 
     let output = cycles_run(&home, &[], &["printf"]).arg(OsStr::from_bytes(b"\xff")).output();
     assert_eq!(output.unwrap().stdout, b"\xff");

@@ -47,7 +47,7 @@ async fn whatever_brings_in_input_or_escapes_the_limit_is_refused_with_its_cause
         (CHAT, json!({ "model": "gpt-4o-search-preview" }), tool),
         (CHAT, json!({ "model": "perplexity/sonar-pro" }), tool),
         (CHAT, json!({ "models": ["a", "b"] }), "a choice of models"),
-        (CHAT, json!({ "model": "grok-4" }), "reasoning no limit covers"),
+        (CHAT, json!({ "model": "grok-4" }), "reasoning ignores the output limit"),
         (CHAT, json!({ "max_tokens": 0 }), "a limit of 0"),
         (OPENAI, json!({ "prediction": { "content": "a" } }), "a predicted output"),
         (RESPONSES, json!({ "conversation": "c" }), stored),

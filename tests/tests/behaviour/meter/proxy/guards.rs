@@ -153,9 +153,9 @@ async fn no_key_or_prompt_is_recorded() {
 #[test]
 fn an_upstream_that_is_no_plain_base_url_is_refused_without_being_shown() {
     for (upstream, cause) in [
-        ("api.openai.com/secret", "whole base URL"),
-        ("localhost:11434/secret", "whole base URL"),
-        ("ftp://127.0.0.1/secret", "whole base URL"),
+        ("api.openai.com/secret", "complete base URL"),
+        ("localhost:11434/secret", "complete base URL"),
+        ("ftp://127.0.0.1/secret", "complete base URL"),
         ("http://ada:secret@127.0.0.1", "a user or a password"),
         ("http://127.0.0.1/v1?key=secret", "add the query"),
     ] {
