@@ -1,4 +1,5 @@
-//! Decides when a function reserves: as it is awaited, before it returns, or in the future it returns.
+//! Decides when a function reserves: as it is awaited, before it returns, or in the future it
+//! returns.
 
 use syn::{Expr, Type};
 

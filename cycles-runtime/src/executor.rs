@@ -173,7 +173,7 @@ pub(crate) fn no_thread(cause: std::io::Error) -> Error {
 }
 
 pub(crate) fn has_ended() -> Error {
-    Error::new(ErrorKind::ShutDown, "the background work has ended")
+    Error::new(ErrorKind::ShutDown, "the background runtime has stopped")
 }
 
 /// Work in progress. Awaiting it fails only if its runtime has ended.

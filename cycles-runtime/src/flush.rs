@@ -40,7 +40,8 @@ pub struct FlushReport {
 impl FlushReport {
     /// Whether no commit or release is left to send and, after a shutdown, no call is running.
     ///
-    /// Records that are [`set_aside`](Self::set_aside) do not count, since no flush can settle them.
+    /// Records that are [`set_aside`](Self::set_aside) do not count, since no flush can settle
+    /// them.
     #[must_use]
     pub fn is_settled(&self) -> bool {
         let nothing_to_send = self.pending == 0 && self.releases == 0;

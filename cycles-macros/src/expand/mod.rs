@@ -95,7 +95,8 @@ impl Expander<'_> {
         self.declare_returns(&quote!(#private::Witness::NEW))
     }
 
-    /// Runs `statements` in a closure or future of their own, where `return` takes `witness`'s type.
+    /// Runs `statements` in a closure or future of their own, where `return` takes `witness`'s
+    /// type.
     fn returning(
         &self,
         witness: &Ident,

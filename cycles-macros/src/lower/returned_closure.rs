@@ -1,7 +1,7 @@
 //! Gives a returned closure the signature that `impl Fn(..)` declares.
 //!
-//! The compiler does that for a closure which the function itself returns. The body is now a closure
-//! or a future of its own, whose return type has no bounds to take a signature from.
+//! The compiler does that for a closure which the function itself returns. The body is now a
+//! closure or a future of its own, whose return type has no bounds to take a signature from.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};

@@ -203,7 +203,7 @@ macro_rules! responses {
             fn try_from(response: Response) -> Result<Self, Error> {
                 match response {
                     Response::$operation(body) => Ok(body),
-                    _ => Err(Error::new(ErrorKind::UnexpectedReply, "the answer is to another request")),
+                    _ => Err(Error::new(ErrorKind::UnexpectedReply, "the response does not match the request")),
                 }
             }
         })*

@@ -105,10 +105,10 @@ pub(crate) fn decode(request: &Request, info: ReplyInfo, body: &[u8]) -> Answer 
         _ if status == success_status(request) => match success(request, body) {
             Ok(body) => return Ok(Reply { body, info }),
             Err(cause) => {
-                format!("a body that is not the protocol's ({})", unreadable.insert(cause))
+                format!("a body that does not follow the protocol ({})", unreadable.insert(cause))
             }
         },
-        200..300 => format!("success, where the protocol has {}", success_status(request)),
+        200..300 => format!("success, where the protocol requires {}", success_status(request)),
         300..400 => "a redirect, which is not followed; set the base URL to its target".to_owned(),
         _ => match serde_json::from_slice(body) {
             Ok(body) => return Err(Error::from_response(body, info)),

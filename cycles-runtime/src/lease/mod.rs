@@ -295,7 +295,7 @@ impl Shared {
         }
         let cause = match stop {
             Halt::LeaseTooShort => "the lease is too short to renew safely; use a longer `ttl`",
-            Halt::NoTimeToRetry => "no retry fits in what is left of the lease",
+            Halt::NoTimeToRetry => "too little of the lease is left for a retry",
             Halt::Refused => "the extension was refused",
         };
         let reason = error.map_or_else(|| cause.to_owned(), |error| format!("{cause}: {error}"));

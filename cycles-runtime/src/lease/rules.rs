@@ -1,7 +1,8 @@
 //! When to extend a hold: the protocol's heartbeat algorithm, with no I/O and no clock.
 //!
-//! Times are milliseconds since the reserve reply arrived. A *beat* is one extend request. The *lead*
-//! is how far the hold's expiry is ahead of now, and a *grant* is how far one beat moved the expiry.
+//! Times are milliseconds since the reserve reply arrived. A *beat* is one extend request. The
+//! *lead* is how far the hold's expiry is ahead of now, and a *grant* is how far one beat moved the
+//! expiry.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -61,6 +61,10 @@ pub enum Settle {
     #[default]
     Await,
     /// Wait only until the spend is written to the journal. The commit continues in the background.
+    ///
+    /// A call still waits for the first attempt on a ledger file that has a journal, since the
+    /// commit is as fast as a journal write. So does a blocking call on a client with no journal,
+    /// since the program could otherwise exit first.
     Background,
 }
 

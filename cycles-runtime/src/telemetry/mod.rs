@@ -28,15 +28,15 @@ pub(crate) fn describe() {
     describe_histogram!(
         "cycles_authority_duration_seconds",
         metrics::Unit::Seconds,
-        "How long the ledger or server took over a request."
+        "How long the ledger or server took to answer a request."
     );
     describe_gauge!(
         "cycles_pending_records",
-        "Spend that is not yet charged, and that failed or has no hold."
+        "Records of spend that is not yet charged, and that failed or has no hold."
     );
     describe_gauge!("cycles_budget_limit", "A budget's limit with its credit, in its unit.");
     describe_gauge!("cycles_budget_spent", "What a budget has spent in this period, in its unit.");
-    describe_gauge!("cycles_budget_left", "What new calls can have of a budget, in its unit.");
+    describe_gauge!("cycles_budget_left", "The budget available to new calls, in its unit.");
     pending(0);
 }
 

@@ -52,9 +52,11 @@ impl BaseUrl {
         let written = text.trim();
         let parsed =
             Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let parsed = parsed.ok_or("write a whole URL, starting with https:// or http://")?;
+        let parsed = parsed.ok_or("write a full URL, starting with https:// or http://")?;
         if !parsed.username().is_empty() || parsed.password().is_some() {
-            return Err("the URL must not hold a user or password; the key goes in CYCLES_API_KEY");
+            return Err(
+                "the URL must not contain a user or password; the key goes in CYCLES_API_KEY",
+            );
         }
         if parsed.query().is_some() || parsed.fragment().is_some() {
             return Err("the URL must end with its path, without `?` or `#`");

@@ -36,11 +36,14 @@ impl TransportFailure {
             }
             Self::TooLarge => Error::new(
                 ErrorKind::UnexpectedReply,
-                format!("the reply of {server} is over the limit of {} MiB", MAX_REPLY_BYTES >> 20),
+                format!(
+                    "the reply from {server} is over the limit of {} MiB",
+                    MAX_REPLY_BYTES >> 20
+                ),
             ),
             Self::Redirected => Error::new(
                 ErrorKind::InvalidConfig,
-                "the client given to `http_client` followed a redirect, taking the API key along; \
+                "the client given to `http_client` followed a redirect, which forwarded the API key; \
                  build it with `redirect(Policy::none())`",
             ),
         }
@@ -54,9 +57,9 @@ impl NoTurn {
             Self::Overloaded => Error::new(
                 ErrorKind::Overloaded,
                 format!(
-                    "this client is overloaded, so the request was not sent: it could not have \
-                     finished in time behind those that wait for one of {max_requests} turns; make fewer \
-                     calls at once, or raise server.max_requests"
+                    "this client is overloaded, so the request was not sent: at most \
+                     {max_requests} requests run at once, and the queue was too long for it to \
+                     finish in time; make fewer calls at once, or raise server.max_requests"
                 ),
             ),
             Self::Unanswered => Error::new(

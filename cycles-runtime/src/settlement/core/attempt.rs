@@ -146,7 +146,9 @@ impl Core {
             Task::Spend(record) if rules::is_too_old_to_repeat(record, self.now.unix_ms) => {
                 Err("its event is over 7 days old, so sending it again could charge it twice")
             }
-            Task::Spend(record) => record.request(record.mode).ok_or("it has nothing to send"),
+            Task::Spend(record) => {
+                record.request(record.mode).ok_or("it contains no request to send")
+            }
         };
         match request {
             Ok(request) => self.request(job, request, State::Sending(write)),

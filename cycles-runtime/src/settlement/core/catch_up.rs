@@ -215,8 +215,8 @@ impl Core {
             return Ok(());
         };
         let message = format!(
-            "the budget of {} has too little left: it would have {}, and {} that this client has \
-             spent is not charged yet",
+            "the budget of {} has too little left: it would have {} after this call, but {} that \
+             this client has spent is not charged yet",
             balance.scope_path,
             balance.remaining,
             Amount::new(balance.remaining.unit, unsent),

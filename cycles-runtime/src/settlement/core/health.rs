@@ -127,6 +127,11 @@ impl Health {
     /// Returns the error that calls fail fast with, if the circuit breaker is open.
     pub(super) fn refusal(&self) -> Option<Error> {
         let outage = self.outage.as_ref().filter(|outage| outage.is_breaker_open)?;
-        Some(outage.error.clone().with_note("calls do not ask until a probe is answered"))
+        Some(
+            outage
+                .error
+                .clone()
+                .with_note("calls fail without sending a request until a probe is answered"),
+        )
     }
 }

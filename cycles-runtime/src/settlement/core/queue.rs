@@ -94,8 +94,8 @@ impl Core {
             .filter(|id| self.jobs.get(id).is_some_and(|(job, _)| job.is_only_copy()));
         if self.queue.len() >= MAX_UNJOURNALED && only_copies.count() >= MAX_UNJOURNALED {
             let message = format!(
-                "{MAX_UNJOURNALED} commits are unsettled and no journal holds them; \
-                 new calls are refused until the authority takes some"
+                "{MAX_UNJOURNALED} commits are unsettled and not in a journal; \
+                 new calls are refused until the ledger or server confirms some of them"
             );
             return Err(Error::new(ErrorKind::Unreachable, message));
         }

@@ -103,7 +103,8 @@ impl Settler {
         settle: Settle,
         receipted: Option<Box<Receipted>>,
     ) -> Started<()> {
-        // The call stays tracked until the core has its job, so that a flush finds one or the other.
+        // The call stays tracked until the core has its job, so that a flush finds one or the
+        // other.
         let Delivery {
             route: Route { authority, outbox },
             trace,

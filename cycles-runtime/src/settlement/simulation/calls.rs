@@ -225,7 +225,7 @@ impl Process {
         let mut answer = answer.clone();
         answer.balances[0].remaining.amount = max_unsent.cast_signed();
         if let Err(error) = self.core.check_remaining(&answer, first) {
-            panic!("call {call} would be refused with the money for it: {error}");
+            panic!("call {call} would be refused despite enough budget: {error}");
         }
     }
 

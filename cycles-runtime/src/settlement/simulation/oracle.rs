@@ -181,7 +181,7 @@ impl Oracle {
         let left = std::mem::replace(&mut answer.balances[0].remaining.amount, sum - 1);
         assert!(
             left >= sum && check_remaining(&answer).is_err(),
-            "call {call} is admitted with {left} left, and no regard for the spend of {unsent:?}"
+            "call {call} is admitted with {left} left, ignoring the spend of {unsent:?}"
         );
     }
 

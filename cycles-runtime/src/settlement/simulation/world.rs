@@ -325,7 +325,7 @@ impl World {
                 self.run_for(POLL_INTERVAL);
                 assert!(
                     self.env.oracle.calls[call].was_admitted,
-                    "call {call} is refused, and has the money"
+                    "call {call} is refused although its budget has enough left"
                 );
             }
         }
