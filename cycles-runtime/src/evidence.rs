@@ -30,7 +30,7 @@ pub enum Disposition {
     /// The signature is valid for the key that the envelope itself names. Anyone can make such an
     /// envelope, so compare its `signer_did` with a key you trust.
     BindingOnly,
-    /// The key set does not vouch for exactly one such key at that time.
+    /// The key set does not contain exactly one matching key that was valid at that time.
     SignerAuthorityFailed,
     /// The key could not be obtained, so nothing is known about the signature.
     SignerResolutionFailed,
@@ -67,7 +67,7 @@ fn canonical(envelope: &Envelope, evidence_id: &str) -> Option<Vec<u8>> {
     serde_json_canonicalizer::to_vec(&Envelope { evidence_id, signature, ..envelope.clone() }).ok()
 }
 
-/// Whether it has the content that its id was computed from, in a format known here.
+/// Whether the envelope has a known format, and its id matches the hash of its content.
 fn is_intact(envelope: &Envelope) -> bool {
     let digest = canonical(envelope, "").map(|bytes| const_hex::encode(Sha256::digest(bytes)));
     envelope.schema_version == SCHEMA_VERSION
@@ -95,7 +95,7 @@ fn key_at(jwk: &Jwk, at_ms: i64) -> Option<PublicKey> {
     URL_SAFE_NO_PAD.decode(jwk.x.as_ref().filter(|_| usable)?).ok()?.try_into().ok()
 }
 
-/// The one key that `keys` vouches for as this envelope's signer.
+/// Returns the single key in `keys` that is valid for this envelope's signer.
 fn authorised(envelope: &Envelope, signer: &Signer<'_>, keys: &Jwks) -> Option<PublicKey> {
     let mut kids = HashSet::new();
     let unambiguous = keys.keys.iter().filter_map(|jwk| jwk.kid.as_ref()).all(|k| kids.insert(k));

@@ -1,4 +1,4 @@
-//! Dollars, prices and written amounts, all exact.
+//! Exact dollar amounts and prices, and the parsing of amounts.
 
 use std::fmt;
 use std::iter::Sum;
@@ -14,7 +14,7 @@ use crate::text::excerpt;
 
 const WRITE_AN_AMOUNT: &str = "write a number and its unit, as in \"$50\", \"100 tokens\", \"500 credits\" or \"20 risk points\"";
 
-/// An exact sum of dollars, for calls and budgets in [`Unit::UsdMicrocents`].
+/// An exact amount of dollars, for calls and budgets in [`Unit::UsdMicrocents`].
 ///
 /// Write a constant with [`usd!`](crate::usd), or `parse` text. Arithmetic saturates: it stops at
 /// zero, and at `i64::MAX` microcents, about $92 billion.
@@ -38,13 +38,13 @@ macro_rules! usd {
 }
 
 impl Usd {
-    /// So many millionths of a cent.
+    /// Creates an amount from millionths of a cent.
     #[must_use]
     pub const fn from_microcents(microcents: u64) -> Self {
         Self(if microcents > limits::AMOUNT { limits::AMOUNT } else { microcents })
     }
 
-    /// So many dollars, as a provider reports them, rounded up to a microcent. It gives `None` for
+    /// Converts dollars, as a provider reports them, rounding up to a microcent. Returns `None` for
     /// a number that is negative or not finite.
     ///
     /// ```
@@ -58,7 +58,8 @@ impl Usd {
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
     pub fn from_dollars(dollars: f64) -> Option<Self> {
         let (exact, nearest) = (dollars * 1e8, (dollars * 1e8).round());
-        // A decimal such as 0.07 is a hair over itself as a float, which must not round it up.
+        // As a float, a decimal such as 0.07 is slightly too large. That error must not round it
+        // up.
         let whole = if (exact - nearest).abs() <= exact * 4.0 * f64::EPSILON {
             nearest
         } else {
@@ -67,25 +68,25 @@ impl Usd {
         (dollars.is_finite() && dollars >= 0.0).then(|| Self::from_microcents(whole as u64))
     }
 
-    /// This sum in millionths of a cent.
+    /// Returns this amount in millionths of a cent.
     #[must_use]
     pub const fn microcents(self) -> u64 {
         self.0
     }
 
-    /// Like `+`, for a constant.
+    /// Like `+`, but usable in a constant.
     #[must_use]
     pub const fn saturating_add(self, other: Self) -> Self {
         Self::from_microcents(self.0.saturating_add(other.0))
     }
 
-    /// Like `-`, for a constant.
+    /// Like `-`, but usable in a constant.
     #[must_use]
     pub const fn saturating_sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }
 
-    /// Like `*`, for a constant.
+    /// Like `*`, but usable in a constant.
     #[must_use]
     pub const fn saturating_mul(self, times: u64) -> Self {
         Self::from_microcents(self.0.saturating_mul(times))
@@ -125,7 +126,7 @@ impl fmt::Display for Usd {
     }
 }
 
-/// As text, such as `"$2.50"`.
+/// Serializes as text, such as `"$2.50"`.
 impl Serialize for Usd {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(self)
@@ -211,7 +212,7 @@ pub struct Price {
 }
 
 impl Price {
-    /// The price of a million input tokens, and of a million output tokens.
+    /// Creates a price from the cost of a million input tokens and of a million output tokens.
     #[must_use]
     pub const fn per_million_tokens(input: Usd, output: Usd) -> Self {
         Self { input, output, cached_input: None, cache_write: None }
@@ -229,31 +230,31 @@ impl Price {
         Self { cache_write: Some(per_million), ..self }
     }
 
-    /// The price of a million tokens read from a cache: that of any input, unless it was set.
+    /// Returns the price of a million tokens read from a cache. It defaults to the input price.
     #[must_use]
     pub const fn cached_input_per_million(self) -> Usd {
         if let Some(price) = self.cached_input { price } else { self.input }
     }
 
-    /// The price of a million tokens written to a cache: that of any input, unless it was set.
+    /// Returns the price of a million tokens written to a cache. It defaults to the input price.
     #[must_use]
     pub const fn cache_write_per_million(self) -> Usd {
         if let Some(price) = self.cache_write { price } else { self.input }
     }
 
-    /// The price of a million input tokens.
+    /// Returns the price of a million input tokens.
     #[must_use]
     pub const fn input_per_million(self) -> Usd {
         self.input
     }
 
-    /// The price of a million output tokens.
+    /// Returns the price of a million output tokens.
     #[must_use]
     pub const fn output_per_million(self) -> Usd {
         self.output
     }
 
-    /// The cost of one request, rounded up to a microcent.
+    /// Returns the cost of one request, rounded up to a microcent.
     #[must_use]
     pub const fn cost(self, input_tokens: u64, output_tokens: u64) -> Usd {
         self.cost_with_cache(input_tokens, 0, 0, output_tokens)

@@ -1,4 +1,4 @@
-//! The charges that a receipt collects, from when they are handed to settlement until they land.
+//! Tracks the charges on a receipt, from the start of settlement until they are confirmed.
 
 use std::sync::{Arc, Mutex};
 
@@ -13,32 +13,34 @@ use crate::sync::lock;
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct ReceiptLine {
-    /// Its id in the [feed](crate::Client::feed), and for a [refund](crate::Client::refund). With a
-    /// server, it is that of the reservation or the event.
+    /// The charge's id in the [feed](crate::Client::feed), which you can pass to
+    /// [`refund`](crate::Client::refund). With a server, this is the id of the reservation or the
+    /// event.
     pub id: String,
-    /// What was spent.
+    /// The amount spent.
     pub amount: Amount,
-    /// The amount stands in for one that was not measured.
+    /// Whether the amount was estimated instead of measured.
     pub estimated: bool,
-    /// The authority has confirmed it. If not, it is still being retried, and cannot be refunded yet.
+    /// Whether the ledger or server has confirmed the charge. If not, it is still being retried,
+    /// and cannot be refunded yet.
     pub settled: bool,
     /// Who was charged.
     pub subject: Subject,
-    /// For what.
+    /// What the charge is for.
     pub action: Action,
-    /// Who served the model, for a metered request.
+    /// The provider that served the model, for a metered request.
     pub provider: Option<String>,
-    /// Its model and token counts, if the call gave them.
+    /// The model and token counts, if the call reported them.
     pub metrics: Metrics,
 }
 
 struct Collected {
     line: Arc<Mutex<ReceiptLine>>,
-    /// Closes once the first attempt at it is over.
+    /// Closes after the first attempt to settle the charge.
     attempted: oneshot::Receiver<()>,
 }
 
-/// What one receipt has so far. It has nothing once it is closed.
+/// The charges that one receipt has collected so far. `None` once it is closed.
 pub(crate) struct Collector(Mutex<Option<Vec<Collected>>>);
 
 impl Collector {
@@ -50,7 +52,8 @@ impl Collector {
         lock(&self.0).is_some()
     }
 
-    /// Takes no more charges. The result gives those that it has, once each was attempted.
+    /// Stops collecting. The future resolves to the collected charges, once each has been
+    /// attempted.
     pub(crate) fn close(&self) -> impl Future<Output = Vec<ReceiptLine>> + Send + use<> {
         let all = lock(&self.0).take().unwrap_or_default();
         async move {
@@ -80,7 +83,7 @@ impl Receipts {
         self.0.iter().flat_map(|all| all.iter())
     }
 
-    /// Adds those of `other` that it lacks.
+    /// Adds the receipts in `other` that are missing here.
     pub(crate) fn include(&mut self, other: &Self) {
         let is_new = |new: &&Arc<Collector>| !self.collectors().any(|it| Arc::ptr_eq(it, new));
         if other.collectors().filter(is_new).any(|new| new.is_open()) {
@@ -115,7 +118,8 @@ impl Receipts {
     }
 }
 
-/// A settlement's line on the receipts that have it. They wait until this is dropped, or says not to.
+/// A settlement's line on its receipts. The receipts wait until this is dropped or `stop_waiting`
+/// is called.
 pub(crate) struct Receipted {
     line: Arc<Mutex<ReceiptLine>>,
     waiting: Vec<oneshot::Sender<()>>,
@@ -130,7 +134,7 @@ impl Receipted {
         }
     }
 
-    /// For a settlement that will not land soon.
+    /// Lets the receipts finish without this settlement, which will not be confirmed soon.
     pub(crate) fn stop_waiting(&mut self) {
         self.waiting.clear();
     }

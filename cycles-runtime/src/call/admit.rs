@@ -1,4 +1,4 @@
-//! Decides whether a body may run: the client, the run, and then the authority.
+//! Decides whether a call may run, by checking the client, then the run, then the authority.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ use crate::settlement::{Delivery, FailedReserve, ProbeTarget, Settle};
 use crate::telemetry;
 use crate::waiting::{Limit, Ticket};
 
-/// Starts the call at once. If the result is dropped, a hold that comes is released.
+/// Starts admission immediately. If the future is dropped, a hold that arrives later is released.
 pub(crate) fn begin(
     spec: Spec,
     host: Arc<dyn Host>,
@@ -64,14 +64,14 @@ enum Arrival {
     Behind(Box<Admission>, Limit),
 }
 
-/// What comes of asking for one amount.
+/// The result of requesting one amount.
 pub(super) enum Verdict {
     Decided(Result<Hold, Error>),
-    /// It does not fit, which is not yet reported as a denial.
+    /// The amount does not fit. No denial has been reported yet.
     NoRoom(Box<Admission>, Error),
 }
 
-/// A verdict to come. Dropping it abandons a reserve that is not yet sent.
+/// A verdict that is still to come. Dropping it abandons a reserve request that is not yet sent.
 pub(super) struct Asked {
     verdict: Started<Verdict>,
     _caller: Option<oneshot::Receiver<()>>,
@@ -94,11 +94,11 @@ impl Future for Asked {
 pub(super) struct Admission {
     pub(super) host: Arc<dyn Host>,
     run: Option<Arc<Run>>,
-    /// The call that it is made in.
+    /// The enclosing call.
     pub(super) parent: Option<Call>,
     receipts: Receipts,
     pub(super) request: Arc<ReservationCreateRequest>,
-    /// The estimate that it first asked for.
+    /// The original estimate, before any reduction.
     pub(super) wanted: u64,
     pub(super) delivery: Delivery,
     run_hold: Option<RunHold>,
@@ -120,10 +120,10 @@ impl Admission {
         let engine = host.engine();
         request.subject.fill_from(host.defaults());
         engine.cut_labels(&request.action, "metadata", &mut request.metadata);
-        // It is tracked first, so that a shutdown either waits for this call or refuses it.
+        // Track the call first, so that a shutdown either waits for it or refuses it.
         let mut tracked = engine.settler.tracker.live(Phase::Reserving);
         let ready = match host.route().authority.ready().and_then(|()| engine.settler.admit()) {
-            // The shutdown is waiting for the call that grows, and must wait for this too.
+            // The shutdown is waiting for the growing call, so it must also wait for the growth.
             Err(error) if role == Role::Growth && error.kind() == ErrorKind::ShutDown => {
                 tracked = engine.settler.tracker.old(Phase::Reserving);
                 Ok(())
@@ -188,7 +188,7 @@ impl Admission {
         match self.counted_run().map(admit) {
             Some(Err(error)) if self.request.is_shadow => self.ceiling = Some(error),
             Some(Err(error)) => return self.refused(error).into(),
-            // One call in shadow must not use up a run that is enforced on the others.
+            // A single shadow call must not use up a run that is enforced on other calls.
             Some(Ok(run_hold)) if !self.request.is_shadow || *mode == Mode::Shadow => {
                 self.run_hold = Some(run_hold);
             }
@@ -211,7 +211,8 @@ impl Admission {
         self.ask()
     }
 
-    /// Like `denied`, for a server's refusal that was remembered as lasting before its balances showed otherwise.
+    /// Like `denied`, for a server's refusal that was remembered as permanent before the balances
+    /// showed that the call is only busy.
     pub(super) fn denied_for_now(&self, error: Error) -> Error {
         if error.kind() != ErrorKind::BudgetExceeded {
             return self.denied(error);
@@ -221,7 +222,7 @@ impl Admission {
     }
 
     fn refused(mut self: Box<Self>, error: Error) -> Verdict {
-        // It holds nothing while it waits, so two calls cannot each wait for the other.
+        // A call holds nothing while it waits, so two calls cannot deadlock.
         self.run_hold = None;
         if self.must_look_into(&error) {
             return Verdict::NoRoom(self, error);
@@ -265,7 +266,7 @@ impl Admission {
             if let Err(error) = settler.reserved(&reply, first_sent)
                 && let Some(id) = reply.reservation_id.as_deref().filter(|_| !self.request.dry_run)
             {
-                // Until it is given back, this hold has the room that the old spend needs.
+                // Until it is released, this hold takes budget that the unconfirmed spend needs.
                 let error = self.denied(error);
                 drop(settler.release(self.delivery, id.into(), self.request, "refused").await);
                 return Verdict::Decided(Err(error));
@@ -276,7 +277,7 @@ impl Admission {
     }
 
     fn conclude(self: Box<Self>, answer: Result<Reserved, NotReserved>) -> Verdict {
-        // Its caller has gone, so nobody was refused.
+        // The caller is gone, so there is no refusal to report.
         if let Err(NotReserved::Refused(error)) = &answer
             && error.kind() == ErrorKind::ShutDown
         {
@@ -330,7 +331,7 @@ impl Admission {
             ProbeTarget { authority: Arc::clone(&authority), request: Arc::clone(&self.request) };
         let outage = settler.declare_outage(failure, target);
         let hold = allowance.admit(&caller, &failure.error, outage, settler.executor.now())?;
-        // With no budget, its spend could never be charged.
+        // If no budget matches the call, its spend could never be charged.
         authority.require_budget(&self.request).map(|()| hold)
     }
 

@@ -1,13 +1,13 @@
-//! What a call keeps of the answer that admitted it.
+//! The parts of the reserve response that a running call keeps.
 
 use std::sync::Arc;
 
 use crate::protocol::{Balance, Caps, Decision, ReservationCreateResponse};
 
 pub(super) enum KeptAnswer {
-    /// The embedded ledger keeps the answer anyway.
+    /// The whole response, which the embedded ledger keeps anyway.
     Shared(Arc<ReservationCreateResponse>),
-    /// A fraction of a server's answer, since thousands of calls may be waiting on a model.
+    /// Only the needed fields of a server's response, since thousands of calls may be running.
     Own {
         id: Option<Box<str>>,
         decision: Decision,
@@ -26,7 +26,7 @@ pub(super) struct AnswerView<'a> {
 }
 
 impl KeptAnswer {
-    /// Only a shadow call, or one in an outage, goes ahead with no answer.
+    /// `answer` is `None` only for a shadow call, or for a call that runs during an outage.
     pub(super) fn new(answer: Option<Arc<ReservationCreateResponse>>) -> Self {
         match answer.map(Arc::try_unwrap) {
             Some(Err(shared)) => Self::Shared(shared),

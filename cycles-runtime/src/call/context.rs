@@ -13,7 +13,7 @@ use super::{Call, Host, Run, RunLimits};
 use crate::protocol::trace::Trace;
 use crate::receipts::Receipts;
 
-/// The client, run, trace and call around some code, to carry into another thread.
+/// The current client, run, trace and call, captured so that another thread can use them.
 ///
 /// ```
 /// # use cycles_runtime::{Amount, Budget, Client, Context, Error, RunLimits, cycles};
@@ -34,35 +34,36 @@ use crate::receipts::Receipts;
 /// assert_eq!(pages.iter().flatten().count(), 3);
 /// ```
 ///
-/// With rayon, enter it in every job. A thread that waits there runs other jobs, and one that
-/// enters no context would find that of the waiting job.
+/// With rayon, enter the context in every job. A rayon thread runs other jobs while it waits, so a
+/// job that enters no context would see the context of the waiting job.
 #[derive(Clone, Default)]
 pub struct Context {
     pub(crate) host: Option<Arc<dyn Host>>,
     pub(crate) run: Option<Arc<Run>>,
-    /// Only one that the user supplied.
+    /// Set only if the user supplied a trace.
     pub(crate) trace: Option<Trace>,
     pub(crate) call: Option<Call>,
-    /// The innermost `metered` function, unless a call is further in.
+    /// The innermost `metered` function, unless a guarded call is nested inside it.
     pub(crate) metering: Option<Arc<Metering>>,
     pub(crate) receipts: Receipts,
 }
 
 thread_local! {
-    /// Set only for the length of a poll, which is what keeps concurrent futures apart.
+    /// Set only for the duration of a poll, so that concurrent futures do not see each other's
+    /// context.
     static AROUND: RefCell<Context> = const {
         RefCell::new(Context { host: None, run: None, trace: None, call: None, metering: None, receipts: Receipts::NONE })
     };
 }
 
 impl Context {
-    /// The one that this code runs in.
+    /// Returns the context that the calling code runs in.
     #[must_use]
     pub fn current() -> Self {
         AROUND.try_with(|around| around.borrow().clone()).unwrap_or_default()
     }
 
-    /// Runs `work` in this context, in place of the thread's own.
+    /// Runs `work` in this context instead of the thread's current one.
     pub fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
         self.clone().swapped_in(work)
     }
@@ -77,7 +78,7 @@ impl Context {
         Self { host: Some(host), run: Some(run), ..self }
     }
 
-    /// This context on top of `around`. The runs of both apply, so no ceiling is escaped.
+    /// Layers this context over `around`. The runs of both apply, so no run limit is bypassed.
     pub(crate) fn over(mut self, around: Self) -> Self {
         self.receipts.include(&around.receipts);
         Self {
@@ -95,7 +96,8 @@ impl Context {
         Scoped::deriving(move |around| self.over(around), inner)
     }
 
-    /// Puts a future in this context's call. Otherwise the context that it is polled in is on top.
+    /// Runs a future inside this context's call. For everything but the call, the context that the
+    /// future is polled in takes precedence.
     pub(crate) fn carry_call_into<F>(self, inner: F) -> Scoped<F> {
         let mut scoped = Scoped::within(self.clone(), inner);
         let derive =
@@ -136,7 +138,7 @@ impl fmt::Debug for Context {
 type Derive = Box<dyn FnOnce(Context) -> Context + Send + Sync>;
 
 pin_project_lite::pin_project! {
-    /// A future or a stream with a client, a run or a trace around it.
+    /// A future or stream that runs with a given client, run or trace.
     #[must_use = "futures and streams do nothing unless they are polled"]
     pub struct Scoped<F> {
         // Runs at the first poll, when the scopes outside this one can be seen.
@@ -166,7 +168,8 @@ impl<F> Scoped<F> {
         Self { derive: Some(Box::new(derive)), context: Context::default(), inner: Some(inner) }
     }
 
-    /// Its receipts have what it is charged even if it is dropped before its first poll.
+    /// Wraps `inner` so that `receipts` collect its charges, even if it is dropped before its first
+    /// poll.
     pub(super) fn collecting(receipts: Receipts, inner: F) -> Self {
         let context = Context { receipts, ..Context::default() };
         let mut scoped = Self::within(context.clone(), inner);
@@ -174,7 +177,7 @@ impl<F> Scoped<F> {
         scoped
     }
 
-    /// Gives `None` once cleared.
+    /// Runs `work` on the inner value, inside the context. Returns `None` after `clear`.
     pub(super) fn with<T>(self: Pin<&mut Self>, work: impl FnOnce(Pin<&mut F>) -> T) -> Option<T> {
         let this = self.project();
         if let Some(derive) = this.derive.take() {
@@ -217,21 +220,22 @@ impl<F> fmt::Debug for Scoped<F> {
     }
 }
 
-/// The innermost guarded call that this code runs in.
+/// Returns the innermost guarded call that the calling code runs in.
 ///
-/// It is there in the body, in whatever the body awaits, and while its stream is polled. A spawned
-/// task has it only through [`inherit`], and a thread through [`Context`].
+/// The call is available in the function's body, in everything that the body awaits, and while its
+/// stream is polled. To pass it to a spawned task, use [`inherit`]. To pass it to another thread,
+/// use [`Context`].
 #[must_use]
 pub fn current() -> Option<Call> {
     AROUND.try_with(|around| around.borrow().call.clone()).ok().flatten()
 }
 
-/// Carries the present client, run, trace and call into `future`, typically to spawn it.
+/// Runs `future` with the current client, run, trace and call. Use it when you spawn a task.
 pub fn inherit<F: IntoFuture>(future: F) -> Scoped<F::IntoFuture> {
     Context::current().carry_into(future.into_future())
 }
 
-/// Like [`inherit`], for a stream that is polled after the code that made it has returned.
+/// Like [`inherit`], for a stream that is polled after the code that created it has returned.
 ///
 /// ```
 /// # use cycles_runtime::{Amount, Budget, Client, Error, RunLimits, cycles, inherit_stream};
@@ -254,9 +258,10 @@ pub fn inherit_stream<S: Stream>(stream: S) -> Scoped<S> {
     Context::current().carry_into(stream)
 }
 
-/// Puts the requests made inside `future` in the trace of a W3C `traceparent` header.
+/// Adds the requests made inside `future` to the trace given by a W3C `traceparent` header.
 ///
-/// A malformed header counts as absent, as the standard asks, and each call starts its own trace.
+/// A malformed header is ignored, as the standard requires, and each call then starts its own
+/// trace.
 pub fn with_traceparent<F: IntoFuture>(traceparent: &str, future: F) -> Scoped<F::IntoFuture> {
     let trace = Trace::from_traceparent(traceparent);
     Scoped::deriving(

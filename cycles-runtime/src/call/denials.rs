@@ -1,4 +1,5 @@
-//! The denials that an outage must not undo, by the account or the freeze that gave them. No I/O and no clock.
+//! Remembers denials, keyed by their cause, so that they still apply during an outage. No I/O and
+//! no clock.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::ledger::{CallKeys, Key};
 use crate::protocol::{Balance, ReservationCreateRequest, Unit};
 use crate::time::after;
 
-/// So many are remembered, and up to as many older ones.
+/// The size of one generation of denials. The current and the previous generation are kept.
 const MAX_DENIALS: usize = 10_000;
 
 /// What refused a call, and would refuse others.
@@ -21,7 +22,7 @@ pub(crate) enum Cause {
     Account(Unit, Arc<str>),
     /// A frozen value of a key.
     Freeze(Key, String),
-    /// A server's policy, which is known only to cover this scope and this action's name.
+    /// A server's policy. It is only known to cover this scope and this action name.
     Policy(String, String),
 }
 
@@ -58,7 +59,7 @@ impl<'a> Caller<'a> {
         if let Some(key) = detail("key").filter(|_| denial.kind() == ErrorKind::BudgetFrozen) {
             return self.freeze(&Key::parse(key, &[]).ok()?);
         }
-        // A server may name the scope only in its own message, which comes before this client's notes.
+        // A server may name the scope only in its message, which precedes this client's notes.
         let message = denial.to_string();
         let words = || message.split(';').next().unwrap_or_default().split([' ', ',']);
         let is_named = |path: &str| match detail("scope") {
@@ -66,14 +67,14 @@ impl<'a> Caller<'a> {
             None => words().any(|word| word == path),
         };
         let named = self.accounts.iter().rfind(|path| is_named(path));
-        // If it names none, the narrowest refuses the fewest who have the money.
+        // If no account is named, blame the narrowest, which wrongly refuses the fewest callers.
         named.or(self.accounts.last()).map(|path| self.account(path))
     }
 }
 
 #[derive(Debug)]
 struct Denial {
-    /// What calls may still have of it. If this is negative, not even a free call fits.
+    /// How much calls may still use. If this is negative, not even a free call fits.
     room: i128,
     /// The estimate that was refused.
     refused: u64,
@@ -85,11 +86,12 @@ struct Denial {
 pub(super) struct Denials {
     recent: HashMap<Cause, Denial>,
     older: HashMap<Cause, Denial>,
-    /// The keys that some freeze is on.
+    /// The keys that have at least one frozen value.
     frozen_keys: BTreeSet<Key>,
 }
 
-/// What the account that refused `estimate` has for other calls, once today's holds are given back.
+/// Returns what the account that refused `estimate` has left for other calls, once its current
+/// holds are released.
 fn room_after(denial: &Error, estimate: u64) -> i128 {
     let just_short = i128::from(estimate) - 1;
     let unheld = denial.figure("remaining").zip(denial.figure("held"));
@@ -105,7 +107,7 @@ impl Denials {
         self.recent.is_empty() && self.older.is_empty()
     }
 
-    /// All that could refuse `caller`.
+    /// Returns every cause that could refuse `caller`.
     pub(super) fn causes(&self, caller: &Caller<'_>) -> Vec<Cause> {
         let freezes = self.frozen_keys.iter().filter_map(|key| caller.freeze(key));
         let accounts = caller.accounts.iter().map(|path| caller.account(path));
@@ -132,7 +134,7 @@ impl Denials {
         self.older.remove(cause);
     }
 
-    /// Refuses every call that `cause` covers, until one is answered otherwise.
+    /// Refuses every call that `cause` covers, until the authority allows one.
     pub(super) fn block(&mut self, cause: Cause, error: Error) {
         self.insert(cause, Denial { room: -1, refused: 0, error, until: None });
     }
@@ -144,13 +146,14 @@ impl Denials {
         let resets_in = error.figure("resets_at_ms").map(|at_ms| at_ms - i128::from(now_ms));
         let resets_in = resets_in.and_then(|ms| u64::try_from(ms).ok()).map(Duration::from_millis);
         let room = room_after(error, refused);
-        // The wait of one that is busy is for the holds, which its room leaves out.
+        // A busy call's `retry_after` is about holds, which `headroom` already ignores.
         let wait = error.retry_after().filter(|_| room < refused.into());
         let until = wait.or(resets_in).map(|wait| after(now, wait));
         self.insert(cause, Denial { room, refused, error: error.clone(), until });
     }
 
-    /// Takes in that `caller` has the money. An account stays while its room is known and has not been raised.
+    /// Records that the budgets can afford `caller`. An account's denial is kept as long as its
+    /// headroom is known and has not increased.
     pub(super) fn allowed(&mut self, caller: &Caller<'_>, balances: &[Balance]) {
         let estimate = i128::from(caller.request.estimate.amount);
         for cause in self.causes(caller) {
@@ -186,7 +189,8 @@ impl Denials {
         })
     }
 
-    /// Takes `amount` off the room of the accounts among `causes`. A negative one gives room back.
+    /// Subtracts `amount` from the headroom of the accounts in `causes`. A negative amount adds to
+    /// it.
     pub(super) fn draw(&mut self, causes: &[Cause], amount: i128) {
         for cause in causes.iter().filter(|cause| matches!(cause, Cause::Account(..))) {
             if let Some(denial) = self.get_mut(cause) {

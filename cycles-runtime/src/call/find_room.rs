@@ -1,4 +1,5 @@
-//! What a call does when its hold does not fit: ask for less, wait, or be told whether it is busy.
+//! Handles a call whose hold does not fit: asks for less, waits, or finds out whether the call is
+//! busy.
 
 use super::Hold;
 use super::admit::{Admission, Verdict};
@@ -8,21 +9,23 @@ use crate::error::{Error, ErrorKind};
 use crate::in_flight::Phase;
 use crate::waiting::{Demand, Fit, Limit, Need, Place};
 
-/// How often a call asks again at once when others have taken the room that it saw, or it saw nothing.
+/// How many times a call retries at once when other calls took the headroom that it saw, or when
+/// the balances could not be read.
 const MAX_RACES: usize = 3;
 
 impl Admission {
-    /// Whether what follows `refusal` depends on how the call's limits stand.
+    /// Whether the call's limits must be read to decide what to do about `refusal`.
     pub(super) fn must_look_into(&self, refusal: &Error) -> bool {
         let adapts = self.ticket.is_some() || self.leniency != Leniency::None;
         let is_worth_it = match refusal.kind() {
             ErrorKind::RunCeiling => refusal.details().contains_key("requested"),
             ErrorKind::BudgetExceeded if refusal.is_busy() => true,
-            // A refusal that has the figures has said whether the call is busy.
+            // A refusal that includes the account's figures already says whether the call is busy.
             ErrorKind::BudgetExceeded if self.has_figures(refusal) => {
                 self.leniency != Leniency::None
             }
-            // It takes a server one more request, which is spared where nothing suggests any holds.
+            // Reading a server's balances costs another request. Skip it if the call can neither
+            // wait nor shrink, and this client has no holds.
             ErrorKind::BudgetExceeded => adapts || self.host.engine().settler.has_holds(),
             _ => false,
         };
@@ -34,7 +37,7 @@ impl Admission {
             || refusal.details().contains_key("held")
     }
 
-    /// The limit at which earlier calls are waiting, if this one is to go after them.
+    /// Returns the limit at which earlier calls are waiting, if this call must queue behind them.
     pub(super) fn queue_ahead(&self) -> Option<Limit> {
         if self.ticket.is_none() || self.request.estimate.amount == 0 {
             return None;
@@ -45,11 +48,11 @@ impl Admission {
         })
     }
 
-    /// Gives the amount that there is room for, if a turn came.
+    /// Waits in the queue of `at`. Returns the amount that fits, if the call got a turn.
     async fn wait_at(&self, at: &Constraint, demand: Demand, place: &mut Place) -> Option<u64> {
         let need = Need { demand, parent: self.parent_on(&at.limit), enclosing: at.enclosing };
         self.delivery.tracked.enter(Phase::Waiting);
-        // It has the money, so an outage must not take its refusal for a lasting one.
+        // The budget can afford this call, so an outage must not treat its refusal as permanent.
         self.remember_allowed(&[]);
         place.wait(at.limit.clone(), need, self.read_room(&at.source)).await
     }
@@ -113,8 +116,9 @@ impl Admission {
                         self.denied_for_now(place.busy(outlook.add_figures(refusal, asked)))
                     );
                 }
-                // The refusal of the least that it could run with says when that would fit. But with
-                // no balances to go by, it might be admitted, and shortened for nothing.
+                // Ask for the minimum, because that refusal says when the call would fit. The
+                // exception is when there are no balances to go by: the call might then be
+                // admitted, and shortened needlessly.
                 (Fit::Never, _)
                     if asked > demand.least && !(is_blind && self.leniency.shortens()) =>
                 {

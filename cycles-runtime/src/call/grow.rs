@@ -1,5 +1,7 @@
-//! A call that holds more as it goes. The protocol cannot enlarge a reservation, so each growth is
-//! another one, and all of them end with the call.
+//! Increases a running call's hold.
+//!
+//! The protocol cannot enlarge a reservation, so each growth is a separate reservation. All of them
+//! end with the call.
 
 use std::sync::Arc;
 
@@ -27,15 +29,17 @@ pub(super) struct Growth {
 }
 
 impl Call {
-    /// What is held: the estimate, and all that it has [grown](Self::grow) by.
+    /// Returns the amount held: the estimate plus everything added by [`grow`](Self::grow).
     #[must_use]
     pub fn held(&self) -> Amount {
         let estimate = self.estimate();
         Amount::new(estimate.unit, self.notes(|notes| notes.held(estimate.amount)))
     }
 
-    /// Holds `more` on top of what is held, so that a long loop or stream can stop before it
-    /// overshoots. Where the estimate would be charged, all that is held then is.
+    /// Adds `more` to the hold, so that a long loop or stream can stop before it exceeds a budget.
+    ///
+    /// Afterwards, whenever the call would be charged its estimate, it is charged the whole amount
+    /// held.
     ///
     /// ```
     /// # use cycles_runtime::{Amount, Budget, Client, Error, current, cycles};
@@ -58,16 +62,17 @@ impl Call {
     /// # Ok(()) }
     /// ```
     ///
-    /// Each growth is a reservation of its own, so grow in a few large steps. The embedded ledger
+    /// Each growth is a separate reservation, so grow in a few large steps. The embedded ledger
     /// charges the call with one commit. With a server or an `overage_policy`, each reservation
-    /// that was needed is committed for its part, and has the first one's id as `grows` in its
-    /// metadata.
+    /// that was needed is committed for its share, and its `grows` metadata field contains the id
+    /// of the first reservation.
     ///
     /// # Errors
     ///
-    /// Whatever would refuse a new call of that size, but for a run's steps and time; the call
-    /// keeps what it held. [`ReservationFinalized`](ErrorKind::ReservationFinalized) once the call
-    /// has ended. A shadow call only reports a refusal.
+    /// Fails with any error that would refuse a new call of that size, except that a run's step and
+    /// time limits do not apply. The call keeps its existing hold. Fails with
+    /// [`ReservationFinalized`](ErrorKind::ReservationFinalized) if the call has ended. In a shadow
+    /// call, a refusal is reported but not returned.
     pub async fn grow(&self, more: impl AmountValue) -> Result<(), Error> {
         let ended =
             || Error::new(ErrorKind::ReservationFinalized, "a call that has ended cannot grow");
@@ -91,18 +96,18 @@ impl Call {
         hold.map_or(Ok(()), |_| Err(ended()))
     }
 
-    /// Like [`grow`](Self::grow), for a plain function.
+    /// Like [`grow`](Self::grow), but blocks the thread. Use it in a non-async function.
     ///
     /// # Errors
     ///
-    /// As for `grow`.
+    /// Fails in the same cases as `grow`.
     pub fn grow_blocking(&self, more: impl AmountValue) -> Result<(), Error> {
         blocking::wait(self.grow(more)).flatten()
     }
 }
 
 impl Open {
-    /// Ends the call's own reservation, and those that it grew by.
+    /// Ends the call's own reservation and its growth reservations.
     pub(super) fn send_grown(
         self,
         call: &Call,
@@ -111,7 +116,7 @@ impl Open {
     ) -> Option<Started<()>> {
         let mut parts: Vec<_> = holds.into_iter().filter_map(Hold::into_parts).collect();
         for (_, part) in &mut parts {
-            // The call has been counted on its runs, whole.
+            // The whole call has already been counted on its runs.
             (part.run_hold, part.settle) = (None, self.settle);
             part.delivery.lease = part.delivery.lease.take().map(Lease::into_settling);
         }
@@ -130,7 +135,8 @@ impl Open {
             let leases = parts.iter().filter_map(|(_, part)| part.delivery.lease.as_ref());
             mark_as_superseding(&mut closing.metadata, leases.map(|lease| &*lease.held().id));
         }
-        // The growth holds are released only after the commit, since they keep the room that it needs.
+        // Release the growth holds only after the commit, since they reserve the budget that it
+        // needs.
         let (mut first, (on_end, ended)) = (self, oneshot::channel());
         first.delivery.on_end = Some(on_end);
         let held = parts.iter().filter(|(_, part)| part.delivery.lease.is_some());
@@ -152,14 +158,14 @@ impl Open {
         }))
     }
 
-    /// Fills the reservations in order. Spend above them all is the first one's overage.
+    /// Distributes the spend over the reservations in order. Any excess is overage on the first.
     fn send_in_parts(
         self,
         call: &Call,
         mut closing: Closing,
         parts: Vec<(Call, Self)>,
     ) -> Vec<Started<()>> {
-        // Shadow spend is only added up, which takes no hold.
+        // Shadow spend is only totaled, so it needs no hold.
         let spent = closing.amount.ok().filter(|_| !call.request().is_shadow).unwrap_or(0);
         let mut beyond = spent.saturating_sub(call.estimate().amount);
         let mut started = Vec::new();

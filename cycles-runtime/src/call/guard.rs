@@ -1,4 +1,4 @@
-//! The lifecycle by hand, for work that is not one function.
+//! Manual reserve and commit, for work that is not a single function.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use crate::error::Error;
 use crate::protocol::{Amount, OveragePolicy};
 use crate::settlement::Settle;
 
-/// A reservation to be made; see [`Client::reserve`](crate::Client::reserve). Await it.
+/// Configures a reservation. Create one with [`Client::reserve`](crate::Client::reserve), and await
+/// it to get a [`Guard`].
 ///
 /// Each method sets an option of [`#[cycles]`](macro@crate::cycles).
 #[must_use = "nothing is reserved until this is awaited"]
@@ -61,7 +62,7 @@ impl ReserveBuilder {
         self.with(|spec| spec.dimension(key, &value))
     }
 
-    /// Adds an entry to the metadata of the reserve and the commit.
+    /// Adds an entry to the metadata of the reserve and commit requests.
     pub fn metadata(self, key: &str, value: impl Serialize) -> Self {
         self.with(|spec| spec.metadata(key, &value))
     }
@@ -71,17 +72,18 @@ impl ReserveBuilder {
         self.with(|spec| spec.ttl(ttl))
     }
 
-    /// Sets how long after expiry a commit is still taken.
+    /// Sets how long after the hold expires a commit is still accepted.
     pub fn grace_period(self, grace: Duration) -> Self {
         self.with(|spec| spec.grace_period(grace))
     }
 
-    /// Sets how long to wait for room while the call [is busy](Error::is_busy).
+    /// Sets how long the call waits for other calls' holds to end while it
+    /// [is busy](Error::is_busy).
     pub fn wait(self, wait: Duration) -> Self {
         self.with(|spec| spec.wait(wait))
     }
 
-    /// Sets what a commit above the estimate does.
+    /// Sets what happens when the actual cost exceeds the estimate.
     pub fn overage_policy(self, policy: OveragePolicy) -> Self {
         self.with(|spec| spec.overage_policy(policy))
     }
@@ -91,7 +93,7 @@ impl ReserveBuilder {
         self.with(|spec| spec.on_error(charge))
     }
 
-    /// Sets the charge for a guard that is dropped otherwise.
+    /// Sets the charge for a guard that is dropped for any reason other than a panic.
     pub fn on_cancel(self, charge: Charge) -> Self {
         self.with(|spec| spec.on_cancel(charge))
     }
@@ -101,7 +103,8 @@ impl ReserveBuilder {
         self.with(|spec| spec.settle(settle))
     }
 
-    /// Asks as a dry run, reports the answer, gives a guard whatever it was, and charges nothing.
+    /// Makes this a shadow call: it is checked with a dry run and the result is reported, but it
+    /// always gets a guard and is never charged.
     pub fn shadow(self) -> Self {
         self.with(Spec::shadow)
     }
@@ -122,15 +125,17 @@ impl fmt::Debug for ReserveBuilder {
     }
 }
 
-/// A hold, kept alive until it is committed, released or dropped.
+/// A hold on a budget, kept alive until it is committed, released or dropped.
 ///
-/// Dropping it is a cancellation: recorded spend is committed, and with none the hold is released.
+/// Dropping the guard cancels the call. By default, any recorded spend is committed; if there is
+/// none, the hold is released.
 #[must_use = "dropping a guard ends its hold; call `commit` or `release` when the work is done"]
 #[derive(Debug)]
 pub struct Guard(Hold);
 
 impl Guard {
-    /// The call's id, caps and balances, and where to record its spend, metrics and metadata.
+    /// Returns the call's handle, for reading its id, caps and balances, and for recording its
+    /// spend, metrics and metadata.
     #[must_use]
     pub fn call(&self) -> &Call {
         self.0.call()
@@ -141,29 +146,30 @@ impl Guard {
         self.call().context().carry_into(future.into_future())
     }
 
-    /// Charges `actual`; if that is not known, the recorded spend; with none, the estimate.
+    /// Charges `actual`. If `actual` is unknown, charges the recorded spend, or the estimate if no
+    /// spend was recorded.
     ///
-    /// It cannot fail here: a commit that does not land is retried, and one that is refused is
+    /// This method returns no error. An unconfirmed commit is retried, and a refused commit is
     /// reported as an [`Occurrence`](crate::Occurrence).
     pub fn commit(mut self, actual: impl AmountValue) -> Settling {
         self.0.actual(|| Quantity::of(&actual));
         self.0.end(End::Success)
     }
 
-    /// Says that a provider is streaming, and so billing. From here on, a guard that is dropped or
-    /// fails with no spend recorded is charged its estimate.
+    /// Marks that a provider has started streaming, and therefore billing. From then on, a guard
+    /// that is dropped or fails with no recorded spend is charged its estimate.
     pub fn streaming(mut self) -> Self {
         self.0.streaming();
         self
     }
 
-    /// Ends the call as an error, which is charged as [`on_error`](ReserveBuilder::on_error) says.
+    /// Ends the call as failed. [`on_error`](ReserveBuilder::on_error) determines the charge.
     #[expect(clippy::must_use_candidate, reason = "the settlement goes on if this is dropped")]
     pub fn fail(mut self) -> Settling {
         self.0.end(End::Error)
     }
 
-    /// Gives the hold back. Spend that was recorded is committed instead.
+    /// Releases the hold. If spend was recorded, commits that spend instead.
     #[expect(clippy::must_use_candidate, reason = "the release goes on if this is dropped")]
     pub fn release(mut self) -> Settling {
         self.0.end(End::Released)

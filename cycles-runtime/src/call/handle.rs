@@ -1,4 +1,4 @@
-//! The handle through which a body learns of its call and records its spend.
+//! The handle through which a function's body inspects its call and records spend.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
@@ -26,7 +26,9 @@ use crate::settlement::{Delivery, Settle};
 use crate::sync::lock;
 use crate::waiting::{Identity, Limit};
 
-/// A guarded call, from the inside. Get it with [`current`](crate::current); clones are cheap.
+/// A handle to a guarded call, for inspecting it and recording its spend.
+///
+/// Get it with [`current`](crate::current). Clones are cheap.
 #[derive(Clone)]
 pub struct Call(Arc<State>);
 
@@ -37,12 +39,13 @@ struct State {
     trace: Trace,
     /// The innermost run around the call, not counting the client's lifelong one.
     run: Option<Arc<Run>>,
-    /// The call that it was made in. A chain of tasks that each start the next must not keep them all.
+    /// The enclosing call. It is weak, so that a chain of tasks that each spawn the next does not
+    /// keep every call alive.
     parent: Weak<Self>,
-    /// Those that it began inside.
+    /// The receipts that were open when the call began.
     receipts: Receipts,
     terms: Terms,
-    /// Its own `wait`. Thousands of calls may be running, so it is kept small.
+    /// The call's own `wait`. It is stored compactly, since thousands of calls may be running.
     wait_ms: Option<u32>,
     notes: Mutex<Notes>,
 }
@@ -89,62 +92,65 @@ impl Call {
         }))
     }
 
-    /// The reservation's id. A shadow call has none, nor has one that runs in an outage.
+    /// Returns the reservation's id, or `None` for a shadow call or a call that runs during an
+    /// outage.
     #[must_use]
     pub fn id(&self) -> Option<&str> {
         self.0.answer.view().id.filter(|_| !self.0.request.dry_run)
     }
 
-    /// The authority's answer. Only in a shadow call can it be a denial.
-    /// [`Decision::Unknown`] means that none came, to a shadow call or in an outage.
+    /// Returns the decision of the ledger or server.
+    ///
+    /// It can be a denial only in a shadow call. [`Decision::Unknown`] means that no decision
+    /// arrived, which happens only in a shadow call or during an outage.
     #[must_use]
     pub fn decision(&self) -> Decision {
         self.0.answer.view().decision
     }
 
-    /// The soft limits that the body is asked to honour.
+    /// Returns the soft limits that the body is asked to honor.
     #[must_use]
     pub fn caps(&self) -> Option<&Caps> {
         self.0.answer.view().caps
     }
 
-    /// The scopes that are charged, widest first.
+    /// Returns the scopes that are charged, widest first.
     #[must_use]
     pub fn scopes(&self) -> &[String] {
         self.0.answer.view().scopes
     }
 
-    /// The budgets as they stood once the estimate was held.
+    /// Returns the budgets' balances as they were just after the estimate was held.
     #[must_use]
     pub fn balances(&self) -> &[Balance] {
         self.0.answer.view().balances
     }
 
-    /// Who is charged.
+    /// Returns the subject, which identifies who is charged.
     #[must_use]
     pub fn subject(&self) -> &Subject {
         &self.0.request.subject
     }
 
-    /// For what.
+    /// Returns the action, which identifies what the charge is for.
     #[must_use]
     pub fn action(&self) -> &Action {
         &self.0.request.action
     }
 
-    /// What was held at the start.
+    /// Returns the amount held when the call started.
     #[must_use]
     pub fn estimate(&self) -> Amount {
         self.0.request.estimate
     }
 
-    /// The trace id that this call's requests share, in hex.
+    /// Returns the trace id that this call's requests share, in hex.
     #[must_use]
     pub fn trace_id(&self) -> String {
         self.0.trace.id()
     }
 
-    /// The spend recorded so far.
+    /// Returns the spend recorded so far.
     #[must_use]
     pub fn spend(&self) -> Option<Amount> {
         self.notes(|notes| notes.spend).map(|spend| Amount::new(self.estimate().unit, spend))
@@ -152,23 +158,23 @@ impl Call {
 
     /// Records spend, which is then charged even if the body fails, panics or is dropped.
     ///
-    /// Spend recorded after the call has ended, as by a task that outlives it, is charged as an
-    /// event, as far as it goes beyond what the call was charged.
+    /// If you record spend after the call has ended, for example from a task that outlives it, the
+    /// part that exceeds the call's charge is charged separately, as an event.
     pub fn add_spend(&self, amount: impl AmountValue) {
         self.record(Quantity::of(&amount), u64::saturating_add);
     }
 
-    /// Like [`add_spend`](Self::add_spend), given the total so far.
+    /// Like [`add_spend`](Self::add_spend), but takes the total so far instead of an increment.
     pub fn set_spend(&self, total: impl AmountValue) {
         self.record(Quantity::of(&total), |_, total| total);
     }
 
-    /// Adds measurements to the commit. Each one that is set replaces an earlier one.
+    /// Adds metrics to the commit. Each field that is set replaces its earlier value.
     pub fn set_metrics(&self, metrics: Metrics) {
         self.notes(|notes| notes.metrics.get_or_insert_default().update(metrics));
     }
 
-    /// Adds an entry to the commit's metadata, which is cut at 32 levels and 64 KiB.
+    /// Adds an entry to the commit's metadata. Metadata is truncated at 32 levels and 64 KiB.
     pub fn set_metadata(&self, key: impl Into<String>, value: impl Serialize) {
         let key = key.into();
         match serde_json::to_value(value) {
@@ -193,7 +199,7 @@ impl Call {
         self.charge_late(&id, Amount::new(self.estimate().unit, amount), total);
     }
 
-    /// What a call that runs in an outage goes by, having no reservation.
+    /// Returns the id for a call that runs during an outage, and so has no reservation.
     pub(super) fn outage_id(&self) -> String {
         format!("outage_{}", self.0.request.idempotency_key)
     }
@@ -206,7 +212,7 @@ impl Call {
         }
         let spend =
             CommitRequest { metadata: request.metadata.clone(), ..CommitRequest::new(amount) };
-        // The total only rises, so it gives each late record a name of its own.
+        // The total only rises, so it makes each late record's name unique.
         let name = format!("{id}+{total}").into();
         let record = Record::event(name, id, request, spend, Reason::AfterSettlement);
         let settler = &host.engine().settler;
@@ -215,7 +221,7 @@ impl Call {
         settler.spend(delivery, record, Settle::Await, &self.receipts());
     }
 
-    /// The amount, or `None` after reporting why `what` is of no use.
+    /// Returns the amount, or reports why `what` is unusable and returns `None`.
     pub(super) fn usable(&self, quantity: Quantity, what: &str) -> Option<u64> {
         let amount = quantity.in_unit(self.estimate().unit);
         amount.map_err(|problem| self.ignore(format!("{what} {problem}"))).ok()
@@ -244,7 +250,8 @@ impl Call {
         }
     }
 
-    /// The receipts that a charge of the call goes on now: those that it began inside, and those around this code.
+    /// Returns the receipts that a charge made now belongs on: those open when the call began, and
+    /// those enclosing the calling code.
     pub(super) fn receipts(&self) -> Receipts {
         let mut receipts = self.0.receipts.clone();
         include_current_receipts(&mut receipts);
@@ -278,7 +285,7 @@ impl Call {
         self.0.terms
     }
 
-    /// What it holds of a limit that a call of `engine` has.
+    /// Returns how much this call holds on `limit`, which belongs to a call made through `engine`.
     pub(super) fn hold_on(&self, limit: &Limit, engine: &Engine) -> u64 {
         let State { host, run, request, .. } = &*self.0;
         let is_elsewhere = matches!(limit, Limit::Account(..))

@@ -27,7 +27,7 @@ pub struct Hold {
     open: Option<Box<Open>>,
 }
 
-/// What a call has in place of a hold.
+/// What a call has instead of a reservation.
 pub(super) enum Unheld {
     InOutage(OutageHold),
     InShadow(Prediction),
@@ -80,7 +80,7 @@ impl Hold {
         self
     }
 
-    /// The caller has the hold, and its work begins.
+    /// Marks that the caller has received the hold and its work is starting.
     pub(super) fn started(mut self) -> Self {
         self.update(|open| {
             open.delivery.tracked.enter(match open.role {
@@ -108,7 +108,7 @@ impl Hold {
         Scoped::within(self.call.context(), inner)
     }
 
-    /// If `poll` unwinds, the call has panicked; a panic elsewhere only cancels it.
+    /// Runs `poll`. If it unwinds, the call counts as panicked; a panic elsewhere only cancels it.
     pub(crate) fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         self.update(|open| open.if_dropped = End::Panic);
         let polled = poll();
@@ -120,13 +120,13 @@ impl Hold {
         Running::new(self.call.context(), body, Some(self))
     }
 
-    /// Runs a user's closure, whose panic must not cost them a result they have paid for.
+    /// Runs a user's closure and catches its panic, so that a result already paid for is not lost.
     pub(super) fn callback<T>(&self, option: &str, closure: impl FnOnce() -> T) -> Option<T> {
         let caught = catch_unwind(AssertUnwindSafe(closure));
         caught.map_err(|_| self.call.ignore(format!("`{option}` panicked"))).ok()
     }
 
-    /// Takes a stream's running total.
+    /// Records a stream's running total.
     pub(super) fn total(&mut self, quantity: Quantity) {
         let Some(total) = self.call.usable(quantity, "a stream's total") else { return };
         let Some(open) = &mut self.open else { return };
@@ -152,7 +152,7 @@ impl Hold {
         }
     }
 
-    /// Gives the amount that `actual` had read.
+    /// Replaces the amount that `actual` read, and returns the previous one.
     pub(crate) fn replace_actual(&mut self, amount: Option<u64>) -> Option<u64> {
         std::mem::replace(&mut self.open.as_mut()?.measured, amount)
     }
@@ -163,26 +163,28 @@ impl Hold {
         }
     }
 
-    /// Leaves the ending to the caller.
+    /// Takes the hold apart. The caller becomes responsible for ending it.
     pub(super) fn into_parts(mut self) -> Option<(Call, Open)> {
         self.open.take().map(|open| (self.call.clone(), *open))
     }
 
-    /// Charges just the recorded spend, which is known to be all there is, however the call ended.
+    /// Ends the call and charges only the recorded spend, which is known to be complete however the
+    /// call ended.
     #[cfg(feature = "meter")]
     pub(crate) fn end_with_recorded(&mut self, end: End) -> Settling {
         self.update(|open| open.terms = Terms::default());
         self.end(end)
     }
 
-    /// Hands the call to settlement, which goes on whether or not the result is awaited.
+    /// Hands the call to settlement, which continues whether or not the result is awaited.
     pub(crate) fn end(&mut self, end: End) -> Settling {
         let open = self.open.take().and_then(|open| self.unless_requests_are_running(open, end));
         let started = open.and_then(|open| open.settle(&self.call, end));
         Settling(started.unwrap_or(Started::Finished(Some(()))))
     }
 
-    /// Gives `open` back, or leaves it for the last metered request to end.
+    /// Returns `open`, unless metered requests are running. In that case the last one ends the
+    /// call.
     fn unless_requests_are_running(&self, open: Box<Open>, end: End) -> Option<Box<Open>> {
         self.call.notes(|notes| match &mut notes.meter {
             Some(meter) if meter.running > 0 => {
@@ -208,7 +210,9 @@ impl fmt::Debug for Hold {
     }
 }
 
-/// A settlement under way. Await it to wait for its first attempt; it goes on if dropped.
+/// A commit or release in progress.
+///
+/// Await it to wait for the first attempt. Dropping it does not cancel the settlement.
 #[derive(Debug)]
 pub struct Settling(pub(super) Started<()>);
 

@@ -1,4 +1,5 @@
-//! Cuts metadata to what every store, journal and server takes, so that it never costs a charge.
+//! Truncates metadata to what every store, journal and server accepts, so that it never causes a
+//! charge to be lost.
 
 use serde_json::Value;
 
@@ -7,14 +8,15 @@ use crate::text::excerpt;
 
 /// JSON parsers stop at 64 to 128 levels, and records wrap metadata in a few of their own.
 const MOST_LEVELS: usize = 32;
-/// Of one map, as JSON. A record holds it twice, and proxies commonly take 1 MiB.
+/// The limit for one map, as JSON. A record contains the map twice, and proxies commonly accept 1
+/// MiB.
 const MOST_BYTES: usize = 64 << 10;
 /// `serde_json` writes an object with such a key, and then cannot read it.
 const RESERVED_KEY: &str = "$serde_json::private";
 const CUT: &str = "(cut)";
 const MOST_NAMED: usize = 3;
 
-/// Cuts `labels`, the map called `field`, to the limits. Gives what to report.
+/// Truncates `labels`, the map called `field`, to the limits. Returns the warnings to report.
 pub(super) fn cut(field: &str, labels: &mut Metadata) -> Vec<String> {
     let mut reports = Vec::new();
     if labels.is_empty() {
@@ -46,7 +48,7 @@ fn cut_members(object: &mut Metadata, levels: usize) -> bool {
     object.values_mut().fold(removed, |any, value| cut_to_depth(value, levels) | any)
 }
 
-/// Gives whether anything was cut.
+/// Returns whether anything was cut.
 fn cut_to_depth(value: &mut Value, levels: usize) -> bool {
     match value {
         Value::Array(_) | Value::Object(_) if levels == 0 => {
@@ -65,8 +67,8 @@ fn bytes(json: &impl serde::Serialize) -> usize {
     serde_json::to_vec(json).map_or(0, |json| json.len())
 }
 
-/// Keeps the smallest entries. Gives the keys of the others, whose values become a marker while
-/// there is room for one.
+/// Keeps the smallest entries and returns the keys of the others. Their values are replaced by a
+/// marker, as long as the marker fits.
 fn cut_to_size(labels: &mut Metadata) -> Vec<String> {
     if bytes(labels) <= MOST_BYTES {
         return Vec::new();

@@ -1,4 +1,4 @@
-//! What the meter records on a call, for the model requests that it pays for.
+//! Records on a call the model requests that it pays for.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -45,14 +45,16 @@ impl Claim {
         Amount::new(self.call.estimate().unit, self.amount)
     }
 
-    /// The spend is recorded before the claim goes, so that its room is never free in between.
+    /// Records the spend before it ends the claim, so that the amount never looks available in
+    /// between.
     pub(crate) fn spend(mut self, amount: u64) -> Option<Settling> {
         self.call.add_spend(amount);
         self.call.meter_notes(|notes| notes.spend = sum(notes.spend, Some(amount)));
         self.end()
     }
 
-    /// Gives the call's settlement, if this request was all that it waited for.
+    /// Ends the claim. Returns the call's settlement, if the call was waiting only for this
+    /// request.
     pub(crate) fn end(&mut self) -> Option<Settling> {
         if std::mem::replace(&mut self.has_ended, true) {
             return None;
@@ -64,7 +66,7 @@ impl Claim {
         });
         self.call.engine().settler.queues.wake(|| [Limit::Estimate(self.call.identity())]);
         let PostponedEnd { mut open, end, spend } = postponed?;
-        // As with any spend after the body, what goes beyond its `actual` is charged on top.
+        // As with any spend after the body has ended, the excess over `actual` is charged on top.
         let total = self.call.spend().map_or(0, |total| total.amount);
         open.measured =
             open.measured.map(|actual| actual + total.saturating_sub(actual.max(spend)));
@@ -87,7 +89,7 @@ impl Call {
         self.notes(|notes| with(notes.meter.get_or_insert_default()))
     }
 
-    /// Sets aside `amount`, whether or not the estimate has that left.
+    /// Claims `amount`, even if less than that remains of the estimate.
     pub(crate) fn claim(&self, amount: u64) -> Claim {
         self.meter_notes(|notes| {
             notes.spend.get_or_insert(0);
@@ -95,14 +97,14 @@ impl Call {
         })
     }
 
-    /// How near the requests inside the estimate are to using it up.
+    /// Returns how much of the estimate is left for requests.
     fn room_in(&self, notes: &mut Notes) -> Room {
         let unspent = notes.held(self.estimate().amount).saturating_sub(notes.spend.unwrap_or(0));
         let claimed = notes.meter.get_or_insert_default().claimed;
         Room::new(unspent.into(), claimed.cast_signed())
     }
 
-    /// Sets aside as much of `demand` as fits now. Otherwise gives the room that there is.
+    /// Claims as much of `demand` as fits now, or returns the current headroom.
     fn try_claim(&self, demand: Demand) -> Result<Claim, Room> {
         self.notes(|notes| {
             let room = self.room_in(notes);
@@ -113,8 +115,8 @@ impl Call {
         })
     }
 
-    /// Sets aside what the estimate has left beside the other requests, waiting for them if it may.
-    /// Gives `None` if the call has ended meanwhile.
+    /// Claims what other requests have left of the estimate, waiting for them if `wait` allows.
+    /// Returns `None` if the call ends in the meantime.
     pub(crate) async fn claim_what_fits(
         &self,
         wanted: u64,
@@ -163,7 +165,7 @@ impl Call {
             .with_detail("remaining", room.left())
     }
 
-    /// For a request that has been sent already, and may prove to be no paid one.
+    /// Makes an empty claim, for a request that was already sent and may turn out to be free.
     pub(crate) fn claim_nothing(&self) -> Claim {
         self.meter_notes(|notes| Claim::new(self, notes, 0))
     }
@@ -176,7 +178,7 @@ impl Call {
         self.meter_notes(|notes| notes.has_unmetered_request = true);
     }
 
-    /// Says that some of the recorded spend is a guess.
+    /// Marks part of the recorded spend as estimated.
     pub(crate) fn mark_as_estimated(&self) {
         self.meter_notes(|notes| notes.has_estimate = true);
     }

@@ -1,4 +1,4 @@
-//! A `metered` function, as the model requests made inside it find it.
+//! The state that a `metered` function shares with the model requests made inside it.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,9 +10,9 @@ use crate::sync::lock;
 pub(crate) struct Metering {
     /// Each request's call starts as a copy of this.
     pub(crate) spec: Spec,
-    /// The one that the function's `client` option names.
+    /// The client from the function's `client` option.
     pub(super) client: Option<Arc<dyn Host>>,
-    /// The latest one that the function has not yet been told of.
+    /// The latest refusal that the function has not yet seen.
     pub(super) refusal: Arc<Mutex<Option<Refusal>>>,
     pub(super) outer: Option<Arc<Self>>,
 }
@@ -22,12 +22,12 @@ pub(super) struct Refusal {
     pub(super) error: Error,
     /// A request has been admitted since.
     pub(super) is_overtaken: bool,
-    /// The `fallback` of a function further in has dealt with it.
+    /// The `fallback` of an inner function has handled the refusal.
     pub(super) is_handled: bool,
 }
 
 impl Metering {
-    /// This function, and those around it.
+    /// Iterates over this function and the enclosing `metered` functions.
     pub(super) fn chain(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |it| it.outer.as_deref())
     }
@@ -40,7 +40,8 @@ impl Metering {
         }
     }
 
-    /// A refusal stays, since this request may run beside the refused one and not in its place.
+    /// Notes that a request was admitted. An unhandled refusal is kept, since this request may be
+    /// concurrent with the refused one instead of replacing it.
     #[cfg(feature = "meter")]
     pub(crate) fn admitted(&self) {
         for metering in self.chain() {

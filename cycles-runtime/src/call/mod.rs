@@ -64,10 +64,11 @@ use crate::protocol::{Action, Amount, Metadata, Subject, Unit};
 use crate::settlement::{Route, Settler};
 use crate::sync::lock;
 
-/// The subject of a notice may be computed, so each topic has only this many.
+/// Caps the subjects remembered for each topic, since a subject may be computed at run time.
 const MAX_NOTICES_A_TOPIC: usize = 1_000;
 
-/// What a notice that is given once is about. A flood on one topic silences no other.
+/// The category of a warning that is logged once. Each topic has its own cap, so a flood of
+/// warnings on one topic does not suppress the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(not(feature = "meter"), expect(dead_code))]
 pub(crate) enum Topic {
@@ -83,37 +84,38 @@ pub(crate) enum Topic {
     Timeout,
 }
 
-/// Whether a client's limits refuse calls.
+/// Whether a client enforces its limits, or only reports what they would refuse.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
-    /// They do.
+    /// Calls that exceed a limit are refused.
     #[default]
     Enforce,
-    /// Every call asks as a dry run, reports the answer, runs anyway and is not charged. The
-    /// embedded ledger adds that spend up apart, so the answers predict what enforcing would do.
+    /// Every call is checked with a dry run, and the result is reported. The call then runs
+    /// regardless, and is not charged. The embedded ledger totals shadow spend separately, so the
+    /// results predict what enforcing would do.
     Shadow,
 }
 
-/// A client, as a call sees it.
+/// The interface through which a call uses its client.
 pub(crate) trait Host: Any + Send + Sync {
     fn engine(&self) -> &Engine;
     fn route(&self) -> &Route;
     fn defaults(&self) -> &Subject;
 }
 
-/// What a client shares with those derived from it.
+/// The state that a client shares with the clients derived from it.
 pub(crate) struct Engine {
     pub(crate) settler: Arc<Settler>,
     /// What calls may spend while the authority is down, if they may run at all.
     pub(crate) allowance: Option<Arc<Allowance>>,
     pub(crate) mode: Mode,
-    /// For calls that have no `wait` of their own.
+    /// The default for calls that do not set `wait`.
     pub(crate) wait: Option<Duration>,
     pub(crate) run_defaults: RunLimits,
     /// Counts the calls that are in no other run.
     pub(crate) lifelong_run: Option<Arc<Run>>,
-    /// The subjects of the notices that are given only once.
+    /// The subjects of the once-only warnings that have been logged.
     noticed: Mutex<HashMap<Topic, HashSet<String>>>,
 }
 
@@ -137,12 +139,12 @@ impl Engine {
         }
     }
 
-    /// The run that a call counts against, given the innermost one around it.
+    /// Returns the run that a call counts against, given its innermost enclosing run.
     fn counted_run<'a>(&'a self, around: Option<&'a Arc<Run>>) -> Option<&'a Arc<Run>> {
         around.or(self.lifelong_run.as_ref())
     }
 
-    /// Reports a notice, unless one with this topic and subject was given already.
+    /// Logs a warning, unless one with this topic and subject was already logged.
     pub(crate) fn notice_once(
         &self,
         topic: Topic,

@@ -1,4 +1,4 @@
-//! What calls may spend while the authority is down, for a program that chooses to let them run.
+//! Limits what calls may spend while the authority is down, under `on_outage = "allow"`.
 
 use std::sync::{Arc, Mutex};
 
@@ -12,14 +12,15 @@ use crate::protocol::{Amount, Balance, ReservationCreateRequest};
 use crate::sync::lock;
 use crate::time::now_ms;
 
-/// What becomes of a call when the authority is down.
+/// What happens to a call when the ledger or server is down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnOutage {
-    /// It is refused.
+    /// The call is refused.
     #[default]
     Refuse,
-    /// It runs, up to the [`outage_limit`](crate::ClientBuilder::outage_limit), and is charged later.
+    /// The call runs and is charged later, as long as it fits the
+    /// [`outage_limit`](crate::ClientBuilder::outage_limit).
     Allow,
 }
 
@@ -51,7 +52,7 @@ impl Allowance {
         Arc::new(Self { limit, state: Mutex::default() })
     }
 
-    /// What is left to the calls of the outage with this number.
+    /// Returns what calls may still spend during the outage with this number.
     pub(crate) fn left(&self, outage: u64) -> Amount {
         let state = lock(&self.state);
         let spent = if state.outage == outage { state.spent } else { 0 };
@@ -61,12 +62,12 @@ impl Allowance {
         }
     }
 
-    /// Remembers a denial, so that an outage does not undo it.
+    /// Remembers a denial, so that the same call is still refused during an outage.
     pub(super) fn denied(&self, caller: &Caller<'_>, denial: &Error, now: Instant) {
         lock(&self.state).denials.denied(caller, denial, now, now_ms());
     }
 
-    /// Hears that a call has the money, with its `balances` if it has been given its hold.
+    /// Records that the budgets can afford a call. `balances` is empty unless it got its hold.
     pub(super) fn allowed(
         &self,
         request: &ReservationCreateRequest,
@@ -79,7 +80,7 @@ impl Allowance {
         }
     }
 
-    /// Hears that this client has given an account more room.
+    /// Forgets an account's denial, because this client has added to its available budget.
     pub(crate) fn funded(&self, id: &AccountId) {
         lock(&self.state).denials.forget(&Cause::Account(id.unit, Arc::clone(&id.path)));
     }
@@ -93,7 +94,7 @@ impl Allowance {
         lock(&self.state).denials.forget(&Cause::Freeze(target.key.clone(), target.value.clone()));
     }
 
-    /// Lets a call run that met `failure`, in the outage with this number.
+    /// Admits a call whose reserve ended in `failure`, during the outage with this number.
     pub(super) fn admit(
         self: &Arc<Self>,
         caller: &Caller<'_>,

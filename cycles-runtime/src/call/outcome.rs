@@ -1,13 +1,13 @@
-//! What each way of ending is charged. No I/O.
+//! Decides what a call is charged, based on how it ended. No I/O.
 
-/// What an error, a panic or a cancellation is charged.
+/// What to charge for a call that fails, panics or is canceled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Charge {
-    /// The spend recorded so far. With none, the hold is released.
+    /// Charge the spend recorded so far. If none was recorded, release the hold.
     #[default]
     Recorded,
-    /// The larger of that and the estimate.
+    /// Charge the recorded spend or the estimate, whichever is larger.
     Estimate,
 }
 
@@ -52,14 +52,15 @@ impl End {
 /// How far the work got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Progress {
-    /// The caller was gone before the hold came.
+    /// The caller was gone before the hold arrived.
     NotStarted,
     Started,
-    /// The body gave a stream, which a provider may be charging for. It has had no item yet.
+    /// The body returned a stream, which a provider may be charging for. It has yielded no item
+    /// yet.
     Streaming,
     /// Every item so far was an error.
     StreamFailed,
-    /// Some item was not.
+    /// At least one item was not an error.
     Delivered,
 }
 
@@ -68,7 +69,7 @@ impl Progress {
         if is_error && self != Self::Delivered { Self::StreamFailed } else { Self::Delivered }
     }
 
-    /// A stream of nothing but errors has failed, whether it was read to its end or dropped.
+    /// A stream that yielded only errors has failed, whether it was read to its end or dropped.
     pub(super) fn ending(self, end: End) -> End {
         match (self, end) {
             (Self::StreamFailed, End::Success | End::Cancelled) => End::Error,
@@ -80,7 +81,7 @@ impl Progress {
 /// What is known of the spend.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KnownSpend {
-    /// By `actual`, or a stream's last total.
+    /// From `actual`, or from a stream's last total.
     pub(super) measured: Option<u64>,
     pub(super) recorded: Option<u64>,
     pub(super) estimate: u64,

@@ -1,4 +1,4 @@
-//! Reads how near each of a call's runs and accounts is to its limit.
+//! Reads the headroom of each run and account that a call counts against.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::protocol::{Balance, ReservationCreateRequest, Unit};
 use crate::waiting::{Demand, Fit, Identity, Limit, ReadRoom, Room};
 
-/// The runs and the accounts that `request` is held on.
+/// Returns the runs and the accounts that `request` is held on.
 pub(super) fn limits_of(
     host: &dyn Host,
     run: Option<&Arc<Run>>,
@@ -30,20 +30,20 @@ pub(super) enum Source {
     Account(Box<Balance>),
 }
 
-/// One of a call's limits, as it stands.
+/// The current state of one of a call's limits.
 pub(super) struct Constraint {
     pub(super) limit: Limit,
     pub(super) source: Source,
     pub(super) room: Room,
-    /// What the calls around this one hold of it.
+    /// How much of the limit the enclosing calls hold.
     pub(super) enclosing: u64,
 }
 
-/// All of a call's limits.
+/// The current state of all of a call's limits.
 #[derive(Default)]
 pub(super) struct Outlook {
     pub(super) constraints: Vec<Constraint>,
-    /// The balances could not be read, so its accounts are missing.
+    /// The balances could not be read, so `constraints` lacks the accounts.
     pub(super) has_failed: bool,
 }
 
@@ -101,7 +101,8 @@ impl Admission {
         self.request.estimate.unit
     }
 
-    /// Gives a way to read the balances of the call's accounts, which does not keep the client alive.
+    /// Returns a function that reads the balances of the call's accounts. The function does not
+    /// keep the client alive.
     fn read_balances(&self) -> impl Fn() -> BoxFuture<'static, Option<Vec<Balance>>> + use<> {
         let settler = &self.host.engine().settler;
         let (executor, timeout) = (settler.executor.clone(), settler.timeout);

@@ -14,7 +14,7 @@ use super::{Host, Spec};
 use crate::error::Error;
 use crate::sync::lock;
 
-/// Who pays for a function's model requests, and on what terms.
+/// Identifies who pays for a function's model requests, and with which options.
 #[doc(hidden)]
 #[derive(Clone)]
 pub struct Payer(Context);
@@ -25,7 +25,8 @@ pub type Mend<T> = fn(T, &dyn Fn() -> Option<Error>) -> T;
 
 #[doc(hidden)]
 impl Payer {
-    /// Inside another such function, it takes the levels and dimensions that it does not set.
+    /// Enters a `metered` function. Levels and dimensions that it does not set are inherited from
+    /// an enclosing `metered` function.
     pub fn begin(spec: &mut Spec) -> Self {
         let mut spec = spec.clone();
         let client = spec.host().take();
@@ -46,8 +47,8 @@ impl Payer {
         Self(Context { host, metering: Some(Arc::new(metering)), ..around })
     }
 
-    /// Begins again where the function's future is first polled, as an `async fn` would. What is
-    /// not set there comes from where the function was called.
+    /// Enters the function again where its future is first polled, as an `async fn` would. Anything
+    /// that is not set in that context comes from where the function was called.
     #[must_use]
     pub fn resume(self) -> Self {
         let Some(metering) = self.0.metering.clone() else { return self };
@@ -69,17 +70,18 @@ impl Payer {
         lock(&self.0.metering.as_ref()?.refusal).take()
     }
 
-    /// What explains a failure of the body.
+    /// Takes the refusal that explains a failure of the body.
     pub(crate) fn take_refusal(&self) -> Option<Error> {
         self.take().map(|refusal| refusal.error)
     }
 
-    /// The same for a body that cannot fail. What it made of a later reply is paid for, and is kept.
+    /// Like `take_refusal`, for a body that cannot fail. Returns `None` if a later request was
+    /// admitted: the body's result from that request is paid for, so it is kept.
     pub(crate) fn take_last_refusal(&self) -> Option<Error> {
         self.take().filter(|refusal| !refusal.is_overtaken).map(|refusal| refusal.error)
     }
 
-    /// Tells the functions around this one that its `fallback` takes the refusal.
+    /// Notifies the enclosing functions that this function's `fallback` handles the refusal.
     pub(crate) fn fall_back(&self) {
         for metering in self.0.metering.iter().flat_map(|metering| metering.chain()) {
             if let Some(refusal) = &mut *lock(&metering.refusal) {

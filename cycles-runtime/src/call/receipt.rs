@@ -14,7 +14,7 @@ fn collecting<F>(collector: &Arc<Collector>, inner: F) -> Scoped<F> {
     Scoped::collecting(Receipts::of(Arc::clone(collector)), inner)
 }
 
-/// Runs `future`, and gives the charges that were made inside it, in the order in which their calls ended.
+/// Runs `future`, and returns its output together with the charges made inside it.
 ///
 /// ```
 /// # use cycles_runtime::{Amount, Budget, Client, Error, cycles, receipt};
@@ -32,16 +32,19 @@ fn collecting<F>(collector: &Arc<Collector>, inner: F) -> Scoped<F> {
 /// # Ok(()) }
 /// ```
 ///
-/// It has the calls that began or ended inside `future`, and have ended by the time that it does.
-/// Those of a spawned task count if the task was given [`inherit`](crate::inherit). Receipts may be
-/// nested, and each then has the charge. It waits for the first attempt to settle each one.
+/// The receipt lists the calls that began or ended inside `future` and have ended by the time it
+/// completes, in the order in which they ended. A spawned task's calls are included if the task was
+/// wrapped in [`inherit`](crate::inherit). Receipts may be nested; a charge then appears on each of
+/// them. This function waits for the first attempt to settle each charge.
 pub async fn receipt<F: IntoFuture>(future: F) -> (F::Output, Vec<ReceiptLine>) {
     let collector = Collector::open();
     let output = collecting(&collector, future.into_future()).await;
     (output, collector.close().await)
 }
 
-/// Like [`receipt`], for a stream. The future gives the charges once the stream has ended or is dropped.
+/// Like [`receipt`], for a stream.
+///
+/// The returned future resolves to the charges once the stream has ended or been dropped.
 ///
 /// ```
 /// # use cycles_runtime::{Amount, Budget, Client, Error, cycles, receipt_stream};
@@ -75,7 +78,7 @@ pub fn receipt_stream<S: Stream>(
 
 pin_project_lite::pin_project! {
     struct Collecting<S> {
-        // Dropped first, so that a call which that ends is on the receipt.
+        // Dropped first, so that a call ended by the drop still appears on the receipt.
         #[pin]
         stream: Scoped<S>,
         on_end: Option<oneshot::Sender<()>>,

@@ -1,4 +1,4 @@
-//! Puts an authority's refusal of a call into words, and adds what a server leaves out.
+//! Builds the error for a refused call, and adds the details that a server leaves out.
 
 use std::fmt::Write;
 
@@ -14,7 +14,8 @@ impl Admission {
         format!("{} for {}", self.request.estimate, self.request.subject.scope_path())
     }
 
-    /// By the figures in a server's refusal, if it has them.
+    /// Whether the call would fit without other calls' holds, judging by the figures in a server's
+    /// refusal.
     fn fits_but_for_holds(&self, refusal: &Error) -> bool {
         let figures = refusal.figure("remaining").zip(refusal.figure("held"));
         figures.is_some_and(|(left, held)| left + held >= self.request.estimate.amount.into())
@@ -45,7 +46,7 @@ impl Admission {
         if is_busy { error.into_busy() } else { error }
     }
 
-    /// The error for an answer that is not an allow.
+    /// Returns the error for a reply that does not allow the call.
     pub(super) fn refusal(&self, reply: &Reserved) -> Option<Error> {
         let reason = reply.reason_code.as_deref().unwrap_or("no reason given");
         let (kind, mut message) = match reply.decision {

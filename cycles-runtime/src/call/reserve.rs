@@ -1,4 +1,5 @@
-//! Asks the authority for a call's hold: after old spend, and not at all while it hangs.
+//! Sends a call's reserve request, after any unconfirmed spend and unless the circuit breaker is
+//! open.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::settlement::{Began, Delivery, FailedReserve, ProbeTarget, Settler};
 pub(super) type Reserved = Reply<Arc<ReservationCreateResponse>>;
 
 pub(super) enum NotReserved {
-    /// The authority or this client said no.
+    /// The authority or this client refused the request.
     Refused(Error),
     Outage(Box<FailedReserve>),
 }
@@ -26,8 +27,9 @@ impl NotReserved {
     }
 }
 
-/// An attempt that may have landed is repeated once, with the same key. A request that is still
-/// waiting when `caller` closes is not sent. Give the result to [`Settler::reserved`].
+/// Sends the reserve request. An attempt that may have taken effect is repeated once, with the same
+/// idempotency key. A request that is still queued when `caller` closes is not sent. Pass the
+/// result to [`Settler::reserved`].
 pub(super) async fn reserve(
     settler: &Arc<Settler>,
     delivery: &Delivery,

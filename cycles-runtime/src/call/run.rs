@@ -1,4 +1,4 @@
-//! Run ceilings: bounds on all the guarded calls inside one future.
+//! Run limits: bounds on all the guarded calls inside one future.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,9 +13,9 @@ use crate::sync::lock;
 use crate::time::millis;
 use crate::waiting::{Identity, Limit, Queues, Room};
 
-/// The ceilings of a run; see [`Client::run`](crate::Client::run).
+/// Limits on all the calls in a run; see [`Client::run`](crate::Client::run).
 ///
-/// One that is not set comes from the client's `[run]` settings, if they have it.
+/// A limit that is not set here defaults to the client's `[run]` setting, if there is one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RunLimits {
     pub(crate) steps: Option<u64>,
@@ -25,31 +25,32 @@ pub struct RunLimits {
 }
 
 impl RunLimits {
-    /// No ceilings but the client's.
+    /// Creates a value with no limits set, so that only the client's defaults apply.
     #[must_use]
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Bounds how many guarded calls start.
+    /// Limits how many guarded calls may start.
     #[must_use]
     pub fn max_steps(self, steps: u64) -> Self {
         Self { steps: Some(steps), ..self }
     }
 
-    /// Bounds the amounts of calls in tokens, plus the token metrics of other calls.
+    /// Limits total tokens: the amounts of calls whose unit is tokens, plus the token metrics of
+    /// other calls.
     #[must_use]
     pub fn max_tokens(self, tokens: u64) -> Self {
         Self { tokens: Some(tokens), ..self }
     }
 
-    /// Bounds the amounts of calls in dollars.
+    /// Limits the total amount of the calls whose unit is dollars.
     #[must_use]
     pub fn max_cost(self, cost: Usd) -> Self {
         Self { cost: Some(cost), ..self }
     }
 
-    /// Bounds how long after the run's start a call may start.
+    /// Limits how long after the start of the run a call may start.
     #[must_use]
     pub fn max_duration(self, duration: Duration) -> Self {
         Self { duration: Some(duration), ..self }
@@ -74,17 +75,19 @@ impl RunLimits {
     }
 }
 
-/// What the enclosing runs still allow, after what running calls hold. `None` is no ceiling.
+/// What remains of the enclosing runs' limits, after subtracting the holds of running calls.
+///
+/// A field is `None` if there is no such limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RunLeft {
-    /// Calls.
+    /// The number of calls that may still start.
     pub steps: Option<u64>,
-    /// Tokens.
+    /// The remaining tokens.
     pub tokens: Option<u64>,
-    /// Dollars.
+    /// The remaining dollars.
     pub cost: Option<Usd>,
-    /// Time.
+    /// The remaining time in which calls may start.
     pub duration: Option<Duration>,
 }
 
@@ -129,13 +132,14 @@ impl Measure {
         if self == Self::Steps && role == Role::Call { Some(1) } else { self.reads(estimate) }
     }
 
-    /// Steps and time bound when calls start, and never stop a running one.
+    /// Whether this measure applies to `role`. Step and time limits only govern when calls start,
+    /// and never stop a running call.
     fn bounds(self, role: Role) -> bool {
         role == Role::Call || matches!(self, Self::Tokens | Self::Cost)
     }
 }
 
-/// One ceiling, and how near it is.
+/// One run limit and its current usage.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gauge {
     pub(crate) measure: Measure,
@@ -149,7 +153,8 @@ impl Gauge {
         self.limit.saturating_sub(self.used).saturating_sub(self.held)
     }
 
-    /// A call whose size in this measure is not known beforehand passes until the limit is reached.
+    /// If the call's size in this measure is unknown beforehand, it is admitted until the limit is
+    /// reached.
     fn admit(self, asked: Option<u64>) -> Result<(), Error> {
         let Self { measure, limit, used, held } = self;
         let total = |asked| u128::from(used) + u128::from(held) + u128::from(asked);
@@ -165,7 +170,7 @@ impl Gauge {
             .with_detail("key", key)
             .with_detail("limit", limit)
             .with_detail("used", used);
-        // A step is used however its call ends, so only a hold of tokens or dollars can come back.
+        // A step is consumed however its call ends, so only held tokens or dollars can be freed.
         Err(match asked.filter(|_| measure != Measure::Steps) {
             Some(asked) => refusal
                 .with_detail("held", held)
@@ -179,7 +184,8 @@ impl Gauge {
 #[derive(Debug, Default)]
 struct Counts {
     used: [u64; 4],
-    /// Sums of estimates, which must come back out exactly however large they are.
+    /// Sums of estimates. They are `u128` so that they never saturate and can be subtracted
+    /// exactly.
     held: [u128; 4],
 }
 
@@ -207,7 +213,7 @@ impl Run {
         Arc::new(Self { limits, outer, began: Instant::now(), usage: Mutex::default() })
     }
 
-    /// The run of a future that finds itself in both.
+    /// Returns the run for a future that is inside both `one` and `other`.
     pub(super) fn both(one: Option<Arc<Self>>, other: Option<Arc<Self>>) -> Option<Arc<Self>> {
         match (one, other) {
             (Some(one), Some(other)) if !Arc::ptr_eq(&one, &other) => {
@@ -217,7 +223,7 @@ impl Run {
         }
     }
 
-    /// This run, and those around it.
+    /// Iterates over this run and the enclosing runs.
     pub(super) fn chain(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
         std::iter::once(self).chain(&self.outer)
     }
@@ -226,12 +232,12 @@ impl Run {
         Limit::Run(Identity::of(self), unit)
     }
 
-    /// Those of this run and of the runs around it.
+    /// Returns the limits of this run and of the enclosing runs.
     pub(super) fn limits_in(self: &Arc<Self>, unit: Unit) -> Vec<Limit> {
         self.chain().map(|run| run.limit_in(unit)).collect()
     }
 
-    /// How near this run's own ceiling in `unit` is, if it has one.
+    /// Returns the headroom of this run's own limit in `unit`, if it has one.
     pub(super) fn room_in(&self, unit: Unit) -> Option<Room> {
         let measure =
             Measure::ALL.into_iter().find(|it| it.reads(Amount::new(unit, 0)).is_some())?;
@@ -249,7 +255,7 @@ impl Run {
         Some(Gauge { measure, limit, used, held })
     }
 
-    /// This run's own ceilings.
+    /// Returns this run's own limits.
     pub(crate) fn gauges(&self) -> Vec<Gauge> {
         let usage = lock(&self.usage);
         Measure::ALL.into_iter().filter_map(|measure| self.gauge(measure, &usage)).collect()
@@ -274,7 +280,7 @@ impl Run {
         role: Role,
         queues: &Arc<Queues>,
     ) -> Result<RunHold, Error> {
-        // Always locked in order of address, so two calls cannot wait for each other.
+        // Lock in order of address, so that two calls cannot deadlock.
         let mut runs: Vec<_> = self.chain().collect();
         runs.sort_by_key(|&run| Arc::as_ptr(run));
         let mut locked: Vec<_> = runs.into_iter().map(|run| (run, lock(&run.usage))).collect();
@@ -285,7 +291,7 @@ impl Run {
                 refusals.extend(gauge.admit(gauge.measure.asked_by(estimate, role)).err());
             }
         }
-        // A ceiling that no hold can free comes first.
+        // Prefer a refusal that would remain even if every hold were released.
         if let Some(refusal) = refusals.into_iter().min_by_key(|it| it.figure("held").is_some()) {
             return Err(refusal);
         }
@@ -320,7 +326,7 @@ impl Run {
     }
 }
 
-/// A call's hold on its runs. Dropping it gives the hold back, and counts what `count` was told.
+/// A call's hold on its runs. Dropping it releases the hold and adds the usage passed to `count`.
 pub(super) struct RunHold {
     run: Arc<Run>,
     queues: Arc<Queues>,
@@ -330,7 +336,7 @@ pub(super) struct RunHold {
 }
 
 impl RunHold {
-    /// Counts a call that ran. Gives the ceilings that cannot count what it spent.
+    /// Counts a call that ran. Returns the limits that cannot count its spend.
     pub(super) fn count(mut self, spent: Option<Amount>, tokens: Option<u64>) -> Vec<Measure> {
         self.used[Measure::Steps as usize] = 1;
         let mut uncounted = Vec::new();

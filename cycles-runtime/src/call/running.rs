@@ -8,14 +8,14 @@ use std::task::{self, Poll};
 use super::Hold;
 use super::context::{Context, Scoped};
 
-/// The body is boxed for the sake of the compiler's recursion limit. Laying out 32 nested futures
-/// takes all of it, and a guarded function is two of them.
+/// The body is boxed to stay within the compiler's recursion limit. Laying out 32 nested futures
+/// exhausts that limit, and each guarded function counts as two.
 #[derive(Debug)]
 pub struct Running<'a, F> {
     /// The compiler proves `Send` for this field first, in fewer steps than through the box.
     _body: PhantomData<F>,
     body: Scoped<Pin<Box<F>>>,
-    /// It is told if the body panics. A `metered` function has none.
+    /// Notified if the body panics. `None` for a `metered` function.
     hold: AssertUnwindSafe<Option<&'a mut Hold>>,
 }
 

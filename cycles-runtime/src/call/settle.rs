@@ -1,4 +1,4 @@
-//! Works out what a call that has ended is charged, counts that, and hands it to settlement.
+//! Computes the charge for a call that has ended, counts it, and hands it to settlement.
 
 use std::sync::Arc;
 
@@ -18,13 +18,13 @@ use crate::settlement::Settle;
 use crate::telemetry;
 use crate::time::millis;
 
-/// What one reservation ends with.
+/// The commit or release that ends one reservation.
 pub(super) struct Closing {
     /// The amount to commit, or the reason for a release.
     pub(super) amount: Result<u64, &'static str>,
     pub(super) metrics: Option<Metrics>,
     pub(super) metadata: Metadata,
-    /// The amount stands in for one that was not measured.
+    /// The amount is an estimate, because the actual cost was not measured.
     pub(super) is_estimate: bool,
 }
 
@@ -34,13 +34,13 @@ impl Closing {
     }
 }
 
-/// What spend goes by that has no reservation.
+/// Returns the id for spend that has no reservation.
 pub(super) fn unheld_id(request: &ReservationCreateRequest) -> String {
     format!("unheld_{}", request.idempotency_key)
 }
 
 impl Open {
-    /// Gives `None` if there is nothing to wait for.
+    /// Settles the call. Returns `None` if there is nothing to wait for.
     pub(super) fn settle(mut self, call: &Call, end: End) -> Option<Started<()>> {
         if self.role == Role::Growth {
             return self.send(call, Closing::of(Err(end.word())));
@@ -121,7 +121,8 @@ impl Open {
                 hold.count(amount.ok()?);
                 call.outage_id().into()
             }
-            // It was let past a spent budget since its price is nothing, and has a cost after all.
+            // The call was admitted on an exhausted budget because it was priced as free, but it
+            // had a cost after all.
             (None, None) if !request.dry_run && amount.is_ok_and(|amount| amount > 0) => {
                 unheld_id(request).into()
             }

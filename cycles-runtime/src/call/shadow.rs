@@ -1,4 +1,5 @@
-//! A call in shadow: it asks, runs whatever the answer, and is counted apart from real spend.
+//! Records a shadow call, which runs whatever the decision and is counted separately from real
+//! spend.
 
 use std::sync::Arc;
 
@@ -16,13 +17,14 @@ use crate::time::millis;
 /// What enforcing would have done with a shadow call.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Prediction {
-    /// When the authority allowed it, if it did. A run's ceiling may still have refused it.
+    /// When the authority allowed the call, if it did. A run limit may still have refused it.
     pub(super) allowed_at: Option<Instant>,
     pub(super) is_denied: bool,
 }
 
 impl Prediction {
-    /// It is tried once and not journaled, since no money depends on it.
+    /// Records the shadow spend. This is attempted once and not journaled, since no money depends
+    /// on it.
     pub(super) fn record(
         self,
         call: &Call,

@@ -1,6 +1,6 @@
 //! A call's `tracing` span, with OpenTelemetry's names for generative AI where it has them.
 //!
-//! It is never entered, so `Span::current()` in a body stays the caller's own.
+//! The span is never entered, so `Span::current()` in a body remains the caller's span.
 
 use tracing::field::{Empty, debug};
 use tracing::{Span, Value};
@@ -8,7 +8,7 @@ use tracing::{Span, Value};
 use crate::error::Error;
 use crate::protocol::{Amount, Metrics, ReservationCreateRequest};
 
-/// Boxed, since most programs have no use for it and hold thousands of calls.
+/// Boxed, since most programs disable the span and may have thousands of running calls.
 #[derive(Debug, Default)]
 pub(super) struct CallSpan(Option<Box<Span>>);
 

@@ -1,4 +1,4 @@
-//! What a call asks for, gathered option by option.
+//! Collects a call's options into a request.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -27,7 +27,7 @@ pub(crate) struct Draft {
     pub(crate) request: ReservationCreateRequest,
     pub(super) host: Option<Arc<dyn Host>>,
     pub(crate) terms: Terms,
-    /// How long it waits for room. Without one, the client's counts.
+    /// How long the call waits while it is busy. `None` uses the client's setting.
     pub(crate) wait: Option<Duration>,
     pub(super) settle: Settle,
     pub(crate) shadow: bool,
@@ -41,24 +41,24 @@ pub(crate) struct Draft {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Call,
-    /// It adds to the hold of a call that is running, and is no call itself.
+    /// An addition to a running call's hold. It does not count as a call.
     Growth,
 }
 
-/// What a budget that has no room means for a call.
+/// What a call may do when its full estimate does not fit the budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "meter"), expect(dead_code))]
 pub(crate) enum Leniency {
     None,
-    /// It can run with a hold as small as this, and is then cut short.
+    /// The call can run with a hold as small as `least`, but its output is then shortened.
     Shortens {
         least: u64,
     },
-    /// It runs the same with a hold as small as this.
+    /// The call runs unchanged with a hold as small as `least`.
     HoldsLess {
         least: u64,
     },
-    /// It costs nothing, so it runs anyway.
+    /// The call costs nothing, so it runs anyway.
     Free,
 }
 
@@ -110,7 +110,7 @@ impl Spec {
         }))
     }
 
-    /// For model requests. The meter fills in an action that is left empty.
+    /// Creates the spec for model requests. The meter fills in the action if it is left empty.
     #[must_use]
     pub fn metered(unit: Unit) -> Self {
         let mut spec = Self::new("", unit);
@@ -118,7 +118,7 @@ impl Spec {
         spec
     }
 
-    /// Asks for `more` on the terms of `call`.
+    /// Creates the spec for holding `more`, with the same options as `call`.
     pub(super) fn growth(call: &Call, more: Quantity) -> Self {
         let (first, mut spec) = (call.request(), Self::new("", call.estimate().unit));
         let Draft { request, shadow, role, .. } = &mut *spec.0;
@@ -136,7 +136,7 @@ impl Spec {
         &mut self.0.host
     }
 
-    /// Gives `error` back, unless this is a shadow call, which only reports it.
+    /// Returns `error`, unless this is a shadow call, which only reports it.
     pub(crate) fn tolerate(&mut self, error: Error) -> Result<(), Error> {
         if !self.0.shadow || self.0.request.dry_run {
             return Err(error);

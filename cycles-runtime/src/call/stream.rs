@@ -21,7 +21,7 @@ pin_project_lite::pin_project! {
 
 #[doc(hidden)]
 impl Hold {
-    /// `total` gives an item's running total, or `None` for an item that is an error.
+    /// `total` returns an item's running total, or `None` for an item that is an error.
     pub fn stream<S, F>(mut self, stream: S, total: F) -> Pin<Box<GuardedStream<S, F>>>
     where
         S: Stream,

@@ -1,7 +1,7 @@
 //! Keeps a guarded function's future as unwind safe as its body.
 //!
-//! A panic ends the call as any other ending does, and a poisoned lock is used as it is. So the
-//! state of a call is whole after a panic, which the compiler cannot see through its trait objects.
+//! A panic ends the call like any other outcome, and lock poisoning is ignored. A call's state is
+//! therefore consistent after a panic, but the compiler cannot see that through its trait objects.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 

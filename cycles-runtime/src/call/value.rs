@@ -1,4 +1,4 @@
-//! The two traits through which a user's types become amounts and subject values.
+//! The traits that convert a user's types into amounts and subject values.
 
 use std::borrow::Cow;
 use std::num::NonZero;
@@ -8,8 +8,8 @@ use std::sync::Arc;
 use crate::money::Usd;
 use crate::protocol::{Amount, Unit, limits};
 
-/// A value that can be an estimate or a spend: any integer, [`Usd`], [`Amount`], or an `Option` or
-/// `Result` of one.
+/// A value that can be used as an estimate or as spend: any integer, [`Usd`], [`Amount`], or an
+/// `Option` or `Result` of one of those.
 ///
 /// ```
 /// struct Cost { microcents: u64 }
@@ -28,10 +28,10 @@ use crate::protocol::{Amount, Unit, limits};
     note = "for a type of your own, implement `cycles_runtime::AmountValue`"
 )]
 pub trait AmountValue {
-    /// The quantity, or `None` if it is not known. `None` is never read as zero.
+    /// Returns the quantity, or `None` if it is unknown. `None` is never treated as zero.
     fn amount(&self) -> Option<u64>;
 
-    /// The unit, if the value has one. A call in another unit does not accept it.
+    /// Returns the unit, if the value has one. A call in a different unit rejects the value.
     fn unit(&self) -> Option<Unit> {
         None
     }
@@ -104,7 +104,7 @@ impl AmountValue for Amount {
     }
 }
 
-/// What an [`AmountValue`] said.
+/// The amount and unit read from an [`AmountValue`].
 #[derive(Clone, Copy, Debug)]
 pub struct Quantity {
     amount: Option<u64>,
@@ -122,7 +122,7 @@ impl Quantity {
         self.amount.is_none()
     }
 
-    /// The amount for a call in `unit`, or what to say of it.
+    /// Returns the amount for a call in `unit`, or a phrase that explains why it is unusable.
     pub(super) fn in_unit(self, unit: Unit) -> Result<u64, String> {
         match (self.amount.filter(|&amount| amount <= limits::AMOUNT), self.unit) {
             (_, Some(own)) if own != unit => Err(format!("is in {own}, and the call in {unit}")),
@@ -152,7 +152,7 @@ impl Quantity {
     note = "otherwise add `.to_string()`, or implement `cycles_runtime::SubjectValue` for a type of your own"
 )]
 pub trait SubjectValue {
-    /// The text, or `None` to take the default.
+    /// Returns the text, or `None` to use the default.
     fn subject_value(&self) -> Option<Cow<'_, str>>;
 }
 

@@ -13,15 +13,15 @@ use crate::ledger::{Account, AccountId, Adjustment, Ledger, Planned, timestamp};
 use crate::protocol::{Amount, SignedAmount, Unit, limits};
 use crate::time::{system_time, unix_ms};
 
-/// Follows the words "the authority is a Cycles server".
+/// The rest of an error message that starts with "the authority is a Cycles server".
 pub(crate) const NO_ACCOUNTS: &str = "whose protocol has no named budgets, credit or limits; use that \
     server's admin API, or `status` and `api().balances` to read";
 
 /// One account of a budget; see [`Client::budget`].
 ///
 /// Changes are stored in the ledger, and every process sees them at its next call. Each method
-/// fails if there is no such budget, if it was not given a value for each of the budget's keys, or
-/// if the authority is a Cycles server.
+/// fails if the budget does not exist, if one of the budget's keys was not given a value, or if the
+/// client uses a Cycles server.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct BudgetAccount {
@@ -30,21 +30,23 @@ pub struct BudgetAccount {
     values: Vec<String>,
 }
 
-/// How one account stands: `left` is what its limit and credit have room for, less what is held.
+/// The current state of one account. `left` is what remains of its limit and credit, minus what is
+/// held.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Standing {
-    /// Its allowance in each period: its own limit if it has one, else its budget's.
+    /// The allowance for each period: the account's own limit if it has one, otherwise the
+    /// budget's.
     pub limit: Amount,
-    /// What it has spent in this period, from its allowance and from credit.
+    /// The amount spent in this period, from both the allowance and credit.
     pub spent: Amount,
-    /// What running calls hold.
+    /// The amount held by running calls.
     pub held: Amount,
-    /// The credit that it has not yet spent.
+    /// The unspent credit.
     pub credit: Amount,
-    /// What new calls can have. It is negative after an overshoot.
+    /// The amount available to new calls. It is negative if the account has overspent.
     pub left: SignedAmount,
-    /// When its period ends. With serde it is RFC 3339 text.
+    /// When the current period ends. Serialized as RFC 3339 text.
     #[serde(serialize_with = "as_text")]
     pub resets_at: Option<SystemTime>,
 }
@@ -54,7 +56,7 @@ pub(super) fn as_text<S: Serializer>(time: &Option<SystemTime>, to: S) -> Result
     time.map(|time| timestamp(unix_ms(time)).to_string()).serialize(to)
 }
 
-/// A time in another unit than was meant, such as milliseconds taken for seconds, is refused.
+/// Rejects a time that is out of range, as when milliseconds were mistaken for seconds.
 fn checked_ms(name: &str, time: SystemTime) -> Result<u64, Error> {
     let ms = unix_ms(time);
     let is_in_range = time >= SystemTime::UNIX_EPOCH && unix_ms(system_time(ms)) == ms;
@@ -86,7 +88,8 @@ impl fmt::Display for Standing {
 }
 
 impl Client {
-    /// The account of the budget with this name. An unnamed budget goes by its scope.
+    /// Returns a handle to an account of the budget called `name`. For an unnamed budget, pass its
+    /// scope.
     ///
     /// ```
     /// # use cycles_runtime::{Budget, Client, Error, usd};
@@ -103,7 +106,8 @@ impl Client {
         BudgetAccount { client: self.clone(), budget: name.into(), values: Vec::new() }
     }
 
-    /// The embedded ledger. `instead` says what to do with a server.
+    /// Returns the embedded ledger. With a server, returns an error that ends with the advice
+    /// `instead`.
     pub(crate) fn ledger(&self, instead: &str) -> Result<&Ledger, Error> {
         match &self.0.core.backend {
             Backend::Ledger(embedded) => Ok(&embedded.ledger),
@@ -121,10 +125,13 @@ impl Client {
 
 #[expect(clippy::missing_errors_doc, reason = "the type says it once")]
 impl BudgetAccount {
-    /// Chooses the account of `value`. Call it once for each `*` of the budget's scope, and then
-    /// for each key of its `per`. A level that the client has a default for may be left out.
+    /// Selects the account for `value`.
     ///
-    /// Give what the calls give: if they pass a level through [`id`](crate::id), so do that here.
+    /// Call this once for each `*` in the budget's scope, and then once for each key in its `per`.
+    /// You may omit a level for which the client has a default.
+    ///
+    /// Pass the same value that the calls use. If they pass a level through [`id`](crate::id), do
+    /// the same here.
     pub fn of(mut self, value: impl fmt::Display) -> Self {
         self.values.push(value.to_string());
         self
@@ -157,7 +164,7 @@ impl BudgetAccount {
         }
     }
 
-    /// How it stands now, also if it has never been used.
+    /// Returns the account's current state, even if it has never been used.
     pub async fn standing(&self) -> Result<Standing, Error> {
         let (id, executor) = (self.locate(None)?, &self.client.0.core.engine.settler.executor);
         let read = self.ledger()?.survey(executor, move |reader| {
@@ -166,7 +173,7 @@ impl BudgetAccount {
         read.await?
     }
 
-    /// Gives it before and after.
+    /// Applies `adjustment`, and returns the account's state before and after.
     pub(crate) async fn adjust(
         &self,
         id: AccountId,
@@ -196,11 +203,13 @@ impl BudgetAccount {
         Ok(after)
     }
 
-    /// Adds credit, once for each `key`, so that a repeated payment webhook is harmless. The same
-    /// key with another amount is an [`IdempotencyMismatch`](ErrorKind::IdempotencyMismatch).
+    /// Adds credit to the account.
     ///
-    /// Credit lasts until it is spent, across periods, and is used after the period's allowance.
-    /// It first pays for anything that the account has spent past its limit.
+    /// Each `key` is applied only once, so a repeated payment webhook is harmless. Reusing a key
+    /// with a different amount fails with [`IdempotencyMismatch`](ErrorKind::IdempotencyMismatch).
+    ///
+    /// Credit carries over between periods until it is spent, and is used after the period's
+    /// allowance. New credit first pays for anything that the account has spent over its limit.
     pub async fn credit(
         &self,
         amount: impl Into<Amount>,
@@ -209,10 +218,10 @@ impl BudgetAccount {
         self.add_credit(amount.into(), key.into(), None).await
     }
 
-    /// Like [`credit`](Self::credit), for credit of which what is left is lost at `ends_at`.
+    /// Like [`credit`](Self::credit), but any unspent part of the credit expires at `ends_at`.
     ///
-    /// What expires first is spent first. A key that comes again keeps its first end. An account can
-    /// have 100 such credits at a time.
+    /// The credit that expires first is spent first. Repeating a key does not change its expiry. An
+    /// account can have up to 100 expiring credits at a time.
     pub async fn credit_until(
         &self,
         amount: impl Into<Amount>,
@@ -232,33 +241,38 @@ impl BudgetAccount {
         self.change(Some(amount), Adjustment::Credit { amount: amount.amount, key, ends_ms }).await
     }
 
-    /// Takes back the credit that `key` gave, as after a chargeback. Asking again is harmless, and
-    /// the key gives no credit again. A key that gave none is [`NotFound`](ErrorKind::NotFound).
+    /// Revokes the credit that was added with `key`, for example after a chargeback.
     ///
-    /// What was spent of it is paid from the account's allowance and other credit. The rest is debt,
-    /// and calls are refused until a top-up or later periods have repaid that.
+    /// Repeating the call is harmless, and the key cannot add credit again. Fails with
+    /// [`NotFound`](ErrorKind::NotFound) if no credit was added with the key.
+    ///
+    /// The part that was already spent is paid from the account's allowance and other credit. Any
+    /// remainder becomes debt, and calls are refused until a top-up or later periods repay it.
     pub async fn revoke(&self, key: impl Into<String>) -> Result<Standing, Error> {
         let key = key.into();
         limits::filled("key", &key, limits::KEY_CHARS).map_err(Error::invalid)?;
         self.change(None, Adjustment::Revoke { key }).await
     }
 
-    /// Gives it a limit of its own, until [`clear_limit`](Self::clear_limit). What it has spent stays.
-    /// If the limit falls, what was spent within the old one is not taken from its credit.
+    /// Gives the account its own limit, until you call [`clear_limit`](Self::clear_limit).
+    ///
+    /// Its spend is unchanged. If you lower the limit, spend that was within the old limit is not
+    /// taken from the account's credit.
     pub async fn set_limit(&self, limit: impl Into<Amount>) -> Result<Standing, Error> {
         let limit = limit.into();
         self.change(Some(limit), Adjustment::Limit(Some(limit.amount))).await
     }
 
-    /// Gives it its budget's limit again.
+    /// Restores the budget's limit for this account.
     pub async fn clear_limit(&self) -> Result<Standing, Error> {
         self.change(None, Adjustment::Limit(None)).await
     }
 
-    /// Starts its periods from `anchor`, such as a customer's billing date, in its budget's time zone.
+    /// Starts the account's periods at `anchor`, such as a customer's billing date, in the budget's
+    /// time zone.
     ///
-    /// A monthly period that starts on the 31st starts on the last day of a shorter month. What was
-    /// spent in the new period still counts. It fails if the budget has no period.
+    /// A monthly period anchored on the 31st starts on the last day of a shorter month. Spend that
+    /// falls within the new period still counts. Fails if the budget has no period.
     pub async fn set_anchor(&self, anchor: SystemTime) -> Result<Standing, Error> {
         let id = self.locate(None)?;
         let budget = self.ledger()?.plan().covering(&id.path, id.unit);
@@ -268,7 +282,8 @@ impl BudgetAccount {
         self.change(None, Adjustment::Anchor(checked_ms("anchor", anchor)?)).await
     }
 
-    /// Clears what it has spent and owes. Its credit, limit and anchor stay, and so do running calls' holds.
+    /// Clears the account's spend and debt. Its credit, limit and anchor are kept, as are the holds
+    /// of running calls.
     pub async fn reset(&self) -> Result<Standing, Error> {
         self.change(None, Adjustment::RESET).await
     }

@@ -18,11 +18,11 @@ use crate::protocol::{
     ReservationListResponse, ReservationQuery, limits,
 };
 
-/// The protocol's operations, on either authority; see [`Client::api`].
+/// The protocol's operations, on either a server or the embedded ledger; see [`Client::api`].
 ///
-/// Requests are sent as given: the client's default subject, mode and run ceilings do not apply.
-/// Each method fails with the authority's error, or with
-/// [`InvalidRequest`](ErrorKind::InvalidRequest) before sending what is out of bounds.
+/// Requests are sent as given: the client's default subject, mode and run limits do not apply. Each
+/// method fails with the error from the ledger or server. A request with a value that is out of
+/// bounds fails with [`InvalidRequest`](ErrorKind::InvalidRequest) before it is sent.
 #[derive(Clone, Debug)]
 pub struct Api(pub(super) Client);
 
@@ -54,7 +54,7 @@ impl Api {
         Ok(capabilities.start(&settler.executor, asked).await??.map(Arc::unwrap_or_clone))
     }
 
-    /// Asks whether a reservation would be allowed. A denial is an answer, not an error.
+    /// Checks whether a reservation would be allowed. A denial is returned as `Ok`.
     pub async fn decide(
         &self,
         request: &DecisionRequest,
@@ -63,7 +63,7 @@ impl Api {
         self.send(Request::Decide(Arc::new(request.clone()))).await
     }
 
-    /// Holds an estimate, or with `dry_run` only asks.
+    /// Holds an estimate. With `dry_run`, only checks whether it would be allowed.
     pub async fn create_reservation(
         &self,
         request: &ReservationCreateRequest,
@@ -98,7 +98,7 @@ impl Api {
         self.send(Request::Commit(id.into(), Body::Typed(Arc::new(request)))).await
     }
 
-    /// Gives a hold back.
+    /// Releases a hold without charging it.
     pub async fn release_reservation(
         &self,
         id: &str,
@@ -108,7 +108,7 @@ impl Api {
         self.send(Request::Release(id.into(), Arc::new(request.clone()))).await
     }
 
-    /// Keeps a hold for longer.
+    /// Extends a hold's expiry.
     pub async fn extend_reservation(
         &self,
         id: &str,
@@ -139,7 +139,8 @@ impl Api {
     }
 
     /// Fetches signed evidence from the configured server. Signing takes a moment, so
-    /// [`NotFound`](ErrorKind::NotFound) just after the answer may mean not yet.
+    /// [`NotFound`](ErrorKind::NotFound) just after the original reply may mean that the evidence
+    /// is not ready yet.
     pub async fn get_evidence(&self, evidence_id: &str) -> Result<Reply<Envelope>, Error> {
         let is_hex = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
         if evidence_id.len() != 64 || !evidence_id.bytes().all(is_hex) {
@@ -158,7 +159,7 @@ impl Api {
         self.send(Request::Jwks).await
     }
 
-    /// Every reservation that `query` chooses, fetched a page at a time.
+    /// Streams every reservation that matches `query`, fetching one page at a time.
     pub fn reservations(
         &self,
         query: ReservationQuery,
@@ -173,7 +174,7 @@ impl Api {
         })
     }
 
-    /// Every balance that `query` chooses, fetched a page at a time.
+    /// Streams every balance that matches `query`, fetching one page at a time.
     pub fn balances(
         &self,
         query: BalanceQuery,
@@ -189,7 +190,7 @@ impl Api {
     }
 }
 
-/// `fetch` gives a page's rows, its `next_cursor` and its `has_more`.
+/// `fetch` returns a page's rows, its `next_cursor` and its `has_more`.
 fn pages<T, Fetch, Page>(
     first: Option<String>,
     fetch: Fetch,

@@ -16,13 +16,13 @@ use crate::random::Generator;
 use crate::settlement::{Config, Route, Settler};
 use crate::time::{millis, now_ms};
 
-/// No reply of a ledger in memory is ever lost, so its past is only for looking at.
+/// A ledger in memory never loses a reply, so it keeps finished reservations only for inspection.
 const KEEP_FINISHED: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Serve,
-    /// Looks from outside the program: creates no file and replays nothing unasked.
+    /// Inspects the state from outside the program: creates no file, and replays only on request.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Inspect,
 }
@@ -37,7 +37,8 @@ pub(crate) struct Embedded {
     pub(crate) ledger: Ledger,
     pub(crate) authority: Arc<dyn Authority>,
     pub(crate) journal: Option<Journal>,
-    /// That of the address which the ledger had before a `PG*` variable changed it. It is only replayed.
+    /// The journal for the address that the ledger had before a `PG*` variable changed it. It is
+    /// only replayed.
     pub(crate) former_journal: Option<Journal>,
 }
 
@@ -101,7 +102,7 @@ fn lacks_feature(feature: &str, key: &str, value: &dyn std::fmt::Display) -> Err
     Error::new(ErrorKind::InvalidConfig, message)
 }
 
-/// Fixes a path now, in case the program changes its folder later.
+/// Resolves a path now, in case the program changes its working directory later.
 fn absolute(key: &str, path: &Path) -> Result<PathBuf, Error> {
     std::path::absolute(path)
         .map_err(|cause| Error::new(ErrorKind::InvalidConfig, format!("{key}: {cause}")))
@@ -115,7 +116,8 @@ fn writer(ClientBuilder { config, reporter }: &ClientBuilder) -> Result<Writer, 
     )
 }
 
-/// That of a file lies beside it, and so lasts as long, unless `journal.dir` is set.
+/// Unless `journal.dir` is set, a ledger file's journal is next to the file, so that both last
+/// equally long.
 fn ledger_journal(
     builder: &ClientBuilder,
     storage: &Storage<'_>,
@@ -229,7 +231,7 @@ pub(crate) fn around(
 }
 
 impl Core {
-    /// The way to the authority for `tenant`. Only a server has use for a key.
+    /// Returns the route to the authority for `tenant`. Only a server uses the key.
     pub(super) fn route(&self, tenant: Option<&str>, key: Option<ApiKey>) -> Route {
         let (authority, journal): (Arc<dyn Authority>, _) = match (&self.backend, &key) {
             (Backend::Server(Server { connections, journal }), Some(key)) => {

@@ -9,23 +9,23 @@ use crate::call::context::Context;
 use crate::flush::{self, FlushReport};
 
 impl Client {
-    /// Like [`scope`](Self::scope), for the plain functions that `work` calls on this thread.
-    /// [`Context`] carries it into others.
+    /// Like [`scope`](Self::scope), for the non-async functions that `work` calls on this thread.
+    /// Use [`Context`] to pass the client to other threads.
     pub fn scope_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
         Context::current().with_host(self.clone().into_host()).enter(work)
     }
 
-    /// Like [`run`](Self::run), for the plain functions that `work` calls on this thread.
+    /// Like [`run`](Self::run), for the non-async functions that `work` calls on this thread.
     pub fn run_blocking<T>(&self, limits: RunLimits, work: impl FnOnce() -> T) -> T {
         Context::current().with_run(self.clone().into_host(), limits).enter(work)
     }
 
-    /// Like [`flush`](Self::flush), and blocks the thread.
+    /// Like [`flush`](Self::flush), but blocks the thread.
     pub fn flush_blocking(&self, timeout: impl Into<Option<Duration>>) -> FlushReport {
         self.wait_for(self.flush(timeout))
     }
 
-    /// Like [`shutdown`](Self::shutdown), and blocks the thread.
+    /// Like [`shutdown`](Self::shutdown), but blocks the thread.
     pub fn shutdown_blocking(&self, timeout: impl Into<Option<Duration>>) -> FlushReport {
         self.wait_for(self.shutdown(timeout))
     }

@@ -1,4 +1,4 @@
-//! The one way to a client, whichever layers its settings come from.
+//! Builds a client from the layers of configuration.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,8 +16,9 @@ use crate::protocol::{Amount, Level, level_setters};
 
 /// Configures a [`Client`].
 ///
-/// Weakest first, the layers are: defaults, the file, `CYCLES_*` variables, and calls on this
-/// builder. Each method names its key in `cycles.toml`.
+/// Settings come from four layers, each overriding the ones before it: defaults, the file,
+/// `CYCLES_*` variables, and calls on this builder. Each method's description starts with its key
+/// in `cycles.toml`.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ClientBuilder {
@@ -36,21 +37,23 @@ macro_rules! setters {
 }
 
 impl ClientBuilder {
-    /// Starts from the file that `CYCLES_CONFIG` names, else `./cycles.toml` if there is one, and
-    /// then the `CYCLES_*` variables.
+    /// Creates a builder from the configuration file and the `CYCLES_*` variables.
+    ///
+    /// The file is the one that `CYCLES_CONFIG` names, or otherwise `./cycles.toml` if it exists.
     ///
     /// # Errors
     ///
-    /// [`InvalidConfig`](crate::ErrorKind::InvalidConfig), listing all that could not be read.
+    /// Fails with [`InvalidConfig`](crate::ErrorKind::InvalidConfig), listing everything that could
+    /// not be read.
     pub fn load() -> Result<Self, Error> {
         Self::readable(Config::load(None))
     }
 
-    /// Starts from one file, and reads no variables.
+    /// Creates a builder from one file, ignoring the `CYCLES_*` variables.
     ///
     /// # Errors
     ///
-    /// As for [`load`](Self::load).
+    /// Fails in the same cases as [`load`](Self::load).
     pub fn from_file(path: impl Into<PathBuf>) -> Result<Self, Error> {
         Self::readable(Config::from_file(path.into()))
     }
@@ -70,21 +73,23 @@ impl ClientBuilder {
 
     level_setters!("Sets the default");
 
-    /// `server.base_url`: uses the Cycles server there instead of the embedded ledger. The URL may
-    /// have a path, and does not include `/v1`.
+    /// `server.base_url`: uses the Cycles server at this URL instead of the embedded ledger. The
+    /// URL may have a path, but must not include `/v1`.
     pub fn base_url(mut self, url: impl AsRef<str>) -> Self {
         self.config.read(self.config.settings.base_url.key, url.as_ref(), &Source::Builder);
         self
     }
 
-    /// The server's API key. It never comes from the file, and is never shown or stored.
+    /// Sets the server's API key. The key cannot be set in the file, and is never shown or stored.
     pub fn api_key(mut self, key: impl AsRef<str>) -> Self {
         self.config.read(self.config.settings.api_key.key, key.as_ref(), &Source::Builder);
         self
     }
 
-    /// Sends requests through `client`, for a proxy or TLS of your own. The read timeout still
-    /// holds. Build it with `redirect(Policy::none())`, or a redirect takes the API key along.
+    /// Sends requests through `client`, so that you can use your own proxy or TLS settings.
+    ///
+    /// The read timeout still applies. Build the client with `redirect(Policy::none())`; otherwise
+    /// a redirect forwards the API key.
     pub fn http_client(mut self, client: reqwest::Client) -> Self {
         self.config.http_client = Some(client);
         self
@@ -93,87 +98,91 @@ impl ClientBuilder {
     setters! {
         /// `mode`: whether limits refuse calls, or only report that they would.
         mode(Mode) => mode;
-        /// `on_outage`: whether calls are refused or run when the authority is down. Running
-        /// needs an [`outage_limit`](Self::outage_limit).
+        /// `on_outage`: whether calls are refused or allowed when the ledger or server is down.
+        /// Allowing them requires an [`outage_limit`](Self::outage_limit).
         on_outage(OnOutage) => on_outage;
-        /// `server.connect_timeout`: the longest wait for a connection. 2 s by default.
+        /// `server.connect_timeout`: the maximum time to wait for a connection. 2 s by default.
         connect_timeout(Duration) => connect_timeout;
-        /// `server.read_timeout`: the longest one attempt takes in all. 5 s by default.
+        /// `server.read_timeout`: the maximum total time for one attempt. 5 s by default.
         read_timeout(Duration) => read_timeout;
-        /// `server.max_requests`: the most requests under way at once, with as many heartbeats
-        /// again. 128 by default.
+        /// `server.max_requests`: the maximum number of concurrent requests. The same number of
+        /// heartbeats may run in addition. 128 by default.
         max_requests(u64) => max_requests;
         /// `retry.enabled`: whether settlements are retried without a flush. On by default.
         retry_enabled(bool) => retry_enabled;
-        /// `retry.max_attempts`: the retries in one round. 5 by default.
+        /// `retry.max_attempts`: the number of retries in one round. 5 by default.
         retry_max_attempts(u64) => max_attempts;
         /// `retry.initial_delay`: the wait before the first retry. 500 ms by default.
         retry_initial_delay(Duration) => initial_delay;
-        /// `retry.multiplier`: how much each wait grows. 2 by default.
+        /// `retry.multiplier`: the factor by which each delay grows. 2 by default.
         retry_multiplier(f64) => multiplier;
-        /// `retry.max_delay`: the longest wait; rounds are twice this apart. 30 s by default.
+        /// `retry.max_delay`: the maximum delay between retries. Rounds are twice this far apart.
+        /// 30 s by default.
         retry_max_delay(Duration) => max_delay;
-        /// `retry.flush_timeout`: the timeout of a flush that is given none. 10 s by default.
+        /// `retry.flush_timeout`: the default timeout of a flush. 10 s by default.
         retry_flush_timeout(Duration) => flush_timeout;
-        /// `ledger.overage`: what the embedded ledger does with spend above a hold, for calls that
-        /// name no policy. It charges in full by default.
+        /// `ledger.overage`: how the embedded ledger handles spend above a hold, for calls that set
+        /// no overage policy. It charges in full by default.
         ledger_overage(Overage) => overage;
         /// `ledger.on_expiry`: what the embedded ledger does with a hold whose process never settles it.
         ledger_on_expiry(OnExpiry) => on_expiry;
         /// `ledger.keep_history`: how long the embedded ledger keeps each charge. 90 days by default.
         ledger_keep_history(Duration) => keep_history;
-        /// `journal.enabled`: whether spend is written down until a server or a stored ledger has
-        /// it. On by default.
+        /// `journal.enabled`: whether spend is kept on disk until a server, a ledger file or a
+        /// database confirms it. On by default.
         journal_enabled(bool) => journal_enabled;
         /// `journal.sync`: whether the journal survives power loss as well as a crash. On by
         /// default.
         journal_sync(bool) => journal_sync;
     }
 
-    /// `wait`: how long a call that [is busy](Error::is_busy) waits for room, unless it or its meter
-    /// says otherwise. By default only a soft limit's requests wait.
+    /// `wait`: how long a call that [is busy](Error::is_busy) waits for other calls' holds to end.
+    /// A call or its meter can override this. By default, only requests under a soft limit wait.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.config.settings.wait.set(Some(wait));
         self
     }
 
-    /// `outage_limit`: the most that calls may spend in one outage under [`OnOutage::Allow`], in
-    /// this client and those derived from it. A call in another unit is refused.
+    /// `outage_limit`: the total that calls may spend during one outage under [`OnOutage::Allow`].
+    /// It is shared with derived clients. A call in a different unit is refused.
     pub fn outage_limit(mut self, limit: impl Into<Amount>) -> Self {
         self.config.settings.outage_limit.set(Some(limit.into()));
         self
     }
 
-    /// `journal.dir`: where the journal is. By default it is `~/.runcycles/commit-journal` for a
-    /// server or a database, and beside the file of a ledger.
+    /// `journal.dir`: the journal's directory. The default is `~/.runcycles/commit-journal` for a
+    /// server or a database, and a directory next to the file for a ledger file.
     pub fn journal_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.config.settings.journal_dir.set(Some(dir.into()));
         self
     }
 
-    /// `[[budget]]`: adds a budget to the embedded ledger, replacing any of the same name.
-    /// An unnamed one replaces any with its scope, unit, `per` and `when`.
+    /// `[[budget]]`: adds a budget to the embedded ledger, replacing any with the same name. An
+    /// unnamed budget replaces one with the same scope, unit, `per` and `when`.
     pub fn budget(mut self, budget: Budget) -> Self {
         self.config.add_budget(budget, &Source::Builder);
         self
     }
 
-    /// `[[price]]`: gives the meter the price of a model, in place of any that it has. Letter case
-    /// does not count. A name with `*` for any text is for the models that no list has.
+    /// `[[price]]`: sets the price that the meter uses for a model, overriding any other.
+    ///
+    /// The name is case-insensitive. It may contain `*` as a wildcard, and then applies only to
+    /// models that are in no price list.
     pub fn price(mut self, model: impl AsRef<str>, price: Price) -> Self {
         self.config.add_price(Selector::of_model(model.as_ref()), price.into(), &Source::Builder);
         self
     }
 
-    /// `[[price]]` with `like`: gives a model, such as a deployment of your own, all of another's rates.
+    /// `[[price]]` with `like`: prices `model`, such as your own deployment, at all the rates of
+    /// the model `like`.
     pub fn price_like(mut self, model: impl AsRef<str>, like: impl AsRef<str>) -> Self {
         let entry = PriceEntry { like: Some(like.as_ref().to_lowercase()), rates: Vec::new() };
         self.config.add_price(Selector::of_model(model.as_ref()), entry, &Source::Builder);
         self
     }
 
-    /// `meter.price_data`: a file of prices that is asked before the bundled ones, and read again
-    /// when it changes. `cycles prices update` writes it.
+    /// `meter.price_data`: a price file that takes precedence over the bundled prices, and is
+    /// reloaded when it changes. `cycles prices update` writes it.
     pub fn meter_price_data(mut self, path: impl Into<PathBuf>) -> Self {
         self.config.settings.price_data.set(Some(path.into()));
         self
@@ -187,17 +196,18 @@ impl ClientBuilder {
     }
 
     /// `ledger.url`: keeps the embedded ledger in this PostgreSQL database, which machines may
-    /// share. It needs the `postgres` feature, and takes the place of `ledger.path`.
+    /// share. It needs the `postgres` feature, and overrides `ledger.path`.
     pub fn ledger_url(mut self, url: impl AsRef<str>) -> Self {
         self.config.read(self.config.settings.ledger_url.key, url.as_ref(), &Source::Builder);
         self
     }
 
-    /// Supplies the database's password for each new connection, for one that rotates, such as a
-    /// cloud provider's access token. It comes before any other password.
+    /// Fetches the database password for each new connection. Use this for a password that rotates,
+    /// such as a cloud provider's access token. It overrides any other password.
     ///
-    /// It runs on a background thread, inside a tokio runtime, and has half of `server.read_timeout` to
-    /// answer. Its error or silence refuses the call as [`InvalidConfig`](crate::ErrorKind::InvalidConfig).
+    /// `fetch` runs on a background thread, inside a tokio runtime, and must finish within half of
+    /// `server.read_timeout`. If it fails or times out, the call is refused with
+    /// [`InvalidConfig`](crate::ErrorKind::InvalidConfig).
     ///
     /// ```
     /// let builder = cycles_runtime::Client::builder()
@@ -212,14 +222,14 @@ impl ClientBuilder {
         self
     }
 
-    /// `ledger.schema`: the schema that the ledger has to itself in that database. `cycles` by default.
+    /// `ledger.schema`: the database schema reserved for the ledger. `cycles` by default.
     pub fn ledger_schema(mut self, name: impl AsRef<str>) -> Self {
         self.config.read(self.config.settings.ledger_schema.key, name.as_ref(), &Source::Builder);
         self
     }
 
-    /// `[run]`: the default ceilings of each run. Calls outside any run count against one that
-    /// lasts as long as the client.
+    /// `[run]`: the default limits for each run. Calls outside any run count against an implicit
+    /// run that lasts as long as the client.
     pub fn run_limits(mut self, limits: RunLimits) -> Self {
         let settings = &mut self.config.settings;
         limits.steps.inspect(|&most| settings.max_steps.set(Some(most)));
@@ -229,24 +239,25 @@ impl ClientBuilder {
         self
     }
 
-    /// Adds a function that is told every [`Occurrence`], from start-up notices on.
+    /// Adds a function that is called with every [`Occurrence`], including startup warnings.
     ///
-    /// It may be called on any thread, also the one that keeps this client's leases, so it should
-    /// not block. One that does stalls no other client.
+    /// The observer may be called on any thread, including the one that sends this client's
+    /// heartbeats, so it should not block. If it does block, other clients are not affected.
     pub fn observer(mut self, observer: impl Fn(&Occurrence) + Send + Sync + 'static) -> Self {
         self.reporter.add(observer);
         self
     }
 
-    /// Makes the client, reports its notices, and starts replaying its journal. It needs no
-    /// runtime, and does not wait for a server or a database.
+    /// Builds the client, logs any startup warnings, and starts replaying the journal. This needs
+    /// no async runtime, and does not wait for a server or a database.
     ///
-    /// With neither a server nor a budget it succeeds, and the client refuses every call.
+    /// If neither a server nor a budget is configured, this succeeds, but the client refuses every
+    /// call.
     ///
     /// # Errors
     ///
-    /// [`InvalidConfig`](crate::ErrorKind::InvalidConfig), listing every problem, or
-    /// [`Storage`](crate::ErrorKind::Storage) if the ledger's file cannot be used.
+    /// Fails with [`InvalidConfig`](crate::ErrorKind::InvalidConfig), listing every problem, or
+    /// with [`Storage`](crate::ErrorKind::Storage) if the ledger file cannot be used.
     pub fn build(self) -> Result<Client, Error> {
         assemble::client(self, Purpose::Serve, Opening::Now).inspect(Client::announce)
     }

@@ -1,4 +1,4 @@
-//! Finding the client of a call that names none.
+//! Finds the client for a call that does not specify one.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
@@ -14,18 +14,19 @@ use crate::sync::lock;
 
 static DEFAULT: Mutex<Option<Client>> = Mutex::new(None);
 
-/// Makes `client` the one for every call that has no `client` option and is in no scope.
+/// Sets the client for every call that has no `client` option and is not inside a client's scope.
 ///
-/// It replaces any earlier default. Calls that have begun keep theirs.
+/// This replaces any earlier default. Calls that have already begun keep their client.
 pub fn set_default_client(client: Client) {
     let earlier = lock(&DEFAULT).replace(client);
     drop(earlier);
 }
 
-/// What the enclosing runs still allow, so that a loop can wrap up before it is refused.
+/// Returns what remains of the enclosing runs' limits, so that a loop can finish before it is
+/// refused.
 ///
-/// Outside any run it tells of the `[run]` ceilings of [`Client::current`]. If that client cannot
-/// be loaded there are none to tell of, and the next call is refused with the cause.
+/// Outside any run, this returns what remains of the `[run]` limits of [`Client::current`]. If that
+/// client cannot be loaded, no limits are returned, and the next call is refused with the cause.
 #[must_use]
 pub fn run_left() -> RunLeft {
     let around = Context::current();
@@ -34,13 +35,15 @@ pub fn run_left() -> RunLeft {
 }
 
 impl Client {
-    /// The client that a call made here would use: that of the enclosing call or scope, else the
-    /// process default, else one from [`Client::load`], which then becomes the default.
+    /// Returns the client that a call made here would use.
+    ///
+    /// This is the client of the enclosing call or scope, or otherwise the process default. If
+    /// there is no default, [`Client::load`] creates a client, which becomes the default.
     ///
     /// # Errors
     ///
-    /// As for [`Client::load`], if it comes to that. A ledger's file is opened only by the first
-    /// request, so a problem with it is that request's error.
+    /// Fails in the same cases as [`Client::load`], if a client has to be loaded. A ledger file is
+    /// not opened until the first request, so that request reports any problem with the file.
     pub fn current() -> Result<Self, Error> {
         Self::of(&Context::current())
     }
@@ -51,8 +54,9 @@ impl Client {
     }
 
     pub(crate) fn process_default() -> Result<Self, Error> {
-        // Held while loading, so that racing first calls share one ledger. Nothing under it may
-        // wait for another process, or call a subscriber, which could ask for the client too.
+        // The lock is held while loading, so that racing first calls share one ledger. Code under
+        // it must not wait for another process, or call a subscriber, which could also ask for the
+        // client.
         let mut default = lock(&DEFAULT);
         if let Some(client) = &*default {
             return Ok(client.clone());

@@ -1,4 +1,5 @@
-//! The feed: every charge, refund, warning and change, in one order, for a billing system to follow.
+//! The feed: an ordered log of every charge, refund, warning and change, for a billing system to
+//! read.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -18,7 +19,7 @@ use crate::time::system_time;
 const DEFAULT_PAGE: usize = 1_000;
 const MAX_PAGE: u64 = 10_000;
 
-/// A request for one page of the feed; see [`Client::feed`]. Await it.
+/// A request for one page of the feed. Create one with [`Client::feed`], and await it.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is read until this is awaited"]
 pub struct FeedQuery {
@@ -27,27 +28,27 @@ pub struct FeedQuery {
     limit: usize,
 }
 
-/// The answer to a [`FeedQuery`].
+/// One page of the feed, returned by a [`FeedQuery`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FeedPage {
-    /// Oldest first.
+    /// The entries, oldest first.
     pub entries: Vec<FeedEntry>,
-    /// Where the next page starts. An empty page has one too.
+    /// The cursor to pass to [`FeedQuery::after`] for the next page. An empty page also has one.
     pub cursor: String,
-    /// Whether the next page has entries already.
+    /// Whether more entries are already available.
     pub has_more: bool,
 }
 
-/// One entry of the feed. With serde it is a line of `cycles feed`.
+/// One entry of the feed. It serializes to the same JSON as a line of `cycles feed`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FeedEntry {
-    /// The feed goes on after this entry from here.
+    /// The cursor that resumes the feed after this entry.
     pub cursor: String,
-    /// It never changes, and no other entry has it. A charge's is what [`Client::refund`] takes.
+    /// A unique, permanent id. Pass a charge's id to [`Client::refund`] to refund it.
     pub id: String,
-    /// When it happened. Times need not rise along the feed. With serde it is RFC 3339 text.
+    /// When it happened. Times may be out of order along the feed. Serialized as RFC 3339 text.
     #[serde(serialize_with = "as_present_text")]
     pub at: SystemTime,
     /// What happened.
@@ -55,35 +56,37 @@ pub struct FeedEntry {
     pub kind: FeedKind,
 }
 
-/// What an entry of the feed tells of. With serde, `type` has the variant's name in lower case.
+/// The event that a feed entry describes. When serialized, the `type` field contains the variant's
+/// name in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum FeedKind {
     /// A call was charged.
     Charge(FeedCharge),
-    /// An earlier charge was given back.
+    /// An earlier charge was refunded.
     #[non_exhaustive]
     Refund {
-        /// The id of that charge.
+        /// The id of the refunded charge.
         charge_id: String,
-        /// The ledger took back the estimate of an expired hold, since its call was settled after all.
+        /// Whether the ledger itself reversed the estimate charged for an expired hold, because the
+        /// call was settled after all.
         correction: bool,
-        /// A copy of that charge.
+        /// A copy of the refunded charge.
         #[serde(flatten)]
         charge: FeedCharge,
     },
     /// An account reached one of its budget's [`warn_at`](crate::Budget::warn_at) thresholds.
     #[non_exhaustive]
     Warning {
-        /// Which account.
+        /// The account that reached the threshold.
         #[serde(flatten)]
         account: FeedAccount,
         /// The threshold.
         percent: u8,
-        /// What it had spent in its period.
+        /// What the account had spent in its period.
         spent: u64,
-        /// Its limit, with its credit.
+        /// The account's limit, including its credit.
         limit: u64,
     },
     /// An account was changed, or a key's value was frozen or erased.
@@ -91,44 +94,46 @@ pub enum FeedKind {
     Change {
         /// What was done.
         change: ChangeKind,
-        /// Which account. For a freeze or an erasure, it has only the one key.
+        /// The account that changed. For a freeze or an erasure, this contains only the affected
+        /// key.
         #[serde(flatten)]
         account: FeedAccount,
-        /// Of the credit or the limit.
+        /// The amount of the credit or the limit.
         amount: Option<u64>,
         /// The idempotency key of the credit.
         key: Option<String>,
-        /// The anchor, or when the credit expires. With serde it is RFC 3339 text.
+        /// The new anchor, or when the credit expires. Serialized as RFC 3339 text.
         #[serde(serialize_with = "as_text")]
         time: Option<SystemTime>,
     },
 }
 
-/// What the feed says of a charge.
+/// The details of a charge in the feed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FeedCharge {
-    /// Each key that the call had, such as `tenant` and `dimensions.user`.
+    /// The call's keys and their values, such as `tenant` and `dimensions.user`.
     pub keys: BTreeMap<String, String>,
-    /// Of the amounts.
+    /// The unit of the amounts.
     pub unit: Unit,
-    /// What was spent.
+    /// The amount spent.
     pub amount: u64,
-    /// What budgets counted: less than `amount` only under one of the protocol's overage policies.
+    /// The amount counted against budgets. It is less than `amount` only under one of the
+    /// protocol's overage policies.
     pub charged: u64,
-    /// The amount stands in for one that was not measured.
+    /// Whether the amount was estimated instead of measured.
     pub estimated: bool,
-    /// Who served the model, as OpenTelemetry names them.
+    /// The provider that served the model, under its OpenTelemetry name.
     pub provider: Option<String>,
     /// The model that answered.
     pub model: Option<String>,
-    /// Tokens read, with those of the cache.
+    /// The number of input tokens, including cached ones.
     pub tokens_input: Option<u64>,
-    /// Tokens written.
+    /// The number of output tokens.
     pub tokens_output: Option<u64>,
-    /// The part of the input that a cache gave.
+    /// The number of input tokens that were read from a cache.
     pub tokens_cache_read: Option<u64>,
-    /// The part of the input that was written to a cache.
+    /// The number of input tokens that were written to a cache.
     pub tokens_cache_write: Option<u64>,
 }
 
@@ -136,11 +141,12 @@ pub struct FeedCharge {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FeedAccount {
-    /// Its budget's name, or else scope, if this client has that budget.
+    /// The budget's name, or its scope if it has no name. `None` if this client does not have that
+    /// budget.
     pub budget: Option<String>,
-    /// The keys that tell it from other accounts. A value that was erased is `None`.
+    /// The keys that identify the account. An erased value is `None`.
     pub keys: BTreeMap<String, Option<String>>,
-    /// Of its amounts.
+    /// The unit of the account's amounts.
     pub unit: Option<Unit>,
 }
 
@@ -205,7 +211,7 @@ impl FeedEntry {
 }
 
 impl Client {
-    /// The embedded ledger's charges, refunds, warnings and changes, for all tenants.
+    /// Reads the embedded ledger's charges, refunds, warnings and changes, for all tenants.
     ///
     /// A reader that stores its cursor gets each entry once, whichever process wrote it.
     ///
@@ -222,22 +228,22 @@ impl Client {
     /// # Ok(()) }
     /// ```
     ///
-    /// Awaiting it fails with [`NotFound`](crate::ErrorKind::NotFound) if entries after the cursor
-    /// are no longer kept, and with [`InvalidRequest`](crate::ErrorKind::InvalidRequest) if the
-    /// cursor is not this ledger's. It also fails if the authority is a Cycles server.
+    /// Awaiting the query fails with [`NotFound`](crate::ErrorKind::NotFound) if entries after the
+    /// cursor are no longer retained, and with [`InvalidRequest`](crate::ErrorKind::InvalidRequest)
+    /// if the cursor is not from this ledger. It also fails if the client uses a Cycles server.
     pub fn feed(&self) -> FeedQuery {
         FeedQuery { client: self.clone(), cursor: String::new(), limit: DEFAULT_PAGE }
     }
 }
 
 impl FeedQuery {
-    /// Starts after the entry or page that has this cursor. An empty one starts at the oldest entry.
+    /// Starts after the entry or page with this cursor. An empty cursor starts at the oldest entry.
     pub fn after(mut self, cursor: impl AsRef<str>) -> Self {
         cursor.as_ref().clone_into(&mut self.cursor);
         self
     }
 
-    /// Gives at most so many entries, from 1 to 10,000. The default is 1,000.
+    /// Sets the maximum number of entries in the page, from 1 to 10,000. The default is 1,000.
     pub fn limit(mut self, entries: usize) -> Self {
         self.limit = entries;
         self

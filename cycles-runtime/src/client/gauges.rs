@@ -1,4 +1,4 @@
-//! Keeps the metrics true between calls: periods end, and other processes spend.
+//! Refreshes the gauges between calls, since periods end and other processes spend.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;

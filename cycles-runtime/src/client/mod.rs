@@ -37,10 +37,11 @@ use crate::occurrence::Occurrence;
 use crate::protocol::{Amount, Subject, limits};
 use crate::settlement::{Finish, Route};
 
-/// Talks to a Cycles server or keeps an embedded ledger. Clones are cheap and share everything.
+/// A client that enforces budgets through a Cycles server or an embedded ledger. Clones are cheap
+/// and share all state.
 ///
-/// Its requests, heartbeats and retries run on a background thread, so it can be built before a
-/// runtime exists and used from any number of them.
+/// Requests, heartbeats and retries run on a background thread, so you can build a client before
+/// any async runtime exists and use it from any number of runtimes.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<Inner>);
 
@@ -75,21 +76,22 @@ impl Host for Inner {
 }
 
 impl Client {
-    /// Starts from the defaults alone. [`ClientBuilder::load`] also reads the file and variables.
+    /// Creates a builder with only the default settings. [`ClientBuilder::load`] also reads the
+    /// configuration file and variables.
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
     }
 
-    /// A client from `cycles.toml` and the `CYCLES_*` variables.
+    /// Builds a client from `cycles.toml` and the `CYCLES_*` variables.
     ///
     /// # Errors
     ///
-    /// As for [`ClientBuilder::build`].
+    /// Fails in the same cases as [`ClientBuilder::build`].
     pub fn load() -> Result<Self, Error> {
         ClientBuilder::with_config(Config::load(None)).build()
     }
 
-    /// Reports the start-up notices.
+    /// Logs the startup warnings.
     pub(crate) fn announce(&self) {
         crate::telemetry::describe();
         for message in self.startup_notices() {
@@ -113,23 +115,23 @@ impl Client {
         Self(Arc::new(Inner { core: Arc::clone(&self.0.core), route, defaults }))
     }
 
-    /// This client with other defaults for the levels and dimensions that `subject` sets.
+    /// Returns a client that uses the levels and dimensions set in `subject` as its defaults.
     ///
-    /// It keeps this client's API key and journal. For a server's other tenants, use
-    /// [`for_tenant`](Self::for_tenant).
+    /// The new client keeps this client's other defaults, API key and journal. For another tenant
+    /// on a server, use [`for_tenant`](Self::for_tenant).
     #[must_use]
     pub fn with_subject(&self, subject: Subject) -> Self {
         self.derive(self.0.route.clone(), subject)
     }
 
-    /// A client for another tenant, which shares this one's connections and workers.
+    /// Returns a client for another tenant, which shares this client's connections and workers.
     ///
-    /// The first one for a tenant starts replaying that tenant's journal. The embedded ledger has
-    /// no use for the key, and accepts any.
+    /// The first client created for a tenant starts replaying that tenant's journal. The embedded
+    /// ledger ignores `api_key`.
     ///
     /// # Errors
     ///
-    /// If the tenant is not a valid subject value, or the key cannot be sent.
+    /// Fails if the tenant is not a valid subject value, or if the key cannot be sent.
     pub fn for_tenant(&self, tenant: &str, api_key: &str) -> Result<Self, Error> {
         limits::subject_value("tenant", tenant).map_err(Error::invalid)?;
         let key = match (ApiKey::new(api_key), &self.0.core.backend) {
@@ -141,17 +143,17 @@ impl Client {
         Ok(self.derive(self.0.core.route(Some(tenant), key), Subject::new().tenant(tenant)))
     }
 
-    /// Makes this the client of the calls inside `future`.
+    /// Uses this client for the calls made inside `future`.
     pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
         let host = self.clone().into_host();
         Scoped::deriving(move |around| around.with_host(host), future.into_future())
     }
 
-    /// Like [`scope`](Self::scope), and bounds all those calls together by `limits`.
+    /// Like [`scope`](Self::scope), but also applies `limits` to all those calls together.
     ///
-    /// The run starts when `future` is first polled. A ceiling refuses the next call with
-    /// [`RunCeiling`](ErrorKind::RunCeiling), and never stops a running one. Calls in a nested run
-    /// count against the outer one too.
+    /// The run starts when `future` is first polled. Once a limit is reached, the next call is
+    /// refused with [`RunCeiling`](ErrorKind::RunCeiling); a running call is never stopped. Calls
+    /// in a nested run also count against the outer run.
     ///
     /// ```
     /// # use cycles_runtime::{Amount, Budget, Client, Error, RunLimits, cycles};
@@ -180,19 +182,20 @@ impl Client {
 
     /// Like [`scope`](Self::scope), for the calls that `stream` makes as it is polled.
     ///
-    /// Like [`inherit_stream`](crate::inherit_stream), it also keeps the run, trace and call that
-    /// are around it now, so it can be returned from a handler.
+    /// Like [`inherit_stream`](crate::inherit_stream), this also captures the current run, trace
+    /// and call, so you can return the stream from a request handler.
     pub fn scope_stream<S: Stream>(&self, stream: S) -> Scoped<S> {
         Context::current().with_host(self.clone().into_host()).carry_into(stream)
     }
 
-    /// Like [`scope_stream`](Self::scope_stream), and bounds those calls as [`run`](Self::run) does.
+    /// Like [`scope_stream`](Self::scope_stream), but also limits those calls as [`run`](Self::run)
+    /// does.
     pub fn run_stream<S: Stream>(&self, limits: RunLimits, stream: S) -> Scoped<S> {
         let (host, here) = (self.clone().into_host(), Context::current());
         Scoped::deriving(move |around| here.over(around).with_run(host, limits), stream)
     }
 
-    /// Reserves by hand, for work that is not one function.
+    /// Reserves `estimate` manually, for work that is not a single function.
     ///
     /// ```
     /// # use cycles_runtime::{Amount, Budget, Client, Error};
@@ -208,22 +211,23 @@ impl Client {
         ReserveBuilder::new(self.clone().into_host(), estimate.into())
     }
 
-    /// The protocol's operations, one request each, with no heartbeat, journal or retry.
+    /// Returns the low-level protocol API. Each operation sends one request, with no heartbeat,
+    /// journal or retry.
     #[must_use]
     pub fn api(&self) -> Api {
         Api(self.clone())
     }
 
-    /// Settles what is pending now, retrying until `timeout`, and reports what is left.
+    /// Sends all pending settlements now, retrying until `timeout`, and reports any that remain.
     ///
-    /// A timeout of `None` is `retry.flush_timeout`. It covers derived clients too.
+    /// A timeout of `None` uses `retry.flush_timeout`. The flush also covers derived clients.
     pub async fn flush(&self, timeout: impl Into<Option<Duration>>) -> FlushReport {
         self.finish(Finish::Flush, timeout.into()).await
     }
 
-    /// Refuses new calls, here and in derived clients, waits for running ones, and flushes.
+    /// Refuses new calls in this client and derived clients, waits for running calls, and flushes.
     ///
-    /// What is left after `timeout` stays in the journal for the next start.
+    /// Spend that is still unconfirmed after `timeout` stays in the journal for the next start.
     pub async fn shutdown(&self, timeout: impl Into<Option<Duration>>) -> FlushReport {
         self.finish(Finish::Shutdown, timeout.into()).await
     }

@@ -1,4 +1,4 @@
-//! The changes that reach across budgets: refunds, freezes and erasures.
+//! Operations that span budgets: refunds, freezes and erasures.
 
 use std::fmt::Display;
 
@@ -18,30 +18,32 @@ impl Client {
         self.ledger(NO_ACCOUNTS)?.operate(&self.0.core.engine.settler.executor, method).await
     }
 
-    /// Gives a charge back, on every budget that it counted on. Its id comes from a
+    /// Refunds a charge on every budget that it counted against. Get the charge's id from a
     /// [`receipt`](crate::receipt) or from the [`feed`](Self::feed).
     ///
-    /// Each part goes back to the allowance or the credit that paid for it. An allowance whose period
-    /// has ended gets nothing, and neither does credit that has expired. Reports net it out.
+    /// Each part returns to the allowance or credit that paid for it, unless that allowance's
+    /// period has ended or that credit has expired. Reports subtract the refund.
     ///
-    /// It returns what was given back. That is zero for a charge that was refunded before, so
-    /// asking again is harmless.
+    /// Returns the amount refunded. This is zero if the charge was already refunded, so repeating
+    /// the call is harmless.
     ///
     /// # Errors
     ///
-    /// [`NotFound`](crate::ErrorKind::NotFound) if the history has no such charge. It also fails if
-    /// the authority is a Cycles server.
+    /// Fails with [`NotFound`](crate::ErrorKind::NotFound) if the history has no such charge. Also
+    /// fails if the client uses a Cycles server.
     pub async fn refund(&self, charge_id: &str) -> Result<Amount, Error> {
         limits::length("the charge's id", charge_id, 2 * limits::KEY_CHARS)
             .map_err(Error::invalid)?;
         self.operate(|ledger| ledger.refund(charge_id.trim().into())).await
     }
 
-    /// Refuses every new call in which `key` has `value`, in every process and whatever credit it
-    /// has, as [`BudgetFrozen`](crate::ErrorKind::BudgetFrozen). Running calls are still charged.
+    /// Blocks every new call in which `key` has `value`, in every process and regardless of credit.
     ///
-    /// `key` is one of those of [`Budget::per`](crate::Budget::per), and no budget need have it. It
-    /// returns false if the value was frozen already.
+    /// Such calls are refused with [`BudgetFrozen`](crate::ErrorKind::BudgetFrozen). Running calls
+    /// are still charged.
+    ///
+    /// `key` can be any key that [`Budget::per`](crate::Budget::per) accepts, whether or not a
+    /// budget uses it. Returns false if the value was already frozen.
     ///
     /// ```
     /// # use cycles_runtime::{Budget, Client, Error, ErrorKind, usd};
@@ -55,7 +57,7 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// If the key is misspelt, or the authority is a Cycles server.
+    /// Fails if the key is unknown, or if the client uses a Cycles server.
     pub async fn freeze(&self, key: &str, value: impl Display) -> Result<bool, Error> {
         let target = KeyValue::parse(key, &value.to_string())?;
         let is_new = self.operate(|ledger| ledger.freeze(target.clone())).await?;
@@ -65,11 +67,11 @@ impl Client {
         Ok(is_new)
     }
 
-    /// Ends a [`freeze`](Self::freeze). It returns false if the value was not frozen.
+    /// Lifts a [`freeze`](Self::freeze). Returns false if the value was not frozen.
     ///
     /// # Errors
     ///
-    /// As for `freeze`.
+    /// Fails in the same cases as `freeze`.
     pub async fn unfreeze(&self, key: &str, value: impl Display) -> Result<bool, Error> {
         let target = KeyValue::parse(key, &value.to_string())?;
         let was_frozen = self.operate(|ledger| ledger.unfreeze(target.clone())).await?;
@@ -80,19 +82,19 @@ impl Client {
     }
 
     /// Removes `value` of `key` from the ledger's accounts, history and finished holds, and from a
-    /// file's free pages. It returns false if the ledger did not have it.
+    /// ledger file's free pages. Returns false if the ledger did not contain the value.
     ///
-    /// Wider budgets and totals keep the spend. A freeze, the keys of credits, debt and the period's
-    /// spend stay under a keyed hash, and still apply if the value calls again. Backups, journals and
-    /// logs are out of its reach.
+    /// Wider budgets and totals keep the spend. Any freeze, credit keys, debt and the current
+    /// period's spend are kept under a keyed hash, and still apply if a call uses the value again.
+    /// Backups, journals and logs are not changed.
     ///
-    /// It reads the whole history, and calls on a file wait while that is rewritten. If it fails part
-    /// way, call it again.
+    /// Erasing reads the whole history, and calls on a ledger file wait while the history is
+    /// rewritten. If it fails partway, call it again.
     ///
     /// # Errors
     ///
-    /// [`InvalidRequest`](crate::ErrorKind::InvalidRequest) while the value has running calls or
-    /// unspent credit. Otherwise as for [`freeze`](Self::freeze).
+    /// Fails with [`InvalidRequest`](crate::ErrorKind::InvalidRequest) while the value has running
+    /// calls or unspent credit, and in the same cases as [`freeze`](Self::freeze).
     pub async fn erase(&self, key: &str, value: impl Display) -> Result<bool, Error> {
         let target = KeyValue::parse(key, &value.to_string())?;
         self.operate(|ledger| ledger.erase(target)).await

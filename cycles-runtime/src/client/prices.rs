@@ -12,7 +12,8 @@ use crate::error::Error;
 use crate::occurrence::Occurrence;
 use crate::pricing::{Entries, Gap, GapKind, OwnEntry, PriceBook, Pricing};
 
-/// The entries of `config`, over the lists in `file` and the bundled one.
+/// Loads the prices: the entries of `config` first, then the lists in `file`, then the bundled
+/// list.
 pub(crate) fn load(config: &Config, file: Option<&Path>) -> Result<Pricing, Error> {
     let entries = config.prices.iter().map(|(selector, (entry, source))| OwnEntry {
         selector: selector.clone(),
@@ -22,7 +23,7 @@ pub(crate) fn load(config: &Config, file: Option<&Path>) -> Result<Pricing, Erro
     Pricing::new(Entries { own: entries.collect(), last_resort: config.last_resort_price }, file)
 }
 
-/// The prices at one time. A request is charged by the same ones that it was held by.
+/// A snapshot of the prices. A request's hold and its charge use the same snapshot.
 #[derive(Clone, Debug)]
 pub(crate) struct PricesNow {
     pub(crate) book: Arc<PriceBook>,
@@ -52,7 +53,7 @@ impl Client {
         });
     }
 
-    /// For a model that no list has.
+    /// Warns once that the price lists may be outdated. Call it for a model that is in no list.
     pub(crate) fn warn_of_old_prices(&self, model: &str, prices: &PricesNow) {
         self.0.core.engine.notice_once(Topic::OldPrices, "", || {
             let advice = prices.book.advice_if_old(prices.at).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Where the money went: the ledger's history, added up by any keys.
+//! Spend reports: the ledger's history, grouped by any keys.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,9 +18,9 @@ use crate::time::{system_time, unix_ms};
 
 const MOST_KEYS: usize = 32;
 
-/// A question to the ledger's history; see [`Client::spend`]. Await it.
+/// A query over the ledger's history. Create one with [`Client::spend`], and await it.
 ///
-/// It fails if a key or the time zone is misspelt, or if the authority is a Cycles server.
+/// The query fails if a key or the time zone is unknown, or if the client uses a Cycles server.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is read until this is awaited"]
 pub struct SpendQuery {
@@ -32,62 +32,66 @@ pub struct SpendQuery {
     is_shadow: bool,
 }
 
-/// The answer to a [`SpendQuery`].
+/// The result of a [`SpendQuery`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// Largest first within each unit. If a key is a span of time, they are first in order of time.
+    /// The rows, largest first within each unit. If grouped by a time period, they are sorted by
+    /// time first.
     pub rows: Vec<ReportRow>,
-    /// From when the ledger has every charge. Before that it did not exist, has forgotten, or, in
-    /// memory, has only totals whose keys are all `None`.
+    /// The time from which the history is complete. Before then, the ledger did not exist, its
+    /// records were deleted, or (for a ledger in memory) it kept only totals whose keys are all
+    /// `None`.
     pub data_from: SystemTime,
 }
 
-/// The charges that agree in every key that was asked for, and in their unit.
+/// The totals for all charges that have the same unit and the same value for each grouping key.
 ///
-/// A charge that was refunded is in `refunded`, and in no other figure. With serde, the figures from
-/// `tokens_cache_read` on are left out where they are zero.
+/// A refunded charge counts only in `refunded`. When serialized, `tokens_cache_read` and the fields
+/// after it are omitted if they are zero.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ReportRow {
-    /// Each key's value, or `None` where the calls lack it. A day or week is its first date.
+    /// The value of each grouping key, or `None` if the calls lack it. A day or week is given as
+    /// its first date.
     pub by: BTreeMap<String, Option<String>>,
-    /// Of the amounts.
+    /// The unit of the amounts.
     pub unit: Unit,
-    /// What was really spent.
+    /// The amount actually spent.
     pub amount: u64,
-    /// How many charges. Spend that is recorded after its call has ended is one of its own.
+    /// The number of charges. Spend recorded after its call has ended counts as a separate charge.
     pub calls: u64,
-    /// Tokens read.
+    /// The number of input tokens.
     pub tokens_input: u64,
-    /// Tokens written.
+    /// The number of output tokens.
     pub tokens_output: u64,
-    /// What budgets counted: less than `amount` only under one of the protocol's overage policies.
+    /// The amount counted against budgets. It is less than `amount` only under one of the
+    /// protocol's overage policies.
     pub charged: u64,
-    /// The sum of the estimates. An event has none.
+    /// The sum of the estimates. An event has no estimate.
     pub estimate: u64,
-    /// The part of `amount` that had an estimate, to compare with it.
+    /// The part of `amount` that had an estimate. Compare it with `estimate`.
     pub amount_with_estimate: u64,
     /// How many calls spent more than their estimate.
     pub calls_over_estimate: u64,
     /// In a shadow report, how many calls enforcing would have refused.
     pub calls_denied: u64,
-    /// The part of `tokens_input` that a cache gave.
+    /// The part of `tokens_input` that was read from a cache.
     #[serde(skip_serializing_if = "is_default")]
     pub tokens_cache_read: u64,
     /// The part of `tokens_input` that was written to a cache.
     #[serde(skip_serializing_if = "is_default")]
     pub tokens_cache_write: u64,
-    /// How many charges stand in for an amount that was not measured.
+    /// The number of charges whose amount was estimated instead of measured.
     #[serde(skip_serializing_if = "is_default")]
     pub calls_estimated: u64,
-    /// The part of `amount` that those make.
+    /// The part of `amount` that comes from estimated charges.
     #[serde(skip_serializing_if = "is_default")]
     pub amount_estimated: u64,
-    /// What was charged in this range, and has since been given back.
+    /// The amount that was charged in this time range and has since been refunded.
     #[serde(skip_serializing_if = "is_default")]
     pub refunded: u64,
-    /// When its shortest span of time starts, if it has one.
+    /// The start of the row's shortest time period, if it has one.
     #[serde(skip)]
     pub(crate) start_ms: Option<u64>,
 }
@@ -123,7 +127,7 @@ impl Column {
     }
 }
 
-/// An hour has its offset, since a change of the clocks repeats one.
+/// An hour's label includes the UTC offset, since a daylight saving change repeats an hour.
 pub(crate) fn time_label(period: Period, start_ms: u64, zone: &TimeZone) -> String {
     let format = match period {
         Period::Hour => "%Y-%m-%dT%H:%M%:z",
@@ -134,7 +138,7 @@ pub(crate) fn time_label(period: Period, start_ms: u64, zone: &TimeZone) -> Stri
 }
 
 impl Client {
-    /// What was spent, from the embedded ledger's history. It covers all tenants.
+    /// Reports spend from the embedded ledger's history, for all tenants.
     ///
     /// ```
     /// # use cycles_runtime::{Budget, Client, Error, usd};
@@ -163,26 +167,27 @@ impl Client {
 }
 
 impl SpendQuery {
-    /// Only charges made at `time` or later.
+    /// Includes only charges made at `time` or later.
     pub fn since(mut self, time: SystemTime) -> Self {
         self.range.start_ms = unix_ms(time);
         self
     }
 
-    /// Only charges made before `time`.
+    /// Includes only charges made before `time`.
     pub fn until(mut self, time: SystemTime) -> Self {
         self.range.end_ms = unix_ms(time);
         self
     }
 
-    /// Gives each value of `keys` a row. They are the keys of [`Budget::per`](crate::Budget::per),
-    /// and `model`, `provider`, `hour`, `day`, `week` and `month`.
+    /// Groups the rows by `keys`. You can use the keys of [`Budget::per`](crate::Budget::per), as
+    /// well as `model`, `provider`, `hour`, `day`, `week` and `month`.
     pub fn by(mut self, keys: impl Keys) -> Self {
         self.by.extend(keys.into_names());
         self
     }
 
-    /// Only calls in which `key` has `value`. Given one key again, it takes either value.
+    /// Includes only calls in which `key` has `value`. Repeat a key to accept any of several
+    /// values.
     pub fn filter(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.filters.push((key.into(), value.into()));
         self

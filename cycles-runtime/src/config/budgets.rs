@@ -40,7 +40,7 @@ pub(super) fn read(reader: &mut FileReader<'_>, item: &Item<'_>) {
     }
 }
 
-/// One value, read by a function of the ledger's.
+/// Reads one value with one of the ledger's parsers.
 fn parsed<T>(item: &Item<'_>, parse: impl FnOnce(&str) -> Result<T, Error>) -> Result<T, String> {
     parse(&scalar(item)?).map_err(|error| error.to_string())
 }

@@ -8,7 +8,7 @@ use crate::text::is_near;
 
 const PREFIX: &str = "CYCLES_";
 pub(super) const FILE: &str = "CYCLES_CONFIG";
-/// Other programs use the prefix too, so only a name this near to ours counts as a slip.
+/// Other programs use the prefix too, so only a name within this edit distance counts as a typo.
 const MOST_SLIPS: usize = 3;
 
 pub(super) fn read(config: &mut Config, variables: impl Iterator<Item = (OsString, OsString)>) {
@@ -23,7 +23,7 @@ pub(super) fn read(config: &mut Config, variables: impl Iterator<Item = (OsStrin
             continue;
         };
         match (distance(variable), value.to_str()) {
-            // Deployment files set a variable to nothing to mean that it is not set.
+            // Deployment files use an empty value to mean that a variable is not set.
             (_, Some(text)) if text.trim().is_empty() => {}
             (0, Some(text)) => config.read(key, text, &Source::Variable(variable)),
             (0, None) => config.problem(variable, key, "the value is not UTF-8"),

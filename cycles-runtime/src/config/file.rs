@@ -31,7 +31,7 @@ pub(super) fn read(config: &mut Config, path: &Path) {
     if errors.is_empty() {
         return read_table(&mut reader, "", document.get_ref());
     }
-    // One message a line, and none that quotes it, since it could hold a key.
+    // Report one error for each line. Never quote the line, since it could contain an API key.
     let mut errors: Vec<_> =
         errors.iter().map(|e| (e.span().unwrap_or_default().start, e)).collect();
     errors.sort_by_key(|(at, _)| *at);
@@ -39,7 +39,7 @@ pub(super) fn read(config: &mut Config, path: &Path) {
     let lines: Vec<&str> = text.lines().collect();
     for (at, error) in errors {
         let source = reader.source(at);
-        // Word processors and web pages put these in, and they look like the real thing.
+        // Word processors and web pages insert these characters, which look like the ASCII ones.
         let line = lines.get(reader.line_of(at)).copied();
         let problem = match line.unwrap_or_default() {
             line if line.contains('\u{a0}') => "it has a no-break space; type an ordinary one",

@@ -35,21 +35,21 @@ pub(crate) struct Config {
     pub(crate) last_resort_price: Option<crate::money::Price>,
     pub(crate) http_client: Option<reqwest::Client>,
     pub(crate) ledger_password: Option<PasswordSource>,
-    /// It is a test kit's, whose ledger fails when it is told to.
+    /// The configuration belongs to a test kit, whose ledger can be scripted to fail.
     pub(crate) is_scripted: bool,
     /// The file that was read.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) file: Option<PathBuf>,
     /// A ledger file that has moved to the database, and whose journal is to be settled there.
     pub(crate) moved_file: Option<PathBuf>,
-    /// Gathered so that all are told at once.
+    /// Collected so that all problems are reported at once.
     problems: Vec<String>,
-    /// Those that arose while layering; `review` adds the rest.
+    /// The warnings that arose while merging the layers; `review` adds the rest.
     notices: Vec<String>,
 }
 
 impl Config {
-    /// The defaults, then `file` or the usual one, then the variables.
+    /// Loads the defaults, then `file` or the default file, then the variables.
     pub(crate) fn load(file: Option<PathBuf>) -> Self {
         let named =
             file.or_else(|| std::env::var_os(env::FILE).filter(|v| !v.is_empty()).map(Into::into));
@@ -124,7 +124,7 @@ impl Config {
         }
     }
 
-    /// Refuses what could not be read.
+    /// Fails if any setting could not be read.
     pub(crate) fn readable(&self) -> Result<(), Error> {
         refuse(&self.problems)
     }

@@ -1,4 +1,4 @@
-//! What `cycles run` tells the programs under it, so that they do not count on its budgets again.
+//! Detects an enclosing `cycles run`, so that a program does not charge the same budgets twice.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Config, Storage};
 
-/// It has the proxy's port, and then an id for each authority that the runs count on.
+/// Contains the proxy's port, followed by an id for each authority that the enclosing runs charge.
 pub(crate) const VARIABLE: &str = "CYCLES_OUTER_RUN";
 
 pub(super) const COUNTED_TWICE: &str = "this program is under `cycles run`, which counts its model requests on \
@@ -28,7 +28,8 @@ struct OuterRun {
 }
 
 impl Config {
-    /// The same in every process that shares the budgets. It is a hash, since a URL can have a secret.
+    /// Returns an id that is the same in every process that shares the budgets. It is a hash, since
+    /// a URL can contain a secret.
     fn authority_id(&self) -> Option<String> {
         let place = match (&self.settings.base_url.value, self.settings.storage()) {
             (Some(server), _) => server.written().to_string(),

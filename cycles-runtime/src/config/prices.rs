@@ -56,7 +56,7 @@ fn read_entry(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
     }
 }
 
-/// An entry prices tokens, unless it takes that from another model or prices only other things.
+/// Token prices are required, unless the entry copies another model or prices only non-token items.
 fn required_keys(table: &DeTable<'_>) -> Vec<&'static str> {
     let mut given = Item::KEYS.iter().filter(|(_, key)| table.contains_key(*key)).peekable();
     let prices_only_other_things =
@@ -91,7 +91,7 @@ fn read_key(
     Ok(())
 }
 
-/// People paste a client's whole base URL.
+/// Extracts the host, since users often paste a client's whole base URL.
 fn host_in(text: &str) -> Result<String, String> {
     let without_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
     let host = without_scheme.split(['/', '?', '#']).next().unwrap_or_default();

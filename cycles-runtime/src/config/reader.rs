@@ -1,4 +1,4 @@
-//! What every part of `cycles.toml` is read with: its values, and the line of each problem.
+//! Helpers for reading `cycles.toml`: its values, and the line number of each problem.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -46,7 +46,7 @@ impl<'a> FileReader<'a> {
         Self { config, path: path.into(), line_starts }
     }
 
-    /// Counting from 0.
+    /// Returns the zero-based line number of `offset`.
     pub(super) fn line_of(&self, offset: usize) -> usize {
         self.line_starts.partition_point(|&start| start <= offset)
     }
@@ -55,7 +55,7 @@ impl<'a> FileReader<'a> {
         Source::File { path: Arc::clone(&self.path), line: self.line_of(offset) + 1 }
     }
 
-    /// `known` are the keys that could have been meant.
+    /// Reports an unknown key, and suggests the nearest one in `known`.
     pub(super) fn unknown(&mut self, at: usize, key: &str, known: &[&str]) {
         if self.config.has_enough_problems() {
             return;

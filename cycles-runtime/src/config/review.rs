@@ -1,4 +1,4 @@
-//! Judges the settings together: what is missing, and what has no effect.
+//! Validates the settings as a whole: finds what is missing, and what has no effect.
 
 use super::outer_run::COUNTED_TWICE;
 use super::{AnySetting, Config, Source, refuse};
@@ -25,7 +25,7 @@ impl Config {
         self.settings.journal_dir.value.as_deref().filter(|_| wanted)
     }
 
-    /// Refuses with every problem at once.
+    /// Fails with a list of all problems, if there are any.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let (settings, mut problems) = (&self.settings, self.problems.clone());
         let mut add = |setting: &dyn AnySetting, problem: &str| {
@@ -110,7 +110,8 @@ impl Config {
         }
     }
 
-    /// A call cannot unset a default level, so each is in the scope of every call.
+    /// Explains why `budget` or its caps can never match a call. A call cannot unset a default
+    /// level, so every call's scope includes all the default levels.
     fn out_of_reach(&self, budget: &Planned) -> Option<String> {
         if !budget.is_a_path() {
             return None;
@@ -129,7 +130,7 @@ impl Config {
         Some(format!("{what}: every call sets `{level}`, so add {level}:* to its scope"))
     }
 
-    /// Everything to say at start-up, each thing once.
+    /// Returns the warnings to log at startup, each once.
     pub(crate) fn notices(&self) -> Vec<String> {
         let mut notices = self.notices.clone();
         for setting in self.settings.all().iter().filter(|s| *s.source() != Source::Default) {

@@ -40,7 +40,7 @@ pub(crate) struct Setting<T> {
     variable: &'static str,
     pub(crate) value: T,
     pub(crate) source: Source,
-    /// About how the value in force was spelt.
+    /// A warning about how the effective value was spelled.
     remark: Option<String>,
     check: fn(&str, &T) -> Result<(), String>,
 }
@@ -136,7 +136,8 @@ fn wait_for_room(_: &str, wait: &Option<Duration>) -> Result<(), String> {
     }
 }
 
-/// A number with no unit is read as milliseconds, which nobody means here.
+/// Rejects short durations, since a unitless number is read as milliseconds, which is never meant
+/// here.
 fn history(_: &str, duration: &Duration) -> Result<(), String> {
     if *duration >= secs(3_600) {
         Ok(())
@@ -271,7 +272,7 @@ impl Settings {
         Subject { tenant, workspace, app, workflow, agent, toolset, ..Subject::new() }
     }
 
-    /// The URL comes before the path, so that one variable moves a program to a database.
+    /// The URL overrides the path, so that setting one variable moves a program to a database.
     pub(crate) fn storage(&self) -> Storage<'_> {
         match (&self.ledger_url.value, &self.ledger_path.value) {
             (Some(url), _) => Storage::Database(Address {

@@ -12,14 +12,15 @@ use crate::number;
 use crate::protocol::Amount;
 use crate::text::excerpt;
 
-/// Python reads the same variables as seconds, and bare numbers below this look like seconds.
+/// The Python SDK reads the same variables as seconds, and a unitless number below this probably
+/// means seconds.
 const LEAST_BARE_MS: u64 = 100;
 
 /// A value as someone wrote it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Written<'a> {
     pub(super) text: &'a str,
-    /// What a relative path starts from.
+    /// The base directory for a relative path.
     pub(super) dir: &'a Path,
     pub(super) is_in_file: bool,
 }
@@ -41,7 +42,7 @@ pub(super) trait Value: Sized {
     /// `None` when it is not set.
     fn show(&self) -> Option<String>;
 
-    /// What to tell someone whose spelling was accepted but is out of date.
+    /// Returns a warning for a spelling that is accepted but outdated.
     fn remark(_: Written<'_>) -> Option<String> {
         None
     }
@@ -163,7 +164,7 @@ impl Value for Duration {
     }
 
     fn show(&self) -> Option<String> {
-        // Months are of no fixed length.
+        // Show long durations in days, since months have no fixed length.
         let days = self.as_secs() / 86_400;
         let is_days = days > 30 && *self == Self::from_secs(days * 86_400);
         Some(if is_days {

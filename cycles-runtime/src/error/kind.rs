@@ -1,6 +1,7 @@
-//! The sorts of error, and their protocol codes.
+//! Error kinds and their protocol codes.
 
-/// What sort of thing went wrong. The first 17 are the protocol's error codes.
+/// The category of an [`Error`](crate::Error). The first 17 variants are the protocol's error
+/// codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -12,21 +13,21 @@ pub enum ErrorKind {
     Forbidden,
     /// No budget covers the subject, or there is no such reservation.
     NotFound,
-    /// A budget has less left than was asked.
+    /// A budget has less remaining than the call requested.
     BudgetExceeded,
     /// An operator has paused a budget.
     BudgetFrozen,
     /// An operator has closed a budget.
     BudgetClosed,
-    /// The reservation ran out of time.
+    /// The reservation expired.
     ReservationExpired,
     /// The reservation is already committed or released.
     ReservationFinalized,
     /// The idempotency key was used for a different request.
     IdempotencyMismatch,
-    /// The budget counts another unit.
+    /// The budget uses a different unit.
     UnitMismatch,
-    /// A budget is over its limit, or a charge would put it past its overdraft.
+    /// A budget is over its limit, or a charge would exceed its overdraft limit.
     OverdraftLimitExceeded,
     /// A budget has debt and no overdraft.
     DebtOutstanding,
@@ -40,17 +41,17 @@ pub enum ErrorKind {
     InternalError,
     /// The server denied the call for a reason that has no kind here; see `Error::code`.
     Denied,
-    /// A run has reached one of its ceilings.
+    /// A run has reached one of its limits.
     RunCeiling,
     /// The call was a dry run, and would have been allowed.
     DryRun,
-    /// There is neither a server nor a budget.
+    /// Neither a server nor a budget is configured.
     NotConfigured,
     /// A setting is wrong. The message lists every problem.
     InvalidConfig,
-    /// No answer came, or earlier spend is piling up unsettled.
+    /// No reply arrived, or too much earlier spend is still unsettled.
     Unreachable,
-    /// What came back is not the protocol's answer, such as a proxy's error page.
+    /// The reply does not follow the protocol. It may be a proxy's error page, for example.
     UnexpectedReply,
     /// The embedded ledger's file could not be read or written.
     Storage,
@@ -58,10 +59,10 @@ pub enum ErrorKind {
     ShutDown,
     /// An error code from a newer server; see `Error::code`.
     Unknown,
-    /// This client has more to send than it can in time, or another database session has
-    /// locked the call's account. The authority is answering, so this is no outage.
+    /// This client has more requests than it can send in time, or another database session has
+    /// locked the call's account. The ledger or server is responding, so this is not an outage.
     Overloaded,
-    /// The authority is down, and calls have used up the `outage_limit`.
+    /// The ledger or server is down, and calls have used up the `outage_limit`.
     OutageLimit,
 }
 
@@ -86,7 +87,7 @@ const CODES: [(ErrorKind, &str, u16); 17] = [
     (ErrorKind::InternalError, "INTERNAL_ERROR", 500),
 ];
 
-/// What a dry run says where a live request gets `NOT_FOUND`.
+/// The reason code of a dry run in cases where a live request gets `NOT_FOUND`.
 const BUDGET_NOT_FOUND: &str = "BUDGET_NOT_FOUND";
 
 impl ErrorKind {

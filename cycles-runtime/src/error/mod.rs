@@ -1,4 +1,4 @@
-//! The one error type.
+//! The crate's error type.
 
 mod kind;
 
@@ -14,21 +14,21 @@ use crate::protocol::{
 };
 use crate::text::{excerpt, printable};
 
-/// Nobody knows when running calls will end, so a busy call is told to try again soon.
+/// There is no way to know when running calls will end, so a busy call should retry soon.
 const RETRY_WHEN_BUSY: Duration = Duration::from_secs(1);
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-/// Why a call was refused or a request failed. Its message says what to do.
+/// The reason that a call was refused or a request failed. The message says how to fix the problem.
 ///
-/// If another library's error caused it, the message quotes that, and `source()` gives it whole.
+/// If another library's error was the cause, the message quotes it, and `source()` returns it.
 #[derive(Clone)]
 pub struct Error(Box<Inner>);
 
 #[derive(Clone)]
 struct Inner {
     kind: ErrorKind,
-    /// Free of control characters, but for the line breaks of [`Error::of_lines`].
+    /// Contains no control characters, except for the line breaks of [`Error::of_lines`].
     message: String,
     code: Option<String>,
     is_busy: bool,
@@ -38,24 +38,25 @@ struct Inner {
     decision: Option<Decision>,
     caps: Option<Caps>,
     evidence: Option<EvidenceRef>,
-    /// Nothing changes it, so an `Error` stays safe to hold across a panic.
+    /// The source is never modified, so an `Error` remains unwind safe.
     source: Option<Arc<AssertUnwindSafe<Cause>>>,
 }
 
 impl Error {
-    /// A bare error of this kind, for testing what your code makes of one.
+    /// Creates an error of this kind with no details, for testing your error handling.
     #[must_use]
     pub fn from_kind(kind: ErrorKind) -> Self {
         Self::new(kind, format!("{kind:?}"))
     }
 
-    /// What sort of error this is.
+    /// Returns the kind of error.
     #[must_use]
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// Whether a limit held: a budget, a policy or a run ceiling said no, and nothing is broken.
+    /// Returns true if a limit was reached: a budget, a policy or a run limit refused the call, and
+    /// nothing is broken.
     #[must_use]
     pub fn is_ceiling(&self) -> bool {
         matches!(
@@ -71,74 +72,76 @@ impl Error {
         )
     }
 
-    /// Whether the money is there, and only the holds of other calls are in the way.
+    /// Returns true if the budget could afford the call, but other calls' holds currently block it.
     ///
-    /// Such a refusal is a [ceiling](Self::is_ceiling) too, so ask this first: answer 429 if it is
-    /// busy, and 402 if not. To have the call wait for room instead, give it a `wait`.
+    /// [`is_ceiling`](Self::is_ceiling) is also true for such an error, so check this first. For
+    /// example, respond with HTTP 429 if the call is busy, and with 402 for any other ceiling. To
+    /// make the call wait instead of failing, set its `wait` option.
     #[must_use]
     pub fn is_busy(&self) -> bool {
         self.0.is_busy
     }
 
-    /// Whether the authority is down, overloaded or throttling, so that a later try may work.
+    /// Returns true if the ledger or server is down, overloaded or throttling, so a retry may
+    /// succeed.
     ///
-    /// A mistake in the setup, such as an untrusted certificate, is no outage. Nor is a client that
-    /// is itself [`Overloaded`](ErrorKind::Overloaded), or an account that is locked.
+    /// A configuration mistake, such as an untrusted certificate, is not an outage. Neither is a
+    /// client that is itself [`Overloaded`](ErrorKind::Overloaded), or a locked account.
     #[must_use]
     pub fn is_outage(&self) -> bool {
         self.is_ambiguous() || self.is_throttled()
     }
 
-    /// The protocol's error code or denial reason, such as `BUDGET_EXCEEDED`.
+    /// Returns the protocol's error code or denial reason, such as `BUDGET_EXCEEDED`.
     #[must_use]
     pub fn code(&self) -> Option<&str> {
         self.0.code.as_deref().or(self.0.kind.code())
     }
 
-    /// The status and headers of the server's reply.
+    /// Returns the status and headers of the server's reply.
     #[must_use]
     pub fn info(&self) -> &ReplyInfo {
         &self.0.info
     }
 
-    /// The server's name for the request.
+    /// Returns the id that the server assigned to the request.
     #[must_use]
     pub fn request_id(&self) -> Option<&str> {
         self.0.info.request_id.as_deref()
     }
 
-    /// The trace that the request belongs to.
+    /// Returns the id of the trace that the request belongs to.
     #[must_use]
     pub fn trace_id(&self) -> Option<&str> {
         self.0.info.trace_id.as_deref()
     }
 
-    /// How long until trying again makes sense: a server's `Retry-After`, a budget's reset, or a
-    /// second if the call [is busy](Self::is_busy).
+    /// Returns how long to wait before retrying: the server's `Retry-After`, the time until the
+    /// budget resets, or one second if the call [is busy](Self::is_busy).
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.info.retry_after
     }
 
-    /// What else the authority said, such as `scope` or `expected_units`.
+    /// Returns further details from the ledger or server, such as `scope` or `expected_units`.
     #[must_use]
     pub fn details(&self) -> &Metadata {
         &self.0.details
     }
 
-    /// The answer to a dry run.
+    /// Returns the decision of a dry run.
     #[must_use]
     pub fn decision(&self) -> Option<Decision> {
         self.0.decision
     }
 
-    /// The caps that came with the answer to a dry run.
+    /// Returns the caps that came with the decision of a dry run.
     #[must_use]
     pub fn caps(&self) -> Option<&Caps> {
         self.0.caps.as_ref()
     }
 
-    /// Signed evidence of the refusal.
+    /// Returns a reference to signed evidence of the refusal.
     #[must_use]
     pub fn evidence(&self) -> Option<&EvidenceRef> {
         self.0.evidence.as_ref()
@@ -183,7 +186,7 @@ impl Error {
 
     pub(crate) fn from_response(body: ErrorResponse, mut info: ReplyInfo) -> Self {
         let kind = match ErrorKind::from_code(&body.error) {
-            // The reference server says this when it cannot reach the store that holds the keys.
+            // The reference server sends this when it cannot reach its API key store.
             Some(ErrorKind::Unauthorized) if body.message == "INTERNAL_ERROR" => {
                 ErrorKind::InternalError
             }
@@ -211,7 +214,7 @@ impl Error {
         }
     }
 
-    /// Says `what` went wrong, and why.
+    /// Creates an error with the message "`what`: `cause`", and with `cause` as its source.
     pub(crate) fn caused(
         kind: ErrorKind,
         what: impl fmt::Display,
@@ -242,12 +245,12 @@ impl Error {
         self
     }
 
-    /// A detail that is a number.
+    /// Returns a numeric detail.
     pub(crate) fn figure(&self, key: &str) -> Option<i128> {
         self.0.details.get(key)?.as_i64().map(i128::from)
     }
 
-    /// Marks a refusal as busy. A server's own `Retry-After` stays.
+    /// Marks a refusal as busy. A `Retry-After` from the server is kept.
     pub(crate) fn into_busy(mut self) -> Self {
         let servers = self.0.info.retry_after.filter(|_| self.0.info.status.is_some());
         self.0.is_busy = true;
@@ -267,7 +270,7 @@ impl Error {
         self
     }
 
-    /// Carries an answer that did not lead to a hold.
+    /// Attaches a reserve response that did not result in a hold.
     pub(crate) fn with_answer(mut self, answer: &ReservationCreateResponse) -> Self {
         self.0.decision = Some(answer.decision);
         self.0.caps.clone_from(&answer.caps);
@@ -279,7 +282,8 @@ impl Error {
         }
     }
 
-    /// In a message of several lines it goes first, since the last may be one to copy.
+    /// Appends a note. In a multi-line message the note goes first, since the last line may be
+    /// meant for copying.
     pub(crate) fn with_note(mut self, note: &str) -> Self {
         let (message, note) = (&mut self.0.message, printable(note));
         *message = if message.contains('\n') {

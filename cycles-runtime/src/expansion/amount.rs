@@ -28,10 +28,10 @@ pub const fn is_dollars(unit: Unit) -> bool {
     matches!(unit, Unit::UsdMicrocents)
 }
 
-/// Its `cycles_quantity` is found by method resolution: the inherent one, then those that take `self`,
-/// then the one that takes `&self`. The early ones make an untyped integer an `i64`, which would
-/// otherwise become an `i32` and wrap. With only one inherent method, an expression that is
-/// already in error causes no second error.
+/// Method resolution selects `cycles_quantity`: first the inherent method, then those that take
+/// `self`, then the one that takes `&self`. The earlier candidates make an untyped integer an
+/// `i64`; it would otherwise become an `i32` and wrap. Because there is only one inherent method,
+/// an expression that already has an error causes no second error.
 #[derive(Debug)]
 pub struct Reading<'a, T: ?Sized, U>(&'a T, PhantomData<U>);
 

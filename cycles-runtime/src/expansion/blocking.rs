@@ -1,4 +1,4 @@
-//! The steps of a plain function, which waits by blocking its thread.
+//! The steps of a call in a non-async function, which waits by blocking its thread.
 
 use super::shape::Witness;
 use crate::blocking::{Thread, cannot_wait, this_thread, wait};
@@ -12,7 +12,7 @@ pub fn begin_blocking(mut spec: Spec) -> Result<Hold, Error> {
     wait(super::begin(spec)).flatten()
 }
 
-/// Where the thread may not wait, the settlement goes on without it.
+/// If this thread must not block, the settlement continues in the background.
 pub(super) fn end_blocking(hold: &mut Hold, end: End) {
     drop(wait(async { hold.end(end).await }));
 }

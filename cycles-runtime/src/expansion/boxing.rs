@@ -27,7 +27,7 @@ impl<F> Boxing<F> for Opaque {
     }
 }
 
-/// Each row is a type, what it asks of the future inside, and how to make one.
+/// Each row lists a box type, the bounds on the future inside it, and its constructor.
 macro_rules! boxes {
     ($($boxed:ty, [$($bound:ident),*], $new:expr;)*) => {$(
         impl<'a, T> BoxedFuture for $boxed {}
@@ -69,8 +69,8 @@ boxes! {
 )]
 pub trait DeclaredBox<B, T> {}
 
-/// The box that a function returns, and its output. If it is not a box, both stay unknown, and so
-/// the code that uses them causes no second error.
+/// Infers the box type that a function returns, and its output. If the type is not a box, both stay
+/// unknown, so the code that uses them causes no second error.
 #[must_use]
 pub fn declared_box<R: DeclaredBox<B, T>, B, T>(_: Witness<R>) -> (Witness<B>, Witness<T>) {
     (Witness::NEW, Witness::NEW)
@@ -84,7 +84,8 @@ pub trait FutureOf<T, Taken> {
     fn take(self) -> Taken;
 }
 
-/// It is boxed, since another future is about to capture it and then run it, which would store it twice.
+/// The future is boxed because another future captures it and then runs it, which would otherwise
+/// store it twice.
 #[diagnostic::do_not_recommend]
 impl<F: IntoFuture<Output = T, IntoFuture = I>, T, I> FutureOf<T, Pin<Box<I>>> for F {
     fn take(self) -> Pin<Box<I>> {

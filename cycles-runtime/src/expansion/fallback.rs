@@ -1,16 +1,17 @@
-//! Tells by its type whether a `fallback` function gave a value or a future of one.
+//! Uses the result type of a `fallback` function to decide whether it is a value or a future.
 
 use std::future::Pending;
 use std::ops::ControlFlow;
 
 use super::shape::Witness;
 
-/// What the `fallback` function gave, where an `R` is wanted. Its `cycles_resolve` breaks with a value to
-/// return, or continues with a future to await.
+/// The result of the `fallback` function, where an `R` is expected. `cycles_resolve` breaks with a
+/// value to return, or continues with a future to await.
 ///
-/// In a plain function its `cycles_now` gives the value.
+/// In a non-async function, `cycles_now` returns the value.
 ///
-/// Method resolution tries the inherent one, then the one that takes `self`, then the last.
+/// Method resolution tries the inherent method, then the one that takes `self`, then the one that
+/// takes `&mut self`.
 #[derive(Debug)]
 pub struct Fallback<T, R>(Option<T>, Witness<R>);
 

@@ -1,4 +1,5 @@
-//! A future that a plain function returned after its hold was made. The call ends when it does.
+//! Wraps a future that a non-async function returned after reserving. The call ends with the
+//! future.
 
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
@@ -8,8 +9,8 @@ use crate::call::context::Scoped;
 use crate::call::{End, Hold};
 
 pin_project_lite::pin_project! {
-    /// It is written by hand so that its parameters leave out the type of the output, which need
-    /// not live as long as the future does.
+    /// This is a manual `Future` so that its type parameters omit the output type, which need not
+    /// live as long as the future.
     pub struct GuardedFuture<F: Future, C: Carrier<F::Output>, M> {
         // Dropped before the hold, so that its destructors can still record spend.
         #[pin]

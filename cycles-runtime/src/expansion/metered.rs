@@ -55,7 +55,7 @@ impl<R> Plain<R> {
     }
 }
 
-// Inherent methods are tried first, and `AnyValue` answers for the types they do not fit.
+// Inherent methods are tried first, and `AnyValue` covers all other types.
 impl<T, E: From<Error>> Witness<Result<T, E>> {
     #[must_use]
     pub fn cycles_mender(self) -> Mend<Result<T, E>> {

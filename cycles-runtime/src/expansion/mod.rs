@@ -1,4 +1,4 @@
-//! What the code that `#[cycles]` writes refers to. None of it is public API.
+//! Support for the code that `#[cycles]` generates. None of it is public API.
 
 mod amount;
 mod arm;
@@ -29,7 +29,8 @@ pub use shape::{Across, HandOff, Never, Shape, Witness, finish, refuse};
 pub use stream::{no_totals, totals, unbox_stream};
 pub use warnings::*; // To name them here would be a use of deprecated items.
 
-/// Imported by a glob, which the compiler does not call unused if one trait of it is used.
+/// Imported with a glob, so that the compiler reports no unused import as long as one trait is
+/// used.
 pub mod prelude {
     pub use super::amount::{AnyAmount as _, MoneyAmount as _, WideAmount as _};
     pub use super::arm::Cloned as _;
@@ -53,7 +54,8 @@ use crate::money::Usd;
 use crate::protocol::{Unit, limits};
 use crate::waiting::MAX_WAIT;
 
-/// One type for every annotated function, so that its code exists once.
+/// Returns the same future type for every annotated function, so that its code is compiled only
+/// once.
 pub fn begin(spec: Spec) -> impl Future<Output = Result<Hold, Error>> {
     AssertUnwindSafe(SyncFuture::new(admit(spec)))
 }
@@ -101,7 +103,8 @@ pub fn put<T>(slot: &mut Option<T>, argument: T) -> &'static mut () {
     consume(slot.replace(argument))
 }
 
-/// Keeps a closure. Where the result is to be a `&dyn Fn(..)`, the closure takes that signature.
+/// Stores a closure. If the result is used as a `&dyn Fn(..)`, the closure is inferred to have that
+/// signature.
 pub fn stash<T>(slot: &mut impl BorrowMut<Option<T>>, closure: T) -> &T {
     slot.borrow_mut().insert(closure)
 }

@@ -1,4 +1,4 @@
-//! Tells by its type whether the value that a body gave still has work to do.
+//! Uses the type of a body's return value to decide whether it is a future that still has to run.
 //!
 //! Method resolution chooses between [`Finished`] and [`Unfinished`], which have the same methods.
 
@@ -29,12 +29,13 @@ markers! {
 #[derive(Debug)]
 pub struct NewBox;
 
-/// The body gives a trait object.
+/// The body returns a trait object.
 #[derive(Debug)]
 pub struct AnyBox;
 
-/// Wrapping a `dyn Future<Output = T> + 'a` needs `T: 'a`, and no method can be chosen by that. It
-/// holds unless `T` is generic, and a generic type is `Unpin` only if a bound says so.
+/// Wrapping a `dyn Future<Output = T> + 'a` needs `T: 'a`, but method resolution cannot test
+/// lifetimes. `Unpin` serves as a proxy: `T: 'a` holds unless `T` is generic, and a generic type is
+/// `Unpin` only if a bound says so.
 pub trait CanWrap<T> {}
 impl<T> CanWrap<T> for NewBox {}
 impl<T: Unpin> CanWrap<T> for AnyBox {}
@@ -83,7 +84,8 @@ pub trait NoFuture<V> {
 
 impl<V, Made> NoFuture<V> for Returned<V, Made> {}
 
-// The words name an `impl Future` inside another type, which these methods tell from a `Result`.
+// The return type contains an `impl Future` inside another type. These methods distinguish a
+// `Result` from any other wrapper.
 impl<F, E> Fallible<F, E> {
     #[must_use]
     pub fn cycles_opaque_work<T>(self, output: Witness<T>) -> Unfinished<T, OpaqueEither> {
@@ -106,7 +108,7 @@ impl<V> Finished<V> {
         Self(PhantomData)
     }
 
-    /// Nothing is kept across an await, so nothing is asked of the value's type.
+    /// Nothing is kept across an await, so the value's type needs no bounds.
     #[must_use]
     pub fn cycles_output<Given>(self, _: &Given) -> Witness<()> {
         Witness::NEW
@@ -198,7 +200,8 @@ impl<T, B> Unfinished<T, B> {
         that, write the return type out as `impl Future<Output = ..>` or `BoxFuture<'_, ..>`"]
     pub fn cycles_check_fallback(self) {}
 
-    /// `measure` reads the cost from the future's output, and says whether that is a success.
+    /// `measure` reads the cost from the future's output, and returns whether the output is a
+    /// success.
     pub fn cycles_guard<F, C, M>(self, hold: Hold, future: F, _: C, measure: M) -> B::Boxed
     where
         F: IntoFuture<Output = T>,

@@ -41,7 +41,7 @@ markers! {
     Witness<R>;
     Fallible<T, E>;
     Plain<R>;
-    /// An `Option` of a future, where `None` is no work, as an error is.
+    /// An `Option` of a future. Like an error, `None` means that there is no work to do.
     Optional<T>;
 }
 
@@ -63,7 +63,7 @@ impl<R> Witness<R> {
         body()
     }
 
-    /// For a type that is known to be no `Result`, though it is not yet inferred.
+    /// For a type that is known not to be a `Result`, although it is not yet inferred.
     #[must_use]
     pub fn cycles_plain_shape(self) -> Plain<R> {
         Plain(PhantomData)
@@ -85,7 +85,7 @@ impl<R> Witness<R> {
     }
 }
 
-// Inherent methods are tried first, and `AnyType` answers for the types they do not fit.
+// Inherent methods are tried first, and `AnyType` covers all other types.
 impl<T, E> Witness<Result<T, E>> {
     #[must_use]
     pub fn cycles_shape(self) -> Fallible<T, E> {
@@ -129,7 +129,8 @@ pub trait AnyType<R>: Sized {
 
 impl<R> AnyType<R> for Witness<R> {}
 
-/// Stands in for `!`. Its field is private, so the compiler calls no code after one unreachable.
+/// A substitute for `!`. Its field is private, so the compiler does not flag the code after it as
+/// unreachable.
 #[derive(Debug)]
 pub struct Never(Infallible);
 
@@ -243,9 +244,9 @@ pub fn refuse<R: CarriesRefusal>(error: Error) -> R {
     R::refused(error)
 }
 
-/// Says whether a `V` is kept across the await of the settlement (`Across`) or returned at once
-/// (`HandOff`). One that is not `Send` must not be kept, or the function's future would stop being
-/// `Send`; not even its type may appear in what is awaited.
+/// Determines whether a `V` is kept while the settlement is awaited (`Across`) or returned at once
+/// (`HandOff`). A value that is not `Send` must not be kept, or the function's future would stop
+/// being `Send`. Even its type must not appear in the awaited future.
 pub trait Carrier<V> {
     type Held;
 
@@ -283,10 +284,11 @@ impl<V> Carrier<V> for HandOff {
     }
 }
 
-/// Gives the function's result once its settlement has had its first attempt.
+/// Resolves to the function's result after the first attempt to settle the call.
 #[derive(Debug)]
 pub struct Finishing<Held, R> {
-    /// Without the attribute a future does not store its result, so this takes no auto trait from it.
+    /// Without the attribute, a future does not store its result, so the result must not affect
+    /// this type's auto traits.
     held: AssertUnwindSafe<SyncWrapper<Option<Held>>>,
     give_back: fn(Held) -> R,
     settling: Settling,
@@ -298,7 +300,7 @@ impl<Held, R> Finishing<Held, R> {
     }
 }
 
-/// What it holds is only ever moved, never pinned.
+/// The stored result is only ever moved, never pinned.
 impl<Held, R> Unpin for Finishing<Held, R> {}
 
 impl<Held, R> Future for Finishing<Held, R> {
@@ -321,7 +323,7 @@ type Finish<S, V, E> = ControlFlow<
     >,
 >;
 
-/// Ends the call. Breaks with a result that cannot wait.
+/// Ends the call. Breaks with the result if it cannot be kept across an await.
 pub fn finish<S, V, E>(call: &mut Hold, shape: S, whole: S::Whole, _: V, _: E) -> Finish<S, V, E>
 where
     S: Shape,

@@ -30,8 +30,9 @@ impl<S: Stream + ?Sized> BoxedStream<Self, Self> for Pin<Box<S>> {
     }
 }
 
-/// Gives the stream, and a place where its wrapper can coerce to the same type. If that is not a
-/// box, `Given` and `Wanted` stay unknown, and so the code that uses them causes no second error.
+/// Returns the stream, and a function through which its wrapper can coerce to the same type. If the
+/// type is not a box, `Given` and `Wanted` stay unknown, so the code that uses them causes no
+/// second error.
 pub fn unbox_stream<B: BoxedStream<Given, Wanted>, Given, Wanted>(
     stream: B,
 ) -> (Given, fn(Wanted) -> B) {
@@ -46,7 +47,7 @@ pub fn totals<S: Shape>(
     move |item| items.peek(item).map(&mut read)
 }
 
-/// For a bare `stream`, which only tells errors from other items.
+/// For a bare `stream` option, which only distinguishes errors from other items.
 pub fn no_totals<S: Shape>(items: S) -> impl FnMut(&S::Whole) -> Option<Quantity> {
     totals(items, |_| Quantity::ABSENT)
 }

@@ -1,4 +1,4 @@
-//! Warnings for the user's code. Stable Rust lets a macro give one only by using a deprecated item.
+//! Warnings for the user's code. On stable Rust, a macro can warn only by using a deprecated item.
 
 use futures_util::Stream;
 

@@ -6,7 +6,7 @@ use super::Occurrence;
 use crate::error::Error;
 use crate::protocol::{Action, Amount, Metrics, Subject};
 
-/// Gives a field of `$occurrence`, if it is one of the variants that have it.
+/// Returns a field of `$occurrence`, if it is one of the listed variants.
 macro_rules! field {
     ($occurrence:expr, $field:ident in $($variant:ident)|+) => {
         match $occurrence {
@@ -26,13 +26,13 @@ macro_rules! of_reservation {
 }
 
 impl Occurrence {
-    /// Who the call is for, if this is about one.
+    /// Returns the call's subject, if this occurrence is about a call.
     #[must_use]
     pub fn subject(&self) -> Option<&Subject> {
         of_reservation!(self, subject | Denied | ShadowDenied | ShadowAllowed | AllowedInOutage)
     }
 
-    /// What the call is for, if this is about one.
+    /// Returns the call's action, if this occurrence is about a call.
     #[must_use]
     pub fn action(&self) -> Option<&Action> {
         of_reservation!(

@@ -1,4 +1,4 @@
-//! Everything that happens behind a caller's back, reported to the observer and to `tracing`.
+//! Background events, reported to observers and to `tracing`.
 
 mod describe;
 mod log;
@@ -12,331 +12,345 @@ pub(crate) use reporter::Reporter;
 use crate::error::Error;
 use crate::protocol::{Action, Amount, Decision, Metrics, Subject};
 
-/// Something worth knowing that no return value tells. See
+/// An event that the client reports to its observers, because no return value conveys it. See
 /// [`ClientBuilder::observer`](crate::ClientBuilder::observer).
 ///
-/// Each also goes to `tracing` under the target `cycles`, at the level given here. The subject is
-/// empty for a record of another SDK that does not say whose it is.
+/// Each occurrence is also logged through `tracing` with the target `cycles`, at the level given
+/// for its variant. The subject is empty for a journal record from another SDK that does not
+/// include one.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Occurrence {
-    /// A call was refused and its body did not run. Info for a ceiling, otherwise warn.
+    /// A call was refused and its body did not run. Logged at `INFO` if a limit was reached,
+    /// otherwise at `WARN`.
     #[non_exhaustive]
     Denied {
-        /// Who it was for.
+        /// The call's subject.
         subject: Subject,
-        /// What it was for.
+        /// The call's action.
         action: Action,
-        /// What it asked for.
+        /// The amount requested.
         estimate: Amount,
-        /// What the caller was told.
+        /// The error returned to the caller.
         error: Error,
     },
-    /// A shadow call would have been refused, and ran. Info for a ceiling, otherwise warn.
+    /// A shadow call ran, but would have been refused. Logged at `INFO` if a limit was reached,
+    /// otherwise at `WARN`.
     #[non_exhaustive]
     ShadowDenied {
-        /// Who it was for.
+        /// The call's subject.
         subject: Subject,
-        /// What it was for.
+        /// The call's action.
         action: Action,
-        /// What it asked for.
+        /// The amount requested.
         estimate: Amount,
-        /// What the caller would have been told.
+        /// The error that the caller would have received.
         error: Error,
     },
-    /// A shadow call would have been allowed. Debug.
+    /// A shadow call would have been allowed. Logged at `DEBUG`.
     #[non_exhaustive]
     ShadowAllowed {
-        /// Who it was for.
+        /// The call's subject.
         subject: Subject,
-        /// What it was for.
+        /// The call's action.
         action: Action,
-        /// What it asked for.
+        /// The amount requested.
         estimate: Amount,
-        /// The answer.
+        /// The decision.
         decision: Decision,
     },
-    /// A hold was taken, and the body is about to run. Debug.
+    /// A hold was taken, and the body is about to run. Logged at `DEBUG`.
     #[non_exhaustive]
     Reserved {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What is held.
+        /// The amount held.
         estimate: Amount,
     },
-    /// A commit landed. Debug.
+    /// The ledger or server confirmed a commit. Logged at `DEBUG`.
     #[non_exhaustive]
     Committed {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What was held, unless this comes from the journal, which does not keep that.
+        /// The amount held. `None` for a commit replayed from the journal, which does not store it.
         estimate: Option<Amount>,
-        /// What was spent.
+        /// The amount spent.
         actual: Amount,
         /// The call's measurements.
         metrics: Metrics,
-        /// What was charged.
+        /// The amount charged.
         charged: Amount,
     },
-    /// A hold was given back. Debug.
+    /// A hold was released. Logged at `DEBUG`.
     #[non_exhaustive]
     Released {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What was held.
+        /// The amount that was held.
         estimate: Amount,
     },
-    /// A budget could not cover all that was spent. Warn.
+    /// A budget could not cover all that was spent. Logged at `WARN`.
     #[non_exhaustive]
     Capped {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
         /// The call's measurements.
         metrics: Metrics,
-        /// What was spent.
+        /// The amount spent.
         actual: Amount,
-        /// What was charged.
+        /// The amount charged.
         charged: Amount,
     },
-    /// A charge took an account to one of its budget's [`warn_at`](crate::Budget::warn_at)
-    /// thresholds. Among all processes, only the client of that call hears of it. Warn.
+    /// A charge brought an account to one of its budget's [`warn_at`](crate::Budget::warn_at)
+    /// thresholds. Only the client that made the charge reports this, even if several processes
+    /// share the ledger. Logged at `WARN`.
     #[non_exhaustive]
     BudgetWarning {
-        /// Its name, or else its scope.
+        /// The budget's name, or its scope if it has no name.
         budget: String,
-        /// Whose account it is, if the budget has many: the values of its keys, joined by `, `.
+        /// The values of the account's keys, joined by `, `, if the budget has many accounts.
         account: Option<String>,
         /// The threshold.
         percent: u8,
         /// What the account has spent in this period.
         spent: Amount,
-        /// Its limit, with its credit.
+        /// The account's limit, including its credit.
         limit: Amount,
     },
-    /// The estimate stands in for a measured amount. Debug.
+    /// An estimate is committed because the actual cost was not measured. Logged at `DEBUG`.
     #[non_exhaustive]
     EstimateUsed {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What is committed.
+        /// The amount committed.
         estimate: Amount,
     },
-    /// An amount, metric or metadata value could not be used, or was cut to a limit. Warn.
+    /// An amount, metric or metadata value was unusable, or was truncated. Logged at `WARN`.
     #[non_exhaustive]
     ValueIgnored {
-        /// What the call is for.
+        /// The call's action.
         action: Action,
         /// Which value, and why.
         reason: String,
     },
-    /// The authority has this spend already, as when another SDK sent its record. Info.
+    /// The ledger or server has already recorded this spend, for example because another SDK
+    /// replayed its journal record. Logged at `INFO`.
     #[non_exhaustive]
     AlreadyCharged {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What was spent, if its record says.
+        /// The amount spent, if the journal record includes it.
         actual: Option<Amount>,
     },
-    /// The authority will not take this spend, so it is not charged, and is set aside. Error.
+    /// The ledger or server permanently refused this spend. It is not charged, and its record is
+    /// set aside. Logged at `ERROR`.
     #[non_exhaustive]
     CommitRefused {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What was spent, if its record says.
+        /// The amount spent, if the journal record includes it.
         actual: Option<Amount>,
         /// The refusal.
         error: Error,
     },
-    /// A commit or release failed and will be sent again. Warn.
+    /// A commit or release failed and will be retried. Logged at `WARN`.
     #[non_exhaustive]
     Retry {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// How long until then.
+        /// The delay before the retry.
         delay: Duration,
         /// The failure.
         error: Error,
     },
-    /// Spend is still unsettled after a round of attempts, and is kept for a later one. Warn.
+    /// Spend is still unsettled after a round of attempts, and is kept for a later round. Logged at
+    /// `WARN`.
     #[non_exhaustive]
     Retained {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
         /// The last failure.
         error: Error,
     },
-    /// The hold was gone, so the spend was charged as an event. Info.
+    /// The hold no longer existed, so the spend was charged as an event. Logged at `INFO`.
     #[non_exhaustive]
     RecoveredByEvent {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What was spent, if its record says.
+        /// The amount spent, if the journal record includes it.
         actual: Option<Amount>,
         /// The call's measurements.
         metrics: Metrics,
         /// What was charged, if known.
         charged: Option<Amount>,
     },
-    /// Unsettled spend was given up: its client is gone and no journal holds it. Error.
+    /// Unsettled spend was lost: its client is gone, and it is in no journal. Logged at `ERROR`.
     #[non_exhaustive]
     Abandoned {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What was spent.
+        /// The amount spent.
         actual: Option<Amount>,
     },
-    /// A hold could not be given back, and will expire by itself. Warn.
+    /// A hold could not be released, and will expire on its own. Logged at `WARN`.
     #[non_exhaustive]
     ReleaseFailed {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
         /// The last failure.
         error: Error,
     },
-    /// An extension failed and will be sent again. Warn.
+    /// A heartbeat failed to extend a hold, and will be retried. Logged at `WARN`.
     #[non_exhaustive]
     LeaseRetry {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// How long until then.
+        /// The delay before the retry.
         delay: Duration,
         /// The failure.
         error: Error,
     },
-    /// The server seems to limit how far ahead a hold reaches, so extensions will run out. Warn.
+    /// The server appears to cap how far ahead a hold may expire, so the call will run out of
+    /// extensions. Logged at `WARN`.
     #[non_exhaustive]
     LeaseClamped {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
     },
-    /// The heartbeat has stopped. The body goes on, and its spend is still settled. Warn.
+    /// The heartbeat has stopped. The body continues, and its spend is still settled. Logged at
+    /// `WARN`.
     #[non_exhaustive]
     LeaseLost {
-        /// The reservation.
+        /// The reservation's id.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// Why.
+        /// Why the heartbeat stopped.
         reason: String,
     },
-    /// A running call's hold had lapsed, and it has a new one. Info.
+    /// A running call's hold expired and was replaced with a new one. Logged at `INFO`.
     #[non_exhaustive]
     HoldReplaced {
-        /// The reservation that lapsed.
+        /// The id of the expired reservation.
         reservation_id: String,
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// The one that the call will be charged under.
+        /// The id of the new reservation, which the call will be charged under.
         replacement_id: String,
     },
-    /// Calls are getting no answer from the authority, and a probe now looks for one. Error.
+    /// The ledger or server is not responding, and the client has started probing it. Logged at
+    /// `ERROR`.
     #[non_exhaustive]
     OutageBegan {
         /// The last failure.
         error: Error,
     },
-    /// The authority answers calls again. Info.
+    /// The ledger or server is responding again. Logged at `INFO`.
     #[non_exhaustive]
     OutageEnded {
-        /// How long since the outage was noticed.
+        /// The time since the outage was detected.
         lasted: Duration,
     },
-    /// A call runs with no hold, under [`OnOutage::Allow`](crate::OnOutage::Allow). Warn.
+    /// A call is running without a hold, under [`OnOutage::Allow`](crate::OnOutage::Allow). Logged
+    /// at `WARN`.
     #[non_exhaustive]
     AllowedInOutage {
-        /// Who it is for.
+        /// The call's subject.
         subject: Subject,
-        /// What it is for.
+        /// The call's action.
         action: Action,
-        /// What it takes of the `outage_limit` while it runs.
+        /// The part of the `outage_limit` that the call uses while it runs.
         estimate: Amount,
     },
-    /// A record is corrupt or refused, or its outcome cannot be known. It needs an operator. Error.
+    /// A journal record was set aside for an operator, because it is corrupt, it was refused, or
+    /// its outcome cannot be determined. Logged at `ERROR`.
     #[non_exhaustive]
     RecordSetAside {
         /// The reservation, if the record could be read.
         reservation_id: Option<String>,
         /// Where the record is now, if it is on disk.
         path: Option<PathBuf>,
-        /// Why.
+        /// Why the record was set aside.
         reason: String,
     },
-    /// The journal could not be read or written. Commits are still sent. Error.
+    /// The journal could not be read or written. Commits are still sent. Logged at `ERROR`.
     #[non_exhaustive]
     JournalFailure {
         /// What failed.
         reason: String,
     },
-    /// The ledger's file was deleted or replaced, and calls now use the one at its path. Error.
+    /// The ledger file was deleted or replaced, and calls now use the new file at the same path.
+    /// Logged at `ERROR`.
     #[non_exhaustive]
     LedgerReplaced {
-        /// Where it is.
+        /// The path of the ledger file.
         path: PathBuf,
     },
-    /// A setting is not in force, a call passed a budget by, or a value was read in a way that could surprise. Warn.
+    /// A general warning: a setting has no effect, a budget does not match a call, or a value was
+    /// interpreted in a possibly surprising way. Logged at `WARN`.
     #[non_exhaustive]
     Notice {
-        /// What to know.
+        /// The text of the warning.
         message: String,
     },
 }

@@ -20,14 +20,16 @@ impl Reporter {
         !self.0.is_empty()
     }
 
-    /// Whether anyone would hear of what happens on every call, which is otherwise not put together.
+    /// Whether an observer or subscriber would receive per-call occurrences. If not, callers skip
+    /// building them.
     pub(crate) fn hears_routine(&self) -> bool {
         self.has_observer() || tracing::enabled!(target: "cycles", tracing::Level::DEBUG)
     }
 
     /// Call this with no lock held: an observer may use the client.
     pub(crate) fn report(&self, occurrence: &Occurrence) {
-        // Someone else's panic must not cost a settlement. The panic hook has already shown it.
+        // A panic in a subscriber or observer must not lose a settlement. The panic hook has
+        // already printed it.
         drop(catch_unwind(AssertUnwindSafe(|| occurrence.log())));
         for observer in &self.0 {
             drop(catch_unwind(AssertUnwindSafe(|| observer(occurrence))));

@@ -16,7 +16,7 @@ pub enum Unit {
     UsdMicrocents,
     /// Model tokens.
     Tokens,
-    /// A currency of your own.
+    /// A currency that you define.
     Credits,
     /// A measure of how much harm an action could do.
     RiskPoints,
@@ -64,7 +64,7 @@ impl fmt::Display for Unit {
     }
 }
 
-/// As a number is padded: to the right by default, and never cut short by a precision.
+/// Pads like a number: right-aligned by default, and never truncated by a precision.
 fn pad(f: &mut fmt::Formatter<'_>, amount: &str) -> fmt::Result {
     let width = f.width().unwrap_or(0);
     match f.align() {
@@ -79,38 +79,38 @@ fn pad(f: &mut fmt::Formatter<'_>, amount: &str) -> fmt::Result {
 /// It prints as `$0.02` or `500 tokens`, and parses from the same forms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Amount {
-    /// What is counted.
+    /// The unit.
     pub unit: Unit,
-    /// How many.
+    /// The quantity.
     pub amount: u64,
 }
 
 impl Amount {
-    /// So many of `unit`.
+    /// Creates an amount in `unit`.
     #[must_use]
     pub const fn new(unit: Unit, amount: u64) -> Self {
         Self { unit, amount }
     }
 
-    /// So many millionths of a cent. For dollars, convert from [`usd!`](crate::usd).
+    /// Creates an amount in millionths of a cent. For dollars, convert from [`usd!`](crate::usd).
     #[must_use]
     pub const fn usd_microcents(amount: u64) -> Self {
         Self::new(Unit::UsdMicrocents, amount)
     }
 
-    /// So many tokens.
+    /// Creates an amount in tokens.
     #[must_use]
     pub const fn tokens(amount: u64) -> Self {
         Self::new(Unit::Tokens, amount)
     }
 
-    /// So many credits.
+    /// Creates an amount in credits.
     #[must_use]
     pub const fn credits(amount: u64) -> Self {
         Self::new(Unit::Credits, amount)
     }
 
-    /// So many risk points.
+    /// Creates an amount in risk points.
     #[must_use]
     pub const fn risk_points(amount: u64) -> Self {
         Self::new(Unit::RiskPoints, amount)
@@ -133,9 +133,9 @@ impl fmt::Display for Amount {
 /// A quantity that is negative when a budget is overdrawn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SignedAmount {
-    /// What is counted.
+    /// The unit.
     pub unit: Unit,
-    /// How many.
+    /// The quantity.
     pub amount: i64,
 }
 

@@ -8,11 +8,11 @@ use super::{Amount, SignedAmount, is_default, nullable};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Balance {
-    /// The last segment of the scope. Tell budgets apart by `scope_path`.
+    /// The last segment of the scope. Use `scope_path` to distinguish budgets.
     pub scope: String,
     /// The whole scope, such as `tenant:acme/agent:bob`.
     pub scope_path: String,
-    /// What new reservations can take.
+    /// The amount available to new reservations.
     pub remaining: SignedAmount,
     /// What active reservations hold.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -20,13 +20,13 @@ pub struct Balance {
     /// What was charged within the limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spent: Option<Amount>,
-    /// What was charged past the limit. Servers leave out a zero.
+    /// The amount charged over the limit. Servers omit it when it is zero.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub debt: Option<Amount>,
     /// The limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allocated: Option<Amount>,
-    /// The most debt allowed.
+    /// The maximum debt allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overdraft_limit: Option<Amount>,
     /// Whether an uncovered charge has blocked new reservations.
@@ -38,7 +38,7 @@ pub struct Balance {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BalanceResponse {
-    /// The page.
+    /// The rows of this page.
     pub balances: Vec<Balance>,
     /// Where the next page starts.
     #[serde(skip_serializing_if = "Option::is_none")]

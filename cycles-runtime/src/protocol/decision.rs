@@ -1,4 +1,4 @@
-//! Asking without reserving, and the answers.
+//! Decisions, and the request that checks a budget without reserving.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,35 +10,35 @@ use super::{Action, Amount, EvidenceRef, Metadata, Subject, is_default, limits, 
 use crate::random::unique;
 use crate::time::millis;
 
-/// An authority's answer.
+/// The decision of the ledger or server on a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
 pub enum Decision {
-    /// Go ahead.
+    /// The work may proceed.
     Allow,
-    /// Go ahead within the [`Caps`].
+    /// The work may proceed within the [`Caps`].
     AllowWithCaps,
-    /// Do not.
+    /// The work must not proceed.
     Deny,
-    /// An answer from a newer server. It is not an allow.
+    /// An unrecognized decision from a newer server. It does not allow the work.
     #[serde(other)]
     Unknown,
 }
 
 impl Decision {
-    /// Whether the work may go ahead.
+    /// Returns true if the work may proceed.
     #[must_use]
     pub const fn is_allowed(self) -> bool {
         matches!(self, Self::Allow | Self::AllowWithCaps)
     }
 }
 
-/// Soft limits that come with an allow. Honouring them is up to the body.
+/// Soft limits that accompany an allowed call. Your code is responsible for honoring them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Caps {
-    /// The most tokens to ask a model for.
+    /// The maximum number of tokens to request from a model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u64>,
     /// How many more steps to take.
@@ -56,13 +56,13 @@ pub struct Caps {
 }
 
 impl Caps {
-    /// No caps.
+    /// Creates an empty set of caps.
     #[must_use]
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sets the most tokens to ask a model for.
+    /// Sets the maximum number of tokens to request from a model.
     #[must_use]
     pub fn max_tokens(self, tokens: u64) -> Self {
         Self { max_tokens: Some(tokens), ..self }
@@ -94,7 +94,7 @@ impl Caps {
         Self { cooldown_ms: Some(millis(pause)), ..self }
     }
 
-    /// The caps of a call that has both.
+    /// Combines two sets of caps into one that satisfies both.
     pub(crate) fn and(self, other: &Self) -> Self {
         let least = |ours: Option<u64>, theirs: Option<u64>| ours.into_iter().chain(theirs).min();
         let listed = self.tool_allowlist.iter().chain(&other.tool_allowlist);
@@ -114,7 +114,8 @@ impl Caps {
         }
     }
 
-    /// Whether `tool` may be used. An allowlist overrides the denylist; letter case counts.
+    /// Returns true if `tool` may be used. An allowlist overrides the denylist. Names are
+    /// case-sensitive.
     #[must_use]
     pub fn is_tool_allowed(&self, tool: &str) -> bool {
         let lists = |list: &[String]| list.iter().any(|name| name == tool);
@@ -126,25 +127,25 @@ impl Caps {
     }
 }
 
-/// Asks whether a reservation would be allowed.
+/// A request to check whether a reservation would be allowed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DecisionRequest {
-    /// Makes a repeat of this request harmless.
+    /// A unique key that makes it safe to repeat this request.
     pub idempotency_key: String,
     /// Who would be charged.
     pub subject: Subject,
-    /// For what.
+    /// What the charge would be for.
     pub action: Action,
-    /// How much.
+    /// The amount.
     pub estimate: Amount,
-    /// Anything else worth recording.
+    /// Free-form metadata to record with the request.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub metadata: Metadata,
 }
 
 impl DecisionRequest {
-    /// A request with a fresh key.
+    /// Creates a request with a new idempotency key.
     #[must_use]
     pub fn new(subject: Subject, action: Action, estimate: Amount) -> Self {
         Self { idempotency_key: unique(), subject, action, estimate, metadata: Metadata::new() }
@@ -158,25 +159,25 @@ impl DecisionRequest {
     }
 }
 
-/// The answer to a [`DecisionRequest`].
+/// The response to a [`DecisionRequest`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DecisionResponse {
-    /// The answer.
+    /// The decision.
     pub decision: Decision,
     /// The caps of an [`AllowWithCaps`](Decision::AllowWithCaps).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caps: Option<Caps>,
-    /// Why it is a denial, such as `BUDGET_EXCEEDED`. The set of reasons is open.
+    /// The reason for a denial, such as `BUDGET_EXCEEDED`. Servers may add new reasons.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason_code: Option<String>,
-    /// When to ask again.
+    /// How long to wait before retrying.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after_ms: Option<u64>,
     /// The subject's scopes, widest first.
     #[serde(default, deserialize_with = "nullable")]
     pub affected_scopes: Vec<String>,
-    /// Signed evidence of this answer.
+    /// A reference to signed evidence of this response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cycles_evidence: Option<EvidenceRef>,
 }

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Metadata;
 
-/// Names the evidence of one answer.
+/// A reference to the signed evidence of one response.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EvidenceRef {
     /// What to pass to [`Api::get_evidence`](crate::Api::get_evidence).
     pub evidence_id: String,
-    /// Where the server says it is. This crate never fetches from it.
+    /// The URL of the evidence, according to the server. This crate never fetches it.
     pub cycles_evidence_url: String,
 }
 
@@ -18,13 +18,13 @@ pub struct EvidenceRef {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReservationEvidence {
-    /// Of its creation.
+    /// The evidence of the reserve.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reserve: Option<EvidenceRef>,
-    /// Of its commit.
+    /// The evidence of the commit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<EvidenceRef>,
-    /// Of its release.
+    /// The evidence of the release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<EvidenceRef>,
 }
@@ -49,7 +49,7 @@ pub struct Envelope {
     pub evidence_id: String,
     /// The Ed25519 signature, in hex.
     pub signature: String,
-    /// Every other member, exactly as it came, since the signature covers those too.
+    /// All other fields, exactly as received, since the signature also covers them.
     #[serde(flatten)]
     pub other: Metadata,
 }
@@ -62,16 +62,16 @@ impl Envelope {
     }
 }
 
-/// A server's signing keys, retired ones too.
+/// A server's signing keys, including retired ones.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Jwks {
-    /// The keys. One with a member of the wrong type is kept with only its `kid`.
+    /// The keys. A key with a field of the wrong type is kept with only its `kid`.
     #[serde(deserialize_with = "each_key")]
     pub keys: Vec<Jwk>,
 }
 
-/// A malformed key is no candidate, but must not make the rest of the set unreadable.
+/// A malformed key cannot verify anything, but must not make the rest of the set unreadable.
 fn each_key<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Jwk>, D::Error> {
     let read = |key: serde_json::Value| {
         let kid = key["kid"].as_str().map(str::to_owned);
@@ -80,7 +80,7 @@ fn each_key<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Jwk
     Ok(Vec::deserialize(deserializer)?.into_iter().map(read).collect())
 }
 
-/// One signing key and when it is valid. A key that lacks a required member verifies nothing.
+/// One signing key and its period of validity. A key that lacks a required field verifies nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Jwk {

@@ -1,4 +1,4 @@
-//! Any id as the value of a subject's level, and back.
+//! Encodes any id as a valid subject value, and decodes it again.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
@@ -7,20 +7,21 @@ use sha2::{Digest, Sha256};
 
 use super::limits;
 
-/// Marks a value as escaped, so that no other is read as one.
+/// Marks a value as escaped, so that an unescaped value is never decoded.
 const MARK: &str = "id--";
-/// No escape starts so. A hash of the whole id follows.
+/// Precedes a hash of the whole id. No escape sequence starts with it.
 const HASHED: &str = "_h";
 
 fn is_kept(byte: u8) -> bool {
     matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-')
 }
 
-/// Makes a UUID, a number, an e-mail address or any other id the value of a subject's level.
+/// Converts a UUID, a number, an email address or any other id into a valid subject value.
 ///
-/// Levels take few characters, and ignore letter case. Ids that differ in any way give values that
-/// differ, so they never share a budget. An id that is already a lower-case value stays as it is.
-/// Status and reports show the original, unless it was too long and became a hash.
+/// A subject's levels accept only a few characters, and are case-insensitive. This function maps
+/// different ids to different values, so they never share a budget. An id that is already a valid
+/// lower-case value is unchanged. Status and reports show the original id, unless it was too long
+/// and was hashed.
 ///
 /// ```
 /// use cycles_runtime::id;
@@ -68,7 +69,8 @@ fn unescape(level: &str) -> Option<String> {
     }
 }
 
-/// What [`id`] made `level` from, if it did and that can be told. Otherwise `level` itself.
+/// Returns the id that [`id`] encoded as `level`, if it can be recovered, or otherwise `level`
+/// itself.
 pub(crate) fn original(level: &str) -> Cow<'_, str> {
     unescape(level).filter(|text| id(text) == level).map_or(level.into(), Into::into)
 }

@@ -1,4 +1,4 @@
-//! The protocol's bounds, and the checks that name the field which breaks one.
+//! The protocol's bounds, and checks whose errors name the offending field.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -22,10 +22,11 @@ pub(crate) const DIMENSION_CHARS: usize = 256;
 pub(crate) const KEY_CHARS: usize = 256;
 pub(crate) const REASON_CHARS: usize = 256;
 pub(crate) const MODEL_CHARS: usize = 128;
-/// Of tokens or milliseconds, which the reference server keeps in 32 bits.
+/// The maximum token count or latency, which the reference server stores in 32 bits.
 pub(crate) const METRIC: u64 = i32::MAX.unsigned_abs() as u64;
 
-/// Says which bound a value breaks. `Error::invalid` takes it: a `From` would upset type inference in users' code.
+/// Describes the bound that a value violates. Convert it with `Error::invalid`; a `From` impl would
+/// break type inference in users' code.
 #[derive(Debug)]
 pub(crate) struct Invalid(String);
 
@@ -61,7 +62,7 @@ pub(crate) fn count(
     Err(Invalid::new(format!("`{field}` has {found} {noun}; the most allowed is {most}")))
 }
 
-/// As the reference server counts it, in UTF-16.
+/// Checks the length in UTF-16 code units, as the reference server counts it.
 pub(crate) fn length(field: impl Display, text: &str, most: usize) -> Result<(), Invalid> {
     if text.len() <= most {
         return Ok(());

@@ -1,45 +1,46 @@
-//! Reservations as an authority remembers them.
+//! Reservations as the ledger or server stores them.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Amount, Metadata, ReservationEvidence, Subject, is_default, nullable};
 
-/// Where a reservation stands.
+/// The state of a reservation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
 pub enum ReservationStatus {
-    /// It holds its estimate.
+    /// The reservation holds its estimate.
     Active,
-    /// It was charged.
+    /// The reservation was charged.
     Committed,
-    /// It was given back.
+    /// The reservation was released.
     Released,
-    /// It ran out of time.
+    /// The reservation expired.
     Expired,
     /// A status from a newer server.
     #[serde(other)]
     Unknown,
 }
 
-/// One reservation. In a list, the fields named by [`Include`](super::Include) come on request.
+/// One reservation. A list includes the fields named by [`Include`](super::Include) only on
+/// request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReservationDetail {
-    /// Its name.
+    /// The reservation's id.
     pub reservation_id: String,
-    /// Where it stands.
+    /// The reservation's state.
     pub status: ReservationStatus,
     /// The key that created it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
     /// Who is charged.
     pub subject: Subject,
-    /// For what.
+    /// What the charge is for.
     pub action: Action,
     /// The estimate.
     pub reserved: Amount,
-    /// What was charged.
+    /// The amount charged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub committed: Option<Amount>,
     /// When it was made.
@@ -68,7 +69,7 @@ pub struct ReservationDetail {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReservationListResponse {
-    /// The page.
+    /// The rows of this page.
     pub reservations: Vec<ReservationDetail>,
     /// Where the next page starts.
     #[serde(skip_serializing_if = "Option::is_none")]

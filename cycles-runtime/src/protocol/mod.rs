@@ -1,8 +1,9 @@
 //! The messages of the Cycles protocol, version 0.1.25, under the names its specification uses.
 //!
-//! Send them with [`Client::api`](crate::Client::api). Replies may hold fields and values from a
-//! newer server: unknown fields are skipped and unknown values become an `Unknown` variant. Only
-//! the `status` that confirms a change must be the known one, or the change is not confirmed.
+//! Send them with [`Client::api`](crate::Client::api). Replies may contain fields and values from a
+//! newer server: unknown fields are skipped, and unknown values become an `Unknown` variant. The
+//! exception is the `status` that confirms a change: with an unknown value, the change is treated
+//! as unconfirmed.
 
 mod amount;
 mod balance;
@@ -49,7 +50,7 @@ use serde::{Deserialize, Deserializer};
 /// Free-form JSON attached to a request.
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
 
-/// Servers write an absent field as `null` as readily as they leave it out.
+/// Servers may either omit an absent field or write it as `null`.
 fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
 ) -> Result<T, D::Error> {

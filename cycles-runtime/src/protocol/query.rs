@@ -1,4 +1,4 @@
-//! Filters for the two lists.
+//! Queries for listing reservations and balances.
 
 use std::time::SystemTime;
 
@@ -32,9 +32,9 @@ pub enum SortBy {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SortDirection {
-    /// The least.
+    /// Ascending order.
     Asc,
-    /// The greatest. This is the default.
+    /// Descending order. This is the default.
     Desc,
 }
 
@@ -51,7 +51,8 @@ pub enum Include {
     Evidence,
 }
 
-/// Chooses reservations. A row must pass every filter that is set; time bounds are inclusive.
+/// Filters for listing reservations. A row must match every filter that is set. Time bounds are
+/// inclusive.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -72,38 +73,38 @@ pub struct ReservationQuery {
     pub agent: Option<String>,
     /// For this toolset.
     pub toolset: Option<String>,
-    /// Created no earlier.
+    /// Created at or after this time.
     #[serde(with = "instant")]
     pub from: Option<SystemTime>,
-    /// Created no later.
+    /// Created at or before this time.
     #[serde(with = "instant")]
     pub to: Option<SystemTime>,
-    /// Expiring no earlier.
+    /// Expiring at or after this time.
     #[serde(with = "instant")]
     pub expires_from: Option<SystemTime>,
-    /// Expiring no later.
+    /// Expiring at or before this time.
     #[serde(with = "instant")]
     pub expires_to: Option<SystemTime>,
-    /// Committed or released no earlier.
+    /// Committed or released at or after this time.
     #[serde(with = "instant")]
     pub finalized_from: Option<SystemTime>,
-    /// Committed or released no later.
+    /// Committed or released at or before this time.
     #[serde(with = "instant")]
     pub finalized_to: Option<SystemTime>,
-    /// The order.
+    /// The field to sort by.
     pub sort_by: Option<SortBy>,
-    /// Its direction.
+    /// The sort direction.
     pub sort_dir: Option<SortDirection>,
     /// Optional fields to fill in.
     #[serde(with = "commas", skip_serializing_if = "Vec::is_empty")]
     pub include: Vec<Include>,
-    /// Rows a page: 1 to 200, by default 50.
+    /// The number of rows in a page, from 1 to 200. The default is 50.
     pub limit: Option<u32>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
 }
 
-/// Chooses balances. At least one level must be set.
+/// Filters for listing balances. At least one level must be set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BalanceQuery {
@@ -119,11 +120,11 @@ pub struct BalanceQuery {
     pub agent: Option<String>,
     /// Scopes with this toolset.
     pub toolset: Option<String>,
-    /// Narrower scopes too. The reference server and the embedded ledger always list them.
+    /// Whether to include narrower scopes. The reference server and the embedded ledger always do.
     pub include_children: Option<bool>,
-    /// Rows a page: 1 to 200, by default 50.
+    /// The number of rows in a page, from 1 to 200. The default is 50.
     pub limit: Option<u32>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What surrounds an answer: its headers, or the body of an error.
+//! Reply headers and error bodies.
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{EvidenceRef, Metadata, is_default, nullable};
 
-/// An answer with its headers. It dereferences to the body.
+/// A response body with its headers. It dereferences to the body.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Reply<T> {
-    /// The answer.
+    /// The response body.
     pub body: T,
     /// The headers.
     pub info: ReplyInfo,
@@ -36,21 +36,21 @@ impl<T> Reply<T> {
     }
 }
 
-/// What a server said about a request. Of this, the embedded ledger gives only `retry_after`.
+/// The status and headers of a server's reply. The embedded ledger sets only `retry_after`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ReplyInfo {
     /// The HTTP status.
     pub status: Option<u16>,
-    /// The server's name for this request.
+    /// The id that the server assigned to the request.
     pub request_id: Option<String>,
-    /// The trace it belongs to.
+    /// The id of the trace that the request belongs to.
     pub trace_id: Option<String>,
     /// The tenant that the API key belongs to.
     pub tenant: Option<String>,
     /// Requests left before the server throttles.
     pub rate_limit_remaining: Option<u64>,
-    /// When that count starts again, in Unix seconds.
+    /// When `rate_limit_remaining` resets, in Unix seconds.
     pub rate_limit_reset: Option<u64>,
     /// How long to wait before trying again.
     pub retry_after: Option<Duration>,

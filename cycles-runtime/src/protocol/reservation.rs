@@ -1,4 +1,4 @@
-//! Taking, extending and giving back a hold.
+//! Creating, extending and releasing a reservation.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,49 +14,50 @@ use crate::random::unique;
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
 pub enum OveragePolicy {
-    /// The commit is refused. A guarded call then commits what it held, and reports the rest.
+    /// The commit is refused. A guarded call then commits the amount that it held, and reports the
+    /// excess.
     Reject,
-    /// As much is charged as the budgets hold; one that falls short blocks new reservations.
-    /// This is the default.
+    /// The charge is capped at what the budgets have left. A budget that cannot cover it blocks new
+    /// reservations. This is the default.
     AllowIfAvailable,
     /// What a budget cannot cover becomes debt, up to its overdraft limit.
     AllowWithOverdraft,
 }
 
-/// Asks to hold an estimate.
+/// A request to hold an estimate.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReservationCreateRequest {
-    /// Makes a repeat of this request harmless.
+    /// A unique key that makes it safe to repeat this request.
     pub idempotency_key: String,
     /// Who is charged.
     pub subject: Subject,
-    /// For what.
+    /// What the charge is for.
     pub action: Action,
     /// How much to hold.
     pub estimate: Amount,
     /// How long to hold it: 1 second to 24 hours.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl_ms: Option<u64>,
-    /// How long after expiry a commit is still taken: at most 60 seconds.
+    /// How long after expiry a commit is still accepted: at most 60 seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_period_ms: Option<u64>,
-    /// What a commit above the estimate does.
+    /// What happens when the actual cost exceeds the estimate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overage_policy: Option<OveragePolicy>,
-    /// Answer, but hold nothing.
+    /// Whether to return a decision without holding anything.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub dry_run: bool,
-    /// Anything else worth recording.
+    /// Free-form metadata to record with the request.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub metadata: Metadata,
-    /// A dry run whose call runs anyway. Only the embedded ledger is told.
+    /// Marks a dry run whose call runs anyway. Only the embedded ledger sees this.
     #[serde(skip)]
     pub(crate) is_shadow: bool,
 }
 
 impl ReservationCreateRequest {
-    /// A request with a fresh key and the server's defaults.
+    /// Creates a request with a new idempotency key and the server's defaults.
     #[must_use]
     pub fn new(subject: Subject, action: Action, estimate: Amount) -> Self {
         Self::with_key(unique(), subject, action, estimate)
@@ -100,22 +101,22 @@ impl ReservationCreateRequest {
     }
 }
 
-/// The answer to a [`ReservationCreateRequest`].
+/// The response to a [`ReservationCreateRequest`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReservationCreateResponse {
-    /// The answer.
+    /// The decision.
     pub decision: Decision,
-    /// Names the hold. A dry run has none.
+    /// The reservation's id. A dry run has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation_id: Option<String>,
-    /// What is held.
+    /// The amount held.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reserved: Option<Amount>,
     /// When the hold expires, by the server's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at_ms: Option<u64>,
-    /// How long the hold had left when this was written.
+    /// The time that the hold had left when this response was written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remaining_ttl_ms: Option<u64>,
     /// The subject's narrowest scope.
@@ -127,35 +128,35 @@ pub struct ReservationCreateResponse {
     /// The caps of an [`AllowWithCaps`](Decision::AllowWithCaps).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caps: Option<Caps>,
-    /// The budgets, with this hold taken.
+    /// The budgets' balances, including this hold.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub balances: Vec<Balance>,
-    /// Why it is a denial. The set of reasons is open.
+    /// The reason for a denial. Servers may add new reasons.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason_code: Option<String>,
-    /// When to ask again.
+    /// How long to wait before retrying.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after_ms: Option<u64>,
-    /// Signed evidence of this answer.
+    /// A reference to signed evidence of this response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cycles_evidence: Option<EvidenceRef>,
 }
 
-/// Asks to keep a hold for longer.
+/// A request to extend a hold's expiry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReservationExtendRequest {
-    /// Makes a repeat of this request harmless.
+    /// A unique key that makes it safe to repeat this request.
     pub idempotency_key: String,
     /// What to add to the current expiry.
     pub extend_by_ms: u64,
-    /// Anything else worth recording.
+    /// Free-form metadata to record with the request.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub metadata: Metadata,
 }
 
 impl ReservationExtendRequest {
-    /// A request with a fresh key.
+    /// Creates a request with a new idempotency key.
     #[must_use]
     pub fn new(extend_by_ms: u64) -> Self {
         Self { idempotency_key: unique(), extend_by_ms, metadata: Metadata::new() }
@@ -172,11 +173,11 @@ impl ReservationExtendRequest {
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
 pub enum ExtendStatus {
-    /// The hold goes on.
+    /// The hold is still active.
     Active,
 }
 
-/// The answer to a [`ReservationExtendRequest`].
+/// The response to a [`ReservationExtendRequest`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReservationExtendResponse {
@@ -184,27 +185,27 @@ pub struct ReservationExtendResponse {
     pub status: ExtendStatus,
     /// The new expiry, by the server's clock.
     pub expires_at_ms: u64,
-    /// How long the hold had left when this was written.
+    /// The time that the hold had left when this response was written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remaining_ttl_ms: Option<u64>,
-    /// The budgets that the hold is on.
+    /// The balances of the budgets that the hold is on.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub balances: Vec<Balance>,
 }
 
-/// Gives a hold back unspent.
+/// A request to release a hold without charging it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReleaseRequest {
-    /// Makes a repeat of this request harmless.
+    /// A unique key that makes it safe to repeat this request.
     pub idempotency_key: String,
-    /// Why, in at most 256 characters.
+    /// The reason for the release, in at most 256 characters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
 impl ReleaseRequest {
-    /// A request with a fresh key.
+    /// Creates a request with a new idempotency key.
     pub fn new(reason: impl Into<String>) -> Self {
         Self { idempotency_key: unique(), reason: Some(reason.into()) }
     }
@@ -224,18 +225,18 @@ pub enum ReleaseStatus {
     Released,
 }
 
-/// The answer to a [`ReleaseRequest`].
+/// The response to a [`ReleaseRequest`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReleaseResponse {
     /// Always released.
     pub status: ReleaseStatus,
-    /// What went back.
+    /// The amount released.
     pub released: Amount,
-    /// The budgets afterwards.
+    /// The budgets' balances afterwards.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub balances: Vec<Balance>,
-    /// Signed evidence of this answer.
+    /// A reference to signed evidence of this response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cycles_evidence: Option<EvidenceRef>,
 }

@@ -18,10 +18,10 @@ use crate::random::unique;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// Tokens read.
+    /// The number of input tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens_input: Option<u64>,
-    /// Tokens written.
+    /// The number of output tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens_output: Option<u64>,
     /// How long the work took.
@@ -30,7 +30,7 @@ pub struct Metrics {
     /// The model that answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_version: Option<String>,
-    /// Measurements of your own.
+    /// Your own measurements.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub custom: Metadata,
 }
@@ -40,20 +40,20 @@ impl Metrics {
     pub(crate) const CACHE_READ_TOKENS: &str = "cache_read_tokens";
     pub(crate) const CACHE_WRITE_TOKENS: &str = "cache_write_tokens";
 
-    /// No measurements.
+    /// Creates an empty set of metrics.
     #[must_use]
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sets the tokens read. A negative count is left out.
+    /// Sets the number of input tokens. A negative count is omitted.
     #[must_use]
     pub fn tokens_input(mut self, tokens: impl TryInto<u64>) -> Self {
         self.tokens_input = tokens.try_into().ok();
         self
     }
 
-    /// Sets the tokens written. A negative count is left out.
+    /// Sets the number of output tokens. A negative count is omitted.
     #[must_use]
     pub fn tokens_output(mut self, tokens: impl TryInto<u64>) -> Self {
         self.tokens_output = tokens.try_into().ok();
@@ -67,7 +67,7 @@ impl Metrics {
         self
     }
 
-    /// Adds a measurement of your own.
+    /// Adds your own measurement.
     #[must_use]
     pub fn custom(mut self, key: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
         self.custom.insert(key.into(), value.into());
@@ -91,8 +91,8 @@ impl Metrics {
         [self.tokens_input, self.tokens_output].into_iter().flatten().reduce(u64::saturating_add)
     }
 
-    /// Cuts values to what the reference server takes (32-bit counts, lengths in UTF-16), so
-    /// that no metric gets a commit refused.
+    /// Clamps values to what the reference server accepts (32-bit counts, lengths in UTF-16), so
+    /// that a metric never causes a commit to be refused.
     pub(crate) fn clamp(&mut self) {
         let counts = [&mut self.tokens_input, &mut self.tokens_output, &mut self.latency_ms];
         for count in counts.into_iter().flatten() {
@@ -120,27 +120,27 @@ impl Metrics {
     }
 }
 
-/// Turns a hold into a charge.
+/// A request to turn a hold into a charge.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CommitRequest {
-    /// Makes a repeat of this request harmless.
+    /// A unique key that makes it safe to repeat this request.
     pub idempotency_key: String,
-    /// What was spent.
+    /// The amount spent.
     pub actual: Amount,
     /// Measurements of the work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metrics: Option<Metrics>,
-    /// Anything else worth recording.
+    /// Free-form metadata to record with the request.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub metadata: Metadata,
 }
 
 impl CommitRequest {
-    /// In the metadata of a commit that was cut to its hold: how much more was spent.
+    /// The metadata key for the uncharged excess, in a commit that was reduced to its hold.
     pub(crate) const UNCHARGED: &str = "uncharged_overage";
 
-    /// A request with a fresh key.
+    /// Creates a request with a new idempotency key.
     #[must_use]
     pub fn new(actual: Amount) -> Self {
         Self { idempotency_key: unique(), actual, metrics: None, metadata: Metadata::new() }
@@ -162,7 +162,7 @@ pub enum CommitStatus {
     Committed,
 }
 
-/// The answer to a [`CommitRequest`].
+/// The response to a [`CommitRequest`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CommitResponse {
@@ -170,28 +170,28 @@ pub struct CommitResponse {
     pub status: CommitStatus,
     /// What was charged: less than was spent if a budget could not cover it.
     pub charged: Amount,
-    /// The part of the hold that went back.
+    /// The part of the hold that was released.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released: Option<Amount>,
-    /// The budgets afterwards.
+    /// The budgets' balances afterwards.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub balances: Vec<Balance>,
-    /// Signed evidence of this answer.
+    /// A reference to signed evidence of this response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cycles_evidence: Option<EvidenceRef>,
 }
 
-/// Charges without a hold.
+/// A request to charge without a hold.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EventCreateRequest {
-    /// Makes a repeat of this request harmless.
+    /// A unique key that makes it safe to repeat this request.
     pub idempotency_key: String,
     /// Who is charged.
     pub subject: Subject,
-    /// For what.
+    /// What the charge is for.
     pub action: Action,
-    /// What was spent.
+    /// The amount spent.
     pub actual: Amount,
     /// What happens if a budget cannot cover it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -202,13 +202,13 @@ pub struct EventCreateRequest {
     /// When it happened, for information only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_time_ms: Option<u64>,
-    /// Anything else worth recording.
+    /// Free-form metadata to record with the request.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub metadata: Metadata,
 }
 
 impl EventCreateRequest {
-    /// A request with a fresh key.
+    /// Creates a request with a new idempotency key.
     #[must_use]
     pub fn new(subject: Subject, action: Action, actual: Amount) -> Self {
         Self {
@@ -241,18 +241,18 @@ pub enum EventStatus {
     Applied,
 }
 
-/// The answer to an [`EventCreateRequest`].
+/// The response to an [`EventCreateRequest`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EventCreateResponse {
     /// Always applied.
     pub status: EventStatus,
-    /// Names the event.
+    /// The event's id.
     pub event_id: String,
     /// What was charged, if a budget could not cover it all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub charged: Option<Amount>,
-    /// The budgets afterwards.
+    /// The budgets' balances afterwards.
     #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub balances: Vec<Balance>,
 }

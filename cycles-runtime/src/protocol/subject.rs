@@ -35,9 +35,11 @@ impl Level {
     }
 }
 
-/// Who is charged. Each level that is set adds a scope: `tenant:acme`, `tenant:acme/agent:bob`.
+/// Identifies who is charged. Each level that is set adds a scope: `tenant:acme`,
+/// `tenant:acme/agent:bob`.
 ///
-/// A value has 1 to 128 characters from `a-z A-Z 0-9 _ . -`; [`id`](crate::id) makes one of any id.
+/// A level's value has 1 to 128 characters from `a-z A-Z 0-9 _ . -`. Use [`id`](crate::id) to
+/// convert any other id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Subject {
@@ -81,7 +83,7 @@ macro_rules! level_setters {
 pub(crate) use level_setters;
 
 impl Subject {
-    /// A subject with no level set.
+    /// Creates a subject with no level set.
     #[must_use]
     pub fn new() -> Self {
         Self::default()
@@ -173,11 +175,11 @@ pub(crate) fn scopes(path: &str) -> impl Iterator<Item = &str> {
     ends.map(|(end, _)| &path[..end]).chain([path])
 }
 
-/// What is done with the money.
+/// Identifies the work that a charge pays for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Action {
-    /// The sort of work, such as `llm.completion`. Not blank, and at most 64 characters.
+    /// The kind of work, such as `llm.completion`. Not blank, and at most 64 characters.
     pub kind: String,
     /// The model or tool. Not blank, and at most 256 characters.
     pub name: String,
@@ -187,12 +189,12 @@ pub struct Action {
 }
 
 impl Action {
-    /// An action without tags.
+    /// Creates an action without tags.
     pub fn new(kind: impl Into<String>, name: impl Into<String>) -> Self {
         Self { kind: kind.into(), name: name.into(), tags: Vec::new() }
     }
 
-    /// For a record that does not say.
+    /// The action for a journal record that does not include one.
     pub(crate) fn unknown() -> Self {
         Self::new("unknown", "unknown")
     }

@@ -1,4 +1,4 @@
-//! What a test can make happen to one request.
+//! Faults that a test can inject into one request.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use crate::protocol::Caps;
 pub struct Gate(watch::Sender<bool>);
 
 impl Gate {
-    /// A closed gate.
+    /// Creates a closed gate.
     #[must_use]
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Lets through whatever waits, now or later.
+    /// Opens the gate for everything that is waiting now or arrives later.
     pub fn open(&self) {
         self.0.send_replace(true);
     }
@@ -51,17 +51,17 @@ pub(super) enum Effect {
     Edit(Arc<dyn Fn(&mut Value) + Send + Sync>),
 }
 
-/// A departure from the ledger's usual answer; see [`TestKit::script`](super::TestKit::script).
+/// A fault to inject into one request; see [`TestKit::script`](super::TestKit::script).
 #[derive(Clone)]
 pub struct Fault(pub(super) Effect);
 
 impl Fault {
-    /// Refuses with `kind`, and leaves the ledger alone. A reserve that gets
-    /// [`InternalError`](ErrorKind::InternalError) is sent once more, as after a lost request.
+    /// Refuses the request with `kind`, without changing the ledger. A reserve that gets
+    /// [`InternalError`](ErrorKind::InternalError) is retried once, as after a lost request.
     ///
     /// # Panics
     ///
-    /// If no authority answers with `kind`, which fails the test.
+    /// Panics if `kind` is not an error that a ledger or server can return, which fails the test.
     #[must_use]
     #[track_caller]
     pub fn deny(kind: ErrorKind) -> Self {
@@ -73,7 +73,7 @@ impl Fault {
         Self(Effect::Deny(kind))
     }
 
-    /// Adds `caps` to an allow.
+    /// Adds `caps` to a reply that allows the call.
     #[must_use]
     pub fn caps(caps: Caps) -> Self {
         Self::edit_reply(move |reply| {
@@ -120,7 +120,7 @@ impl Fault {
         Self(Effect::HoldReply(gate.clone()))
     }
 
-    /// Answers 429, with a `Retry-After` of so many seconds.
+    /// Replies with status 429 and a `Retry-After` of `seconds`.
     #[must_use]
     pub fn throttle(seconds: u64) -> Self {
         let body =
@@ -128,7 +128,7 @@ impl Fault {
         Self::reply(429, &[("retry-after", &seconds.to_string())], body.to_string())
     }
 
-    /// Answers with exactly this, and leaves the ledger alone.
+    /// Replies with exactly this status, headers and body, without changing the ledger.
     pub fn reply(status: u16, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> Self {
         let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         Self(Effect::Reply(Raw { status, headers, body: body.into() }))

@@ -1,4 +1,4 @@
-//! Stands between clients and the kit's ledger, recording each request and playing the script.
+//! Sits between clients and the kit's ledger, recording each request and applying scripted faults.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -37,7 +37,7 @@ pub(super) struct Intercepted {
     request: Request,
     attempt: Attempt,
     effect: Option<Effect>,
-    /// In the log.
+    /// The request's index in the log.
     place: usize,
 }
 
@@ -83,7 +83,7 @@ impl Interceptor {
         Intercepted { request, attempt, effect, place }
     }
 
-    /// Gives `None` for a broken connection.
+    /// Returns `None` for a broken connection.
     pub(super) async fn play(&self, intercepted: Intercepted) -> Option<Played> {
         let Intercepted { request, attempt, effect, place } = intercepted;
         let outcome = self.act(&request, attempt, effect.as_ref()).await?;
@@ -145,7 +145,7 @@ fn fit_javascript(balance: &mut Value) {
     }
 }
 
-/// A question gets its denial as an answer, and anything else gets an error.
+/// Builds a denial: a `DENY` decision for a dry run or a decide request, and an error otherwise.
 fn denial(request: &Request, kind: ErrorKind, trace: Trace) -> (u16, Value) {
     let error = Error::new(kind, "refused by the test's script");
     let asks_only = match request {
@@ -159,7 +159,7 @@ fn denial(request: &Request, kind: ErrorKind, trace: Trace) -> (u16, Value) {
     }
 }
 
-/// The interceptor as a client in this process reaches it.
+/// The in-process route from a client to the interceptor.
 pub(super) struct Direct(pub(super) Arc<Interceptor>);
 
 impl Authority for Direct {

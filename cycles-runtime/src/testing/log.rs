@@ -1,4 +1,4 @@
-//! What the kit remembers: each request, and what the ledger did.
+//! The kit's log of each request, and of what the ledger did.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -35,11 +35,11 @@ pub enum Operation {
     Jwks,
 }
 
-/// A request as the kit received it, whatever then became of it.
+/// A request as the kit received it, regardless of its outcome.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Received {
-    /// What was asked.
+    /// The operation requested.
     pub operation: Operation,
     /// The reservation in its path.
     pub reservation_id: Option<String>,
@@ -82,17 +82,17 @@ impl Received {
     }
 }
 
-/// Something that the ledger reserved, charged or released. A repeated request adds none.
+/// A reservation, charge or release that the ledger made. A repeated request adds no entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
     /// The reservation's id, or the event's.
     pub id: String,
-    /// Who it was for.
+    /// The call's subject.
     pub subject: Subject,
-    /// What it was for.
+    /// The call's action.
     pub action: Action,
-    /// How much.
+    /// The amount.
     pub amount: Amount,
     /// The request's metrics.
     pub metrics: Option<Metrics>,

@@ -1,4 +1,4 @@
-//! A private ledger for one test, which records what happened and can be told to misbehave.
+//! A private ledger for one test, which records requests and can inject faults.
 //!
 //! ```
 //! use cycles_runtime::testing::{Fault, Operation, TestKit};
@@ -49,11 +49,11 @@ use crate::protocol::{Amount, Balance, Unit, limits};
 use crate::sync::lock;
 use crate::time::{millis, now_ms, unix_ms};
 
-/// A client on a ledger of its own. It reads no file or variable and sets no default, so tests
-/// can run side by side.
+/// A client with its own ledger. It reads no file or variable and does not set the default client,
+/// so tests can run in parallel.
 ///
-/// Made inside a runtime, it runs heartbeats, retries and expiry on that runtime's clock, so they
-/// follow `tokio::time::pause`.
+/// If you create the kit inside a tokio runtime, its heartbeats, retries and expiry use that
+/// runtime's clock, so they follow `tokio::time::pause`.
 #[derive(Clone)]
 pub struct TestKit {
     client: Client,
@@ -83,20 +83,21 @@ impl Clock {
 }
 
 impl TestKit {
-    /// A kit with these budgets, whose client's tenant is `test`.
+    /// Creates a kit with these budgets. Its client's tenant is `test`.
     ///
     /// # Panics
     ///
-    /// If a budget is invalid, which fails the test.
+    /// Panics if a budget is invalid, which fails the test.
     pub fn new(budgets: impl IntoIterator<Item = Budget>) -> Self {
         let builder =
             budgets.into_iter().fold(Client::builder().tenant("test"), ClientBuilder::budget);
         Self::from_builder(builder).unwrap_or_else(|error| panic!("{error}"))
     }
 
-    /// A kit in which every tenant has all it can use of every unit.
+    /// Creates a kit in which every tenant has an unlimited budget in every unit.
     ///
-    /// Over [`serve`](Self::serve) its limits read as 2^53 - 1, the most that the TypeScript SDK accepts.
+    /// Through [`serve`](Self::serve), the limits appear as 2^53 - 1, the maximum that the
+    /// TypeScript SDK accepts.
     #[must_use]
     pub fn unlimited() -> Self {
         Self::new(
@@ -104,13 +105,14 @@ impl TestKit {
         )
     }
 
-    /// A kit with the budgets and settings of `builder`, such as your program's own.
+    /// Creates a kit with the budgets and settings of `builder`, such as your program's own.
     ///
-    /// It leaves out the server, the journal, and any ledger path or URL that a file or variable gave.
+    /// The kit ignores the server, the journal, and any ledger path or URL set by a file or
+    /// variable.
     ///
     /// # Errors
     ///
-    /// As for [`ClientBuilder::build`].
+    /// Fails in the same cases as [`ClientBuilder::build`].
     pub fn from_builder(builder: ClientBuilder) -> Result<Self, Error> {
         let occurrences = watch::Sender::new(Vec::new());
         let record = occurrences.clone();
@@ -159,40 +161,42 @@ impl TestKit {
         Ok(Self { client, builder: Arc::new(builder), interceptor, clock, occurrences })
     }
 
-    /// The kit's client.
+    /// Returns the kit's client.
     #[must_use]
     pub fn client(&self) -> &Client {
         &self.client
     }
 
-    /// Makes the kit's client that of the calls inside `future`.
+    /// Uses the kit's client for the calls made inside `future`.
     pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
         self.client.scope(future)
     }
 
-    /// Makes the kit's client that of the plain functions that `work` calls.
+    /// Uses the kit's client for the non-async functions that `work` calls.
     ///
-    /// While they block a kit's runtime, it has no heartbeats and no retries. To test those, make
-    /// the kit in a plain `#[test]`.
+    /// While those functions block the kit's runtime, no heartbeats or retries run. To test
+    /// heartbeats or retries, create the kit in a non-async `#[test]`.
     pub fn scope_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
         self.client.scope_blocking(work)
     }
 
-    /// Serves this kit's ledger, script and record on a loopback port.
+    /// Serves this kit's ledger on a loopback port. Scripted faults and the request log apply there
+    /// too.
     ///
     /// # Errors
     ///
-    /// If no port can be had.
+    /// Fails if no port can be bound.
     pub fn serve(&self) -> std::io::Result<LoopbackServer> {
         LoopbackServer::start(Arc::clone(&self.interceptor), ClientBuilder::clone(&self.builder))
     }
 
-    /// Makes `fault` happen to the next request for `operation` that has no fault yet.
+    /// Applies `fault` to the next request for `operation` that has no fault yet.
     pub fn script(&self, operation: Operation, fault: Fault) {
         lock(&self.interceptor.script).entry(operation).or_default().push_back(fault);
     }
 
-    /// Asks `rule` about each request that the script has nothing for. It replaces any earlier rule.
+    /// Calls `rule` to choose a fault for each request that has no scripted one. Replaces any
+    /// earlier rule.
     pub fn intercept(&self, rule: impl Fn(&Received) -> Option<Fault> + Send + Sync + 'static) {
         *lock(&self.interceptor.rule) = Some(Arc::new(rule));
     }
@@ -202,31 +206,31 @@ impl TestKit {
         self.clock.offset_ms.fetch_add(millis(by), Ordering::SeqCst);
     }
 
-    /// Sets the ledger's clock, which then goes on from there.
+    /// Sets the ledger's clock, which keeps running from that time.
     pub fn set_time(&self, time: SystemTime) {
         let offset = unix_ms(time).wrapping_sub(self.clock.elapsed_ms());
         self.clock.offset_ms.store(offset, Ordering::SeqCst);
     }
 
-    /// Every hold taken, in order.
+    /// Returns every hold taken, in order.
     #[must_use]
     pub fn reserved(&self) -> Vec<Entry> {
         self.interceptor.log.borrow().reserved.clone()
     }
 
-    /// Every charge, by commit or by event, in order.
+    /// Returns every charge, by commit or by event, in order.
     #[must_use]
     pub fn committed(&self) -> Vec<Entry> {
         self.interceptor.log.borrow().committed.clone()
     }
 
-    /// Every hold given back, in order.
+    /// Returns every hold released, in order.
     #[must_use]
     pub fn released(&self) -> Vec<Entry> {
         self.interceptor.log.borrow().released.clone()
     }
 
-    /// Every request, in order of arrival.
+    /// Returns every request, in order of arrival.
     #[must_use]
     pub fn requests(&self) -> Vec<Received> {
         self.interceptor.log.borrow().requests.clone()
@@ -237,7 +241,7 @@ impl TestKit {
         drop(self.interceptor.log.subscribe().wait_for(|log| done(&log.requests)).await);
     }
 
-    /// Everything that the kit's clients have reported, in order.
+    /// Returns everything that the kit's clients have reported, in order.
     #[must_use]
     pub fn occurrences(&self) -> Vec<Occurrence> {
         self.occurrences.borrow().clone()
@@ -248,12 +252,12 @@ impl TestKit {
         drop(self.occurrences.subscribe().wait_for(|all| done(all)).await);
     }
 
-    /// The account of every budget that has only one, and every other that is in use, ordered by
-    /// path and unit.
+    /// Returns the balance of every single-account budget and of every other account in use,
+    /// ordered by path and unit.
     ///
     /// # Errors
     ///
-    /// If the ledger is in a file or a database that cannot be read.
+    /// Fails if the ledger is in a file or a database that cannot be read.
     pub async fn balances(&self) -> Result<Vec<Balance>, Error> {
         let listed = self.interceptor.ledger.survey(&self.interceptor.executor, |reader| {
             let mut balances = Vec::new();
@@ -269,11 +273,11 @@ impl TestKit {
         listed.await?
     }
 
-    /// Starts the budget of `scope` in `unit` from a state of use.
+    /// Overwrites the spend, debt and over-limit flag of the budget for `scope` in `unit`.
     ///
     /// # Errors
     ///
-    /// If there is no such budget.
+    /// Fails if there is no such budget.
     pub async fn seed(&self, scope: &str, unit: Unit, seed: Seed) -> Result<(), Error> {
         let scope = canonical_scope(scope)?;
         if self.interceptor.ledger.plan().covering(&scope, unit).is_none() {
@@ -289,7 +293,7 @@ impl TestKit {
     }
 }
 
-/// A budget's state of use; see [`TestKit::seed`].
+/// A budget's initial usage; see [`TestKit::seed`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Seed {

@@ -29,7 +29,7 @@ use crate::random::unique;
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A kit's ledger, served until this is dropped. It takes any API key, for any tenant.
+/// Serves a kit's ledger over HTTP until it is dropped. It accepts any API key, for any tenant.
 #[derive(Debug)]
 pub struct LoopbackServer {
     url: String,
@@ -41,7 +41,7 @@ pub struct LoopbackServer {
 #[derive(Debug, Default)]
 struct Shared {
     connections: AtomicUsize,
-    /// Its task ends a moment later, on another thread.
+    /// Needed because the server's task ends slightly later, on another thread.
     is_dropped: AtomicBool,
 }
 
@@ -63,18 +63,18 @@ impl LoopbackServer {
         Ok(Self { url, builder, shared, task })
     }
 
-    /// The base URL, for a client in any language.
+    /// Returns the base URL, for a client in any language.
     #[must_use]
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// The kit's settings, pointed at this server, with the journal off.
+    /// Returns a builder with the kit's settings, pointed at this server, with the journal off.
     pub fn client_builder(&self) -> ClientBuilder {
         self.builder.clone().base_url(&self.url).api_key("loopback-test-key").journal_enabled(false)
     }
 
-    /// How many connections it has accepted.
+    /// Returns the number of connections accepted so far.
     #[must_use]
     pub fn connections(&self) -> usize {
         self.shared.connections.load(Ordering::SeqCst)

@@ -1,7 +1,8 @@
-//! The queues in which busy calls wait for room, first come first served.
+//! The first-come, first-served queues in which busy calls wait for other holds to end.
 //!
-//! A queue has one task, which looks at its limit when something here has settled and otherwise
-//! polls it. It gives a *turn* to each waiter that then fits, and the waiter asks for its own hold.
+//! Each queue has one task, which reads the limit's headroom whenever a call in this process
+//! settles, and also polls it. The task gives a *turn* to each waiter that fits, and the waiter
+//! then requests its own hold.
 
 mod place;
 mod rules;
@@ -25,9 +26,9 @@ use crate::sync::lock;
 
 /// The longest `wait` that a setting or the attribute can have.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(86_400);
-/// For room that another process, a top-up or a reset has made.
+/// Polling detects budget freed by another process, a top-up or a reset.
 const POLL_EVERY: Duration = Duration::from_millis(250);
-/// Room is kept for a turn only this long, since the future that has it may not be polled.
+/// Headroom is set aside for a turn only this long, since the waiter's future might not be polled.
 const TURN_LASTS: Duration = Duration::from_secs(1);
 const MAX_WAITERS_A_LIMIT: usize = 4_096;
 const MAX_WAITERS: usize = 65_536;
@@ -37,18 +38,18 @@ const MAX_WAITERS: usize = 65_536;
 pub(crate) enum Limit {
     Account(Arc<str>, Unit),
     Run(Identity, Unit),
-    /// That of a call, which its metered requests share.
+    /// A call's estimate, which its metered requests share.
     #[cfg(feature = "meter")]
     Estimate(Identity),
 }
 
-/// Reads how near one limit is now, if that can be told.
+/// Reads one limit's current headroom, or `None` if it cannot be read.
 pub(crate) type ReadRoom = Box<dyn Fn() -> BoxFuture<'static, Option<Room>> + Send + Sync>;
 
 enum Waiter {
-    /// It is sent the amount to ask for. With nothing sent, it has no room to wait for.
+    /// `turn` receives the amount to request. It is dropped if the call can no longer fit.
     Waiting { need: Need, turn: oneshot::Sender<u64> },
-    /// It keeps its place while it asks.
+    /// The waiter keeps its place while it requests its hold.
     Asking { need: Need, amount: u64, since: Instant },
 }
 
@@ -112,7 +113,7 @@ impl Queues {
         self.waiters.load(Ordering::SeqCst) == 0
     }
 
-    /// Says that a hold on these limits has ended.
+    /// Notifies the queues of these limits that a hold has ended.
     pub(crate) fn wake<L: IntoIterator<Item = Limit>>(&self, limits: impl FnOnce() -> L) {
         if self.is_empty() {
             return;
@@ -124,8 +125,8 @@ impl Queues {
         }
     }
 
-    /// One of a new call's limits at which it has others to go after. Each comes with its `parent`,
-    /// as in [`Need`].
+    /// Returns the first of a new call's limits at which it must queue behind other calls. Each
+    /// limit comes with its `parent`, as in [`Need`].
     pub(crate) fn taken_among<L: IntoIterator<Item = (Limit, Option<Identity>)>>(
         &self,
         limits: impl FnOnce() -> L,
@@ -155,7 +156,7 @@ impl Queues {
         self.waiters.store(0, Ordering::SeqCst);
     }
 
-    /// Adds a waiter, or has one that was asking wait again. Gives `None` if it cannot wait.
+    /// Adds a waiter, or requeues one whose turn failed. Returns `None` if the call cannot wait.
     fn join(
         self: &Arc<Self>,
         limit: &Limit,
@@ -179,8 +180,9 @@ impl Queues {
         });
         let (turn, receiver) = oneshot::channel();
         queue.waiters.insert(number, Waiter::Waiting { need, turn });
-        // A hold may have ended since it was refused. One whose turn failed waits for news instead,
-        // so that balances which promise too much cannot make it spin.
+        // A hold may have ended since a new waiter was refused, so check now. A requeued waiter
+        // waits for the next change instead, so that overly optimistic balances cannot make it
+        // spin.
         if is_new {
             self.waiters.fetch_add(1, Ordering::SeqCst);
             queue.changed.notify_one();

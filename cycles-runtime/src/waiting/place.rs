@@ -20,7 +20,7 @@ pub(crate) struct Ticket {
 }
 
 impl Queues {
-    /// Gives `None` to a call that does not wait.
+    /// Issues a ticket, or returns `None` for a call that does not wait.
     pub(crate) fn ticket(&self, wait: Duration) -> Option<Ticket> {
         (!wait.is_zero()).then(|| Ticket {
             number: self.tickets.fetch_add(1, Ordering::SeqCst),
@@ -40,7 +40,7 @@ enum Ending {
 pub(crate) struct Place {
     queues: Arc<Queues>,
     ticket: Option<Ticket>,
-    /// Whose queue it is in.
+    /// The limit whose queue the call is in.
     limit: Option<Limit>,
     ending: Option<Ending>,
 }
@@ -54,8 +54,8 @@ impl Place {
         self.ticket.is_some() && self.ending.is_none()
     }
 
-    /// Waits at `limit` for a turn, and gives the amount that there is room for. Gives `None` if the
-    /// wait is over, or if the limit no longer has room to wait for.
+    /// Waits at `limit` for a turn, and returns the amount that fits. Returns `None` if the wait
+    /// has ended, or if the call can no longer fit within the limit.
     pub(crate) async fn wait(&mut self, limit: Limit, need: Need, room: ReadRoom) -> Option<u64> {
         let Ticket { number, deadline, .. } = self.ticket?;
         let (queues, executor) = (&self.queues, &self.queues.executor);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::protocol::{Amount, Balance};
 
-/// How near a limit is.
+/// How much of a limit is available, and how much more is only held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Room {
     /// What is neither spent nor held. It is negative after an overrun.
@@ -40,12 +40,13 @@ impl Room {
         self.left + self.held
     }
 
-    /// As a call sees it whose enclosing calls hold `enclosing`. They give none back before it ends.
+    /// Returns the headroom as seen by a call whose enclosing calls hold `enclosing`. They release
+    /// nothing before that call ends.
     pub(crate) fn inside(self, enclosing: u64) -> Self {
         Self { held: (self.held - i128::from(enclosing)).max(0), ..self }
     }
 
-    /// The room of a call that has to fit both.
+    /// Returns the headroom for a call that must fit both limits.
     pub(crate) fn and(self, other: Self) -> Self {
         let left = self.left.min(other.left);
         Self { left, held: self.unspent().min(other.unspent()) - left }
@@ -60,17 +61,17 @@ impl Room {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Demand {
     pub(crate) wanted: u64,
-    /// It cannot run with less.
+    /// The smallest hold that the call can run with.
     pub(crate) least: u64,
-    /// It takes less than it wants only if waiting would get it no more.
+    /// The call accepts less than `wanted` only if waiting would not get it more.
     pub(crate) prefers_waiting: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fit {
-    /// It can hold this much.
+    /// The call can hold this much now.
     Now(u64),
-    /// It could hold this much once running calls have given their holds back.
+    /// The call could hold this much once running calls have released their holds.
     Later(u64),
     Never,
 }
@@ -89,7 +90,7 @@ impl Demand {
     }
 }
 
-/// Tells a call or a run from the others, for as long as it lives.
+/// Identifies a call or a run, for as long as it lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Identity(usize);
 
@@ -103,23 +104,24 @@ impl Identity {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Need {
     pub(crate) demand: Demand,
-    /// The innermost call around it that has a hold on this limit.
+    /// The innermost enclosing call that has a hold on this limit.
     pub(crate) parent: Option<Identity>,
-    /// What that call, and those around it, hold of this limit.
+    /// How much of this limit all the enclosing calls hold.
     pub(crate) enclosing: u64,
 }
 
-/// Whether a call goes after an earlier one, given the call that each is made in.
+/// Whether a call must queue behind an earlier one, given the parent of each.
 ///
-/// One inside another call passes all but its siblings, since they may be waiting for that call's hold.
+/// A nested call skips ahead of all but its siblings, since the others may be waiting for its
+/// parent's hold.
 pub(super) fn goes_after(parent: Option<Identity>, earlier_parent: Option<Identity>) -> bool {
     parent.is_none() || parent == earlier_parent
 }
 
-/// Shares out a limit's room among its waiters, taken in order of arrival.
+/// Divides a limit's headroom among its waiters, in order of arrival.
 pub(super) struct Turns {
     room: Room,
-    /// The parents of those that have to go on waiting.
+    /// The parents of the waiters that must keep waiting.
     waiting: HashSet<Option<Identity>>,
 }
 
@@ -128,7 +130,7 @@ impl Turns {
         Self { room, waiting: HashSet::new() }
     }
 
-    /// What the next waiter gets. `Fit::Later` has it go on waiting.
+    /// Returns what the next waiter gets. `Fit::Later` means that it keeps waiting.
     pub(super) fn next(&mut self, need: Need) -> Fit {
         let is_behind = || self.waiting.iter().any(|&earlier| goes_after(need.parent, earlier));
         let fit = match need.demand.fit(self.room.inside(need.enclosing)) {
