@@ -56,13 +56,13 @@ pub(super) fn sync_dir(dir: &Path) -> io::Result<()> {
 }
 
 /// Returns the directories that gain a new entry when `dir` is created.
-fn gaining_a_name(dir: &Path) -> Vec<&Path> {
+fn changed_parents(dir: &Path) -> Vec<&Path> {
     dir.ancestors().take_while(|dir| !dir.exists()).filter_map(Path::parent).collect()
 }
 
 fn create_dir(dir: &Path) -> io::Result<()> {
     let dir = std::path::absolute(dir)?;
-    let changed = gaining_a_name(&dir);
+    let changed = changed_parents(&dir);
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -146,8 +146,8 @@ mod tests {
     }
 
     #[test]
-    fn every_folder_that_gains_a_name_is_synced() {
+    fn every_directory_that_gains_an_entry_is_synced() {
         let dir = tempfile::tempdir().unwrap();
-        assert_eq!(gaining_a_name(&dir.path().join("a/b")), [&dir.path().join("a"), dir.path()]);
+        assert_eq!(changed_parents(&dir.path().join("a/b")), [&dir.path().join("a"), dir.path()]);
     }
 }

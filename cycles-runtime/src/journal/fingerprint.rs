@@ -25,7 +25,7 @@ fn derive(password: &[u8], salt: &[u8], key: &mut [u8]) {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn it_is_what_pythons_hashlib_gives() {
+    fn it_matches_pythons_hashlib() {
         assert_eq!(super::fingerprint("tenant\nacme", "http://localhost:7878"), "4eb53c28893cdf51");
     }
 }

@@ -19,8 +19,8 @@ use crate::time::now_ms;
 
 /// Part of the file's name, so that a later format is not mistaken for this one.
 const FORMAT: &str = "v1";
-const FIRST_BYTES: usize = 64 << 10;
-const MOST_BYTES: usize = 2 << 20;
+const INITIAL_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 2 << 20;
 /// How long the reference server remembers an event's idempotency key.
 pub(crate) const EVENT_MEMORY_MS: u64 = 7 * 86_400_000;
 
@@ -90,7 +90,7 @@ impl Log {
         before: Option<&Self>,
     ) -> io::Result<Self> {
         let used = frames.len();
-        let size = before.map_or(FIRST_BYTES, |log| (log.size * 4).min(MOST_BYTES)).max(used * 2);
+        let size = before.map_or(INITIAL_BYTES, |log| (log.size * 4).min(MAX_BYTES)).max(used * 2);
         // Write the full size now, so that later syncs have no file growth to record.
         frames.resize(size, 0);
         let (mut file, temporary) = disk::create_temporary(dir)?;
@@ -107,7 +107,7 @@ impl Log {
         Ok(Self { file, path, size, used })
     }
 
-    pub(super) fn has_room(&self, frames: &[u8]) -> bool {
+    pub(super) fn has_space(&self, frames: &[u8]) -> bool {
         self.used + frames.len() <= self.size
     }
 
@@ -120,9 +120,9 @@ impl Log {
     /// Deletes the log before its lock is released, so that no process recovers from it.
     pub(super) fn delete(self) -> io::Result<()> {
         // On Windows, a deleted file can keep its name for as long as anyone has it open.
-        let doomed = self.path.with_extension(disk::TEMPORARY);
-        disk::unless_missing(fs::rename(&self.path, &doomed))?;
-        disk::remove(&doomed)
+        let renamed = self.path.with_extension(disk::TEMPORARY);
+        disk::unless_missing(fs::rename(&self.path, &renamed))?;
+        disk::remove(&renamed)
     }
 }
 

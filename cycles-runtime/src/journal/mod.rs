@@ -1,8 +1,8 @@
 //! Keeps unsettled spend on disk, in the format that the other Cycles SDKs also read and write.
 
+mod directory;
 mod disk;
 mod fingerprint;
-mod folder;
 mod log;
 mod record;
 mod scan;
@@ -26,8 +26,8 @@ pub(crate) use scan::{Listed, Page};
 pub(crate) use spend::Reason;
 pub(crate) use writer::Writer;
 
+use self::directory::{Directory, Put};
 use self::fingerprint::fingerprint;
-use self::folder::{Folder, Put};
 use self::record::Name;
 use self::writer::Command;
 use crate::authority::http::ApiKey;
@@ -129,17 +129,17 @@ impl Journal {
     /// The hash is slow, so journals queue for it. Once `wanted` resolves, this journal also joins
     /// a priority queue, which contains only the journals that calls are waiting for.
     pub(crate) async fn locate(&self, wanted: impl Future<Output = ()>) {
-        static UNHURRIED: Semaphore = Semaphore::const_new(1);
-        static HURRIED: Semaphore = Semaphore::const_new(2);
+        static BACKGROUND: Semaphore = Semaphore::const_new(1);
+        static PRIORITY: Semaphore = Semaphore::const_new(2);
         if self.is_located() {
             return;
         }
-        let hurried = async {
+        let priority = async {
             wanted.await;
-            HURRIED.acquire().await
+            PRIORITY.acquire().await
         };
         let _turn =
-            select(pin!(UNHURRIED.acquire()), pin!(hurried)).map(|it| it.factor_first().0).await;
+            select(pin!(BACKGROUND.acquire()), pin!(priority)).map(|it| it.factor_first().0).await;
         let place = Arc::clone(&self.place);
         drop(tokio::task::spawn_blocking(move || Arc::clone(place.dir())).await);
     }
@@ -174,35 +174,35 @@ impl Journal {
         self.writer.send(Command::Remove(Arc::clone(&self.place), Name::of(id)));
     }
 
-    fn chore<T: Send + 'static>(
+    fn task<T: Send + 'static>(
         &self,
-        chore: impl FnOnce(&mut Folder, &Path) -> io::Result<T> + Send + 'static,
+        task: impl FnOnce(&mut Directory, &Path) -> io::Result<T> + Send + 'static,
     ) -> Receiver<T> {
         let (done, finished) = oneshot::channel();
-        let chore = move |folder: &mut Folder, dir: &Path| {
-            chore(folder, dir).map(|outcome| drop(done.send(outcome)))
+        let task = move |directory: &mut Directory, dir: &Path| {
+            task(directory, dir).map(|outcome| drop(done.send(outcome)))
         };
-        self.writer.send(Command::Chore(Arc::clone(&self.place), Box::new(chore)));
+        self.writer.send(Command::Task(Arc::clone(&self.place), Box::new(task)));
         finished
     }
 
     /// Leaves the record on disk for a later scan.
     pub(crate) fn disown(&self, id: &str) {
         let name = Name::of(id);
-        drop(self.chore(move |folder, dir| {
-            folder.owned.remove(&name);
-            folder.hand_over(dir, &[name])
+        drop(self.task(move |directory, dir| {
+            directory.owned.remove(&name);
+            directory.sync_records(dir, &[name])
         }));
     }
 
     /// Sets a record aside. Resolves to its new path, if it was on disk.
     pub(crate) fn set_aside(&self, id: &str) -> Receiver<Option<PathBuf>> {
         let name = Name::of(id);
-        self.chore(move |folder, dir| {
-            folder.hand_over(dir, &[name])?;
+        self.task(move |directory, dir| {
+            directory.sync_records(dir, &[name])?;
             let aside = disk::set_aside(&dir.join(name.file()), disk::UNRESOLVED);
             let aside = disk::unless_missing(aside)?;
-            folder.owned.remove(&name);
+            directory.owned.remove(&name);
             Ok(aside)
         })
     }
@@ -210,12 +210,12 @@ impl Journal {
     /// Starts a scan, or continues one with the files that remained `from` the previous page.
     pub(crate) fn scan(&self, from: Option<Vec<PathBuf>>) -> Receiver<Page> {
         let base_url = self.place.id.base_url.clone();
-        self.chore(move |folder, dir| Ok(Page::read(dir, from, &base_url, &mut folder.owned)))
+        self.task(move |directory, dir| Ok(Page::read(dir, from, &base_url, &mut directory.owned)))
     }
 
     /// Syncs the remaining records and removes the log. A later put starts a new log.
     pub(crate) fn checkpoint(&self) -> Receiver<()> {
-        self.chore(Folder::close)
+        self.task(Directory::close)
     }
 
     /// Calls `visit` for each record without changing anything. This blocks.

@@ -13,7 +13,7 @@ use super::writer::failure;
 use crate::occurrence::Occurrence;
 
 /// Small enough that a live commit does not wait long behind a page.
-const FILES_A_PAGE: usize = 32;
+const FILES_PER_PAGE: usize = 32;
 const STALE: Duration = Duration::from_secs(3600);
 
 /// One step of a scan.
@@ -44,7 +44,7 @@ impl Page {
             files.retain(|path| extension(path) == disk::RECORD);
             files
         });
-        for path in files.split_off(files.len().saturating_sub(FILES_A_PAGE)) {
+        for path in files.split_off(files.len().saturating_sub(FILES_PER_PAGE)) {
             let found = unless_missing(page.adopt(dir, &path, base_url));
             let record = page.checked(&path, found).flatten().flatten();
             page.records.extend(record.filter(|record| owned.insert(Name::of(&record.id))));

@@ -8,25 +8,25 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::Place;
+use super::directory::{Batch, Directory, Put};
 use super::disk::Durability;
-use super::folder::{Batch, Folder, Put};
 use super::record::Name;
 use crate::error::Error;
 use crate::executor::no_thread;
 use crate::occurrence::{Occurrence, Reporter};
 
-const MOST_IN_A_BATCH: usize = 256;
+const MAX_BATCH_SIZE: usize = 256;
 /// Each log uses a file descriptor. The records of further tenants are synced one by one.
-const MOST_LOGS: usize = 32;
+const MAX_LOGS: usize = 32;
 const TIDY_EVERY: Duration = Duration::from_millis(250);
 
-type Chore = dyn FnOnce(&mut Folder, &Path) -> io::Result<()> + Send;
+type Task = dyn FnOnce(&mut Directory, &Path) -> io::Result<()> + Send;
 
 pub(super) enum Command {
     Put(Arc<Place>, Put),
     Remove(Arc<Place>, Name),
     /// Runs once every earlier command is done.
-    Chore(Arc<Place>, Box<Chore>),
+    Task(Arc<Place>, Box<Task>),
     /// Runs once every earlier command is done, without ending the batch.
     Then(Box<dyn FnOnce() + Send>),
 }
@@ -36,10 +36,14 @@ pub(super) enum Command {
 pub(crate) struct Writer(Sender<Command>);
 
 impl Writer {
-    pub(crate) fn start(promise: Durability, reporter: Reporter) -> Result<Self, Error> {
+    pub(crate) fn start(durability: Durability, reporter: Reporter) -> Result<Self, Error> {
         let (sender, commands) = mpsc::channel();
-        let writer =
-            WriterThread { promise, reporter, folders: HashMap::new(), batches: HashMap::new() };
+        let writer = WriterThread {
+            durability,
+            reporter,
+            directories: HashMap::new(),
+            batches: HashMap::new(),
+        };
         let thread = std::thread::Builder::new().name("cycles-journal".to_owned());
         thread.spawn(move || writer.serve(&commands)).map_err(no_thread)?;
         Ok(Self(sender))
@@ -59,9 +63,9 @@ impl Writer {
 }
 
 struct WriterThread {
-    promise: Durability,
+    durability: Durability,
     reporter: Reporter,
-    folders: HashMap<Arc<Path>, Folder>,
+    directories: HashMap<Arc<Path>, Directory>,
     batches: HashMap<Arc<Path>, Batch>,
 }
 
@@ -77,20 +81,20 @@ impl WriterThread {
                     self.work(std::iter::once(first).chain(commands.try_iter()));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return self.each(Folder::close),
+                Err(RecvTimeoutError::Disconnected) => return self.each(Directory::close),
             }
             if tidied.elapsed() >= TIDY_EVERY {
                 tidied = Instant::now();
-                self.each(|folder, dir| folder.tidy(dir, tidied));
-                self.folders.retain(|_, folder| !folder.is_idle());
-                any_log = self.folders.values().any(Folder::has_log);
+                self.each(|directory, dir| directory.tidy(dir, tidied));
+                self.directories.retain(|_, directory| !directory.is_idle());
+                any_log = self.directories.values().any(Directory::has_log);
             }
         }
     }
 
     fn work(&mut self, commands: impl Iterator<Item = Command>) {
         let mut waiting = Vec::new();
-        for command in commands.take(MOST_IN_A_BATCH) {
+        for command in commands.take(MAX_BATCH_SIZE) {
             match command {
                 Command::Put(place, put) => self.batch(&place).puts.push(put),
                 Command::Remove(place, name) => {
@@ -100,10 +104,10 @@ impl WriterThread {
                     batch.removals.push(name);
                 }
                 Command::Then(then) => waiting.push(then),
-                Command::Chore(place, chore) => {
+                Command::Task(place, task) => {
                     self.apply();
                     let dir = place.dir();
-                    let done = chore(self.folders.entry(Arc::clone(dir)).or_default(), dir);
+                    let done = task(self.directories.entry(Arc::clone(dir)).or_default(), dir);
                     report(&self.reporter, dir, done);
                 }
             }
@@ -120,19 +124,19 @@ impl WriterThread {
 
     fn apply(&mut self) {
         for (dir, mut batch) in self.batches.drain() {
-            if !self.folders.get(&dir).is_some_and(Folder::has_log) {
-                let logs = self.folders.values().filter(|folder| folder.has_log());
+            if !self.directories.get(&dir).is_some_and(Directory::has_log) {
+                let logs = self.directories.values().filter(|directory| directory.has_log());
                 batch.without_new_log =
-                    self.promise == Durability::PowerLoss && logs.count() >= MOST_LOGS;
+                    self.durability == Durability::PowerLoss && logs.count() >= MAX_LOGS;
             }
-            let folder = self.folders.entry(Arc::clone(&dir)).or_default();
-            report(&self.reporter, &dir, folder.apply(&dir, batch, self.promise));
+            let directory = self.directories.entry(Arc::clone(&dir)).or_default();
+            report(&self.reporter, &dir, directory.apply(&dir, batch, self.durability));
         }
     }
 
-    fn each(&mut self, chore: impl Fn(&mut Folder, &Path) -> io::Result<()>) {
-        for (dir, folder) in &mut self.folders {
-            report(&self.reporter, dir, chore(folder, dir));
+    fn each(&mut self, task: impl Fn(&mut Directory, &Path) -> io::Result<()>) {
+        for (dir, directory) in &mut self.directories {
+            report(&self.reporter, dir, task(directory, dir));
         }
     }
 }

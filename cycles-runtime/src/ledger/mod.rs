@@ -271,8 +271,9 @@ impl Ledger {
             Request::Balances(query) => {
                 self.read(move |it| Ok(Response::Balances(it.balances(&query)?.into()))).await
             }
-            _ => self
-                .publish(self.write(self.announce(Op::of(&request, self.plan())?), attempt).await?),
+            _ => self.publish(
+                self.write(self.report_notices(Op::of(&request, self.plan())?), attempt).await?,
+            ),
         }
     }
 
@@ -295,7 +296,7 @@ impl Ledger {
 
     /// Logs one warning for each budget that seems meant for the call of `op` but does not match
     /// it.
-    fn announce(&self, mut op: Op) -> Op {
+    fn report_notices(&self, mut op: Op) -> Op {
         self.notify(op.take_notices());
         op
     }
@@ -317,7 +318,7 @@ impl Authority for Ledger {
         let memory = self.memory().filter(|_| !matches!(request, Request::Get(_)))?;
         let (timer, op) =
             (telemetry::Timer::start(request.operation()), Op::of(request, self.plan()));
-        let outcome = op.and_then(|op| memory.write(&self.setup, &self.announce(op)));
+        let outcome = op.and_then(|op| memory.write(&self.setup, &self.report_notices(op)));
         Some(timer.stop(outcome.and_then(|outcome| self.publish(outcome))))
     }
 

@@ -52,7 +52,7 @@ impl Reader<'_> {
 
 impl Ledger {
     /// Writes `op` with no timeout, so it waits for a locked file as long as necessary.
-    async fn write_patiently(&self, op: Op) -> Result<Outcome, Error> {
+    async fn write_without_timeout(&self, op: Op) -> Result<Outcome, Error> {
         self.write(op, Attempt::new(Trace::fresh(), Duration::MAX)).await
     }
 
@@ -62,7 +62,7 @@ impl Ledger {
         id: AccountId,
         adjustment: Adjustment,
     ) -> Result<[Account; 2], Error> {
-        match self.write_patiently(Op::Adjust(id, adjustment)).await? {
+        match self.write_without_timeout(Op::Adjust(id, adjustment)).await? {
             Outcome::Adjusted(accounts) => Ok(*accounts),
             _ => Err(no_answer()),
         }
@@ -72,7 +72,7 @@ impl Ledger {
     pub(crate) async fn refund(self, id: Arc<str>) -> Result<Amount, Error> {
         let charge_id = Arc::clone(&id);
         let accounts = self.read(move |reader| reader.accounts_of_charge(&charge_id)).await?;
-        match self.write_patiently(Op::Refund(id, accounts)).await? {
+        match self.write_without_timeout(Op::Refund(id, accounts)).await? {
             Outcome::Refunded(amount) => Ok(amount),
             _ => Err(no_answer()),
         }
@@ -80,12 +80,12 @@ impl Ledger {
 
     /// Returns false if the value was already frozen.
     pub(crate) async fn freeze(self, target: KeyValue) -> Result<bool, Error> {
-        Ok(matches!(self.write_patiently(Op::Freeze(target)).await?, Outcome::Done))
+        Ok(matches!(self.write_without_timeout(Op::Freeze(target)).await?, Outcome::Done))
     }
 
     /// Returns false if the value was not frozen.
     pub(crate) async fn unfreeze(self, target: KeyValue) -> Result<bool, Error> {
-        Ok(matches!(self.write_patiently(Op::Unfreeze(target)).await?, Outcome::Done))
+        Ok(matches!(self.write_without_timeout(Op::Unfreeze(target)).await?, Outcome::Done))
     }
 
     /// Returns whether the ledger contained the value. If an erasure is interrupted, running it
@@ -99,8 +99,10 @@ impl Ledger {
             let had_running_calls = !first.holds.is_empty();
             for traces in [first].into_iter().chain(others.in_parts(ERASE_STEP)) {
                 let step = EraseStep { target: target.clone(), traces, is_announced: had_value };
-                had_value |=
-                    matches!(self.write_patiently(Op::Erase(Box::new(step))).await?, Outcome::Done);
+                had_value |= matches!(
+                    self.write_without_timeout(Op::Erase(Box::new(step))).await?,
+                    Outcome::Done
+                );
             }
             if !had_running_calls || !had_value {
                 break;

@@ -112,7 +112,7 @@ impl Rows {
     }
 
     pub(super) fn put_grant_end(&mut self, grant_id: &str, end: GrantEnd) {
-        self.put_memo(Grant::memo_key(grant_id), Memo::for_good(Remembered::GrantEnd(end)));
+        self.put_memo(Grant::memo_key(grant_id), Memo::permanent(Remembered::GrantEnd(end)));
     }
 
     /// Returns an entry that is stored, or that this transaction has created.

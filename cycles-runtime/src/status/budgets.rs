@@ -14,8 +14,8 @@ use crate::ledger::{
 };
 use crate::protocol::{Amount, Balance, BalanceQuery, Subject};
 
-const MOST_SHOWN: usize = 20;
-const MOST_FETCHED: usize = 10_000;
+const MAX_SHOWN: usize = 20;
+const MAX_FETCHED: usize = 10_000;
 
 /// Returns the remaining share in millionths, or `None` if the limit is unknown. Such a budget
 /// sorts as unused.
@@ -124,7 +124,7 @@ fn most_used<T>(
     row: impl Fn(&T) -> BudgetRow,
 ) -> (Vec<BudgetRow>, usize) {
     items.sort_by_cached_key(|item| share(item).unwrap_or(u128::MAX));
-    (items.iter().take(MOST_SHOWN).map(row).collect(), items.len().saturating_sub(MOST_SHOWN))
+    (items.iter().take(MAX_SHOWN).map(row).collect(), items.len().saturating_sub(MAX_SHOWN))
 }
 
 /// Like `most_used`, but uses little memory however many accounts there are.
@@ -138,7 +138,7 @@ fn most_used_accounts<'a>(
         let account = &tally.account;
         let left = share(account.remaining(), account.allocated(), account.over_limit);
         shown.insert((left, tally.id.clone()), tally);
-        others += usize::from(shown.len() > MOST_SHOWN && shown.pop_last().is_some());
+        others += usize::from(shown.len() > MAX_SHOWN && shown.pop_last().is_some());
         ControlFlow::Continue(())
     };
     reader.accounts(filter, None, &mut consider)?;
@@ -176,10 +176,10 @@ async fn of_server(client: &Client, filter: &[String]) -> Result<(Vec<BudgetRow>
     };
     let widest = Subject::new().with_level(level, value.to_owned());
     let query = BalanceQuery { include_children: Some(true), limit: Some(200), ..widest.into() };
-    let fetched = client.api().balances(query).take(MOST_FETCHED + 1);
+    let fetched = client.api().balances(query).take(MAX_FETCHED + 1);
     let mut balances: Vec<Balance> = fetched.try_collect().await?;
-    if balances.len() > MOST_FETCHED {
-        return Err(Error::invalid(format!("the server has over {MOST_FETCHED} of them")));
+    if balances.len() > MAX_FETCHED {
+        return Err(Error::invalid(format!("the server has over {MAX_FETCHED} of them")));
     }
     balances.retain(|balance| has_segments(&balance.scope_path, filter));
     Ok(most_used(balances, share_left, balance_row))

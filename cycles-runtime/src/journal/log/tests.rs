@@ -111,8 +111,8 @@ fn a_log_is_full_at_its_size() {
     let dir = tempfile::tempdir().unwrap();
     let mut log = Log::create(dir.path(), vec![1; 10], None).unwrap();
     log.append(&[1; 20], Durability::ProcessCrash).unwrap();
-    let fits = |bytes| log.has_room(&vec![1; bytes]);
-    assert_eq!([FIRST_BYTES - 30, FIRST_BYTES - 29].map(fits), [true, false]);
+    let fits = |bytes| log.has_space(&vec![1; bytes]);
+    assert_eq!([INITIAL_BYTES - 30, INITIAL_BYTES - 29].map(fits), [true, false]);
 }
 
 /// A pipe accepts writes but fails on fsync.
@@ -121,7 +121,7 @@ fn a_log_is_full_at_its_size() {
 fn an_append_waits_for_the_disk_only_against_power_loss() {
     let (_reader, writer) = io::pipe().unwrap();
     let file = std::os::fd::OwnedFd::from(writer).into();
-    let mut log = Log { file, path: PathBuf::new(), size: FIRST_BYTES, used: 0 };
+    let mut log = Log { file, path: PathBuf::new(), size: INITIAL_BYTES, used: 0 };
     assert!(log.append(b"a", Durability::ProcessCrash).is_ok());
     assert!(log.append(b"a", Durability::PowerLoss).is_err());
 }

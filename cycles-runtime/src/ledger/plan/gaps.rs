@@ -12,7 +12,7 @@ use crate::protocol::{Level, Unit};
 pub(super) struct Gaps {
     /// For each budget, whether a gap was reported for a key or level, and whether one was reported
     /// for its unit.
-    named: Vec<[AtomicBool; 2]>,
+    reported: Vec<[AtomicBool; 2]>,
     /// Each dimension that selects among budgets with a `per`, and the first such budget.
     choosing: Vec<(Key, BudgetIndex)>,
 }
@@ -26,16 +26,16 @@ impl Gaps {
             }
         }
         Self {
-            named: budgets.iter().map(|_| Default::default()).collect(),
+            reported: budgets.iter().map(|_| Default::default()).collect(),
             choosing: choosing.into_iter().collect(),
         }
     }
 
-    fn once(named: &AtomicBool, say: impl FnOnce() -> Option<String>) -> Option<String> {
-        if named.load(Ordering::Relaxed) {
+    fn once(reported: &AtomicBool, notice: impl FnOnce() -> Option<String>) -> Option<String> {
+        if reported.load(Ordering::Relaxed) {
             return None;
         }
-        say().filter(|_| !named.swap(true, Ordering::Relaxed))
+        notice().filter(|_| !reported.swap(true, Ordering::Relaxed))
     }
 }
 
@@ -47,7 +47,7 @@ fn option_for(key: &Key) -> String {
     }
 }
 
-fn lacks(budget: &Planned, call: CallKeys<'_>, key: &Key) -> String {
+fn missing_key_notice(budget: &Planned, call: CallKeys<'_>, key: &Key) -> String {
     format!(
         "the budget {budget} does not cover `{}`, which has no {key}; to cover it, give the call `{}`",
         call.action.name,
@@ -55,7 +55,7 @@ fn lacks(budget: &Planned, call: CallKeys<'_>, key: &Key) -> String {
     )
 }
 
-fn sets_a_level_between(budget: &Planned, call: CallKeys<'_>) -> Option<String> {
+fn extra_level_notice(budget: &Planned, call: CallKeys<'_>) -> Option<String> {
     let is_in_scope = |level: Level| {
         budget.conditions.contains_key(&Key::Level(level))
             || budget.open.contains(&Key::Level(level))
@@ -86,11 +86,11 @@ impl Plan {
     pub(in crate::ledger) fn cover(&self, call: CallKeys<'_>, unit: Unit) -> Cover {
         let mut notices = Vec::new();
         let cover = self.gather(call, unit, |index, budget| {
-            notices.extend(Gaps::once(&self.gaps.named[index.0][0], || {
+            notices.extend(Gaps::once(&self.gaps.reported[index.0][0], || {
                 if budget.is_a_path() {
-                    sets_a_level_between(budget, call)
+                    extra_level_notice(budget, call)
                 } else {
-                    Some(lacks(
+                    Some(missing_key_notice(
                         budget,
                         call,
                         budget.open.iter().find(|key| call.value(key).is_none())?,
@@ -105,12 +105,13 @@ impl Plan {
                 self.gaps.choosing.iter().filter(|(key, _)| call.value(key).is_none())
             {
                 let budget = self.budget(*index);
-                notices.extend(Gaps::once(&self.gaps.named[index.0][0], || {
+                notices.extend(Gaps::once(&self.gaps.reported[index.0][0], || {
                     let meets_the_rest = budget
                         .conditions
                         .keys()
                         .all(|other| other == key || budget.meets(other, call));
-                    (meets_the_rest && budget.limit.unit == unit).then(|| lacks(budget, call, key))
+                    (meets_the_rest && budget.limit.unit == unit)
+                        .then(|| missing_key_notice(budget, call, key))
                 }));
             }
         }
@@ -127,8 +128,8 @@ impl Plan {
         if !self.counts_tokens {
             return Vec::new();
         }
-        let say = |(_, index): (_, BudgetIndex)| {
-            Gaps::once(&self.gaps.named[index.0][1], || {
+        let notice = |(_, index): (_, BudgetIndex)| {
+            Gaps::once(&self.gaps.reported[index.0][1], || {
                 Some(format!(
                     "the budget {} does not count the tokens that `{}` reports, since that call is \
                      in {unit}; to cover it, give the call `unit = \"tokens\"`",
@@ -137,6 +138,6 @@ impl Plan {
                 ))
             })
         };
-        self.accounts(call, Unit::Tokens).accounts.into_iter().filter_map(say).collect()
+        self.accounts(call, Unit::Tokens).accounts.into_iter().filter_map(notice).collect()
     }
 }

@@ -24,7 +24,7 @@ impl Planned {
         given.next().is_none().then(|| AccountId { path: path.into(), unit: self.limit.unit })
     }
 
-    fn needs(&self) -> Error {
+    fn wrong_values_error(&self) -> Error {
         let keys: Vec<String> = self.open.iter().map(Key::to_string).collect();
         Error::invalid(match keys.len() {
             0 => format!("the budget {self} has one account; name no value with it"),
@@ -83,7 +83,7 @@ impl Plan {
                 let message = format!("there is no budget {:?}; {advice}", excerpt(name, 128));
                 Error::new(ErrorKind::NotFound, message)
             },
-            |budget| budget.needs(),
+            |budget| budget.wrong_values_error(),
         ))
     }
 

@@ -68,7 +68,7 @@ fn foreign() -> Error {
 }
 
 impl Reader<'_> {
-    fn is_past_keeping(&self, entry: &Entry) -> bool {
+    fn is_past_retention(&self, entry: &Entry) -> bool {
         entry.at_ms < self.kept_from_ms()
     }
 
@@ -77,7 +77,8 @@ impl Reader<'_> {
         let (mut start, mut step) = (Cursor { position: forgotten, checksum: 0 }, 1);
         loop {
             let entries = self.view.feed(start.position + 1, step)?;
-            let is_skipped = |it: &&Entry| it.place.position <= settled && self.is_past_keeping(it);
+            let is_skipped =
+                |it: &&Entry| it.place.position <= settled && self.is_past_retention(it);
             let skipped: Vec<&Entry> = entries.iter().take_while(is_skipped).collect();
             start = skipped.last().map_or(start, |last| Cursor::of(last));
             if skipped.len() < step {
@@ -105,7 +106,7 @@ impl Reader<'_> {
             return Err(foreign());
         }
         entries.retain(|entry| entry.place.position <= settled);
-        let is_old = |entry: &Entry| self.is_past_keeping(entry);
+        let is_old = |entry: &Entry| self.is_past_retention(entry);
         if own.as_ref().is_none_or(is_old) && entries.first().is_some_and(is_old) {
             return Err(too_old());
         }

@@ -159,14 +159,14 @@ impl Account {
         taken
     }
 
-    /// Withdraws the rest of one grant, or else up to `most` of the credit that does not expire.
+    /// Withdraws the rest of one grant, or else up to `max_amount` of the credit that does not expire.
     /// Returns the amount withdrawn.
-    pub(crate) fn withdraw_credit(&mut self, most: u64, grant_id: Option<&str>) -> u64 {
+    pub(crate) fn withdraw_credit(&mut self, max_amount: u64, grant_id: Option<&str>) -> u64 {
         let withdrawn = if let Some(id) = grant_id {
             self.grants.extract_if(.., |grant| *grant.id == *id).map(|grant| grant.amount).sum()
         } else {
             let expiring: u64 = self.grants.iter().map(|grant| grant.amount).sum();
-            most.min(self.credit.saturating_sub(expiring))
+            max_amount.min(self.credit.saturating_sub(expiring))
         };
         self.credit = self.credit.saturating_sub(withdrawn);
         withdrawn

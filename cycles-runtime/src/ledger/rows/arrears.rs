@@ -62,28 +62,28 @@ impl Arrears {
         periods.filter(move |it| it.resets == charge.resets && charge.at_ms < it.window.end_ms)
     }
 
-    /// Deducts up to `most` from what was unpaid when the charge's period ended. Returns the amount
+    /// Deducts up to `max_amount` from what was unpaid when the charge's period ended. Returns the amount
     /// deducted.
-    pub(crate) fn take_unpaid(&mut self, charge: Counted, most: u64) -> u64 {
+    pub(crate) fn take_unpaid(&mut self, charge: Counted, max_amount: u64) -> u64 {
         let own = self.since(charge).filter(|it| it.window.start_ms <= charge.at_ms).last();
-        own.map_or(0, |period| take(&mut period.unpaid, most))
+        own.map_or(0, |period| take(&mut period.unpaid, max_amount))
     }
 
-    /// Deducts up to `most` from what may have been paid for a charge. Only debt carries over into
+    /// Deducts up to `max_amount` from what may have been paid for a charge. Only debt carries over into
     /// later periods.
-    pub(crate) fn take_paid(&mut self, charge: Counted, has_debt: bool, most: u64) -> u64 {
-        let mut rest = most;
+    pub(crate) fn take_paid(&mut self, charge: Counted, has_debt: bool, max_amount: u64) -> u64 {
+        let mut rest = max_amount;
         for period in self.since(charge).filter(|it| has_debt || it.window.start_ms <= charge.at_ms)
         {
             rest -= take(&mut period.paid, rest);
         }
         self.0.retain(|period| period.paid > 0);
-        most - rest
+        max_amount - rest
     }
 }
 
-fn take(from: &mut u64, most: u64) -> u64 {
-    let taken = most.min(*from);
+fn take(from: &mut u64, max_amount: u64) -> u64 {
+    let taken = max_amount.min(*from);
     *from -= taken;
     taken
 }

@@ -105,7 +105,7 @@ pub(crate) struct Memo {
 impl Memo {
     pub(crate) const NOTHING: Self = Self { keep_until_ms: 0, remembered: Remembered::Nothing };
 
-    pub(crate) fn for_good(remembered: Remembered) -> Self {
+    pub(crate) fn permanent(remembered: Remembered) -> Self {
         Self { keep_until_ms: limits::AMOUNT, remembered }
     }
 

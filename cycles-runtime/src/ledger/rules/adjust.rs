@@ -94,7 +94,7 @@ impl Rules<'_> {
             grant: grant.as_ref().map(|it| it.id.clone()),
             is_revoked: false,
         };
-        self.rows.put_memo(credit_key(&tally.id, key), Memo::for_good(Remembered::Credit(given)));
+        self.rows.put_memo(credit_key(&tally.id, key), Memo::permanent(Remembered::Credit(given)));
         tally.top_up(amount, grant);
         let change = Change::new(ChangeKind::Credit, tally.id.clone());
         Ok(Some(Change { amount: Some(amount), key: Some(key.into()), time_ms: ends_ms, ..change }))
@@ -118,7 +118,7 @@ impl Rules<'_> {
         }
         tally.revoke(amount, given.grant.as_deref());
         let revoked = Remembered::Credit(GivenCredit { is_revoked: true, ..given });
-        self.rows.put_memo(memo_key, Memo::for_good(revoked));
+        self.rows.put_memo(memo_key, Memo::permanent(revoked));
         let change = Change::new(ChangeKind::Revoke, tally.id.clone());
         Ok(Some(Change { amount: Some(amount), key: Some(key.into()), ..change }))
     }

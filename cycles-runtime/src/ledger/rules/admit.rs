@@ -66,7 +66,7 @@ impl<'a> Rules<'a> {
 
     /// Returns the call's accounts, if the call is not frozen and the estimate fits in all of them
     /// after `correction` is applied.
-    fn room(
+    fn accounts_that_fit(
         &mut self,
         call: CallKeys<'_>,
         cover: &Cover,
@@ -106,7 +106,7 @@ impl<'a> Rules<'a> {
         cover: &Cover,
         estimate: Amount,
     ) -> Result<StoredDecision, Stop> {
-        let refusal = match self.room(call, cover, estimate, None) {
+        let refusal = match self.accounts_that_fit(call, cover, estimate, None) {
             Ok(_) => None,
             Err(Stop::Refused(error)) => Some(error),
             Err(stop) => return Err(stop),
@@ -246,7 +246,8 @@ impl<'a> Rules<'a> {
     ) -> Result<ReservationCreateResponse, Stop> {
         let call = CallKeys { subject: &request.subject, action: &request.action };
         let mut correction = self.begin_correction(superseded_ids(&request.metadata), call.subject);
-        let mut tallies = self.room(call, cover, request.estimate, Some(&mut correction))?;
+        let mut tallies =
+            self.accounts_that_fit(call, cover, request.estimate, Some(&mut correction))?;
         self.finish_correction(correction, &mut tallies);
         for tally in &mut tallies {
             tally.account.reserved += request.estimate.amount;

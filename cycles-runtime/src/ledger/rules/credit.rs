@@ -10,9 +10,9 @@ impl Tally<'_> {
         self.account.allowance_spent().saturating_sub(self.account.limit)
     }
 
-    /// Pays up to `most` of the spend over the limit from credit. Returns the amount paid.
-    pub(super) fn draw_credit(&mut self, most: u64) -> u64 {
-        let drawn = most.min(self.account.credit).min(self.overspent());
+    /// Pays up to `max_amount` of the spend over the limit from credit. Returns the amount paid.
+    pub(super) fn draw_credit(&mut self, max_amount: u64) -> u64 {
+        let drawn = max_amount.min(self.account.credit).min(self.overspent());
         if drawn > 0 {
             let zone = self.zone();
             self.account.credit_usage.add(self.account.touched_ms, drawn, zone, self.horizon_ms);
@@ -25,8 +25,8 @@ impl Tally<'_> {
     }
 
     /// Uses newly added credit to pay for spend over the limit.
-    pub(super) fn pay_arrears(&mut self, most: u64) {
-        let paid = self.draw_credit(most);
+    pub(super) fn pay_arrears(&mut self, max_amount: u64) {
+        let paid = self.draw_credit(max_amount);
         self.account.arrears.add_paid(self.account.window, self.account.resets, paid);
     }
 

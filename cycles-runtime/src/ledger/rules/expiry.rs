@@ -87,7 +87,7 @@ impl<'a> Rules<'a> {
     }
 
     /// Returns the entry for the estimate charged for `hold`, unless that was already refunded.
-    fn standing_estimate(&self, hold: &Reservation) -> Option<Entry> {
+    fn unrefunded_estimate(&self, hold: &Reservation) -> Option<Entry> {
         hold.charged_shares()?;
         // The entry may have been pruned from the history before the hold was.
         let entry = self.rows.entry(&estimate_id(&hold.id)).cloned();
@@ -103,7 +103,7 @@ impl<'a> Rules<'a> {
         tallies: &mut [Tally<'a>],
     ) {
         let holds = correction.holds.iter().filter_map(|id| self.rows.reservations.get(id));
-        for hold in holds.filter(|hold| self.standing_estimate(hold).is_some()) {
+        for hold in holds.filter(|hold| self.unrefunded_estimate(hold).is_some()) {
             let estimate = hold.request.estimate;
             for share in hold.charged_shares().into_iter().flatten() {
                 let id = AccountId { path: Arc::clone(&share.path), unit: estimate.unit };
@@ -112,7 +112,7 @@ impl<'a> Rules<'a> {
                     others.push(self.stored_tally(id.clone(), self.now_ms));
                 }
                 for tally in tallies.iter_mut().chain(others).filter(|tally| tally.id == id) {
-                    self.give_back(tally, estimate.amount, hold.end_of_grace_ms(), share);
+                    self.refund_share(tally, estimate.amount, hold.end_of_grace_ms(), share);
                 }
             }
         }
@@ -126,7 +126,7 @@ impl<'a> Rules<'a> {
     ) {
         for id in holds {
             let hold = self.rows.reservations.get(&id);
-            if let Some(entry) = hold.and_then(|hold| self.standing_estimate(hold)) {
+            if let Some(entry) = hold.and_then(|hold| self.unrefunded_estimate(hold)) {
                 self.record_refund(&entry, true);
                 tallies.iter_mut().chain(&mut other_accounts).for_each(Tally::rearm_warnings);
             }

@@ -31,7 +31,7 @@ impl Rules<'_> {
             self.rows.hashing().cloned().unwrap_or_else(|| Hashing::new(self.random.random()));
         if !keys(&mut hashing).contains(key) {
             keys(&mut hashing).push(key.clone());
-            let memo = Memo::for_good(Remembered::Hashing(Arc::new(hashing.clone())));
+            let memo = Memo::permanent(Remembered::Hashing(Arc::new(hashing.clone())));
             self.rows.put_memo(Hashing::MEMO_KEY.to_owned(), memo);
         }
         hashing
@@ -63,7 +63,7 @@ impl Rules<'_> {
         }
         let hashing = self.start_hashing(&target.key, |it| &mut it.frozen_keys);
         if let Some(memo_key) = hashing.freeze_keys(&target.segment).into_iter().next() {
-            self.rows.put_memo(memo_key, Memo::for_good(Remembered::Freeze));
+            self.rows.put_memo(memo_key, Memo::permanent(Remembered::Freeze));
         }
         self.record_change(Change::new(ChangeKind::Freeze, target.as_account()));
         Outcome::Done

@@ -183,7 +183,7 @@ impl Op {
     /// fail. Other operations are retried, and while they waited they would delay the requests for
     /// other accounts.
     #[cfg(feature = "postgres")]
-    pub(in crate::ledger) fn is_worth_a_wait(&self) -> bool {
+    pub(in crate::ledger) fn waits_for_locks(&self) -> bool {
         let is_asking = matches!(self, Self::Decide(..) | Self::Reserve(..)) && !self.is_shadow();
         is_asking || matches!(self, Self::Adjust(..)) || self.is_serial()
     }
@@ -202,7 +202,7 @@ impl Op {
 
     /// Whether the operation needs its own transaction, because it deletes rows that another
     /// request might recreate.
-    pub(in crate::ledger) fn goes_alone(&self) -> bool {
+    pub(in crate::ledger) fn needs_own_transaction(&self) -> bool {
         matches!(self, Self::Erase(_))
     }
 }

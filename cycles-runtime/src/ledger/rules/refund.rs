@@ -88,7 +88,7 @@ impl Tally<'_> {
 
 impl Rules<'_> {
     /// Refunds one account's share of a charge of `amount`.
-    pub(super) fn give_back(
+    pub(super) fn refund_share(
         &self,
         tally: &mut Tally<'_>,
         amount: u64,
@@ -151,7 +151,7 @@ impl Rules<'_> {
                 None => Some(tally.assumed_share(amount)),
             };
             if let Some(share) = share {
-                self.give_back(&mut tally, amount, entry.at_ms, &share);
+                self.refund_share(&mut tally, amount, entry.at_ms, &share);
                 tally.after_funding();
                 tallies.push(tally);
             }

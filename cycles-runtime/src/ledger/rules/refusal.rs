@@ -9,7 +9,7 @@ use crate::ledger::plan::{Cover, Plan};
 use crate::protocol::{Amount, Unit, scopes};
 
 /// A debt that takes more periods than this to repay gets no forecast.
-const MOST_RESETS: usize = 1_000;
+const MAX_RESETS: usize = 1_000;
 
 impl Tally<'_> {
     /// Builds the error with which this account refuses the amount `asked`.
@@ -64,7 +64,7 @@ impl Tally<'_> {
     /// running now have ended by then.
     fn fits_at(&self, estimate: u64, now_ms: u64) -> Option<u64> {
         let (mut later, mut at_ms) = (self.without_holds(), now_ms);
-        for _ in 0..MOST_RESETS {
+        for _ in 0..MAX_RESETS {
             if later.refusal(estimate).is_none() {
                 return Some(at_ms);
             }

@@ -10,7 +10,7 @@ use crate::ledger::rules::Op;
 use crate::protocol::{Metadata, ReservationStatus, Unit, limits};
 
 /// `serde_json` parses at most 128 levels of nesting, and a record uses a few of them itself.
-const MOST_LEVELS: usize = 120;
+const MAX_DEPTH: usize = 120;
 
 /// The `status` column stores an index into this array.
 const STATUSES: [ReservationStatus; 4] = [
@@ -68,22 +68,22 @@ pub(super) fn add_held(held: &mut HashMap<AccountId, u64>, reservation: &Reserva
 /// Rejects metadata that could be written but not read back, which would make every later sweep
 /// fail.
 pub(super) fn check_storable(op: &Op) -> Result<(), Error> {
-    fn members_fit(members: &Metadata, levels: usize) -> bool {
-        members
+    fn fields_fit(fields: &Metadata, levels: usize) -> bool {
+        fields
             .iter()
             .all(|(key, value)| !key.starts_with("$serde_json::private") && fits(value, levels))
     }
     fn fits(value: &Value, levels: usize) -> bool {
         match value {
             Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
-            Value::Object(members) => levels > 0 && members_fit(members, levels - 1),
+            Value::Object(fields) => levels > 0 && fields_fit(fields, levels - 1),
             _ => true,
         }
     }
-    if op.labels().into_iter().flatten().all(|labels| members_fit(labels, MOST_LEVELS)) {
+    if op.labels().into_iter().flatten().all(|labels| fields_fit(labels, MAX_DEPTH)) {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "its metadata is over {MOST_LEVELS} levels deep, or has a reserved key"
+        "its metadata is over {MAX_DEPTH} levels deep, or has a reserved key"
     )))
 }

@@ -367,7 +367,7 @@ impl View for Memory {
         while let Some(number) = next {
             next = lock(&self.0).totals.scan(number, scan, visit);
         }
-        Ok(lock(&self.0).totals.whole_from_ms())
+        Ok(lock(&self.0).totals.complete_from_ms())
     }
 
     /// There are none, since every read follows a sweep.

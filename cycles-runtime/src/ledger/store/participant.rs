@@ -9,13 +9,13 @@ use crate::ledger::{Opening, Setup};
 use crate::occurrence::Occurrence;
 use crate::sync::lock;
 
-const MOST_DIFFERENCES_NAMED: usize = 5;
+const MAX_DIFFERENCES_LISTED: usize = 5;
 
 pub(super) struct Participant {
     pub(super) setup: Arc<Setup>,
     /// `None` for a client that only inspects the store, whose budgets are neither compared nor stored.
     plan: Option<StoredPlan>,
-    told: Mutex<Told>,
+    last_seen: Mutex<LastSeen>,
 }
 
 /// A plan's terms as a store keeps them.
@@ -25,19 +25,20 @@ pub(super) struct StoredPlan {
 }
 
 #[derive(Default)]
-struct Told {
+struct LastSeen {
     identity: Option<u64>,
     /// The hash of the store's plan when this client last wrote.
     plan: Option<u64>,
 }
 
 fn differences(theirs: &BTreeMap<String, String>, ours: &BTreeMap<String, String>) -> Vec<String> {
-    let say = |terms: Option<&String>| terms.map_or("missing".to_owned(), |it| format!("\"{it}\""));
+    let show =
+        |terms: Option<&String>| terms.map_or("missing".to_owned(), |it| format!("\"{it}\""));
     let names = ours.keys().chain(theirs.keys().filter(|name| !ours.contains_key(*name)));
     let differing = names.filter(|name| theirs.get(*name) != ours.get(*name));
     differing
         .map(|name| {
-            format!("{name} is {} here and {} there", say(ours.get(name)), say(theirs.get(name)))
+            format!("{name} is {} here and {} there", show(ours.get(name)), show(theirs.get(name)))
         })
         .collect()
 }
@@ -48,7 +49,7 @@ impl Participant {
             let json = serde_json::to_string(&setup.plan.terms()).unwrap_or_default();
             StoredPlan { hash: crc32fast::hash(json.as_bytes()).into(), json }
         });
-        Self { setup, plan, told: Mutex::default() }
+        Self { setup, plan, last_seen: Mutex::default() }
     }
 
     pub(super) fn report(&self, occurrences: &[Occurrence]) {
@@ -59,13 +60,13 @@ impl Participant {
 
     /// Records the store's `identity`, and returns whether it differs from the last one seen.
     pub(super) fn sees_another_store(&self, identity: u64) -> bool {
-        lock(&self.told).identity.replace(identity).is_some_and(|before| before != identity)
+        lock(&self.last_seen).identity.replace(identity).is_some_and(|before| before != identity)
     }
 
     /// Whether the store's plan differs from this client's, and the difference is not yet reported.
     pub(super) fn has_new_difference(&self, stored_hash: Option<u64>) -> bool {
         let differs = self.plan.as_ref().zip(stored_hash).is_some_and(|(ours, it)| ours.hash != it);
-        differs && stored_hash != lock(&self.told).plan
+        differs && stored_hash != lock(&self.last_seen).plan
     }
 
     /// Returns a notice of how the store's plan differs, and any plan that should replace it.
@@ -81,20 +82,20 @@ impl Participant {
         let Some(ours) = &self.plan else { return Ok((None, None)) };
         let mut notice = None;
         if self.has_new_difference(stored_hash) {
-            let mut named = differences(&stored_terms()?, &self.setup.plan.terms());
-            let more = named.len().saturating_sub(MOST_DIFFERENCES_NAMED);
-            named.splice(named.len() - more.., (more > 0).then(|| format!("and {more} more")));
+            let mut listed = differences(&stored_terms()?, &self.setup.plan.terms());
+            let more = listed.len().saturating_sub(MAX_DIFFERENCES_LISTED);
+            listed.splice(listed.len() - more.., (more > 0).then(|| format!("and {more} more")));
             let message = format!(
                 "the ledger {store} was last opened with other budgets: {}. All processes that have a budget \
                  count their calls in it, each against its own limit, and it misses those of the others",
-                named.join("; ")
+                listed.join("; ")
             );
             notice = Some(Occurrence::Notice { message });
         }
-        let mut told = lock(&self.told);
+        let mut last_seen = lock(&self.last_seen);
         let differs = stored_hash != Some(ours.hash);
-        let replaces = stored_hash.is_none() || (differs && told.plan.is_none());
-        told.plan = if replaces { Some(ours.hash) } else { stored_hash };
+        let replaces = stored_hash.is_none() || (differs && last_seen.plan.is_none());
+        last_seen.plan = if replaces { Some(ours.hash) } else { stored_hash };
         Ok((notice, replaces.then_some(ours)))
     }
 }

@@ -15,7 +15,7 @@ use crate::occurrence::Occurrence;
 use crate::sync::lock;
 
 /// The limit on queued requests that start work. Requests that end work are never refused.
-const MOST_WAITING: usize = 25_000;
+const MAX_WAITING: usize = 25_000;
 
 /// Earlier variants are written first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -170,9 +170,9 @@ impl Queue {
             (_, true) => Priority::Starting,
         };
         let mut waiting = lock(&self.waiting);
-        if priority == Priority::Starting && waiting.starting >= MOST_WAITING {
+        if priority == Priority::Starting && waiting.starting >= MAX_WAITING {
             let message =
-                format!("{MOST_WAITING} calls are waiting for the ledger; try again shortly");
+                format!("{MAX_WAITING} calls are waiting for the ledger; try again shortly");
             return Err(Error::new(ErrorKind::Overloaded, message));
         }
         waiting.count += 1;
@@ -208,12 +208,14 @@ impl Queue {
         first
     }
 
-    pub(super) fn take(&self, from: Priority, most: usize) -> Vec<QueuedWrite> {
+    pub(super) fn take(&self, from: Priority, max: usize) -> Vec<QueuedWrite> {
         let mut waiting = lock(&self.waiting);
-        let mut jobs = waiting.jobs.range((from, 0)..).map(|(_, job)| job).take(most).peekable();
-        let keys: Vec<Key> = match jobs.next_if(|job| job.op.goes_alone()) {
+        let mut jobs = waiting.jobs.range((from, 0)..).map(|(_, job)| job).take(max).peekable();
+        let keys: Vec<Key> = match jobs.next_if(|job| job.op.needs_own_transaction()) {
             Some(alone) => vec![alone.key],
-            None => jobs.take_while(|job| !job.op.goes_alone()).map(|job| job.key).collect(),
+            None => {
+                jobs.take_while(|job| !job.op.needs_own_transaction()).map(|job| job.key).collect()
+            }
         };
         keys.into_iter().filter_map(|key| waiting.remove(key)).collect()
     }
@@ -223,13 +225,13 @@ impl Queue {
         lock(&self.waiting).jobs.len()
     }
 
-    /// Waits until there are `count` jobs, for no longer than `most`.
+    /// Waits until there are `count` jobs, for no longer than `max`.
     #[cfg(feature = "postgres")]
-    pub(super) async fn gather(&self, count: usize, most: Duration) {
+    pub(super) async fn gather(&self, count: usize, max: Duration) {
         let gathered = self.gathered.notified();
         lock(&self.waiting).awaited = count;
         if self.len() < count {
-            drop(tokio::time::timeout(most, gathered).await);
+            drop(tokio::time::timeout(max, gathered).await);
         }
     }
 
@@ -272,6 +274,9 @@ impl Queue {
                 return occurrences;
             }
         };
-        job.done.send((outcome, occurrences)).err().map_or_else(Vec::new, |(_, unheard)| unheard)
+        job.done
+            .send((outcome, occurrences))
+            .err()
+            .map_or_else(Vec::new, |(_, unreported)| unreported)
     }
 }

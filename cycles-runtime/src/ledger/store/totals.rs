@@ -15,7 +15,7 @@ use crate::ledger::read::{Field, HistoryScan, Line};
 use crate::ledger::rows::Share;
 use crate::protocol::Unit;
 
-const MOST_ROWS: usize = 20_000;
+const MAX_ROWS: usize = 20_000;
 
 #[derive(Debug)]
 struct Row {
@@ -145,7 +145,7 @@ impl Totals {
             return same.absorb(&row);
         }
         charge.labels = charge.labels.copied().into();
-        while self.rows >= MOST_ROWS
+        while self.rows >= MAX_ROWS
             && let Some((&oldest, _)) =
                 self.quarters.range(self.first_keyed.min(number)..number).next()
         {
@@ -155,7 +155,7 @@ impl Totals {
                 self.add_without_keys(oldest, &row);
             }
         }
-        if self.rows >= MOST_ROWS {
+        if self.rows >= MAX_ROWS {
             return self.add_without_keys(number, &row);
         }
         self.began_ms = self.began_ms.min(at_ms);
@@ -178,7 +178,7 @@ impl Totals {
     }
 
     /// Returns the time from which every charge is present, with its keys.
-    pub(super) fn whole_from_ms(&self) -> u64 {
+    pub(super) fn complete_from_ms(&self) -> u64 {
         self.began_ms.max(self.lost_until_ms)
     }
 

@@ -24,11 +24,11 @@ use crate::sync::lock;
 const SWEEP_EVERY_MS: u64 = 1_000;
 /// The minimum wait for the holder of a lock. Calls on other accounts are delayed by this much once
 /// for each stuck account.
-const LEAST_HOLDER_WAIT: Duration = Duration::from_millis(100);
+const MIN_HOLDER_WAIT: Duration = Duration::from_millis(100);
 
 /// What the writer remembers from one batch to the next.
 #[derive(Clone, Default)]
-pub(super) struct Chores {
+pub(super) struct WriterState {
     has_refused: bool,
     /// The time of the last sweep, by this process's clock.
     swept_ms: u64,
@@ -45,8 +45,8 @@ impl Shared {
     pub(super) fn lock_waits(&self) -> LockWaits {
         // Other replicas are likely to be as far from the database as this one.
         let (like_ours, queue) =
-            (lock(&self.chores).held_locks_for.unwrap_or_default() * 4, self.longest_lock_wait());
-        LockWaits { holder: like_ours.max(LEAST_HOLDER_WAIT).min(queue / 4), queue }
+            (lock(&self.writer_state).held_locks_for.unwrap_or_default() * 4, self.max_lock_wait());
+        LockWaits { holder: like_ours.max(MIN_HOLDER_WAIT).min(queue / 4), queue }
     }
 
     pub(super) fn nothing_wanted(&self) -> Wanted {
@@ -61,13 +61,15 @@ impl Shared {
     ) -> Result<Vec<Done>, DatabaseFailure> {
         let connection = &*connection;
         self.create_if_missing(connection).await?;
-        let (mut chores, setup) = (lock(&self.chores).clone(), &self.participant.setup);
+        let (mut writer_state, setup) = (lock(&self.writer_state).clone(), &self.participant.setup);
         let (mut wanted, local_ms) = (self.nothing_wanted(), (setup.clock)());
-        if chores.has_refused || local_ms.abs_diff(chores.swept_ms) >= SWEEP_EVERY_MS {
-            (wanted.sweep, chores.swept_ms) = (Sweep::Near, local_ms);
+        if writer_state.has_refused || local_ms.abs_diff(writer_state.swept_ms) >= SWEEP_EVERY_MS {
+            (wanted.sweep, writer_state.swept_ms) = (Sweep::Near, local_ms);
         }
         let mut expected = Rows::default();
-        expected.memos.extend(chores.hashing.clone().map(|it| (Hashing::MEMO_KEY.to_owned(), it)));
+        expected
+            .memos
+            .extend(writer_state.hashing.clone().map(|it| (Hashing::MEMO_KEY.to_owned(), it)));
         let ops: Vec<&Op> = jobs.iter().map(|job| &job.op).collect();
         for op in &ops {
             wanted.add(op, &expected);
@@ -77,15 +79,15 @@ impl Shared {
         transaction.load_further(self, connection, &ops, wanted).await?;
         if setup.plan.on_expiry == OnExpiry::Charge
             && transaction.rows.format == Format::Schema1
-            && !std::mem::replace(&mut chores.has_warned_of_expiry, true)
+            && !std::mem::replace(&mut writer_state.has_warned_of_expiry, true)
         {
             let message = format!(
                 "ledger.on_expiry is not in force: {}",
                 needs_upgrade("charging expired holds")
             );
-            lock(&self.news).push(Occurrence::Notice { message });
+            lock(&self.pending_reports).push(Occurrence::Notice { message });
         }
-        let plan = self.greet(connection, &transaction).await?;
+        let plan = self.check_for_changes(connection, &transaction).await?;
         let Transaction { rows, now_ms, .. } = &mut transaction;
         let mut done = Vec::with_capacity(jobs.len());
         let random = &mut Generator::default();
@@ -94,13 +96,13 @@ impl Shared {
                 Rules { plan: &setup.plan, rows, random, now_ms: *now_ms, is_swept }.apply(op);
             done.push(Done { outcome, occurrences: std::mem::take(&mut rows.changes.occurrences) });
         }
-        chores.has_refused = done.iter().any(|done| done.outcome.is_err());
-        chores.hashing = rows.memos.get(Hashing::MEMO_KEY).cloned().or(chores.hashing);
-        chores.is_upkeep_due |= rows.times.observe(*now_ms);
+        writer_state.has_refused = done.iter().any(|done| done.outcome.is_err());
+        writer_state.hashing = rows.memos.get(Hashing::MEMO_KEY).cloned().or(writer_state.hashing);
+        writer_state.is_upkeep_due |= rows.times.observe(*now_ms);
         let locked_at = transaction.locked_at;
         self.commit(connection, transaction, plan).await?;
-        chores.held_locks_for = Some(locked_at.elapsed());
-        *lock(&self.chores) = chores;
+        writer_state.held_locks_for = Some(locked_at.elapsed());
+        *lock(&self.writer_state) = writer_state;
         Ok(done)
     }
 
@@ -147,7 +149,7 @@ impl Shared {
     }
 
     /// Queues notices about a replaced ledger or a differing plan. Returns any plan to store.
-    async fn greet(
+    async fn check_for_changes(
         &self,
         connection: &Connection,
         transaction: &Transaction,
@@ -157,7 +159,7 @@ impl Shared {
                 "the ledger {} was dropped or replaced, and calls now use the new one",
                 self.address
             );
-            lock(&self.news).push(Occurrence::Notice { message });
+            lock(&self.pending_reports).push(Occurrence::Notice { message });
         }
         let mut stored = BTreeMap::new();
         if self.participant.has_new_difference(transaction.plan_hash) {
@@ -167,7 +169,7 @@ impl Shared {
         }
         let (notice, plan) =
             self.participant.compare_plans(&self.address, transaction.plan_hash, || Ok(stored))?;
-        lock(&self.news).extend(notice);
+        lock(&self.pending_reports).extend(notice);
         Ok(plan)
     }
 }

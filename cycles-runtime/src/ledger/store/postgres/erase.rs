@@ -1,6 +1,6 @@
 //! Finds the rows that contain a value to be erased.
 
-use super::sql::{MOST_KEY_BYTES, query, restored, storable};
+use super::sql::{MAX_KEY_BYTES, query, restored, storable};
 use super::view::ReadTransaction;
 use crate::authority::ReservationId;
 use crate::error::Error;
@@ -46,9 +46,9 @@ impl ReadTransaction<'_> {
         ));
         let rows = self.scan(select.text(storable(&needles.in_request)).text(storable(start)))?;
         let keys = || rows.iter().filter_map(|row| row.text(0));
-        if keys().any(|key| key.len() >= MOST_KEY_BYTES) {
+        if keys().any(|key| key.len() >= MAX_KEY_BYTES) {
             return Err(Error::invalid(format!(
-                "this value cannot be erased: with one of its idempotency keys it is over {MOST_KEY_BYTES} \
+                "this value cannot be erased: with one of its idempotency keys it is over {MAX_KEY_BYTES} \
                  bytes, and PostgreSQL does not keep such a key whole"
             )));
         }

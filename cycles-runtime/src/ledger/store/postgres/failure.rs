@@ -8,7 +8,7 @@ use crate::text::causes;
 
 /// The driver's messages for a mismatch between the URL and the server. It has no error type for
 /// these.
-const MISTAKES: [&str; 7] = [
+const CONFIG_ERRORS: [&str; 7] = [
     "invalid configuration",
     "authentication error",
     "server does not support TLS",
@@ -21,7 +21,7 @@ const MISTAKES: [&str; 7] = [
 /// Poolers use one code for every error: `08P01` in PgBouncer, and `XX000` in others.
 const POOLER_CODES: [&str; 2] = ["08P01", "XX000"];
 /// A pooler's messages for a configuration error, at login or later.
-const POOLER_MISTAKES: [&str; 6] = [
+const POOLER_CONFIG_ERRORS: [&str; 6] = [
     "authentication fail",
     "does not exist",
     "no pg_hba.conf entry",
@@ -94,7 +94,7 @@ impl DatabaseFailure {
         Self { error: Error::new(ErrorKind::Unreachable, problem), remedy: Remedy::Reconnect }
     }
 
-    pub(super) fn mistake(problem: impl AsRef<str>) -> Self {
+    pub(super) fn config_error(problem: impl AsRef<str>) -> Self {
         Self { error: Error::new(ErrorKind::InvalidConfig, problem), remedy: Remedy::None }
     }
 }
@@ -108,7 +108,7 @@ impl From<Error> for DatabaseFailure {
 
 impl From<tokio_postgres::Error> for DatabaseFailure {
     fn from(cause: tokio_postgres::Error) -> Self {
-        let Self { error, remedy } = Self::judge(&cause);
+        let Self { error, remedy } = Self::classify(&cause);
         Self { error: error.with_source(cause), remedy }
     }
 }
@@ -117,37 +117,39 @@ impl DatabaseFailure {
     /// A login that the server refuses is a configuration error, unless the response indicates an
     /// outage.
     pub(super) fn at_login(cause: tokio_postgres::Error) -> Self {
-        let Some(said) = cause.as_db_error() else { return cause.into() };
-        let (code, message) = (said.code().code(), said.message().to_lowercase());
+        let Some(db_error) = cause.as_db_error() else { return cause.into() };
+        let (code, message) = (db_error.code().code(), db_error.message().to_lowercase());
         let is_outage = if POOLER_CODES.contains(&code) {
-            has_any(&message, &POOLER_OUTAGES) && !has_any(&message, &POOLER_MISTAKES)
+            has_any(&message, &POOLER_OUTAGES) && !has_any(&message, &POOLER_CONFIG_ERRORS)
         } else {
             // Connection errors, lack of resources, startup or shutdown, and system errors.
             ["08", "53", "57", "58"].iter().any(|class| code.starts_with(class))
         };
-        let message = format!("PostgreSQL says: {}", said.message());
-        let failure = if is_outage { Self::unreachable(message) } else { Self::mistake(message) };
+        let message = format!("PostgreSQL says: {}", db_error.message());
+        let failure =
+            if is_outage { Self::unreachable(message) } else { Self::config_error(message) };
         Self { error: failure.error.with_source(cause), ..failure }
     }
 
-    fn judge(cause: &tokio_postgres::Error) -> Self {
-        let Some(said) = cause.as_db_error() else {
+    fn classify(cause: &tokio_postgres::Error) -> Self {
+        let Some(db_error) = cause.as_db_error() else {
             return match causes(cause) {
                 message if has_any(&message, &OLD_CERTIFICATES) => {
-                    Self::mistake(format!("{message}; {MAKE_A_CERTIFICATE}"))
+                    Self::config_error(format!("{message}; {MAKE_A_CERTIFICATE}"))
                 }
-                message if has_any(&message, &MISTAKES) => Self::mistake(message),
+                message if has_any(&message, &CONFIG_ERRORS) => Self::config_error(message),
                 message => Self::unreachable(message),
             };
         };
-        let (code, message) = (said.code().code(), format!("PostgreSQL says: {}", said.message()));
+        let (code, message) =
+            (db_error.code().code(), format!("PostgreSQL says: {}", db_error.message()));
         let (kind, remedy) = match (code.get(..2).unwrap_or_default(), code) {
             // A lock timeout, or a statement timeout that expired while waiting for a lock.
             (_, "55P03" | "57014") => {
                 return Self { error: Error::locked(message), remedy: Remedy::AvoidLock };
             }
             _ if POOLER_CODES.contains(&code)
-                && has_any(&message.to_lowercase(), &POOLER_MISTAKES) =>
+                && has_any(&message.to_lowercase(), &POOLER_CONFIG_ERRORS) =>
             {
                 (ErrorKind::InvalidConfig, Remedy::None)
             }

@@ -19,9 +19,9 @@ use crate::ledger::rows::Format;
 use crate::ledger::rules::needs_upgrade;
 
 /// A call's transaction ends in milliseconds. Only `cycles migrate` writes for longer.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 
 impl Shared {
     /// Builds a query for the transactions that may be adding to the history and match `which`.
@@ -47,7 +47,7 @@ impl Shared {
             connection.pipeline(&[latest.into(), self.history_writers("true").into()]).await?;
         let Some((latest, writing)) = found.split_first() else { return Ok(0) };
         if latest.is_true(1) {
-            return Err(DatabaseFailure::mistake(
+            return Err(DatabaseFailure::config_error(
                 "a standby cannot tell how far the feed is final; read it from the primary",
             ));
         }
@@ -57,12 +57,12 @@ impl Shared {
         };
         let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
         while !writing.is_empty() && !connection.run(still_writing()).await?.is_empty() {
-            if began.elapsed() > LONGEST_WAIT {
+            if began.elapsed() > MAX_WAIT {
                 let message = "a transaction has long been adding to the history, as `cycles migrate` does; read the feed again later";
                 return Err(Error::new(ErrorKind::Overloaded, message).into());
             }
             tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            pause = (pause * 2).min(MAX_PAUSE);
         }
         Ok(latest.number(0)?)
     }

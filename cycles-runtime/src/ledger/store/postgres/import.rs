@@ -20,7 +20,7 @@ use crate::ledger::rows::{
 use crate::ledger::rules::needs_upgrade;
 use crate::ledger::store::columns::failed;
 use crate::ledger::store::export::{Chunk, Copied};
-use crate::ledger::store::sqlite::{Departure, MovedMark, WorkingCopy};
+use crate::ledger::store::sqlite::{MigrationLock, MovedMark, WorkingCopy};
 use crate::ledger::working_set::Rows;
 
 /// How many duplicate credits are withdrawn at a time.
@@ -50,7 +50,7 @@ impl Import<'_> {
             Chunk::Memos(memos) => {
                 // The chunk may change the ledger's `Hashing`, as a freeze does.
                 if memos.iter().any(|(_, memo)| memo.hashing().is_some()) {
-                    wanted.take_turn();
+                    wanted.lock_serial();
                 }
                 wanted.memos.extend(memos.iter().map(|(key, _)| (sql::key(key), key.clone())));
             }
@@ -113,7 +113,7 @@ impl Import<'_> {
                 let both = theirs
                     .hashing()
                     .map_or_else(|| Arc::clone(ours), |it| it.merged_with(ours).into());
-                rows.put_memo(key, Memo::for_good(Remembered::Hashing(both)));
+                rows.put_memo(key, Memo::permanent(Remembered::Hashing(both)));
             }
             (Some(_), _) => {}
         }
@@ -172,14 +172,14 @@ impl Import<'_> {
 /// These methods block, since they read the file.
 impl Shared {
     fn wait<T>(&self, work: impl Future<Output = Result<T, DatabaseFailure>>) -> Result<T, Error> {
-        self.executor.block_on(work).map_err(|failure| self.naming(failure))
+        self.executor.block_on(work).map_err(|failure| self.with_address(failure))
     }
 
     /// Begins a transaction, and creates the schema in it if there is none.
     async fn begin_import(&self) -> Result<Arc<Connection>, DatabaseFailure> {
         let connection = self.pool.open().await?;
-        let known = self.known_format(&connection, self.longest_lock_wait()).await?;
-        let begin = begin_write(self.longest_lock_wait());
+        let known = self.known_format(&connection, self.max_lock_wait()).await?;
+        let begin = begin_write(self.max_lock_wait());
         let begin = format!("{begin}; SET LOCAL idle_in_transaction_session_timeout = '30s'");
         connection.run(script(begin)).await?;
         let format = match known {
@@ -196,7 +196,7 @@ impl Shared {
     async fn has_taken(&self, mark: &MovedMark) -> Result<bool, DatabaseFailure> {
         let connection = self.pool.open().await?;
         let select = format!("SELECT FROM {}.migrations WHERE token = $1", self.address.schema);
-        Ok(self.known_format(&connection, self.longest_lock_wait()).await?.is_some()
+        Ok(self.known_format(&connection, self.max_lock_wait()).await?.is_some()
             && !connection.run(query(select).text(storable(&mark.token))).await?.is_empty())
     }
 
@@ -228,8 +228,8 @@ impl Shared {
     /// Nothing changes until both sides are ready to commit. The file commits first, so that after
     /// a crash between the two commits it accepts no spend that the database would lack.
     fn import(&self, file: &LedgerFile, path: &Path) -> Result<Option<Copied>, Error> {
-        let (departure, target) = (Departure::begin(file)?, self.address.to_string());
-        let earlier_mark = departure.mark()?;
+        let (migration, target) = (MigrationLock::begin(file)?, self.address.to_string());
+        let earlier_mark = migration.mark()?;
         if let Some(mark) = &earlier_mark {
             if self.wait(self.has_taken(mark))? {
                 return Ok(None);
@@ -242,9 +242,9 @@ impl Shared {
         let was_marked = earlier_mark.is_some();
         let mark =
             earlier_mark.unwrap_or_else(|| MovedMark { target, token: crate::random::unique() });
-        let copied = departure.copy(&self.executor).and_then(|copy| {
+        let copied = migration.copy(&self.executor).and_then(|copy| {
             if !was_marked {
-                departure.put_mark(&mark)?;
+                migration.put_mark(&mark)?;
             }
             self.copy(&copy, path, &mark)
         });
@@ -255,7 +255,7 @@ impl Shared {
                 "nothing was copied, and the file is as it was"
             })
         })?;
-        departure.commit()?;
+        migration.commit()?;
         self.wait(connection.run(script("COMMIT"))).map_err(|error| error.with_note(RUN_AGAIN))?;
         Ok(Some(copied))
     }

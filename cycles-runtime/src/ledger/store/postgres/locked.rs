@@ -14,9 +14,9 @@ use crate::ledger::readable;
 use crate::ledger::store::queue::QueuedWrite;
 
 /// Every request waits until a lock has lasted this long, since most end sooner.
-const LEAST_WAIT: Duration = Duration::from_millis(500);
+const MIN_WAIT: Duration = Duration::from_millis(500);
 /// How long a request is deferred before it retries a lock that is not on an account.
-const REST: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// A lock that a probe found on an account's row.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ struct LockedAccount {
 pub(super) struct LockedAccounts {
     accounts: HashMap<String, LockedAccount>,
     /// Requests that wait to retry some other lock, each with the time at which it was deferred.
-    resting: Vec<(Instant, QueuedWrite)>,
+    deferred: Vec<(Instant, QueuedWrite)>,
     /// Whether a task is probing the accounts.
     pub(super) is_watched: bool,
 }
@@ -55,14 +55,14 @@ impl QueuedWrite {
 
     /// Whether the request has waited long enough, counting all the locks that have blocked it.
     pub(super) fn gives_up(&self, now: Instant) -> bool {
-        self.blocked_since.is_some_and(|since| now - since >= LEAST_WAIT)
+        self.blocked_since.is_some_and(|since| now - since >= MIN_WAIT)
             && now - self.submitted >= self.lock_wait
     }
 }
 
 impl LockedAccounts {
     pub(super) fn is_empty(&self) -> bool {
-        self.accounts.is_empty() && self.resting.is_empty()
+        self.accounts.is_empty() && self.deferred.is_empty()
     }
 
     pub(super) fn keys(&self) -> Vec<String> {
@@ -80,9 +80,9 @@ impl LockedAccounts {
         self.accounts.entry(account).or_insert_with(new).holds.extend(holds);
     }
 
-    fn account_in_the_way(&mut self, job: &QueuedWrite) -> Option<&mut LockedAccount> {
+    fn blocking_account(&mut self, job: &QueuedWrite) -> Option<&mut LockedAccount> {
         let own = job.op.account_ids().into_iter().map(account_key);
-        let mut own = own.chain(job.op.is_serial().then(super::transaction::turn_key));
+        let mut own = own.chain(job.op.is_serial().then(super::transaction::serial_key));
         if let Some(key) = own.find(|key| self.accounts.contains_key(key)) {
             return self.accounts.get_mut(&key);
         }
@@ -97,7 +97,7 @@ impl LockedAccounts {
         }
         let mut free = Vec::with_capacity(jobs.len());
         for mut job in jobs {
-            match self.account_in_the_way(&job) {
+            match self.blocking_account(&job) {
                 Some(account) => {
                     job.blocked(account.since);
                     account.waiting.push(job);
@@ -108,14 +108,14 @@ impl LockedAccounts {
         free
     }
 
-    pub(super) fn rest(&mut self, job: QueuedWrite, now: Instant) {
-        self.resting.push((now, job));
+    pub(super) fn defer(&mut self, job: QueuedWrite, now: Instant) {
+        self.deferred.push((now, job));
     }
 
     /// Takes the requests that have waited long enough, each with its error.
     pub(super) fn take_overdue(&mut self, now: Instant) -> Vec<(QueuedWrite, Error)> {
         let mut overdue = Vec::new();
-        for (_, job) in self.resting.extract_if(.., |(_, job)| job.gives_up(now)) {
+        for (_, job) in self.deferred.extract_if(.., |(_, job)| job.gives_up(now)) {
             let message =
                 "another database session has locked a row that this needs; try again later";
             overdue.push((job, Error::locked(message)));
@@ -123,7 +123,7 @@ impl LockedAccounts {
         for (key, LockedAccount { lock, since, waiting, .. }) in &mut self.accounts {
             for job in waiting.extract_if(.., |job| job.gives_up(now)) {
                 let path = readable(&sql::restored(key.split('\t').next().unwrap_or(key)));
-                if lock.is_committing && now - *since >= LEAST_WAIT {
+                if lock.is_committing && now - *since >= MIN_WAIT {
                     let message =
                         "the database is not finishing commits: it waits for its disk or a standby";
                     overdue.push((job, Error::new(ErrorKind::Unreachable, message)));
@@ -150,8 +150,8 @@ impl LockedAccounts {
         mut locks: RowLocks,
         now: Instant,
     ) -> Vec<QueuedWrite> {
-        let rested = self.resting.extract_if(.., |(since, _)| now - *since >= REST);
-        let mut released: Vec<QueuedWrite> = rested.map(|(_, job)| job).collect();
+        let due = self.deferred.extract_if(.., |(since, _)| now - *since >= RETRY_DELAY);
+        let mut released: Vec<QueuedWrite> = due.map(|(_, job)| job).collect();
         for account in probed {
             let Some(known) = self.accounts.get_mut(&account) else { continue };
             if let Some(lock) = locks.remove(&account).filter(|it| it.holder == known.lock.holder) {

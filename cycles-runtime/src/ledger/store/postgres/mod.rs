@@ -32,7 +32,7 @@ use tokio::sync::Semaphore;
 pub(crate) use self::connect::Timeouts;
 pub(in crate::ledger) use self::connect::check;
 
-use self::batch::Chores;
+use self::batch::WriterState;
 use self::connect::Connector;
 use self::failure::DatabaseFailure;
 use self::locked::LockedAccounts;
@@ -52,7 +52,7 @@ use crate::occurrence::Occurrence;
 use crate::random::Generator;
 
 /// With one connection to write and one to probe locked accounts, a client has at most six.
-const MOST_READERS: usize = 4;
+const MAX_READERS: usize = 4;
 
 /// The state that a client's tasks share.
 struct Shared {
@@ -65,9 +65,9 @@ struct Shared {
     pool: Pool,
     queue: Arc<Queue>,
     readers: Arc<Semaphore>,
-    chores: Mutex<Chores>,
+    writer_state: Mutex<WriterState>,
     /// Occurrences to report once no row is locked.
-    news: Mutex<Vec<Occurrence>>,
+    pending_reports: Mutex<Vec<Occurrence>>,
     locked: Mutex<LockedAccounts>,
     /// How many times the database has responded to the writer or to a probe.
     answers: AtomicU64,
@@ -85,11 +85,11 @@ impl Shared {
 
     /// Shorter than the statement timeout, so that the database gives up on a lock before this
     /// client gives up on the database, which would count as an outage.
-    fn longest_lock_wait(&self) -> Duration {
+    fn max_lock_wait(&self) -> Duration {
         self.timeouts.statement / 5 * 4
     }
 
-    fn naming(&self, failure: DatabaseFailure) -> Error {
+    fn with_address(&self, failure: DatabaseFailure) -> Error {
         failure.error.with_note(&format!("the ledger is {}", self.address))
     }
 
@@ -120,9 +120,9 @@ impl Database {
             timeouts,
             participant: Arc::new(Participant::new(setup, opening)),
             queue: Arc::default(),
-            readers: Arc::new(Semaphore::new(MOST_READERS)),
-            chores: Mutex::default(),
-            news: Mutex::default(),
+            readers: Arc::new(Semaphore::new(MAX_READERS)),
+            writer_state: Mutex::default(),
+            pending_reports: Mutex::default(),
             locked: Mutex::default(),
             answers: 0.into(),
         })))
@@ -137,7 +137,7 @@ impl Database {
         let _clock = shared.hold_paused_clock();
         let answers = shared.answers.load(Ordering::SeqCst);
         let participant = Arc::clone(&shared.participant);
-        let lock_wait = if op.is_worth_a_wait() && !attempt.holds_up_others {
+        let lock_wait = if op.waits_for_locks() && !attempt.holds_up_others {
             timeout.min(shared.timeouts.statement)
         } else {
             Duration::ZERO
@@ -170,7 +170,7 @@ impl Database {
         let _clock = shared.hold_paused_clock();
         let _turn = shared.readers.acquire().await.map_err(failed)?;
         let outcome = shared.executor.spawn(work(Arc::clone(shared))).await?;
-        outcome.map_err(|failure| shared.naming(failure))
+        outcome.map_err(|failure| shared.with_address(failure))
     }
 
     /// Runs `work` on one snapshot. It gets its own thread, since decoding up to a million rows
@@ -183,7 +183,8 @@ impl Database {
         let turn = Arc::clone(&shared.readers).acquire_owned().await.map_err(failed)?;
         let read = move || {
             let (_turn, setup) = (turn, &*shared.participant.setup);
-            let Some(snapshot) = ReadTransaction::begin(&shared).map_err(|it| shared.naming(it))?
+            let Some(snapshot) =
+                ReadTransaction::begin(&shared).map_err(|it| shared.with_address(it))?
             else {
                 return work(&Reader::new(
                     &Memory::keeping(0, (setup.clock)(), Generator::default()),
@@ -191,7 +192,7 @@ impl Database {
                 ));
             };
             let seen = work(&Reader::at(&snapshot, setup, snapshot.now_ms));
-            snapshot.end().map_err(|failure| shared.naming(failure))?;
+            snapshot.end().map_err(|failure| shared.with_address(failure))?;
             seen
         };
         tokio::task::spawn_blocking(read).await.map_err(failed)?

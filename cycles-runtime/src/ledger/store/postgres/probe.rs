@@ -23,7 +23,7 @@ type HoldsByAccount = HashMap<String, Vec<String>>;
 
 impl Connection {
     /// Runs `query` in a transaction that is rolled back, and that waits `lock_wait` for a lock.
-    async fn try_out(
+    async fn run_and_roll_back(
         &self,
         lock_wait: Duration,
         query: Query,
@@ -46,8 +46,9 @@ impl Shared {
              FROM unnest($1) wanted LEFT JOIN LATERAL (SELECT xmax AS holder FROM {schema}.accounts WHERE id = wanted LIMIT 1) found ON true
              WHERE (SELECT true FROM {schema}.accounts WHERE id = wanted FOR UPDATE SKIP LOCKED) IS NULL"
         ));
-        let rows =
-            connection.try_out(self.lock_waits().holder, unavailable.texts(accounts)).await?;
+        let rows = connection
+            .run_and_roll_back(self.lock_waits().holder, unavailable.texts(accounts))
+            .await?;
         // A row that is being inserted is invisible. Only a conflicting insert detects it.
         let confirm = async |row: &Row| {
             let account = row.text(0).unwrap_or_default().to_owned();
@@ -58,7 +59,7 @@ impl Shared {
             }
             let insert =
                 format!("INSERT INTO {schema}.accounts (id) VALUES ($1) ON CONFLICT DO NOTHING");
-            match connection.try_out(Duration::ZERO, query(insert).text(&account)).await {
+            match connection.run_and_roll_back(Duration::ZERO, query(insert).text(&account)).await {
                 Ok(_) => Ok(None),
                 Err(failure) if failure.remedy == Remedy::AvoidLock => Ok(Some((account, lock))),
                 Err(failure) => Err(failure),
@@ -87,7 +88,7 @@ impl Shared {
         .texts(&wanted.holds)
         .number(self.given_time())
         .texts(&wanted.locked);
-        let needed = connection.try_out(wait, needed).await?;
+        let needed = connection.run_and_roll_back(wait, needed).await?;
         let needed: Vec<String> =
             needed.iter().filter_map(|row| row.text(0)).map(Into::into).collect();
         let locks = self.probe(&connection, &needed).await?;
@@ -99,7 +100,7 @@ impl Shared {
         .texts(&wanted.holds)
         .texts(locks.keys());
         let mut holds_by_account = HoldsByAccount::default();
-        for row in connection.try_out(wait, holds).await? {
+        for row in connection.run_and_roll_back(wait, holds).await? {
             let [account, id] =
                 [0, 1].map(|column| row.text(column).unwrap_or_default().to_owned());
             holds_by_account.entry(account).or_default().push(id);
@@ -159,7 +160,7 @@ impl Shared {
     pub(super) fn refuse_overdue(&self) {
         let overdue = lock(&self.locked).take_overdue(Instant::now());
         for (job, error) in overdue {
-            job.refuse(self.naming(error.into()));
+            job.refuse(self.with_address(error.into()));
         }
     }
 }

@@ -110,7 +110,7 @@ impl Transaction {
         let (save, places) = self.bind_accounts(save)?;
         let save = self.bind_holds(save)?;
         let save = self.bind_memos(save)?.json(&history)?.texts(places);
-        Ok([save.into()].into_iter().chain(self.rarer_statements(schema)?).collect())
+        Ok([save.into()].into_iter().chain(self.extra_statements(schema)?).collect())
     }
 
     /// Also returns the `ctid` of each account's row.
@@ -177,7 +177,7 @@ impl Transaction {
 
     /// Builds the statements that only a refund or an erasure needs, which the SQL function `save`
     /// does not cover.
-    fn rarer_statements(&self, schema: &SchemaName) -> Result<Vec<Statement>, Error> {
+    fn extra_statements(&self, schema: &SchemaName) -> Result<Vec<Statement>, Error> {
         let (rows, changes, mut statements) = (&self.rows, &self.rows.changes, Vec::new());
         let accounts = changes.accounts.iter().map(|(id, _)| id);
         let deleted: Vec<&AccountId> =

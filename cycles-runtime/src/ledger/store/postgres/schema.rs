@@ -46,7 +46,7 @@ pub(super) fn format_of(version: u32) -> Result<Format, DatabaseFailure> {
     match version {
         1 => Ok(Format::Schema1),
         FORMAT_VERSION => Ok(Format::Current),
-        _ => Err(DatabaseFailure::mistake(format!(
+        _ => Err(DatabaseFailure::config_error(format!(
             "the schema has format {version} and this release reads up to format {FORMAT_VERSION}; use a newer release"
         ))),
     }
@@ -62,21 +62,21 @@ impl Shared {
         );
         let found = connection.row(survey.text(schema.as_str())).await?;
         if found.number::<u32>(0)? / 10_000 < OLDEST_SERVER {
-            return Err(DatabaseFailure::mistake(format!(
+            return Err(DatabaseFailure::config_error(format!(
                 "the ledger needs PostgreSQL {OLDEST_SERVER} or later"
             )));
         }
         if let Some(other) =
             found.text(1).filter(|encoding| !["UTF8", "SQL_ASCII"].contains(encoding))
         {
-            return Err(DatabaseFailure::mistake(format!(
+            return Err(DatabaseFailure::config_error(format!(
                 "the database's encoding is {other}; use one in UTF8"
             )));
         }
         match [found.number::<u64>(2)?, found.number(3)?, found.number(4)?] {
             [0, ..] => Ok(Content::NoSchema),
             [_, 0, _] => Ok(Content::Empty),
-            [_, _, 0] => Err(DatabaseFailure::mistake(
+            [_, _, 0] => Err(DatabaseFailure::config_error(
                 "the schema has another program's tables, and is left as it is; set ledger.schema to a new name",
             )),
             _ => {
@@ -108,7 +108,7 @@ impl Shared {
     pub(super) async fn format(&self) -> Result<Option<Format>, DatabaseFailure> {
         let examine = |connection: Arc<Connection>| async move {
             connection.set_format(None);
-            self.known_format(&connection, self.longest_lock_wait()).await
+            self.known_format(&connection, self.max_lock_wait()).await
         };
         self.pool.with(examine).await
     }
@@ -118,7 +118,7 @@ impl Shared {
         connection: &Connection,
     ) -> Result<(), DatabaseFailure> {
         if self.known_format(connection, self.lock_waits().holder).await?.is_none() {
-            connection.run(script(begin_write(self.longest_lock_wait()))).await?;
+            connection.run(script(begin_write(self.max_lock_wait()))).await?;
             let format = self.create(connection).await?;
             connection.run(script("COMMIT")).await?;
             connection.set_format(Some(format));
@@ -148,8 +148,9 @@ impl Shared {
     /// serialized by a lock, and the first one creates it.
     pub(super) async fn create(&self, connection: &Connection) -> Result<Format, DatabaseFailure> {
         let schema = &self.address.schema;
-        let take_turn = query(format!("SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext($1))"));
-        connection.run(take_turn.text(schema.as_str())).await?;
+        let advisory_lock =
+            query(format!("SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext($1))"));
+        connection.run(advisory_lock.text(schema.as_str())).await?;
         // Even `IF NOT EXISTS` requires the privilege to create schemas, which a schema's owner may
         // lack.
         let start = match self.examine(connection).await? {
@@ -182,7 +183,7 @@ impl Shared {
 #[cfg(feature = "cli")]
 impl Shared {
     async fn rehearse(&self, connection: Arc<Connection>) -> Result<String, DatabaseFailure> {
-        let begin = begin_write(self.longest_lock_wait());
+        let begin = begin_write(self.max_lock_wait());
         connection.run(script(format!("{begin}; SET TRANSACTION READ WRITE"))).await?;
         self.create(&connection).await?;
         let lacking = query(
@@ -194,7 +195,7 @@ impl Shared {
         let lacking = connection.run(lacking.text(self.address.schema.to_string())).await?;
         if !lacking.is_empty() {
             let rights: Vec<&str> = lacking.iter().filter_map(|row| row.text(0)).collect();
-            return Err(DatabaseFailure::mistake(format!(
+            return Err(DatabaseFailure::config_error(format!(
                 "its user lacks these rights: {}",
                 rights.join(", ")
             )));

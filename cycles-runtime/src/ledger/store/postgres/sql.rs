@@ -13,7 +13,7 @@ use crate::ledger::store::columns::{signed, to_json, unit_code};
 use crate::time::millis;
 
 /// An index entry can have up to 2,704 bytes, and one of our indexes has two keys.
-pub(super) const MOST_KEY_BYTES: usize = 1_000;
+pub(super) const MAX_KEY_BYTES: usize = 1_000;
 
 /// The database's clock, in Unix milliseconds.
 pub(super) const NOW_MS: &str = "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
@@ -131,11 +131,11 @@ pub(super) fn restored(text: &str) -> Cow<'_, str> {
 /// almost as the whole text would.
 pub(super) fn key(text: &str) -> String {
     let text = storable(text);
-    if text.len() < MOST_KEY_BYTES {
+    if text.len() < MAX_KEY_BYTES {
         return text.into_owned();
     }
     let end =
-        (MOST_KEY_BYTES..=text.len()).find(|&at| text.is_char_boundary(at)).unwrap_or_default();
+        (MAX_KEY_BYTES..=text.len()).find(|&at| text.is_char_boundary(at)).unwrap_or_default();
     format!("{}{}", &text[..end], const_hex::encode(Sha256::digest(&*text)))
 }
 

@@ -23,7 +23,7 @@ use crate::protocol::Unit;
 
 /// No account has this path. Serial operations lock it as if it were an account, so that they run
 /// one at a time.
-const TURN: &str = "turn";
+const SERIAL_PATH: &str = "turn";
 
 /// Which expired holds a transaction sweeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,17 +61,17 @@ pub(super) struct Wanted {
     pub(super) stuck_holders: HashSet<String>,
 }
 
-fn turn() -> AccountId {
-    AccountId { path: TURN.into(), unit: Unit::Unknown }
+fn serial_account() -> AccountId {
+    AccountId { path: SERIAL_PATH.into(), unit: Unit::Unknown }
 }
 
-pub(super) fn turn_key() -> String {
-    account_key(&turn())
+pub(super) fn serial_key() -> String {
+    account_key(&serial_account())
 }
 
 impl Wanted {
-    pub(super) fn take_turn(&mut self) {
-        self.accounts.insert(turn_key(), turn());
+    pub(super) fn lock_serial(&mut self) {
+        self.accounts.insert(serial_key(), serial_account());
     }
 
     /// `expected` contains the rows that the transaction is likely to find, which saves a round
@@ -81,7 +81,7 @@ impl Wanted {
         self.holds.extend(op.reservation_ids().map(sql::key));
         self.memos.extend(op.memo_keys(expected).into_iter().map(|key| (sql::key(&key), key)));
         if op.is_serial() {
-            self.take_turn();
+            self.lock_serial();
         }
         if matches!(op, Op::Upkeep) {
             self.sweep = Sweep::Any;

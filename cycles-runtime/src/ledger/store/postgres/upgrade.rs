@@ -15,7 +15,7 @@ use crate::ledger::rows::Format;
 /// Calls queue behind a statement that waits for a table lock, so it must time out before they do.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'";
 /// The timeout for a statement that reads the whole history.
-const SLOW: Duration = Duration::from_secs(6 * 3_600);
+const SLOW_TIMEOUT: Duration = Duration::from_secs(6 * 3_600);
 
 impl Shared {
     /// Returns the SQL that copies the fields which format 1 stores in `key` into their own
@@ -38,12 +38,12 @@ impl Shared {
         for Index { kind, name, on } in INDEXES {
             // An interrupted run leaves an invalid index.
             let drop_old = format!("DROP INDEX CONCURRENTLY IF EXISTS {schema}.{name}");
-            connection.run_within(SLOW, script(drop_old)).await?;
+            connection.run_within(SLOW_TIMEOUT, script(drop_old)).await?;
             let create = format!("CREATE {kind} CONCURRENTLY {name} ON {schema}.{on}");
-            connection.run_within(SLOW, script(create)).await?;
+            connection.run_within(SLOW_TIMEOUT, script(create)).await?;
         }
         let settled = self.settled_position(&connection).await?;
-        connection.run_within(SLOW, script(self.unpack("true"))).await?;
+        connection.run_within(SLOW_TIMEOUT, script(self.unpack("true"))).await?;
         // Every transaction reads the format, so this lock waits for those that saw format 1. They
         // lock the accounts first, so use the same order.
         let raise = format!(
@@ -51,7 +51,7 @@ impl Shared {
             self.unpack(&format!("seq > {settled} AND {IN_FEED}")),
             self.switch_to_format_2()
         );
-        connection.run_within(SLOW, script(raise)).await.map(drop)
+        connection.run_within(SLOW_TIMEOUT, script(raise)).await.map(drop)
     }
 }
 

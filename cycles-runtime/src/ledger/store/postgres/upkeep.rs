@@ -29,18 +29,18 @@ const STEP: u64 = 2_000;
 impl Shared {
     pub(super) async fn do_upkeep_if_due(self: &Arc<Self>) {
         let is_due = {
-            let chores = lock(&self.chores);
+            let writer_state = lock(&self.writer_state);
             let is_pausing =
-                chores.upkeep_failed.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILURE);
-            chores.is_upkeep_due && !is_pausing
+                writer_state.upkeep_failed.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILURE);
+            writer_state.is_upkeep_due && !is_pausing
         };
         if !is_due {
             return;
         }
         match self.pool.with(|connection| self.upkeep(connection)).await {
-            Ok(has_more) => lock(&self.chores).is_upkeep_due = has_more,
+            Ok(has_more) => lock(&self.writer_state).is_upkeep_due = has_more,
             Err(failure) => {
-                lock(&self.chores).upkeep_failed = Some(Instant::now());
+                lock(&self.writer_state).upkeep_failed = Some(Instant::now());
                 if failure.remedy == Remedy::AvoidLock {
                     drop(self.note_locks(&self.nothing_wanted()).await);
                 }
@@ -56,7 +56,7 @@ impl Shared {
         let has_more = transaction.overdue.len() == SWEEP_STEP;
         let warnings = std::mem::take(&mut transaction.rows.changes.occurrences);
         self.commit(&connection, transaction, None).await?;
-        lock(&self.news).extend(warnings);
+        lock(&self.pending_reports).extend(warnings);
         Ok(self.prune(&connection).await? || has_more)
     }
 

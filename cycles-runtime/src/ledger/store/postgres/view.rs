@@ -57,7 +57,7 @@ impl<'a> ReadTransaction<'a> {
     pub(super) fn begin(shared: &'a Shared) -> Result<Option<Self>, DatabaseFailure> {
         let schema = &shared.address.schema;
         let begin = |connection: Arc<Connection>| async move {
-            if shared.known_format(&connection, shared.longest_lock_wait()).await?.is_none() {
+            if shared.known_format(&connection, shared.max_lock_wait()).await?.is_none() {
                 return Ok(None);
             }
             let begin = script(

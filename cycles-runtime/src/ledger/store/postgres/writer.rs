@@ -11,9 +11,9 @@ use crate::ledger::working_set::Rows;
 use crate::sync::lock;
 
 /// A larger batch would lock other replicas out of a shared account for longer, for little gain.
-const MOST_IN_A_BATCH: usize = 128;
-const LONGEST_GATHERING: Duration = Duration::from_millis(2);
-const MOST_COLLISIONS: usize = 4;
+const MAX_BATCH_SIZE: usize = 128;
+const MAX_BATCH_DELAY: Duration = Duration::from_millis(2);
+const MAX_CONFLICT_RETRIES: usize = 4;
 
 impl Shared {
     pub(super) fn start_writer(self: &Arc<Self>, turn: WriterTurn) {
@@ -26,28 +26,28 @@ impl Shared {
 
     async fn drain(self: &Arc<Self>) {
         while self.queue.first().is_some() {
-            let jobs = self.queue.take(Priority::Charging, MOST_IN_A_BATCH);
+            let jobs = self.queue.take(Priority::Charging, MAX_BATCH_SIZE);
             let (began, taken) = (Instant::now(), jobs.len());
             let waiting = self.write(jobs).await;
             let (took, busy) = (began.elapsed(), taken + waiting);
             self.do_upkeep_if_due().await;
-            self.report_news().await;
+            self.report_pending().await;
             // Callers that just got a response often send another request immediately. Without this
             // short wait they would miss the next transaction, and every transaction would be half
             // full.
             if busy > 1 {
-                let most = (took / 4).min(LONGEST_GATHERING);
-                self.queue.gather(busy.min(MOST_IN_A_BATCH), most).await;
+                let max_wait = (took / 4).min(MAX_BATCH_DELAY);
+                self.queue.gather(busy.min(MAX_BATCH_SIZE), max_wait).await;
             }
         }
     }
 
     /// An observer may be slow or use the client, so it is not called on the shared executor.
-    async fn report_news(&self) {
-        let news = std::mem::take(&mut *lock(&self.news));
-        if !news.is_empty() {
+    async fn report_pending(&self) {
+        let pending_reports = std::mem::take(&mut *lock(&self.pending_reports));
+        if !pending_reports.is_empty() {
             let participant = Arc::clone(&self.participant);
-            drop(self.executor.spawn_blocking(move || participant.report(&news)).await);
+            drop(self.executor.spawn_blocking(move || participant.report(&pending_reports)).await);
         }
     }
 
@@ -66,17 +66,17 @@ impl Shared {
                 Ok(done) => {
                     self.answers.fetch_add(1, Ordering::SeqCst);
                     (collisions, waiting) = (0, self.queue.len());
-                    self.report_news().await;
+                    self.report_pending().await;
                     for (job, done) in jobs.into_iter().zip(done) {
-                        let mut unheard = self.queue.answer(job, done);
-                        lock(&self.news).append(&mut unheard);
+                        let mut unreported = self.queue.answer(job, done);
+                        lock(&self.pending_reports).append(&mut unreported);
                     }
                     continue;
                 }
                 Err(failure) => failure,
             };
             match failure.remedy {
-                Remedy::Repeat if collisions < MOST_COLLISIONS => {
+                Remedy::Repeat if collisions < MAX_CONFLICT_RETRIES => {
                     collisions += 1;
                     batches.push(jobs);
                 }
@@ -85,7 +85,7 @@ impl Shared {
                 }
                 Remedy::AvoidLock => batches.extend(self.avoid_lock(jobs, failure, began).await),
                 _ => {
-                    let error = self.naming(self.as_mistake_if_never_written(failure));
+                    let error = self.with_address(self.as_config_error_if_never_written(failure));
                     self.answers.fetch_add(u64::from(!error.is_outage()), Ordering::SeqCst);
                     for job in jobs {
                         job.refuse(error.clone());
@@ -98,12 +98,12 @@ impl Shared {
 
     /// If this client has written before, a read-only server means a failover. Otherwise the URL
     /// names the wrong server.
-    fn as_mistake_if_never_written(&self, failure: DatabaseFailure) -> DatabaseFailure {
-        let has_written = lock(&self.chores).held_locks_for.is_some();
+    fn as_config_error_if_never_written(&self, failure: DatabaseFailure) -> DatabaseFailure {
+        let has_written = lock(&self.writer_state).held_locks_for.is_some();
         if failure.remedy != Remedy::FindPrimary || has_written {
             return failure;
         }
-        DatabaseFailure::mistake(format!("{}; name the primary in the URL", failure.error))
+        DatabaseFailure::config_error(format!("{}; name the primary in the URL", failure.error))
     }
 
     /// Finds the lock that blocked a batch first attempted at `began`. Returns the batches to try
@@ -120,7 +120,7 @@ impl Shared {
             wanted.add(&job.op, &Rows::default());
         }
         let locked_accounts = self.note_locks(&wanted).await;
-        let (now, error) = (Instant::now(), self.naming(failure));
+        let (now, error) = (Instant::now(), self.with_address(failure));
         for job in &mut jobs {
             job.blocked(began);
         }
@@ -140,7 +140,7 @@ impl Shared {
             }
             Ok(0) if now - began > self.lock_waits().holder * 2 => {
                 for job in jobs {
-                    lock(&self.locked).rest(job, now);
+                    lock(&self.locked).defer(job, now);
                 }
                 self.watch_locks();
                 Vec::new()

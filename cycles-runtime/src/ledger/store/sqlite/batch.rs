@@ -59,7 +59,7 @@ pub(super) fn write(
     let mut done = Vec::with_capacity(jobs.len());
     for QueuedWrite { op, participant, .. } in jobs {
         let (mut occurrences, outcome) =
-            (batch.greet(file, participant)?, batch.apply(&participant.setup, op)?);
+            (batch.check_for_changes(file, participant)?, batch.apply(&participant.setup, op)?);
         occurrences.append(&mut batch.rows.changes.occurrences);
         done.push(Done { outcome, occurrences });
     }
@@ -86,7 +86,11 @@ pub(super) fn write(
 impl Batch<'_> {
     /// Returns the occurrences about a replaced file or a differing plan that the client has not
     /// yet reported.
-    fn greet(&mut self, file: &File, participant: &Participant) -> Result<Vec<Occurrence>, Error> {
+    fn check_for_changes(
+        &mut self,
+        file: &File,
+        participant: &Participant,
+    ) -> Result<Vec<Occurrence>, Error> {
         let mut occurrences = Vec::new();
         if participant.sees_another_store(file.replacements.load(Ordering::SeqCst)) {
             occurrences.push(Occurrence::LedgerReplaced { path: file.path.clone() });

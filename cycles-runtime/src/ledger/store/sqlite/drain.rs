@@ -9,10 +9,10 @@ use crate::ledger::store::columns::failed;
 use crate::ledger::store::queue::{Done, Priority, QueuedWrite, WriterTurn, fail};
 use crate::sync::lock;
 
-const MOST_IN_A_BATCH: usize = 512;
+const MAX_BATCH_SIZE: usize = 512;
 /// After holding the lock this long, a process releases it for as long as others sleep between
 /// attempts.
-const LONGEST_TURN: Duration = Duration::from_millis(50);
+const MAX_LOCK_TIME: Duration = Duration::from_millis(50);
 const PAUSE: Duration = Duration::from_micros(1_500);
 
 impl File {
@@ -32,7 +32,7 @@ impl File {
                 let participant = Arc::clone(&job.participant);
                 participant.report(&self.queue.answer(job, done));
             }
-            if turn_began.elapsed() > LONGEST_TURN {
+            if turn_began.elapsed() > MAX_LOCK_TIME {
                 std::thread::sleep(PAUSE);
                 turn_began = Instant::now();
             }
@@ -41,14 +41,14 @@ impl File {
 
     /// Waits one time slice for the lock, and then writes the queued requests from `priority` on.
     fn write_next(&self, priority: Priority, now_ms: u64) -> Vec<(QueuedWrite, Done)> {
-        let (mut slot, take) = (lock(&self.writer), || self.queue.take(priority, MOST_IN_A_BATCH));
+        let (mut slot, take) = (lock(&self.writer), || self.queue.take(priority, MAX_BATCH_SIZE));
         let writer = match self.writer(&mut slot, now_ms) {
             Ok(writer) => writer,
             Err(error) => return fail(take(), &error),
         };
         match writer.begin(priority == Priority::Charging) {
             Err(cause) if is_busy(&cause) => return Vec::new(),
-            Err(cause) => return fail(take(), &self.naming(failed(cause))),
+            Err(cause) => return fail(take(), &self.with_path(failed(cause))),
             Ok(()) => {}
         }
         let jobs = take();
@@ -66,7 +66,7 @@ impl File {
                 Vec::new()
             }
             Ok(done) => jobs.into_iter().zip(done).collect(),
-            Err(error) => fail(jobs, &self.naming(error)),
+            Err(error) => fail(jobs, &self.with_path(error)),
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::{Arc, PoisonError};
 
 use super::LedgerFile;
-use super::open::patiently;
+use super::open::retry_while_busy;
 use super::tables::{COUNT_BITS, Tables, int};
 use crate::authority::ReservationId;
 use crate::error::{Error, ErrorKind};
@@ -88,7 +88,7 @@ impl LedgerFile {
             let mut slot = lock(&file.writer);
             let db = &file.writer(&mut slot, now_ms)?.db;
             Tables(db).erase_from_format_1(&target)?;
-            patiently(|| db.execute_batch("VACUUM")).map_err(failed)?;
+            retry_while_busy(|| db.execute_batch("VACUUM")).map_err(failed)?;
             // The log cannot be truncated while a reader uses it.
             let _alone = file.readers.write().unwrap_or_else(PoisonError::into_inner);
             for _ in 0..CHECKPOINT_SLICES {

@@ -9,7 +9,7 @@ use rusqlite::{Connection, Row};
 
 use super::history::{COLUMNS, entry_row};
 use super::moved::MovedMark;
-use super::open::{self, Check, patiently};
+use super::open::{self, Check, retry_while_busy};
 use super::tables::{Tables, balance_row, hold_row, int, json, maybe_int};
 use super::{LedgerFile, format1};
 use crate::authority::Attempt;
@@ -40,7 +40,7 @@ impl Tables<'_> {
     }
 
     /// Fails if a call could still be charged to this file.
-    fn require_quiet(&self) -> Result<(), Error> {
+    fn require_no_running_calls(&self) -> Result<(), Error> {
         let sql = "SELECT count(*), max(deadline_ms) FROM holds WHERE deadline_ms IS NOT NULL";
         let message = match self.row(sql, [], |row| Ok((int(row, 0)?, maybe_int(row, 1)?)))? {
             Some((count, Some(last_ms))) => format!(
@@ -58,7 +58,7 @@ impl Tables<'_> {
 }
 
 /// Holds a file's write lock while it is migrated. Dropping this leaves the file unchanged.
-pub(in crate::ledger::store) struct Departure<'a> {
+pub(in crate::ledger::store) struct MigrationLock<'a> {
     file: &'a LedgerFile,
     db: Connection,
 }
@@ -77,10 +77,10 @@ impl Drop for WorkingCopy {
 }
 
 /// All these methods block.
-impl<'a> Departure<'a> {
+impl<'a> MigrationLock<'a> {
     pub(in crate::ledger::store) fn begin(file: &'a LedgerFile) -> Result<Self, Error> {
         let db = open::connect(file.path())?;
-        patiently(|| db.execute_batch("PRAGMA synchronous = FULL; BEGIN IMMEDIATE"))
+        retry_while_busy(|| db.execute_batch("PRAGMA synchronous = FULL; BEGIN IMMEDIATE"))
             .map_err(failed)?;
         Ok(Self { file, db })
     }
@@ -109,7 +109,7 @@ impl<'a> Departure<'a> {
                 break;
             }
         }
-        Tables(&copy.snapshot()?).require_quiet()?;
+        Tables(&copy.snapshot()?).require_no_running_calls()?;
         Ok(copy)
     }
 
@@ -118,14 +118,14 @@ impl<'a> Departure<'a> {
     pub(in crate::ledger::store) fn put_mark(&self, mark: &MovedMark) -> Result<(), Error> {
         let tables = Tables(&self.db);
         open::upgrade_locked(&self.db, self.file.path(), (self.file.participant.setup.clock)())?;
-        format1::shut_out(&tables)?;
+        format1::drop_old_tables(&tables)?;
         tables.execute("DROP VIEW IF EXISTS moved", [])?;
         tables.execute("CREATE TABLE moved (target TEXT NOT NULL, token TEXT NOT NULL)", [])?;
         tables.execute("INSERT INTO moved VALUES (?, ?)", [&mark.target, &mark.token]).map(drop)
     }
 
     pub(in crate::ledger::store) fn commit(self) -> Result<(), Error> {
-        patiently(|| self.db.execute_batch("COMMIT")).map_err(failed)
+        retry_while_busy(|| self.db.execute_batch("COMMIT")).map_err(failed)
     }
 }
 

@@ -214,13 +214,13 @@ pub(super) fn start_forwarding(tables: &Tables<'_>, now_ms: u64) -> Result<(), E
 }
 
 /// Drops the tables that an old process writes. Rows that were already forwarded remain.
-pub(super) fn shut_out(tables: &Tables<'_>) -> Result<(), Error> {
+pub(super) fn drop_old_tables(tables: &Tables<'_>) -> Result<(), Error> {
     let sql = "DROP TABLE IF EXISTS accounts; DROP TABLE IF EXISTS reservations; DROP TABLE IF EXISTS memos";
     tables.0.execute_batch(sql).map_err(failed)
 }
 
 pub(super) fn stop_forwarding(tables: &Tables<'_>) -> Result<(), Error> {
-    shut_out(tables)?;
+    drop_old_tables(tables)?;
     tables.execute("DROP TABLE forwarded", []).map(drop)
 }
 

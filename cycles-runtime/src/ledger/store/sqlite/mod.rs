@@ -21,7 +21,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
 #[cfg(feature = "cli")]
-pub(super) use self::export::{Departure, WorkingCopy};
+pub(super) use self::export::{MigrationLock, WorkingCopy};
 #[cfg(feature = "cli")]
 pub(super) use self::moved::MovedMark;
 use self::open::{Check, WriteConnection};
@@ -102,16 +102,16 @@ impl File {
     }
 
     /// Runs `work` on one snapshot, which delays no writer. This blocks.
-    fn look<T>(
+    fn with_snapshot<T>(
         &self,
         check: Check,
         work: impl FnOnce(&Tables<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let _reading = self.readers.read().unwrap_or_else(PoisonError::into_inner);
-        work(&Tables(&open::snapshot(&self.path, check)?)).map_err(|error| self.naming(error))
+        work(&Tables(&open::snapshot(&self.path, check)?)).map_err(|error| self.with_path(error))
     }
 
-    fn naming(&self, error: Error) -> Error {
+    fn with_path(&self, error: Error) -> Error {
         match error.kind() {
             ErrorKind::Storage => error.with_note(&format!("the file is {}", self.path.display())),
             _ => error,
@@ -166,12 +166,14 @@ impl LedgerFile {
         place.outcome_if_wanted(&mut attempt).await
     }
 
-    async fn look<T: Send + 'static>(
+    async fn with_snapshot<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Tables<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let file = Arc::clone(&self.file);
-        tokio::task::spawn_blocking(move || file.look(Check::Header, work)).await.map_err(failed)?
+        tokio::task::spawn_blocking(move || file.with_snapshot(Check::Header, work))
+            .await
+            .map_err(failed)?
     }
 
     pub(in crate::ledger) async fn read<T: Send + 'static>(
@@ -179,12 +181,12 @@ impl LedgerFile {
         work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         if self.file.has_format_1.load(Ordering::SeqCst)
-            && self.look(format1::has_forwarded).await?
+            && self.with_snapshot(format1::has_forwarded).await?
         {
             self.write(Op::Upkeep, Attempt::new(Trace::fresh(), Duration::from_secs(5))).await?;
         }
         let setup = Arc::clone(&self.participant.setup);
-        self.look(move |view| work(&Reader::new(view, &setup))).await
+        self.with_snapshot(move |view| work(&Reader::new(view, &setup))).await
     }
 
     #[cfg(feature = "cli")]
@@ -198,7 +200,7 @@ impl LedgerFile {
     pub(crate) fn verify(&self) -> Result<(), Error> {
         let db = open::snapshot(&self.file.path, Check::Whole)?;
         if db.is_readonly(rusqlite::MAIN_DB).map_err(failed)? {
-            return Err(self.file.naming(failed("it is read-only")));
+            return Err(self.file.with_path(failed("it is read-only")));
         }
         Tables(&db).require_unmoved()
     }

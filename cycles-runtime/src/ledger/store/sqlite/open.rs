@@ -27,16 +27,18 @@ const SMALL_BYTES: i64 = 32 << 20;
 
 /// The busy handler. SQLite's own backs off to long sleeps, during which busier processes keep the
 /// lock.
-pub(super) fn wait_briefly(tries: i32) -> bool {
+pub(super) fn wait_briefly(attempts: i32) -> bool {
     std::thread::sleep(Duration::from_micros(500 + random::<u64>() % 1_000));
-    tries < SLICE_MS
+    attempts < SLICE_MS
 }
 
 pub(super) fn is_busy(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
-pub(super) fn patiently<T>(mut work: impl FnMut() -> rusqlite::Result<T>) -> rusqlite::Result<T> {
+pub(super) fn retry_while_busy<T>(
+    mut work: impl FnMut() -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
     for _ in 0..OPENING_SLICES {
         match work() {
             Err(cause) if is_busy(&cause) => drop(wait_briefly(0)),
@@ -68,7 +70,7 @@ fn unusable(path: &Path, cause: impl Into<Cause>) -> Error {
 }
 
 /// Returns the file's format, or a description of what is wrong with it.
-fn judge(db: &Connection, check: Check) -> rusqlite::Result<Result<Content, String>> {
+fn classify(db: &Connection, check: Check) -> rusqlite::Result<Result<Content, String>> {
     let (id, version, bytes, tables): (i32, i32, i64, i64) = db.query_row(
         "SELECT application_id, user_version, page_count * page_size, (SELECT count(*) FROM main.sqlite_schema)
          FROM pragma_application_id, pragma_user_version, pragma_page_count, pragma_page_size",
@@ -96,7 +98,7 @@ fn judge(db: &Connection, check: Check) -> rusqlite::Result<Result<Content, Stri
 }
 
 fn examine(db: &Connection, path: &Path, check: Check) -> Result<Content, Error> {
-    let problem = match patiently(|| judge(db, check)) {
+    let problem = match retry_while_busy(|| classify(db, check)) {
         Ok(Ok(content)) => return Ok(content),
         Ok(Err(problem)) => problem,
         Err(cause) => match cause.sqlite_error_code() {
@@ -170,13 +172,13 @@ fn create_private(path: &Path) -> io::Result<()> {
 
 /// Locks the directory where that is supported, so that one process at a time creates or cleans up
 /// a ledger's files.
-fn lock_folder(path: &Path) -> Option<fs::File> {
-    fs::File::open(path.parent()?).ok().filter(|folder| folder.lock().is_ok())
+fn lock_directory(path: &Path) -> Option<fs::File> {
+    fs::File::open(path.parent()?).ok().filter(|directory| directory.lock().is_ok())
 }
 
 fn create_if_missing(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let _turn = lock_folder(path);
+    let _turn = lock_directory(path);
     if path.try_exists()? {
         return Ok(());
     }
@@ -223,7 +225,8 @@ impl WriteConnection {
     pub(super) fn open(path: &Path, now_ms: u64) -> Result<Self, Error> {
         create_if_missing(path).map_err(|cause| unusable(path, cause))?;
         let (identity, db) = (FileId::of(path), connect(path)?);
-        let run = |sql| patiently(|| db.execute_batch(sql)).map_err(|cause| unusable(path, cause));
+        let run =
+            |sql| retry_while_busy(|| db.execute_batch(sql)).map_err(|cause| unusable(path, cause));
         let content = examine(&db, path, Check::Header)?;
         run("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
         if content != Content::Current {
@@ -257,14 +260,14 @@ impl WriteConnection {
     pub(super) fn abandon(self) {
         let [database, log, index] = &self.files;
         let is_ours = |(path, identity): &(PathBuf, _)| FileId::of(path) == *identity;
-        let _turn = lock_folder(&database.0);
+        let _turn = lock_directory(&database.0);
         if is_ours(database) && !is_ours(log) && !log.0.exists() {
             // The latest charges exist only in the deleted log.
             drop(self.db.execute_batch("PRAGMA wal_checkpoint(FULL)"));
         }
         // A log would corrupt any other database, and an index describes only its own log.
-        let doomed = if is_ours(database) { vec![index] } else { vec![log, index] };
-        for (path, _) in doomed.into_iter().filter(|file| is_ours(file)) {
+        let stale_files = if is_ours(database) { vec![index] } else { vec![log, index] };
+        for (path, _) in stale_files.into_iter().filter(|file| is_ours(file)) {
             drop(fs::remove_file(path));
         }
     }
@@ -314,8 +317,8 @@ pub(super) fn back_up(path: &Path, to: &Path) -> Result<(), Error> {
     let draft = target.with_file_name(format!(".{}.tmp", crate::random::unique()));
     create_private(&draft).map_err(|cause| refuse(&cause))?;
     let name = draft.as_os_str().as_encoded_bytes();
-    let copied =
-        patiently(|| db.execute("VACUUM INTO CAST(? AS TEXT)", [name])).map_err(io::Error::other);
+    let copied = retry_while_busy(|| db.execute("VACUUM INTO CAST(? AS TEXT)", [name]))
+        .map_err(io::Error::other);
     let synced = copied.and_then(|_| OpenOptions::new().write(true).open(&draft)?.sync_all());
     synced.and_then(|()| fs::rename(&draft, &target)).map_err(|cause| {
         drop(fs::remove_file(&draft));

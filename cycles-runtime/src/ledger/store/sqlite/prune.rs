@@ -43,11 +43,11 @@ fn forget_answers(
     tables: &Tables<'_>,
     guard_money: bool,
     before_ms: u64,
-    most: u64,
+    max_rows: u64,
 ) -> Result<u64, Error> {
     let sql = "DELETE FROM answers WHERE rowid IN (SELECT rowid FROM answers
                WHERE guards_money = ? AND keep_until_ms < ? ORDER BY keep_until_ms LIMIT ?)";
-    Ok(tables.execute(sql, (guard_money, signed(before_ms), signed(most)))? as u64)
+    Ok(tables.execute(sql, (guard_money, signed(before_ms), signed(max_rows)))? as u64)
 }
 
 /// Returns whether more rows may be left to prune.
@@ -56,30 +56,32 @@ pub(super) fn by_age(
     header: &mut Header,
     keep_history_ms: u64,
 ) -> Result<bool, Error> {
-    let (horizon_ms, most) = (header.times.horizon_ms, 3 * STEP);
+    let (horizon_ms, max_rows) = (header.times.horizon_ms, 3 * STEP);
     let finished_before = horizon_ms.saturating_sub(KEEP_FINISHED_MS);
     let sql = "DELETE FROM holds WHERE seq IN (SELECT seq FROM holds WHERE seq < ? AND finished_ms < ? LIMIT ?)
                RETURNING seq";
-    let holds =
-        tables.rows(sql, [seq_at(finished_before), finished_before, most].map(signed), |row| {
-            int(row, 0)
-        })?;
+    let holds = tables.rows(
+        sql,
+        [seq_at(finished_before), finished_before, max_rows].map(signed),
+        |row| int(row, 0),
+    )?;
     for &seq in &holds {
         header.holds_ahead = header.holds_ahead.saturating_sub((seq > header.pruned_seq).into());
         header.times.forgotten_ms = header.times.forgotten_ms.max(seq >> COUNT_BITS);
     }
 
-    let questions = forget_answers(tables, false, horizon_ms, most)?;
+    let questions = forget_answers(tables, false, horizon_ms, max_rows)?;
     header.questions = header.questions.saturating_sub(questions);
-    let events = forget_answers(tables, true, horizon_ms, most)?;
+    let events = forget_answers(tables, true, horizon_ms, max_rows)?;
 
-    let entries = forget_history(tables, header, horizon_ms.saturating_sub(keep_history_ms), most)?;
+    let entries =
+        forget_history(tables, header, horizon_ms.saturating_sub(keep_history_ms), max_rows)?;
 
     if header.format_1_until_ms.take_if(|until_ms| *until_ms < horizon_ms).is_some() {
         format1::stop_forwarding(tables)?;
     }
     let accounts = drop_emptied_accounts(tables, horizon_ms)?;
-    Ok(accounts == STEP || [holds.len() as u64, questions, events, entries].contains(&most))
+    Ok(accounts == STEP || [holds.len() as u64, questions, events, entries].contains(&max_rows))
 }
 
 /// Returns how many rows it deleted.
@@ -87,18 +89,18 @@ fn forget_history(
     tables: &Tables<'_>,
     header: &mut Header,
     before_ms: u64,
-    most: u64,
+    max_rows: u64,
 ) -> Result<u64, Error> {
     let sql = "SELECT position, seq FROM history WHERE position > ? ORDER BY position LIMIT ?";
-    let oldest = tables.rows(sql, [header.forgotten_position, most].map(signed), |row| {
+    let oldest = tables.rows(sql, [header.forgotten_position, max_rows].map(signed), |row| {
         Ok((int(row, 0)?, int(row, 1)? >> COUNT_BITS))
     })?;
     let position = forgettable(&oldest, before_ms, header.times);
     header.forgotten_position = position.unwrap_or(header.forgotten_position);
     let sql = "DELETE FROM history WHERE seq IN
                (SELECT seq FROM history WHERE seq < ? AND coalesce(position, 0) <= ? LIMIT ?)";
-    let count =
-        tables.execute(sql, [seq_at(before_ms), header.forgotten_position, most].map(signed))?;
+    let count = tables
+        .execute(sql, [seq_at(before_ms), header.forgotten_position, max_rows].map(signed))?;
     if count > 0 {
         header.history_from_ms = header.history_from_ms.max(before_ms);
     }

@@ -32,8 +32,8 @@ async fn a_write_waits_for_the_lock_slice_after_slice_and_reads_go_on() {
     let (file, other) = (open(&path, Opening::Now).unwrap(), Connection::open(&path).unwrap());
     other.execute_batch("BEGIN IMMEDIATE").unwrap();
     let (written, ()) = tokio::join!(biased; write(&file), async {
-        file.look(format1::has_forwarded).await.unwrap();
-        for tries in 0..SLICE_MS * 3 { wait_briefly(tries); }
+        file.with_snapshot(format1::has_forwarded).await.unwrap();
+        for attempts in 0..SLICE_MS * 3 { wait_briefly(attempts); }
         other.execute_batch("COMMIT").unwrap();
     });
     written.unwrap();
@@ -52,7 +52,7 @@ async fn a_failure_that_is_not_the_lock_ends_the_wait_and_names_the_file() {
 async fn a_reader_creates_no_file() {
     let dir = tempfile::tempdir().unwrap();
     let file = open(&dir.path().join("ledger.db"), Opening::ToInspect).unwrap();
-    assert!(!file.look(format1::has_forwarded).await.unwrap());
+    assert!(!file.with_snapshot(format1::has_forwarded).await.unwrap());
     assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }
 
@@ -64,8 +64,8 @@ fn opening_waits_out_a_lock_that_lasts_longer_than_a_slice() {
     other.execute_batch("BEGIN EXCLUSIVE").unwrap();
     std::thread::scope(|threads| {
         let opening = threads.spawn(|| open(&path, Opening::Now));
-        for tries in 0..SLICE_MS * 3 {
-            wait_briefly(tries);
+        for attempts in 0..SLICE_MS * 3 {
+            wait_briefly(attempts);
         }
         drop(other);
         opening.join().unwrap().unwrap();

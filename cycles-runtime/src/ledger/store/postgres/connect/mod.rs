@@ -65,7 +65,7 @@ impl Credentials {
         source: Option<PasswordSource>,
         limit: Duration,
     ) -> Result<Self, DatabaseFailure> {
-        let options = Options::of(parameters).map_err(DatabaseFailure::mistake)?;
+        let options = Options::of(parameters).map_err(DatabaseFailure::config_error)?;
         let password = match source {
             Some(source) => {
                 Some(tokio::runtime::Handle::current().block_on(source.password(limit))?)
@@ -81,7 +81,12 @@ impl Credentials {
         };
         let needs_tls = !options.hosts.iter().all(Host::is_socket);
         let tls = if needs_tls { tls::config(parameters, options.tls) } else { Ok(None) };
-        Ok(Self { tls: tls.map_err(DatabaseFailure::mistake)?, options, password, password_file })
+        Ok(Self {
+            tls: tls.map_err(DatabaseFailure::config_error)?,
+            options,
+            password,
+            password_file,
+        })
     }
 
     fn driver_config(&self, host: &Host) -> Config {
@@ -103,7 +108,7 @@ impl Credentials {
 
 /// Picks the failure to report from several hosts. A configuration error comes first, so that it is
 /// never mistaken for an outage.
-fn most_telling(failures: Vec<DatabaseFailure>) -> DatabaseFailure {
+fn most_relevant(failures: Vec<DatabaseFailure>) -> DatabaseFailure {
     let rank = |failure: &DatabaseFailure| {
         (failure.error.kind() != ErrorKind::InvalidConfig, failure.remedy == Remedy::FindPrimary)
     };
@@ -129,7 +134,7 @@ impl Connector {
         let reading =
             tokio::task::spawn_blocking(move || Credentials::read(&parameters, source, limit));
         let panicked =
-            |_| DatabaseFailure::mistake("the function given to `ledger_password` panicked");
+            |_| DatabaseFailure::config_error("the function given to `ledger_password` panicked");
         let credentials =
             within(self.timeouts.statement, async { reading.await.map_err(panicked)? }).await?;
 
@@ -144,7 +149,7 @@ impl Connector {
                 }
             }
         }
-        let mut failure = most_telling(failures);
+        let mut failure = most_relevant(failures);
         if let Some(problem) = &credentials.password_file.problem {
             failure.error = failure.error.with_note(problem);
         }
@@ -203,7 +208,7 @@ impl Connector {
                 lock(&self.hung).extend(labels.map(|label| ((label, host.port), Instant::now())));
             }
         }
-        Err(most_telling(failures))
+        Err(most_relevant(failures))
     }
 
     async fn log_in(

@@ -12,8 +12,8 @@ use super::log::{self, Entry, Log};
 use super::record::Name;
 
 /// A record that stays unsettled this long has its own file synced, and no longer needs the log.
-const LINGERING: Duration = Duration::from_secs(1);
-const MOST_SYNCS_AT_ONCE: usize = 32;
+const SYNC_AFTER: Duration = Duration::from_secs(1);
+const MAX_SYNCS_AT_ONCE: usize = 32;
 /// A log that is unused this long is closed, so that idle tenants use no file descriptor.
 const IDLE: Duration = Duration::from_secs(10);
 
@@ -33,7 +33,7 @@ pub(super) struct Batch {
 }
 
 #[derive(Default)]
-pub(super) struct Folder {
+pub(super) struct Directory {
     /// The records that this client is settling, which a scan must not return again.
     pub(super) owned: HashSet<Name>,
     log: Option<Log>,
@@ -42,7 +42,7 @@ pub(super) struct Folder {
     last_write: Option<Instant>,
 }
 
-impl Folder {
+impl Directory {
     pub(super) fn has_log(&self) -> bool {
         self.log.is_some()
     }
@@ -57,7 +57,7 @@ impl Folder {
         &mut self,
         dir: &Path,
         batch: Batch,
-        promise: Durability,
+        durability: Durability,
     ) -> io::Result<()> {
         let now = Instant::now();
         self.last_write = Some(now);
@@ -67,7 +67,7 @@ impl Folder {
                 log::encode(&mut frames, *name, Entry::Settled);
             }
         }
-        let must_sync = promise == Durability::PowerLoss && !batch.puts.is_empty();
+        let must_sync = durability == Durability::PowerLoss && !batch.puts.is_empty();
         if must_sync {
             for put in &batch.puts {
                 log::encode(&mut frames, put.name, Entry::Put(&put.json));
@@ -77,7 +77,7 @@ impl Folder {
         let may_log = self.has_log() || !batch.without_new_log;
         let in_log = may_log && !frames.is_empty() && self.append(dir, &frames, wait).is_ok();
         // Without a log, each file is synced separately.
-        let file_wait = if in_log { Durability::ProcessCrash } else { promise };
+        let file_wait = if in_log { Durability::ProcessCrash } else { durability };
         for Put { name, json, done } in batch.puts {
             self.owned.insert(name);
             drop(done.send(disk::publish(dir, &name.file(), &json, file_wait)));
@@ -96,7 +96,7 @@ impl Folder {
 
     fn append(&mut self, dir: &Path, frames: &[u8], wait: Durability) -> io::Result<()> {
         let appended = match &mut self.log {
-            Some(log) if log.has_room(frames) => log.append(frames, wait),
+            Some(log) if log.has_space(frames) => log.append(frames, wait),
             _ => self.rotate(dir, frames),
         };
         // A failed log may end in a torn frame, and recovery would read nothing after that frame.
@@ -117,7 +117,7 @@ impl Folder {
     }
 
     /// Makes these records durable without the log.
-    pub(super) fn hand_over(&mut self, dir: &Path, names: &[Name]) -> io::Result<()> {
+    pub(super) fn sync_records(&mut self, dir: &Path, names: &[Name]) -> io::Result<()> {
         let mut frames = Vec::new();
         for name in names.iter().filter(|name| self.logged.contains_key(name)) {
             disk::unless_missing(disk::sync_file(&dir.join(name.file())))?;
@@ -137,10 +137,10 @@ impl Folder {
     pub(super) fn close(&mut self, dir: &Path) -> io::Result<()> {
         let Some(log) = self.log.take() else { return Ok(()) };
         let names: Vec<Name> = self.logged.keys().copied().collect();
-        let handed_over = self.hand_over(dir, &names);
+        let synced = self.sync_records(dir, &names);
         self.logged.clear();
         // On failure the log stays on disk, unlocked, and the next scan recovers from it.
-        handed_over?;
+        synced?;
         disk::unless_missing(disk::sync_dir(dir))?;
         log.delete()
     }
@@ -149,9 +149,9 @@ impl Folder {
         if self.last_write.is_some_and(|at| now - at >= IDLE) {
             return self.close(dir);
         }
-        let lingering = self.logged.iter().filter(|(_, (_, since))| now - *since >= LINGERING);
-        let names: Vec<Name> = lingering.map(|(name, _)| *name).take(MOST_SYNCS_AT_ONCE).collect();
-        self.hand_over(dir, &names)
+        let lingering = self.logged.iter().filter(|(_, (_, since))| now - *since >= SYNC_AFTER);
+        let names: Vec<Name> = lingering.map(|(name, _)| *name).take(MAX_SYNCS_AT_ONCE).collect();
+        self.sync_records(dir, &names)
     }
 }
 

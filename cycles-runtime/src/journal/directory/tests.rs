@@ -5,12 +5,12 @@ use super::*;
 
 struct Bench {
     dir: tempfile::TempDir,
-    folder: Folder,
+    directory: Directory,
 }
 
 impl Bench {
     fn new() -> Self {
-        Self { dir: tempfile::tempdir().unwrap(), folder: Folder::default() }
+        Self { dir: tempfile::tempdir().unwrap(), directory: Directory::default() }
     }
 
     fn apply(&mut self, puts: &[&str], removals: &[&str], padding: usize) {
@@ -27,7 +27,7 @@ impl Bench {
             batch.puts.push(Put { name: Name::of(id), json: json.to_string().into(), done });
             results.push(result);
         }
-        self.folder.apply(self.dir.path(), batch, Durability::PowerLoss).unwrap();
+        self.directory.apply(self.dir.path(), batch, Durability::PowerLoss).unwrap();
         assert!(results.into_iter().all(|mut result| result.try_recv().unwrap().is_ok()));
     }
 
@@ -89,7 +89,7 @@ fn a_settled_record_is_marked_at_once_and_is_no_longer_owned() {
     bench.apply(&["a", "b"], &[], 0);
     bench.apply(&[], &["a"], 0);
     assert_eq!(
-        (bench.in_log(["a", "b"]), &bench.folder.owned),
+        (bench.in_log(["a", "b"]), &bench.directory.owned),
         ([false, true], &HashSet::from([Name::of("b")]))
     );
 }
@@ -98,13 +98,13 @@ fn a_settled_record_is_marked_at_once_and_is_no_longer_owned() {
 fn a_lingering_record_leaves_the_log_and_an_idle_log_is_removed() {
     let mut bench = Bench::new();
     bench.apply(&["a"], &[], 0);
-    let written = bench.folder.last_write.unwrap();
+    let written = bench.directory.last_write.unwrap();
     let mut tidy = |after| {
-        bench.folder.tidy(bench.dir.path(), written + after).unwrap();
-        (bench.in_log(["a"])[0], bench.folder.has_log(), bench.log_sizes().len())
+        bench.directory.tidy(bench.dir.path(), written + after).unwrap();
+        (bench.in_log(["a"])[0], bench.directory.has_log(), bench.log_sizes().len())
     };
     assert_eq!(
-        [tidy(LINGERING / 2), tidy(LINGERING), tidy(IDLE)],
+        [tidy(SYNC_AFTER / 2), tidy(SYNC_AFTER), tidy(IDLE)],
         [(true, true, 1), (false, true, 1), (false, false, 0)]
     );
     assert_eq!(Bench::files(bench.dir.path(), disk::RECORD).len(), 1);
@@ -121,8 +121,8 @@ fn removing_a_record_that_the_log_never_had_starts_no_log() {
 fn a_record_that_cannot_be_removed_stays_owned() {
     let (mut bench, name) = (Bench::new(), Name::of("stuck"));
     fs::create_dir(bench.dir.path().join(name.file())).unwrap();
-    bench.folder.owned.insert(name);
+    bench.directory.owned.insert(name);
     let batch = Batch { puts: Vec::new(), removals: vec![name], without_new_log: false };
-    assert!(bench.folder.apply(bench.dir.path(), batch, Durability::PowerLoss).is_err());
-    assert!(bench.folder.owned.contains(&name));
+    assert!(bench.directory.apply(bench.dir.path(), batch, Durability::PowerLoss).is_err());
+    assert!(bench.directory.owned.contains(&name));
 }
