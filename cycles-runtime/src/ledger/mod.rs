@@ -105,7 +105,7 @@ enum Store {
 }
 
 fn no_answer() -> Error {
-    Error::new(ErrorKind::InternalError, "the ledger gave no answer")
+    Error::new(ErrorKind::InternalError, "the ledger returned no response")
 }
 
 impl Outcome {

@@ -38,7 +38,7 @@ impl PasswordSource {
             |cause| Error::caused(ErrorKind::InvalidConfig, "`ledger_password` failed", cause);
         let fetched = tokio::time::timeout(limit, (self.0.0)()).await;
         fetched
-            .unwrap_or_else(|_| Err(format!("it gave no answer within {limit:?}").into()))
+            .unwrap_or_else(|_| Err(format!("it did not return within {limit:?}").into()))
             .map_err(failed)
     }
 }

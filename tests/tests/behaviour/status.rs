@@ -21,7 +21,7 @@ async fn the_page_and_line_in_the_docs_are_the_real_ones() {
     let status = kit.client().status().await;
     let page: Vec<String> = status.to_string().lines().map(str::to_owned).collect();
     let shown = page[..page.iter().position(|row| row == "Settings:").unwrap() + 3].join("\n");
-    let docs = include_str!("../../../docs/status.md");
+    let docs = include_str!("../../../docs/command.md");
     assert!(docs.contains(&format!("```text\n{shown}\n  ...\n```")), "{shown}");
     assert!(docs.contains(&format!("```text\n{}\n```", status.line())), "{}", status.line());
     let row = json!({ "scope": "tenant:acme/agent:ada", "unit": "USD_MICROCENTS", "limit": "$5.00", "left": "$1.00",

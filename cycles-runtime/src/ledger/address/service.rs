@@ -37,5 +37,5 @@ pub(super) fn find(name: &str) -> Result<Vec<(String, String)>, String> {
             .map(setting)
             .collect();
     }
-    Err("no service file has it".to_owned())
+    Err("no service file defines it".to_owned())
 }

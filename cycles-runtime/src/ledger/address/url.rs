@@ -58,7 +58,7 @@ impl DatabaseUrl {
         let rest = ["postgres://", "postgresql://"]
             .into_iter()
             .find_map(|scheme| text.trim().strip_prefix(scheme));
-        let rest = rest.ok_or("write a whole URL, as in postgres://user@host/database")?;
+        let rest = rest.ok_or("write a complete URL, as in postgres://user@host/database")?;
         let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         if login.contains('?') {
             return Err(

@@ -27,9 +27,9 @@ impl Planned {
     fn wrong_values_error(&self) -> Error {
         let keys: Vec<String> = self.open.iter().map(Key::to_string).collect();
         Error::invalid(match keys.len() {
-            0 => format!("the budget {self} has one account; name no value with it"),
+            0 => format!("the budget {self} has one account; do not pass a value with it"),
             _ => format!(
-                "the budget {self} has an account for each {}; name one value for each",
+                "the budget {self} has an account for each {}; pass one value for each",
                 keys.join(" and ")
             ),
         })

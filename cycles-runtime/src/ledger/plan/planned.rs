@@ -56,7 +56,7 @@ impl Deref for Planned {
 
 pub(crate) fn check_name(name: &str) -> Result<(), Error> {
     if name.trim().is_empty() {
-        return Err(Error::invalid("`name` is empty; leave it out to go by the scope"));
+        return Err(Error::invalid("`name` is empty; omit it to identify the budget by its scope"));
     }
     limits::length("name", name, NAME_CHARS).map_err(Error::invalid)
 }

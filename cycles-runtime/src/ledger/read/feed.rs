@@ -55,15 +55,17 @@ pub(crate) struct FeedSlice {
 fn too_old() -> Error {
     Error::new(
         ErrorKind::NotFound,
-        "the cursor is too old: entries after it are past ledger.keep_history, or past the number that a \
-         ledger in memory keeps. Without a cursor, the feed starts at the oldest entry that is kept",
+        "the cursor is too old: entries after it are older than ledger.keep_history, or exceed the \
+         number that a ledger in memory keeps. Without a cursor, the feed starts at the \
+         oldest entry that is kept",
     )
 }
 
 fn foreign() -> Error {
     Error::invalid(
-        "the cursor is not of this ledger, which may have been replaced, migrated or restored; \
-         read the feed from its start, and skip the ids that you have",
+        "the cursor does not belong to this ledger, which may have been replaced, migrated or \
+         restored; read the feed from its start, and skip the ids that you have already \
+         processed",
     )
 }
 

@@ -125,7 +125,7 @@ fn page_size(limit: Option<u32>) -> Result<usize, Error> {
 /// A cursor identifies the last row of a page, so added or removed rows do not shift the next page.
 fn read_cursor<T: serde::de::DeserializeOwned>(cursor: Option<&str>) -> Result<Option<T>, Error> {
     let read = |cursor| serde_json::from_slice(&const_hex::decode(cursor).ok()?).ok();
-    let foreign = || Error::invalid("`cursor` is not one that this ledger gave");
+    let foreign = || Error::invalid("`cursor` was not issued by this ledger");
     cursor.map(|cursor| read(cursor).ok_or_else(foreign)).transpose()
 }
 

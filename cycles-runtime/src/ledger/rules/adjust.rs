@@ -81,7 +81,8 @@ impl Rules<'_> {
         }
         if ends_ms.is_some() && tally.account.grants.len() >= MAX_GRANTS {
             return Err(Error::invalid(format!(
-                "this account has {MAX_GRANTS} credits that are yet to expire, which is the most it can have"
+                "this account has {MAX_GRANTS} credits that have not expired yet, which is \
+                 the maximum"
             )));
         }
         let grant = ends_ms.map(|ends_ms| Grant {

@@ -109,7 +109,7 @@ impl<'a> Rules<'a> {
     ) -> Result<CommitResponse, Stop> {
         self.expire(id);
         if self.was_charged_and_forgotten(id) {
-            let message = format!("{id} is already charged, and its answer is no longer kept");
+            let message = format!("{id} is already charged, and its response is no longer stored");
             return Err(Error::new(ErrorKind::IdempotencyMismatch, message).into());
         }
         let reservation = self.find(id)?;
@@ -227,7 +227,8 @@ impl<'a> Rules<'a> {
             && reservation.times_extended >= MAX_EXTENSIONS
         {
             let message = format!(
-                "{id} has had its {MAX_EXTENSIONS} extensions; give the call a longer `ttl`"
+                "{id} has reached its limit of {MAX_EXTENSIONS} extensions; give the call a \
+                 longer `ttl`"
             );
             return Err(Error::new(ErrorKind::MaxExtensionsExceeded, message).into());
         }

@@ -113,7 +113,7 @@ impl Op {
                 .map_err(Error::invalid)
                 .map(|()| Self::Extend(Arc::clone(id), Arc::clone(body)))?,
             _ => {
-                let message = "the embedded ledger signs no evidence; a Cycles server does";
+                let message = "the embedded ledger does not sign evidence; a Cycles server does";
                 return Err(Error::new(ErrorKind::NotFound, message));
             }
         })

@@ -20,7 +20,7 @@ impl Tally<'_> {
         let cause = match kind {
             ErrorKind::BudgetExceeded => "has too little left".to_owned(),
             ErrorKind::DebtOutstanding => format!("has a debt of {}", amount(account.debt)),
-            _ if account.over_limit => "is blocked, since a call spent past its limit".to_owned(),
+            _ if account.over_limit => "is blocked, since a call exceeded its limit".to_owned(),
             _ => format!("would pass its overdraft of {}", amount(account.overdraft_limit)),
         };
         let which =

@@ -86,8 +86,9 @@ impl Participant {
             let more = listed.len().saturating_sub(MAX_DIFFERENCES_LISTED);
             listed.splice(listed.len() - more.., (more > 0).then(|| format!("and {more} more")));
             let message = format!(
-                "the ledger {store} was last opened with other budgets: {}. All processes that have a budget \
-                 count their calls in it, each against its own limit, and it misses those of the others",
+                "the ledger {store} was last opened with other budgets: {}. A budget counts the calls \
+                 of every process that defines it, and each process enforces its own limit; \
+                 calls from processes without the budget are not counted",
                 listed.join("; ")
             );
             notice = Some(Occurrence::Notice { message });

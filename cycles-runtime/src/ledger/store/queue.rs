@@ -103,7 +103,7 @@ pub(super) struct QueuePlace<'a> {
 impl QueuePlace<'_> {
     pub(super) async fn outcome(&mut self) -> Result<Outcome, Error> {
         let (outcome, occurrences) =
-            (&mut self.done).await.map_err(|_| failed("its writer has ended"))?;
+            (&mut self.done).await.map_err(|_| failed("its writer has stopped"))?;
         self.key = None;
         self.participant.report(&occurrences);
         outcome

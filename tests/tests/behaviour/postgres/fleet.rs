@@ -275,7 +275,7 @@ async fn a_new_budget_misses_the_calls_of_replicas_that_lack_it_and_the_notice_s
     assert_eq!(new.budget("added").standing().await.unwrap().spent.amount, 7);
     let said = notices.lock().unwrap();
     assert!(
-        said.contains("missing there") && said.contains("misses those of the others"),
+        said.contains("missing there") && said.contains("without the budget are not counted"),
         "{said}"
     );
 }

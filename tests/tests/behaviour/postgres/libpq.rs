@@ -196,7 +196,7 @@ fn the_url_comes_before_a_service_and_that_before_the_variables() {
     );
     home.assert_refused(&server.url(), "PGSSLMODE=strict", "sslmode (from PGSSLMODE)");
     home.assert_refused(&server.url(), "PGSSLMODE=require", "does not support TLS");
-    home.assert_refused("postgres://?service=none", "", "no service file has it");
+    home.assert_refused("postgres://?service=none", "", "no service file defines it");
 }
 
 #[test]

@@ -114,5 +114,5 @@ async fn a_password_callback_that_hangs_is_a_mistake() {
     );
     let client = builder(&url, 100).on_outage(OnOutage::Allow).outage_limit(Amount::tokens(100));
     let client = client.ledger_password(std::future::pending::<Result<String, String>>);
-    assert_mistake(&client.build().unwrap(), "`ledger_password` failed: it gave no answer").await;
+    assert_mistake(&client.build().unwrap(), "`ledger_password` failed: it did not return").await;
 }

@@ -48,8 +48,8 @@ impl ReadTransaction<'_> {
         let keys = || rows.iter().filter_map(|row| row.text(0));
         if keys().any(|key| key.len() >= MAX_KEY_BYTES) {
             return Err(Error::invalid(format!(
-                "this value cannot be erased: with one of its idempotency keys it is over {MAX_KEY_BYTES} \
-                 bytes, and PostgreSQL does not keep such a key whole"
+                "this value cannot be erased: together with one of its idempotency keys it is \
+                 over {MAX_KEY_BYTES} bytes, and such a key is stored truncated in PostgreSQL"
             )));
         }
         Ok(keys().map(|key| restored(key).into_owned()).collect())

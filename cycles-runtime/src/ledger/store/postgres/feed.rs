@@ -48,7 +48,7 @@ impl Shared {
         let Some((latest, writing)) = found.split_first() else { return Ok(0) };
         if latest.is_true(1) {
             return Err(DatabaseFailure::config_error(
-                "a standby cannot tell how far the feed is final; read it from the primary",
+                "a standby cannot determine how far the feed is final; read it from the primary",
             ));
         }
         let still_writing = || {
@@ -58,7 +58,8 @@ impl Shared {
         let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
         while !writing.is_empty() && !connection.run(still_writing()).await?.is_empty() {
             if began.elapsed() > MAX_WAIT {
-                let message = "a transaction has long been adding to the history, as `cycles migrate` does; read the feed again later";
+                let message = "a long transaction, such as that of `cycles migrate`, is still \
+                    adding to the history; read the feed again later";
                 return Err(Error::new(ErrorKind::Overloaded, message).into());
             }
             tokio::time::sleep(pause).await;

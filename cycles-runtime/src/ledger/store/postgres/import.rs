@@ -252,7 +252,7 @@ impl Shared {
             error.with_note(if was_marked {
                 RUN_AGAIN
             } else {
-                "nothing was copied, and the file is as it was"
+                "nothing was copied, and the file is unchanged"
             })
         })?;
         migration.commit()?;

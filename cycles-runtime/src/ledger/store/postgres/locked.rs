@@ -116,16 +116,16 @@ impl LockedAccounts {
     pub(super) fn take_overdue(&mut self, now: Instant) -> Vec<(QueuedWrite, Error)> {
         let mut overdue = Vec::new();
         for (_, job) in self.deferred.extract_if(.., |(_, job)| job.gives_up(now)) {
-            let message =
-                "another database session has locked a row that this needs; try again later";
+            let message = "another database session has locked a row that this request needs; \
+                try again later";
             overdue.push((job, Error::locked(message)));
         }
         for (key, LockedAccount { lock, since, waiting, .. }) in &mut self.accounts {
             for job in waiting.extract_if(.., |job| job.gives_up(now)) {
                 let path = readable(&sql::restored(key.split('\t').next().unwrap_or(key)));
                 if lock.is_committing && now - *since >= MIN_WAIT {
-                    let message =
-                        "the database is not finishing commits: it waits for its disk or a standby";
+                    let message = "the database is not finishing commits: it is waiting for \
+                        its disk or a standby";
                     overdue.push((job, Error::new(ErrorKind::Unreachable, message)));
                     continue;
                 }

@@ -196,7 +196,7 @@ impl Shared {
         if !lacking.is_empty() {
             let rights: Vec<&str> = lacking.iter().filter_map(|row| row.text(0)).collect();
             return Err(DatabaseFailure::config_error(format!(
-                "its user lacks these rights: {}",
+                "the database user lacks these privileges: {}",
                 rights.join(", ")
             )));
         }

@@ -99,7 +99,10 @@ impl LedgerFile {
                     return Ok(());
                 }
             }
-            Err(Error::new(ErrorKind::Storage, "another program keeps the file's log in use"))
+            Err(Error::new(
+                ErrorKind::Storage,
+                "another program is still using the file's write-ahead log",
+            ))
         };
         let wiped: Result<(), Error> = tokio::task::spawn_blocking(wipe).await.map_err(failed)?;
         wiped.map_err(|error| {

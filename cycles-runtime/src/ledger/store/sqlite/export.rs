@@ -49,7 +49,7 @@ impl Tables<'_> {
                 timestamp(last_ms)
             ),
             _ if format1::has_forwarded(self)? => {
-                "the file has spend of an older release that none of these budgets covers; use that program's budgets".to_owned()
+                "the file has spend from an older release that none of these budgets covers; use that program's budgets".to_owned()
             }
             _ => return Ok(()),
         };

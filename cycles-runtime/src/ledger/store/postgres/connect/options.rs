@@ -88,7 +88,7 @@ fn hosts(parameters: &Parameters) -> Result<Vec<Host>, String> {
     let count = names.len().max(addresses.len()).max(1);
     if ![0, count].contains(&names.len()) || ![0, count].contains(&addresses.len()) {
         let [names, addresses] = ["host", "hostaddr"].map(|name| parameters.cite(name));
-        return Err(format!("{names} and {addresses} must have as many items"));
+        return Err(format!("{names} and {addresses} must have the same number of items"));
     }
     if ![0, 1, count].contains(&ports.len()) {
         return Err(format!("give one {}, or one for each host", parameters.cite("port")));
@@ -169,7 +169,7 @@ impl Options {
         let (tls, config) = (TlsMode::of(parameters)?, driver_config(parameters)?);
         if config.get_ssl_negotiation() == SslNegotiation::Direct && !tls.is_required() {
             return Err(format!(
-                "{} = direct needs sslmode=require or more",
+                "{} = direct needs sslmode=require or stricter",
                 parameters.cite("sslnegotiation")
             ));
         }
