@@ -96,7 +96,7 @@ fn key_at(jwk: &Jwk, at_ms: i64) -> Option<PublicKey> {
 }
 
 /// Returns the single key in `keys` that is valid for this envelope's signer.
-fn authorised(envelope: &Envelope, signer: &Signer<'_>, keys: &Jwks) -> Option<PublicKey> {
+fn authorized_key(envelope: &Envelope, signer: &Signer<'_>, keys: &Jwks) -> Option<PublicKey> {
     let mut kids = HashSet::new();
     let unambiguous = keys.keys.iter().filter_map(|jwk| jwk.kid.as_ref()).all(|k| kids.insert(k));
     let server = const_hex::encode(Sha256::digest(&envelope.server_id));
@@ -129,7 +129,7 @@ pub fn verify_with_keys(envelope: &Envelope, keys: &Jwks) -> Disposition {
     let Some(signer) = signer(envelope).filter(|_| offline != Disposition::SignatureInvalid) else {
         return offline;
     };
-    match authorised(envelope, &signer, keys) {
+    match authorized_key(envelope, &signer, keys) {
         None => Disposition::SignerAuthorityFailed,
         Some(key) if is_signed_by(envelope, &key) => Disposition::Authentic,
         Some(_) => Disposition::SignatureInvalid,

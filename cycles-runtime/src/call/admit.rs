@@ -43,9 +43,11 @@ pub(crate) fn begin(
     let arrival = Admission::arrive(spec, host, around);
     async move {
         let outcome = match arrival {
-            Arrival::Asking(asked) => match asked.await? {
+            Arrival::Requested(asked) => match asked.await? {
                 Verdict::Decided(outcome) => outcome,
-                Verdict::NoRoom(admission, refusal) => Box::pin(admission.find_room(refusal)).await,
+                Verdict::DoesNotFit(admission, refusal) => {
+                    Box::pin(admission.find_headroom(refusal)).await
+                }
             },
             Arrival::Behind(admission, limit) => Box::pin(admission.queue_up(limit)).await,
         };
@@ -53,13 +55,13 @@ pub(crate) fn begin(
     }
 }
 
-fn has_no_room(error: &Error) -> bool {
+fn is_out_of_budget(error: &Error) -> bool {
     use ErrorKind::{BudgetExceeded, DebtOutstanding, OverdraftLimitExceeded};
     matches!(error.kind(), BudgetExceeded | DebtOutstanding | OverdraftLimitExceeded)
 }
 
 enum Arrival {
-    Asking(Asked),
+    Requested(PendingVerdict),
     /// Earlier calls are waiting at this limit.
     Behind(Box<Admission>, Limit),
 }
@@ -68,22 +70,22 @@ enum Arrival {
 pub(super) enum Verdict {
     Decided(Result<Hold, Error>),
     /// The amount does not fit. No denial has been reported yet.
-    NoRoom(Box<Admission>, Error),
+    DoesNotFit(Box<Admission>, Error),
 }
 
 /// A verdict that is still to come. Dropping it abandons a reserve request that is not yet sent.
-pub(super) struct Asked {
+pub(super) struct PendingVerdict {
     verdict: Started<Verdict>,
     _caller: Option<oneshot::Receiver<()>>,
 }
 
-impl From<Verdict> for Asked {
+impl From<Verdict> for PendingVerdict {
     fn from(verdict: Verdict) -> Self {
         Self { verdict: Started::Finished(Some(verdict)), _caller: None }
     }
 }
 
-impl Future for Asked {
+impl Future for PendingVerdict {
     type Output = Result<Verdict, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
@@ -164,7 +166,7 @@ impl Admission {
             Ok(()) => {
                 return match admission.queue_ahead() {
                     Some(limit) => Arrival::Behind(admission, limit),
-                    None => Arrival::Asking(admission.ask()),
+                    None => Arrival::Requested(admission.ask()),
                 };
             }
             Err(error) if admission.request.is_shadow => {
@@ -173,7 +175,7 @@ impl Admission {
             }
             Err(error) => Err(admission.denied(error)),
         };
-        Arrival::Asking(Verdict::Decided(outcome).into())
+        Arrival::Requested(Verdict::Decided(outcome).into())
     }
 
     /// The innermost run that the call counts against.
@@ -182,7 +184,7 @@ impl Admission {
     }
 
     /// Asks the run, and then the authority.
-    fn ask(mut self: Box<Self>) -> Asked {
+    fn ask(mut self: Box<Self>) -> PendingVerdict {
         let Engine { mode, settler, .. } = self.host.engine();
         let admit = |run: &Arc<Run>| run.admit(self.request.estimate, self.role, &settler.queues);
         match self.counted_run().map(admit) {
@@ -197,7 +199,7 @@ impl Admission {
         self.start()
     }
 
-    pub(super) fn ask_again(mut self: Box<Self>, amount: u64) -> Asked {
+    pub(super) fn ask_again(mut self: Box<Self>, amount: u64) -> PendingVerdict {
         self.delivery.tracked.enter(Phase::Reserving);
         if self.role == Role::Call
             && let Err(error) = self.host.engine().settler.admit()
@@ -213,19 +215,19 @@ impl Admission {
 
     /// Like `denied`, for a server's refusal that was remembered as permanent before the balances
     /// showed that the call is only busy.
-    pub(super) fn denied_for_now(&self, error: Error) -> Error {
+    pub(super) fn denied_as_busy(&self, error: Error) -> Error {
         if error.kind() != ErrorKind::BudgetExceeded {
             return self.denied(error);
         }
         self.remember_allowed(&[]);
-        self.denied(self.remembering(error))
+        self.denied(self.remember_denial(error))
     }
 
     fn refused(mut self: Box<Self>, error: Error) -> Verdict {
         // A call holds nothing while it waits, so two calls cannot deadlock.
         self.run_hold = None;
-        if self.must_look_into(&error) {
-            return Verdict::NoRoom(self, error);
+        if self.needs_limit_snapshot(&error) {
+            return Verdict::DoesNotFit(self, error);
         }
         Verdict::Decided(Err(self.denied(error)))
     }
@@ -246,7 +248,7 @@ impl Admission {
         error
     }
 
-    fn start(self: Box<Self>) -> Asked {
+    fn start(self: Box<Self>) -> PendingVerdict {
         let authority = &self.delivery.route.authority;
         if let Some(answer) = authority.answer_at_once(&Request::Reserve(Arc::clone(&self.request)))
         {
@@ -273,7 +275,7 @@ impl Admission {
             }
             self.conclude(Ok(reply))
         });
-        Asked { verdict, _caller: Some(waiting) }
+        PendingVerdict { verdict, _caller: Some(waiting) }
     }
 
     fn conclude(self: Box<Self>, answer: Result<Reserved, NotReserved>) -> Verdict {
@@ -291,17 +293,17 @@ impl Admission {
             Ok(reply) => return Verdict::Decided(self.accept(reply)),
             Err(NotReserved::Outage(failure)) => match self.hold_in_outage(&failure) {
                 Ok(hold) => return Verdict::Decided(Ok(self.run_in_outage(hold))),
-                Err(error) if self.leniency == Leniency::Free && has_no_room(&error) => {
+                Err(error) if self.leniency == Leniency::Free && is_out_of_budget(&error) => {
                     return Verdict::Decided(Ok(self.open(None)));
                 }
                 Err(error) => return Verdict::Decided(Err(self.denied(error))),
             },
             Err(NotReserved::Refused(error))
-                if self.leniency == Leniency::Free && has_no_room(&error) =>
+                if self.leniency == Leniency::Free && is_out_of_budget(&error) =>
             {
                 return Verdict::Decided(Ok(self.open(None)));
             }
-            Err(NotReserved::Refused(error)) => self.remembering(self.explain(error)),
+            Err(NotReserved::Refused(error)) => self.remember_denial(self.explain(error)),
         };
         self.refused(error)
     }
@@ -312,7 +314,7 @@ impl Admission {
         }
     }
 
-    fn remembering(&self, error: Error) -> Error {
+    fn remember_denial(&self, error: Error) -> Error {
         let Engine { allowance, settler, .. } = self.host.engine();
         if let Some(allowance) = allowance.as_ref().filter(|_| error.is_ceiling()) {
             let caller = Caller::new(&self.request, &*self.delivery.route.authority);
@@ -344,7 +346,7 @@ impl Admission {
     fn accept(mut self: Box<Self>, reply: Reserved) -> Result<Hold, Error> {
         let id = reply.reservation_id.as_deref().filter(|id| !id.is_empty());
         let error = match (self.refusal(&reply), id) {
-            (Some(refusal), _) => self.remembering(refusal),
+            (Some(refusal), _) => self.remember_denial(refusal),
             (None, _) if self.request.dry_run => {
                 let message = format!("dry run: {} would be allowed", self.asked());
                 Error::new(ErrorKind::DryRun, message)

@@ -75,7 +75,7 @@ impl<'a> Caller<'a> {
 #[derive(Debug)]
 struct Denial {
     /// How much calls may still use. If this is negative, not even a free call fits.
-    room: i128,
+    headroom: i128,
     /// The estimate that was refused.
     refused: u64,
     error: Error,
@@ -92,7 +92,7 @@ pub(super) struct Denials {
 
 /// Returns what the account that refused `estimate` has left for other calls, once its current
 /// holds are released.
-fn room_after(denial: &Error, estimate: u64) -> i128 {
+fn headroom_after(denial: &Error, estimate: u64) -> i128 {
     let just_short = i128::from(estimate) - 1;
     let unheld = denial.figure("remaining").zip(denial.figure("held"));
     match denial.kind() {
@@ -136,20 +136,21 @@ impl Denials {
 
     /// Refuses every call that `cause` covers, until the authority allows one.
     pub(super) fn block(&mut self, cause: Cause, error: Error) {
-        self.insert(cause, Denial { room: -1, refused: 0, error, until: None });
+        self.insert(cause, Denial { headroom: -1, refused: 0, error, until: None });
     }
 
     pub(super) fn denied(&mut self, caller: &Caller<'_>, error: &Error, now: Instant, now_ms: u64) {
         let Some(cause) = caller.cause_of(error) else { return };
         let refused = caller.request.estimate.amount;
-        // A call that is too large for any period has no `retry_after`, and smaller ones fit after the reset.
+        // A call that is too large for any period has no `retry_after`, but smaller calls fit
+        // after the reset.
         let resets_in = error.figure("resets_at_ms").map(|at_ms| at_ms - i128::from(now_ms));
         let resets_in = resets_in.and_then(|ms| u64::try_from(ms).ok()).map(Duration::from_millis);
-        let room = room_after(error, refused);
+        let headroom = headroom_after(error, refused);
         // A busy call's `retry_after` is about holds, which `headroom` already ignores.
-        let wait = error.retry_after().filter(|_| room < refused.into());
+        let wait = error.retry_after().filter(|_| headroom < refused.into());
         let until = wait.or(resets_in).map(|wait| after(now, wait));
-        self.insert(cause, Denial { room, refused, error: error.clone(), until });
+        self.insert(cause, Denial { headroom, refused, error: error.clone(), until });
     }
 
     /// Records that the budgets can afford `caller`. An account's denial is kept as long as its
@@ -159,17 +160,17 @@ impl Denials {
         for cause in self.causes(caller) {
             let is_its =
                 |it: &&Balance| cause == Cause::Account(it.remaining.unit, (*it.scope_path).into());
-            let room = balances.iter().find(is_its).map(|balance| {
+            let headroom = balances.iter().find(is_its).map(|balance| {
                 let held = balance.reserved.map_or(estimate, |held| held.amount.into());
                 i128::from(balance.remaining.amount) + held - estimate
             });
-            match (self.get_mut(&cause), room) {
-                (Some(denial), Some(room))
-                    if room < denial.refused.into() || room <= denial.room =>
+            match (self.get_mut(&cause), headroom) {
+                (Some(denial), Some(headroom))
+                    if headroom < denial.refused.into() || headroom <= denial.headroom =>
                 {
-                    denial.room = room;
+                    denial.headroom = headroom;
                 }
-                (Some(denial), None) if balances.is_empty() && estimate <= denial.room => {}
+                (Some(denial), None) if balances.is_empty() && estimate <= denial.headroom => {}
                 _ => self.forget(&cause),
             }
         }
@@ -185,7 +186,7 @@ impl Denials {
         causes.iter().find_map(|cause| {
             let denial = self.get_mut(cause)?;
             let holds = denial.until.is_none_or(|until| now < until);
-            (holds && i128::from(estimate) > denial.room).then(|| denial.error.clone())
+            (holds && i128::from(estimate) > denial.headroom).then(|| denial.error.clone())
         })
     }
 
@@ -194,7 +195,7 @@ impl Denials {
     pub(super) fn draw(&mut self, causes: &[Cause], amount: i128) {
         for cause in causes.iter().filter(|cause| matches!(cause, Cause::Account(..))) {
             if let Some(denial) = self.get_mut(cause) {
-                denial.room -= amount;
+                denial.headroom -= amount;
             }
         }
     }

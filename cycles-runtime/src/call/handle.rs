@@ -11,7 +11,7 @@ use super::context::{Context, include_current_receipts};
 use super::grow::Growth;
 use super::meter_notes::MeterNotes;
 use super::outcome::Terms;
-use super::outlook::limits_of;
+use super::snapshot::limits_of;
 use super::{AmountValue, Engine, Host, Quantity, Run};
 use crate::in_flight::Phase;
 use crate::journal::{Reason, Record};

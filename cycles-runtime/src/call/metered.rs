@@ -21,7 +21,7 @@ use crate::protocol::trace::Trace;
 use crate::protocol::{Amount, CommitRequest, Metadata, Metrics};
 use crate::settlement::Delivery;
 use crate::telemetry;
-use crate::waiting::{Demand, Fit, Limit, Need, Place, Room};
+use crate::waiting::{Demand, Fit, Headroom, Limit, Need, Place};
 
 /// The part of a call's estimate that is set aside for one request, until this is ended or dropped.
 pub(crate) struct Claim {
@@ -98,19 +98,19 @@ impl Call {
     }
 
     /// Returns how much of the estimate is left for requests.
-    fn room_in(&self, notes: &mut Notes) -> Room {
+    fn headroom_in(&self, notes: &mut Notes) -> Headroom {
         let unspent = notes.held(self.estimate().amount).saturating_sub(notes.spend.unwrap_or(0));
         let claimed = notes.meter.get_or_insert_default().claimed;
-        Room::new(unspent.into(), claimed.cast_signed())
+        Headroom::new(unspent.into(), claimed.cast_signed())
     }
 
     /// Claims as much of `demand` as fits now, or returns the current headroom.
-    fn try_claim(&self, demand: Demand) -> Result<Claim, Room> {
+    fn try_claim(&self, demand: Demand) -> Result<Claim, Headroom> {
         self.notes(|notes| {
-            let room = self.room_in(notes);
+            let headroom = self.headroom_in(notes);
             let meter = notes.meter.get_or_insert_default();
             meter.spend.get_or_insert(0);
-            let Fit::Now(amount) = demand.fit(room) else { return Err(room) };
+            let Fit::Now(amount) = demand.fit(headroom) else { return Err(headroom) };
             Ok(Claim::new(self, meter, amount))
         })
     }
@@ -126,43 +126,43 @@ impl Call {
         let (queues, limit) = (&self.engine().settler.queues, Limit::Estimate(self.identity()));
         let mut place = Place::new(queues, queues.ticket(wait));
         let mut is_behind =
-            place.can_wait() && queues.taken_among(|| [(limit.clone(), None)]).is_some();
+            place.can_wait() && queues.first_contended(|| [(limit.clone(), None)]).is_some();
         while !self.has_ended() {
             let demand = leniency.demand(wanted, place.can_wait());
             if !std::mem::take(&mut is_behind) {
-                let room = match self.try_claim(demand) {
+                let headroom = match self.try_claim(demand) {
                     Ok(claim) => return Some(Ok(claim)),
-                    Err(room) => room,
+                    Err(headroom) => headroom,
                 };
-                match demand.fit(room) {
-                    Fit::Never => return Some(Err(self.does_not_fit(demand.least, room))),
+                match demand.fit(headroom) {
+                    Fit::Never => return Some(Err(self.does_not_fit(demand.least, headroom))),
                     _ if place.can_wait() => {}
-                    _ => return Some(Err(place.busy(self.does_not_fit(demand.least, room)))),
+                    _ => return Some(Err(place.busy(self.does_not_fit(demand.least, headroom)))),
                 }
             }
             let call = self.clone();
-            let room = move || ready(Some(call.notes(|notes| call.room_in(notes)))).boxed();
+            let headroom = move || ready(Some(call.notes(|notes| call.headroom_in(notes)))).boxed();
             let need = Need { demand, parent: None, enclosing: 0 };
-            place.wait(limit.clone(), need, Box::new(room)).await;
+            place.wait(limit.clone(), need, Box::new(headroom)).await;
         }
         None
     }
 
-    fn does_not_fit(&self, asked: u64, room: Room) -> Error {
+    fn does_not_fit(&self, asked: u64, headroom: Headroom) -> Error {
         let spent = self.spend().map_or(0, |spent| spent.amount);
         let (name, amount) = (&self.action().name, |it| Amount::new(self.estimate().unit, it));
         let message = format!(
             "the request does not fit the {} left of the estimate of `{name}`: asked for {} ({} spent, {} held)",
-            amount(room.left()),
+            amount(headroom.left()),
             amount(asked),
             amount(spent),
-            amount(room.held()),
+            amount(headroom.held()),
         );
         Error::new(ErrorKind::BudgetExceeded, message)
             .with_detail("requested", asked)
             .with_detail("spent", spent)
-            .with_detail("held", room.held())
-            .with_detail("remaining", room.left())
+            .with_detail("held", headroom.held())
+            .with_detail("remaining", headroom.left())
     }
 
     /// Makes an empty claim, for a request that was already sent and may turn out to be free.

@@ -5,7 +5,7 @@ mod admit;
 mod answer;
 pub(crate) mod context;
 mod denials;
-mod find_room;
+mod find_headroom;
 mod grow;
 mod guard;
 mod handle;
@@ -17,7 +17,6 @@ mod metered;
 mod metering;
 mod outage;
 mod outcome;
-mod outlook;
 mod payer;
 mod receipt;
 mod refusal;
@@ -26,6 +25,7 @@ mod run;
 mod running;
 mod settle;
 mod shadow;
+mod snapshot;
 mod span;
 mod spec;
 mod stream;
@@ -42,7 +42,7 @@ pub use handle::Call;
 pub use hold::{Hold, Settling};
 pub use outage::OnOutage;
 pub use outcome::Charge;
-pub use payer::{Mend, Payer};
+pub use payer::{MapError, Payer};
 pub use receipt::{receipt, receipt_stream};
 pub use run::{RunLeft, RunLimits};
 pub use spec::Spec;
@@ -65,7 +65,7 @@ use crate::settlement::{Route, Settler};
 use crate::sync::lock;
 
 /// Caps the subjects remembered for each topic, since a subject may be computed at run time.
-const MAX_NOTICES_A_TOPIC: usize = 1_000;
+const MAX_NOTICES_PER_TOPIC: usize = 1_000;
 
 /// The category of a warning that is logged once. Each topic has its own cap, so a flood of
 /// warnings on one topic does not suppress the others.
@@ -153,7 +153,7 @@ impl Engine {
     ) {
         let mut noticed = lock(&self.noticed);
         let subjects = noticed.entry(topic).or_default();
-        if subjects.len() < MAX_NOTICES_A_TOPIC && !subjects.contains(subject) {
+        if subjects.len() < MAX_NOTICES_PER_TOPIC && !subjects.contains(subject) {
             subjects.insert(subject.to_owned());
             drop(noticed);
             self.report(&Occurrence::Notice { message: message() });
@@ -170,7 +170,7 @@ impl Engine {
         }
     }
 
-    fn name_uncounted(&self, measure: Measure, action: &str, unit: Unit) {
+    fn warn_uncounted(&self, measure: Measure, action: &str, unit: Unit) {
         self.notice_once(Topic::UncountedByRun, &format!("{} {action}", measure.key()), || {
             let lack =
                 if measure == Measure::Tokens { " and reports no token metrics" } else { "" };

@@ -107,7 +107,7 @@ impl Allowance {
         let causes = state.denials.causes(caller);
         if let Some(denial) = state.denials.refusal(&causes, asked.amount, now) {
             return Err(denial
-                .into_lasting()
+                .into_permanent()
                 .with_note("that was the last answer before an outage"));
         }
         if asked.unit != limit.unit {

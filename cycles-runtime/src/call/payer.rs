@@ -1,4 +1,4 @@
-//! Runs a `metered` function, its future or its stream, so that it pays for the requests made inside.
+//! Runs a `metered` function, future or stream, so that it pays for the requests made inside.
 
 use std::fmt;
 use std::pin::Pin;
@@ -21,7 +21,7 @@ pub struct Payer(Context);
 
 /// Replaces the error in a stream's item or a future's output with the meter's refusal, if there is
 /// one and the type allows.
-pub type Mend<T> = fn(T, &dyn Fn() -> Option<Error>) -> T;
+pub type MapError<T> = fn(T, &dyn Fn() -> Option<Error>) -> T;
 
 #[doc(hidden)]
 impl Payer {
@@ -90,14 +90,26 @@ impl Payer {
         }
     }
 
-    pub fn stream<S: Stream>(&self, stream: S, mend: Mend<S::Item>) -> Pin<Box<PaidFor<S>>> {
-        Box::pin(PaidFor { stream: self.0.clone().carry_into(stream), payer: self.clone(), mend })
+    pub fn stream<S: Stream>(
+        &self,
+        stream: S,
+        map_error: MapError<S::Item>,
+    ) -> Pin<Box<PaidFor<S>>> {
+        Box::pin(PaidFor {
+            stream: self.0.clone().carry_into(stream),
+            payer: self.clone(),
+            map_error,
+        })
     }
 
-    pub(crate) fn future<F: Future>(&self, future: F, mend: Mend<F::Output>) -> PaidForFuture<F> {
+    pub(crate) fn future<F: Future>(
+        &self,
+        future: F,
+        map_error: MapError<F::Output>,
+    ) -> PaidForFuture<F> {
         let payer = self.clone();
         let future = Scoped::deriving(move |_| payer.resume().0, future);
-        PaidForFuture { future, payer: self.clone(), mend }
+        PaidForFuture { future, payer: self.clone(), map_error }
     }
 }
 
@@ -113,7 +125,7 @@ pin_project_lite::pin_project! {
         #[pin]
         stream: Scoped<S>,
         payer: Payer,
-        mend: Mend<S::Item>,
+        map_error: MapError<S::Item>,
     }
 }
 
@@ -123,7 +135,7 @@ impl<S: Stream> Stream for PaidFor<S> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<S::Item>> {
         let this = self.project();
         let item = ready!(this.stream.poll_next(cx));
-        Poll::Ready(item.map(|item| (this.mend)(item, &|| this.payer.take_refusal())))
+        Poll::Ready(item.map(|item| (this.map_error)(item, &|| this.payer.take_refusal())))
     }
 }
 
@@ -133,7 +145,7 @@ pin_project_lite::pin_project! {
         #[pin]
         future: Scoped<F>,
         payer: Payer,
-        mend: Mend<F::Output>,
+        map_error: MapError<F::Output>,
     }
 }
 
@@ -142,6 +154,6 @@ impl<F: Future> Future for PaidForFuture<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.future.poll(cx).map(|output| (this.mend)(output, &|| this.payer.take_refusal()))
+        this.future.poll(cx).map(|output| (this.map_error)(output, &|| this.payer.take_refusal()))
     }
 }

@@ -7,7 +7,7 @@ use super::reserve::Reserved;
 use super::spec::Leniency;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::Decision;
-use crate::waiting::{Fit, Room};
+use crate::waiting::{Fit, Headroom};
 
 impl Admission {
     pub(super) fn asked(&self) -> String {
@@ -16,7 +16,7 @@ impl Admission {
 
     /// Whether the call would fit without other calls' holds, judging by the figures in a server's
     /// refusal.
-    fn fits_but_for_holds(&self, refusal: &Error) -> bool {
+    fn fits_without_holds(&self, refusal: &Error) -> bool {
         let figures = refusal.figure("remaining").zip(refusal.figure("held"));
         figures.is_some_and(|(left, held)| left + held >= self.request.estimate.amount.into())
     }
@@ -41,7 +41,7 @@ impl Admission {
             _ if error.is_ceiling() => format!("asked {asked}"),
             _ => return error,
         };
-        let is_busy = error.kind() == ErrorKind::BudgetExceeded && self.fits_but_for_holds(&error);
+        let is_busy = error.kind() == ErrorKind::BudgetExceeded && self.fits_without_holds(&error);
         let error = error.with_note(&note);
         if is_busy { error.into_busy() } else { error }
     }
@@ -62,8 +62,8 @@ impl Admission {
                 .unwrap_or_default();
         }
         let refusal = Error::new(kind, message).with_info(reply.info.clone()).with_answer(reply);
-        let room = reply.balances.iter().map(Room::of).reduce(Room::and);
-        let fit = room.map(|room| Leniency::None.demand(self.wanted, false).fit(room));
+        let headroom = reply.balances.iter().map(Headroom::of).reduce(Headroom::and);
+        let fit = headroom.map(|headroom| Leniency::None.demand(self.wanted, false).fit(headroom));
         let is_busy = kind == ErrorKind::BudgetExceeded && matches!(fit, Some(Fit::Later(_)));
         Some(if is_busy { refusal.into_busy() } else { refusal })
     }

@@ -11,7 +11,7 @@ use crate::money::Usd;
 use crate::protocol::{Amount, Unit};
 use crate::sync::lock;
 use crate::time::millis;
-use crate::waiting::{Identity, Limit, Queues, Room};
+use crate::waiting::{Headroom, Identity, Limit, Queues};
 
 /// Limits on all the calls in a run; see [`Client::run`](crate::Client::run).
 ///
@@ -238,11 +238,11 @@ impl Run {
     }
 
     /// Returns the headroom of this run's own limit in `unit`, if it has one.
-    pub(super) fn room_in(&self, unit: Unit) -> Option<Room> {
+    pub(super) fn headroom_in(&self, unit: Unit) -> Option<Headroom> {
         let measure =
             Measure::ALL.into_iter().find(|it| it.reads(Amount::new(unit, 0)).is_some())?;
         let Gauge { limit, used, held, .. } = self.gauge(measure, &lock(&self.usage))?;
-        Some(Room::new(i128::from(limit) - i128::from(used), held.into()))
+        Some(Headroom::new(i128::from(limit) - i128::from(used), held.into()))
     }
 
     fn gauge(&self, measure: Measure, usage: &Counts) -> Option<Gauge> {

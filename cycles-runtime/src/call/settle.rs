@@ -83,7 +83,7 @@ impl Open {
             self.run_hold.take().filter(|_| self.progress != Progress::NotStarted)
         {
             for measure in run_hold.count(spent, metrics.tokens()) {
-                engine.name_uncounted(measure, &request.action.name, unit);
+                engine.warn_uncounted(measure, &request.action.name, unit);
             }
         }
         if unit != Unit::Tokens && metrics.tokens().is_some() {

@@ -182,10 +182,10 @@ impl BudgetAccount {
         let budget = self.ledger()?.plan().covering(&id.path, id.unit);
         let accounts = self.client.operate(|ledger| ledger.adjust(id.clone(), adjustment)).await?;
         let [before, after] = &accounts;
-        let has_more_room =
+        let has_more_headroom =
             after.remaining() > before.remaining() || (before.over_limit && !after.over_limit);
         if let Some(allowance) =
-            self.client.0.core.engine.allowance.as_ref().filter(|_| has_more_room)
+            self.client.0.core.engine.allowance.as_ref().filter(|_| has_more_headroom)
         {
             allowance.funded(&id);
         }

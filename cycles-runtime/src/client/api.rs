@@ -45,10 +45,10 @@ impl Api {
         let trace = Context::current().trace.or(trace).unwrap_or_else(Trace::fresh);
         let attempt = Attempt::new(trace, settler.timeout);
         let capabilities = authority.capabilities();
-        let hearing = Arc::clone(settler);
+        let shared_settler = Arc::clone(settler);
         let asked = async move {
             let answer = authority.send(request, attempt).await;
-            hearing.heard(answer.as_ref().err());
+            shared_settler.heard(answer.as_ref().err());
             typed::<Arc<T>>(answer)
         };
         Ok(capabilities.start(&settler.executor, asked).await??.map(Arc::unwrap_or_clone))

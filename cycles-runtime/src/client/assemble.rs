@@ -163,7 +163,7 @@ fn backend(builder: &ClientBuilder, opening: Opening) -> Result<Backend, Error> 
     let connections = Connections::new(
         base,
         settings.connect_timeout.value,
-        settings.most_requests(),
+        settings.request_limit(),
         config.http_client.clone(),
     )?;
     let journal = |dir| Ok((writer(builder)?, absolute(settings.journal_dir.key, dir)?));
@@ -181,15 +181,15 @@ pub(crate) fn client(
     // An observer is called on the executor, so a slow one would stall all that share it.
     let executor =
         if builder.reporter.has_observer() { Executor::dedicated() } else { Executor::shared() };
-    let client = around(backend, builder, &executor?, purpose)?;
+    let client = with_backend(backend, builder, &executor?, purpose)?;
     if crate::telemetry::IS_ON && purpose == Purpose::Serve {
-        client.keep_gauges();
+        client.start_gauge_refresh();
     }
     Ok(client)
 }
 
 #[cfg_attr(not(feature = "meter"), expect(clippy::unnecessary_wraps))]
-pub(crate) fn around(
+pub(crate) fn with_backend(
     backend: Backend,
     ClientBuilder { config, reporter }: ClientBuilder,
     executor: &Executor,
@@ -207,7 +207,7 @@ pub(crate) fn around(
     let settlement = Config {
         policy: settings.retry_policy(),
         timeout: settings.read_timeout.value,
-        max_requests: settings.most_requests(),
+        max_requests: settings.request_limit(),
     };
     let settler = Settler::start(executor, &reporter, settlement, writer);
     let engine = Engine::new(

@@ -232,10 +232,10 @@ impl ClientBuilder {
     /// run that lasts as long as the client.
     pub fn run_limits(mut self, limits: RunLimits) -> Self {
         let settings = &mut self.config.settings;
-        limits.steps.inspect(|&most| settings.max_steps.set(Some(most)));
-        limits.tokens.inspect(|&most| settings.max_tokens.set(Some(most)));
-        limits.cost.inspect(|&most| settings.max_cost.set(Some(most)));
-        limits.duration.inspect(|&most| settings.max_duration.set(Some(most)));
+        limits.steps.inspect(|&max| settings.max_steps.set(Some(max)));
+        limits.tokens.inspect(|&max| settings.max_tokens.set(Some(max)));
+        limits.cost.inspect(|&max| settings.max_cost.set(Some(max)));
+        limits.duration.inspect(|&max| settings.max_duration.set(Some(max)));
         self
     }
 

@@ -12,7 +12,7 @@ const FIRST_AFTER: Duration = Duration::from_secs(1);
 const EVERY: Duration = Duration::from_secs(10);
 
 impl Client {
-    pub(super) fn keep_gauges(&self) {
+    pub(super) fn start_gauge_refresh(&self) {
         self.0.core.engine.settler.executor.spawn(refresh(Arc::downgrade(&self.0.core)));
     }
 }

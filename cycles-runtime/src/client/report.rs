@@ -16,7 +16,7 @@ use crate::ledger::{
 use crate::protocol::{Unit, is_default, limits};
 use crate::time::{system_time, unix_ms};
 
-const MOST_KEYS: usize = 32;
+const MAX_KEYS: usize = 32;
 
 /// A query over the ledger's history. Create one with [`Client::spend`], and await it.
 ///
@@ -209,7 +209,7 @@ impl SpendQuery {
         if self.range.start_ms > self.range.end_ms {
             return Err(Error::invalid("the range starts after it ends"));
         }
-        limits::count("by", self.by.len(), MOST_KEYS, "keys").map_err(Error::invalid)?;
+        limits::count("by", self.by.len(), MAX_KEYS, "keys").map_err(Error::invalid)?;
         let zone = self.timezone.as_deref().map_or(Ok(TimeZone::UTC), time_zone)?;
         let (mut by, mut periods, mut filters) =
             (Vec::new(), Vec::new(), Vec::<(Field, Vec<String>)>::new());
@@ -232,7 +232,7 @@ impl SpendQuery {
                 None => filters.push((field, vec![value])),
             }
         }
-        limits::count("filter", filters.len(), MOST_KEYS, "keys").map_err(Error::invalid)?;
+        limits::count("filter", filters.len(), MAX_KEYS, "keys").map_err(Error::invalid)?;
         Ok(Question { range: self.range, is_shadow: self.is_shadow, by, periods, zone, filters })
     }
 }

@@ -110,7 +110,7 @@ fn budget(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
             }
             ("limit", _) => parsed(item, str::parse).map(|amount| limit = Some(amount)),
             ("overdraft_limit", _) => {
-                parsed(item, str::parse).map(|most| budget.overdraft_limit = Some(most))
+                parsed(item, str::parse).map(|max| budget.overdraft_limit = Some(max))
             }
             ("period", _) => parsed(item, str::parse).map(|period| budget.period = Some(period)),
             ("timezone", _) => {
@@ -146,8 +146,8 @@ fn caps(reader: &mut FileReader<'_>, table: &DeTable<'_>) -> Caps {
     for (name, item) in in_order(table) {
         let (at, key) = (name.span().start, format!("budget.caps.{}", name.get_ref()));
         let read = match &**name.get_ref() {
-            "max_tokens" => count(item).map(|most| caps.max_tokens = most),
-            "max_steps_remaining" => count(item).map(|most| caps.max_steps_remaining = most),
+            "max_tokens" => count(item).map(|max| caps.max_tokens = max),
+            "max_steps_remaining" => count(item).map(|max| caps.max_steps_remaining = max),
             "cooldown_ms" => count(item).map(|ms| caps.cooldown_ms = ms),
             "tool_allowlist" => names(item).map(|tools| caps.tool_allowlist = tools),
             "tool_denylist" => names(item).map(|tools| caps.tool_denylist = tools),

@@ -9,7 +9,7 @@ use crate::text::is_near;
 const PREFIX: &str = "CYCLES_";
 pub(super) const FILE: &str = "CYCLES_CONFIG";
 /// Other programs use the prefix too, so only a name within this edit distance counts as a typo.
-const MOST_SLIPS: usize = 3;
+const MAX_TYPOS: usize = 3;
 
 pub(super) fn read(config: &mut Config, variables: impl Iterator<Item = (OsString, OsString)>) {
     let known: Vec<_> = config.settings.all().iter().map(|s| (s.variable(), s.key())).collect();
@@ -27,10 +27,10 @@ pub(super) fn read(config: &mut Config, variables: impl Iterator<Item = (OsStrin
             (_, Some(text)) if text.trim().is_empty() => {}
             (0, Some(text)) => config.read(key, text, &Source::Variable(variable)),
             (0, None) => config.problem(variable, key, "the value is not UTF-8"),
-            (1..=MOST_SLIPS, _) if is_near(&name[PREFIX.len()..], &variable[PREFIX.len()..]) => {
+            (1..=MAX_TYPOS, _) if is_near(&name[PREFIX.len()..], &variable[PREFIX.len()..]) => {
                 config.notices.push(format!("{name} is not a setting; the nearest is {variable}"));
             }
-            (1..=MOST_SLIPS, _) => config.notices.push(format!("{name} is not a setting")),
+            (1..=MAX_TYPOS, _) => config.notices.push(format!("{name} is not a setting")),
             _ => {}
         }
     }

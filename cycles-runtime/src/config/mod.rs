@@ -22,8 +22,8 @@ use crate::price_entry::{PriceEntry, Selector};
 use crate::text::excerpt;
 
 const DEFAULT_FILE: &str = "cycles.toml";
-const MOST_PROBLEMS_SHOWN: usize = 20;
-const LONGEST_PROBLEM: usize = 1_000;
+const MAX_PROBLEMS_SHOWN: usize = 20;
+const MAX_PROBLEM_LENGTH: usize = 1_000;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Config {
@@ -73,7 +73,7 @@ impl Config {
 
     /// No more would be shown, so reading can stop.
     fn has_enough_problems(&self) -> bool {
-        self.problems.len() >= MOST_PROBLEMS_SHOWN
+        self.problems.len() >= MAX_PROBLEMS_SHOWN
     }
 
     /// Sets a known key from text.
@@ -134,12 +134,12 @@ fn refuse(problems: &[String]) -> Result<(), Error> {
     let heading = match problems.len() {
         0 => return Ok(()),
         1 => "the configuration has a problem:".to_owned(),
-        count @ ..MOST_PROBLEMS_SHOWN => format!("the configuration has {count} problems:"),
+        count @ ..MAX_PROBLEMS_SHOWN => format!("the configuration has {count} problems:"),
         _ => {
-            format!("the configuration has at least {MOST_PROBLEMS_SHOWN} problems; the first are:")
+            format!("the configuration has at least {MAX_PROBLEMS_SHOWN} problems; the first are:")
         }
     };
-    let shown = problems.iter().take(MOST_PROBLEMS_SHOWN);
-    let lines = shown.map(|problem| format!("  {}", excerpt(problem, LONGEST_PROBLEM)));
+    let shown = problems.iter().take(MAX_PROBLEMS_SHOWN);
+    let lines = shown.map(|problem| format!("  {}", excerpt(problem, MAX_PROBLEM_LENGTH)));
     Err(Error::of_lines(ErrorKind::InvalidConfig, std::iter::once(heading).chain(lines)))
 }

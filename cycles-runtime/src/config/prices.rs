@@ -8,7 +8,7 @@ use crate::money::Usd;
 use crate::number;
 use crate::price_entry::{Item, MILLION, PriceEntry, Selector, ServiceTier};
 
-const KEYS_BESIDE_RATES: [&str; 5] = ["model", "like", "host", "tier", "above_input_tokens"];
+const NON_RATE_KEYS: [&str; 5] = ["model", "like", "host", "tier", "above_input_tokens"];
 
 pub(super) fn read(reader: &mut FileReader<'_>, item: &TomlItem<'_>) {
     match item.get_ref() {
@@ -22,13 +22,13 @@ pub(super) fn read(reader: &mut FileReader<'_>, item: &TomlItem<'_>) {
 }
 
 fn all_keys() -> impl Iterator<Item = &'static str> {
-    Item::KEYS.into_iter().map(|(_, key)| key).chain(KEYS_BESIDE_RATES)
+    Item::KEYS.into_iter().map(|(_, key)| key).chain(NON_RATE_KEYS)
 }
 
 fn read_entry(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
     let mut selector = Selector::default();
     let mut entry = PriceEntry::default();
-    let mut is_whole = true;
+    let mut is_valid = true;
     for (name, value) in in_order(table) {
         let (at, name) = (name.span().start, &**name.get_ref());
         let key = format!("price.{name}");
@@ -40,18 +40,18 @@ fn read_entry(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
             scalar(value).and_then(|text| read_key(&mut selector, &mut entry, name, &text))
         {
             reader.config.problem(reader.source(at), &key, problem);
-            is_whole = false;
+            is_valid = false;
         }
     }
     let source = reader.source(at);
     for required in required_keys(table).into_iter().filter(|key| !table.contains_key(*key)) {
         reader.config.problem(&source, "price", format!("it needs `{required}`"));
-        is_whole = false;
+        is_valid = false;
     }
     if entry.like.is_some() && !selector.is_ordinary() {
         let problem = "`like` gives every tier and length of context; write it in an entry without `tier` and `above_input_tokens`";
         reader.config.problem(&source, "price", problem);
-    } else if is_whole {
+    } else if is_valid {
         reader.config.add_price(selector, entry, &source);
     }
 }

@@ -112,7 +112,7 @@ impl Config {
 
     /// Explains why `budget` or its caps can never match a call. A call cannot unset a default
     /// level, so every call's scope includes all the default levels.
-    fn out_of_reach(&self, budget: &Planned) -> Option<String> {
+    fn why_unmatched(&self, budget: &Planned) -> Option<String> {
         if !budget.is_a_path() {
             return None;
         }
@@ -183,7 +183,7 @@ impl Config {
             }
             if self.has_server() {
                 notices.push(format!("{name} is not in force: the server keeps the budgets"));
-            } else if let Some(why) = self.out_of_reach(budget) {
+            } else if let Some(why) = self.why_unmatched(budget) {
                 notices.push(format!("{name} {why}"));
             } else if budget.period.is_some() && !self.settings.storage().outlives_process() {
                 notices

@@ -128,7 +128,7 @@ fn wait(_: &str, duration: &Duration) -> Result<(), String> {
 }
 
 #[expect(clippy::ref_option, reason = "it has the signature of every check")]
-fn wait_for_room(_: &str, wait: &Option<Duration>) -> Result<(), String> {
+fn queue_wait(_: &str, wait: &Option<Duration>) -> Result<(), String> {
     if wait.is_none_or(|wait| wait <= MAX_WAIT) {
         Ok(())
     } else {
@@ -156,8 +156,8 @@ fn growth(_: &str, factor: &f64) -> Result<(), String> {
 }
 
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "it has the signature of every check")]
-fn requests(_: &str, most: &u64) -> Result<(), String> {
-    if (1..=10_000).contains(most) { Ok(()) } else { Err("it must be from 1 to 10,000".to_owned()) }
+fn requests(_: &str, max: &u64) -> Result<(), String> {
+    if (1..=10_000).contains(max) { Ok(()) } else { Err("it must be from 1 to 10,000".to_owned()) }
 }
 
 macro_rules! settings {
@@ -204,7 +204,7 @@ settings! {
     agent: Option<String> = None, "agent", "CYCLES_AGENT", subject;
     toolset: Option<String> = None, "toolset", "CYCLES_TOOLSET", subject;
     mode: Mode = Mode::Enforce, "mode", "CYCLES_MODE", any;
-    wait: Option<Duration> = None, "wait", "CYCLES_WAIT", wait_for_room;
+    wait: Option<Duration> = None, "wait", "CYCLES_WAIT", queue_wait;
     on_outage: OnOutage = OnOutage::Refuse, "on_outage", "CYCLES_ON_OUTAGE", any;
     outage_limit: Option<Amount> = None, "outage_limit", "CYCLES_OUTAGE_LIMIT", amount;
     base_url: Option<BaseUrl> = None, "server.base_url", "CYCLES_BASE_URL", any;
@@ -288,7 +288,7 @@ impl Settings {
         self.outage_limit.value.filter(|_| self.on_outage.value == OnOutage::Allow)
     }
 
-    pub(crate) fn most_requests(&self) -> usize {
+    pub(crate) fn request_limit(&self) -> usize {
         usize::try_from(self.max_requests.value).unwrap_or(usize::MAX)
     }
 

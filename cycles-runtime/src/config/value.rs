@@ -14,7 +14,7 @@ use crate::text::excerpt;
 
 /// The Python SDK reads the same variables as seconds, and a unitless number below this probably
 /// means seconds.
-const LEAST_BARE_MS: u64 = 100;
+const MIN_UNITLESS_MS: u64 = 100;
 
 /// A value as someone wrote it.
 #[derive(Clone, Copy, Debug)]
@@ -141,15 +141,15 @@ fn database_url(written: Written<'_>) -> Result<DatabaseUrl, String> {
     Ok(url)
 }
 
-fn is_bare(text: &str) -> bool {
+fn is_unitless(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || "._".contains(c))
 }
 
 impl Value for Duration {
     fn read(written: Written<'_>) -> Result<Self, String> {
         let text = written.text;
-        if is_bare(text) {
-            let ms = number::count(text).ok().filter(|&ms| ms >= LEAST_BARE_MS);
+        if is_unitless(text) {
+            let ms = number::count(text).ok().filter(|&ms| ms >= MIN_UNITLESS_MS);
             return ms.map(Self::from_millis).ok_or_else(|| {
                 written.unreadable(&format!(
                     "the TypeScript and Rust SDKs read it as milliseconds and the Python SDK as \
@@ -175,7 +175,7 @@ impl Value for Duration {
     }
 
     fn remark(written: Written<'_>) -> Option<String> {
-        let taken = Self::read(written).ok().filter(|_| is_bare(written.text))?.show()?;
+        let taken = Self::read(written).ok().filter(|_| is_unitless(written.text))?.show()?;
         let text = written.text;
         Some(format!("{text} has no unit, and is taken as {text} milliseconds; write \"{taken}\""))
     }

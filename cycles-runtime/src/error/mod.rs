@@ -258,7 +258,7 @@ impl Error {
     }
 
     /// The reverse of `into_busy`.
-    pub(crate) fn into_lasting(mut self) -> Self {
+    pub(crate) fn into_permanent(mut self) -> Self {
         if std::mem::take(&mut self.0.is_busy) {
             self.0.info.retry_after = None;
         }

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use futures_util::Stream;
 
 use super::shape::{CarriesRefusal, Fallible, Plain, Witness};
-use crate::call::{Mend, Payer};
+use crate::call::{MapError, Payer};
 use crate::error::Error;
 
 /// # Panics
@@ -58,7 +58,7 @@ impl<R> Plain<R> {
 // Inherent methods are tried first, and `AnyValue` covers all other types.
 impl<T, E: From<Error>> Witness<Result<T, E>> {
     #[must_use]
-    pub fn cycles_mender(self) -> Mend<Result<T, E>> {
+    pub fn cycles_mender(self) -> MapError<Result<T, E>> {
         |item, refusal| item.map_err(|error| refusal().map_or(error, Into::into))
     }
 }
@@ -74,7 +74,7 @@ impl<'a, T: 'a> Witness<Boxed<'a, T>> {
 }
 
 pub trait AnyValue<R>: Sized {
-    fn cycles_mender(self) -> Mend<R> {
+    fn cycles_mender(self) -> MapError<R> {
         |item, _| item
     }
 

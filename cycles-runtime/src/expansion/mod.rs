@@ -43,7 +43,7 @@ pub mod prelude {
     pub use super::warnings::{LosesRefusal as _, RefusalInFuture as _, RefusalInStream as _};
 }
 
-pub use crate::call::{Hold, Mend, Payer, Spec};
+pub use crate::call::{Hold, MapError, Payer, Spec};
 #[cfg(feature = "cli")]
 pub use crate::cli::main as cli;
 
@@ -114,9 +114,8 @@ pub const fn parse_usd(text: &str) -> Result<Usd, &'static str> {
 }
 
 const fn is_within(duration: Duration, range: &std::ops::RangeInclusive<u64>) -> bool {
-    let (least, most) =
-        (Duration::from_millis(*range.start()), Duration::from_millis(*range.end()));
-    duration.as_nanos() >= least.as_nanos() && duration.as_nanos() <= most.as_nanos()
+    let (min, max) = (Duration::from_millis(*range.start()), Duration::from_millis(*range.end()));
+    duration.as_nanos() >= min.as_nanos() && duration.as_nanos() <= max.as_nanos()
 }
 
 #[must_use]

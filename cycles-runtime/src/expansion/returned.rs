@@ -14,7 +14,7 @@ use super::blocking::end_blocking;
 use super::boxing::{BoxedFuture, Boxing};
 use super::guarded_future::GuardedFuture;
 use super::shape::{Carrier, Fallible, Plain, Witness, markers};
-use crate::call::{End, Hold, Mend, PaidForFuture, Payer};
+use crate::call::{End, Hold, MapError, PaidForFuture, Payer};
 
 markers! {
     /// A value of type `V`. `Made` is [`NewBox`] or [`AnyBox`].
@@ -138,7 +138,7 @@ impl<V> Finished<V> {
 
     pub fn cycles_check_fallback(self) {}
 
-    pub fn cycles_pay_for(self, _: &Payer, value: V, _: Mend<()>) -> V {
+    pub fn cycles_pay_for(self, _: &Payer, value: V, _: MapError<()>) -> V {
         value
     }
 }
@@ -212,11 +212,11 @@ impl<T, B> Unfinished<T, B> {
         B::boxed(GuardedFuture::new(hold, future.into_future(), measure))
     }
 
-    pub fn cycles_pay_for<F>(self, payer: &Payer, future: F, mend: Mend<T>) -> B::Boxed
+    pub fn cycles_pay_for<F>(self, payer: &Payer, future: F, map_error: MapError<T>) -> B::Boxed
     where
         F: IntoFuture<Output = T>,
         B: Boxing<PaidForFuture<F::IntoFuture>>,
     {
-        B::boxed(payer.future(future.into_future(), mend))
+        B::boxed(payer.future(future.into_future(), map_error))
     }
 }

@@ -46,41 +46,41 @@ pub(crate) fn within(field: &str, value: u64, range: &RangeInclusive<u64>) -> Re
     if range.contains(&value) {
         return Ok(());
     }
-    let (least, most) = (range.start(), range.end());
-    Err(Invalid::new(format!("`{field}` is {value}; it must be from {least} to {most}")))
+    let (min, max) = (range.start(), range.end());
+    Err(Invalid::new(format!("`{field}` is {value}; it must be from {min} to {max}")))
 }
 
 pub(crate) fn count(
     field: impl Display,
     found: usize,
-    most: usize,
+    max: usize,
     noun: &str,
 ) -> Result<(), Invalid> {
-    if found <= most {
+    if found <= max {
         return Ok(());
     }
-    Err(Invalid::new(format!("`{field}` has {found} {noun}; the most allowed is {most}")))
+    Err(Invalid::new(format!("`{field}` has {found} {noun}; the most allowed is {max}")))
 }
 
 /// Checks the length in UTF-16 code units, as the reference server counts it.
-pub(crate) fn length(field: impl Display, text: &str, most: usize) -> Result<(), Invalid> {
-    if text.len() <= most {
+pub(crate) fn length(field: impl Display, text: &str, max: usize) -> Result<(), Invalid> {
+    if text.len() <= max {
         return Ok(());
     }
     let units = text.encode_utf16().count();
     let noun = if units == text.chars().count() { "characters" } else { "UTF-16 units" };
-    count(field, units, most, noun)
+    count(field, units, max, noun)
 }
 
 /// Cuts `text` to what [`length`] allows.
-pub(crate) fn shorten(text: &mut String, most: usize) {
-    if text.len() <= most {
+pub(crate) fn shorten(text: &mut String, max: usize) {
+    if text.len() <= max {
         return;
     }
     let mut units = 0;
     text.retain(|c| {
         units += c.len_utf16();
-        units <= most
+        units <= max
     });
 }
 
@@ -88,12 +88,12 @@ pub(crate) fn is_blank(text: &str) -> bool {
     text.chars().all(|c| c <= ' ')
 }
 
-pub(crate) fn filled(field: &str, text: &str, most: usize) -> Result<(), Invalid> {
+pub(crate) fn filled(field: &str, text: &str, max: usize) -> Result<(), Invalid> {
     if is_blank(text) {
         let lack = if text.is_empty() { "empty" } else { "blank" };
         return Err(Invalid::new(format!("`{field}` is {lack}")));
     }
-    length(field, text, most)
+    length(field, text, max)
 }
 
 pub(crate) fn key(key: &str) -> Result<(), Invalid> {

@@ -150,7 +150,7 @@ impl TestKit {
             journal: None,
             former_journal: None,
         });
-        let client = assemble::around(backend, builder.clone(), &executor, Purpose::Serve)?;
+        let client = assemble::with_backend(backend, builder.clone(), &executor, Purpose::Serve)?;
         client.announce();
         builder.config.budgets.clear();
         let settings = &mut builder.config.settings;

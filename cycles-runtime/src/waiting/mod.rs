@@ -17,9 +17,9 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 pub(crate) use place::{Place, Ticket};
-pub(crate) use rules::{Demand, Fit, Identity, Need, Room};
+pub(crate) use rules::{Demand, Fit, Headroom, Identity, Need};
 
-use self::rules::{Turns, goes_after};
+use self::rules::{Turns, queues_behind};
 use crate::executor::Executor;
 use crate::protocol::Unit;
 use crate::sync::lock;
@@ -29,8 +29,8 @@ pub(crate) const MAX_WAIT: Duration = Duration::from_secs(86_400);
 /// Polling detects budget freed by another process, a top-up or a reset.
 const POLL_EVERY: Duration = Duration::from_millis(250);
 /// Headroom is set aside for a turn only this long, since the waiter's future might not be polled.
-const TURN_LASTS: Duration = Duration::from_secs(1);
-const MAX_WAITERS_A_LIMIT: usize = 4_096;
+const TURN_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_WAITERS_PER_LIMIT: usize = 4_096;
 const MAX_WAITERS: usize = 65_536;
 
 /// What calls take holds on.
@@ -44,13 +44,13 @@ pub(crate) enum Limit {
 }
 
 /// Reads one limit's current headroom, or `None` if it cannot be read.
-pub(crate) type ReadRoom = Box<dyn Fn() -> BoxFuture<'static, Option<Room>> + Send + Sync>;
+pub(crate) type ReadHeadroom = Box<dyn Fn() -> BoxFuture<'static, Option<Headroom>> + Send + Sync>;
 
 enum Waiter {
     /// `turn` receives the amount to request. It is dropped if the call can no longer fit.
     Waiting { need: Need, turn: oneshot::Sender<u64> },
     /// The waiter keeps its place while it requests its hold.
-    Asking { need: Need, amount: u64, since: Instant },
+    Reserving { need: Need, amount: u64, since: Instant },
 }
 
 struct Queue {
@@ -60,15 +60,15 @@ struct Queue {
 }
 
 impl Queue {
-    fn give_turns(&mut self, mut room: Room, now: Instant) {
+    fn give_turns(&mut self, mut headroom: Headroom, now: Instant) {
         for waiter in self.waiters.values() {
-            if let Waiter::Asking { amount, since, .. } = *waiter
-                && now - since < TURN_LASTS
+            if let Waiter::Reserving { amount, since, .. } = *waiter
+                && now - since < TURN_TIMEOUT
             {
-                room = room.after_holding(amount);
+                headroom = headroom.after_holding(amount);
             }
         }
-        let mut turns = Turns::new(room);
+        let mut turns = Turns::new(headroom);
         for waiter in self.waiters.values_mut() {
             let need = match waiter {
                 Waiter::Waiting { need, turn } if !turn.is_closed() => *need,
@@ -79,9 +79,9 @@ impl Queue {
                 Fit::Later(_) => continue,
                 Fit::Never => None,
             };
-            let asking = Waiter::Asking { need, amount: granted.unwrap_or(0), since: now };
+            let reserving = Waiter::Reserving { need, amount: granted.unwrap_or(0), since: now };
             if let (Waiter::Waiting { turn, .. }, Some(amount)) =
-                (std::mem::replace(waiter, asking), granted)
+                (std::mem::replace(waiter, reserving), granted)
             {
                 turn.send(amount).unwrap_or(());
             }
@@ -127,7 +127,7 @@ impl Queues {
 
     /// Returns the first of a new call's limits at which it must queue behind other calls. Each
     /// limit comes with its `parent`, as in [`Need`].
-    pub(crate) fn taken_among<L: IntoIterator<Item = (Limit, Option<Identity>)>>(
+    pub(crate) fn first_contended<L: IntoIterator<Item = (Limit, Option<Identity>)>>(
         &self,
         limits: impl FnOnce() -> L,
     ) -> Option<Limit> {
@@ -136,14 +136,14 @@ impl Queues {
         }
         let limits: Vec<_> = limits().into_iter().collect();
         let state = lock(&self.state);
-        let is_taken = |(limit, parent): &(Limit, _)| {
+        let is_contended = |(limit, parent): &(Limit, _)| {
             let mut waiters =
                 state.queues.get(limit).into_iter().flat_map(|it| it.waiters.values());
-            waiters.any(|(Waiter::Waiting { need, .. } | Waiter::Asking { need, .. })| {
-                goes_after(*parent, need.parent)
+            waiters.any(|(Waiter::Waiting { need, .. } | Waiter::Reserving { need, .. })| {
+                queues_behind(*parent, need.parent)
             })
         };
-        limits.into_iter().find(is_taken).map(|(limit, _)| limit)
+        limits.into_iter().find(is_contended).map(|(limit, _)| limit)
     }
 
     /// Ends every wait, and lets none begin.
@@ -162,12 +162,12 @@ impl Queues {
         limit: &Limit,
         number: u64,
         need: Need,
-        read_room: ReadRoom,
+        read_headroom: ReadHeadroom,
     ) -> Option<oneshot::Receiver<u64>> {
         let mut state = lock(&self.state);
         let waiters = state.queues.get(limit).map(|queue| &queue.waiters);
         let is_new = waiters.is_none_or(|waiters| !waiters.contains_key(&number));
-        let is_full = waiters.is_some_and(|waiters| waiters.len() >= MAX_WAITERS_A_LIMIT)
+        let is_full = waiters.is_some_and(|waiters| waiters.len() >= MAX_WAITERS_PER_LIMIT)
             || self.waiters.load(Ordering::SeqCst) >= MAX_WAITERS;
         if state.is_closed || (is_new && is_full) {
             return None;
@@ -175,7 +175,7 @@ impl Queues {
         let mut task = None;
         let queue = state.queues.entry(limit.clone()).or_insert_with(|| {
             let changed = Arc::new(Notify::new());
-            task = Some(Arc::clone(self).serve(limit.clone(), Arc::clone(&changed), read_room));
+            task = Some(Arc::clone(self).serve(limit.clone(), Arc::clone(&changed), read_headroom));
             Queue { waiters: BTreeMap::new(), changed }
         });
         let (turn, receiver) = oneshot::channel();
@@ -218,15 +218,20 @@ impl Queues {
         queue.map(work).is_some()
     }
 
-    async fn serve(self: Arc<Self>, limit: Limit, changed: Arc<Notify>, read_room: ReadRoom) {
+    async fn serve(
+        self: Arc<Self>,
+        limit: Limit,
+        changed: Arc<Notify>,
+        read_headroom: ReadHeadroom,
+    ) {
         loop {
             tokio::time::timeout(POLL_EVERY, changed.notified()).await.unwrap_or(());
             if !self.with_queue(&limit, &changed, |_| {}) {
                 return;
             }
-            if let Some(room) = read_room().await {
+            if let Some(headroom) = read_headroom().await {
                 let now = self.executor.now();
-                self.with_queue(&limit, &changed, |queue| queue.give_turns(room, now));
+                self.with_queue(&limit, &changed, |queue| queue.give_turns(headroom, now));
             }
         }
     }

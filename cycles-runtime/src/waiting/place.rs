@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Limit, Need, Queues, ReadRoom};
+use super::{Limit, Need, Queues, ReadHeadroom};
 use crate::error::Error;
 use crate::sync::lock;
 use crate::time::after;
@@ -33,7 +33,7 @@ impl Queues {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Ending {
     TimedOut,
-    NotLetIn,
+    NotQueued,
 }
 
 /// Dropping it leaves the queue.
@@ -56,7 +56,12 @@ impl Place {
 
     /// Waits at `limit` for a turn, and returns the amount that fits. Returns `None` if the wait
     /// has ended, or if the call can no longer fit within the limit.
-    pub(crate) async fn wait(&mut self, limit: Limit, need: Need, room: ReadRoom) -> Option<u64> {
+    pub(crate) async fn wait(
+        &mut self,
+        limit: Limit,
+        need: Need,
+        headroom: ReadHeadroom,
+    ) -> Option<u64> {
         let Ticket { number, deadline, .. } = self.ticket?;
         let (queues, executor) = (&self.queues, &self.queues.executor);
         if let Some(other) = self.limit.take_if(|other| *other != limit) {
@@ -67,8 +72,8 @@ impl Place {
             self.ending = Some(Ending::TimedOut);
             return None;
         }
-        let Some(turn) = queues.join(&limit, number, need, room) else {
-            self.ending = Some(Ending::NotLetIn);
+        let Some(turn) = queues.join(&limit, number, need, headroom) else {
+            self.ending = Some(Ending::NotQueued);
             return None;
         };
         self.limit = Some(limit);
@@ -85,7 +90,7 @@ impl Place {
     pub(crate) fn busy(&self, refusal: Error) -> Error {
         let outcome = match (self.ticket, self.ending) {
             (None, _) => "try again shortly, or give the call a `wait`".to_owned(),
-            (_, Some(Ending::NotLetIn)) if !lock(&self.queues.state).is_closed => {
+            (_, Some(Ending::NotQueued)) if !lock(&self.queues.state).is_closed => {
                 "too many calls are waiting already".to_owned()
             }
             (Some(ticket), Some(Ending::TimedOut)) => {

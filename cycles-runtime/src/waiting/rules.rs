@@ -6,14 +6,14 @@ use crate::protocol::{Amount, Balance};
 
 /// How much of a limit is available, and how much more is only held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct Headroom {
     /// What is neither spent nor held. It is negative after an overrun.
     left: i128,
-    /// What running calls hold, and may give back.
+    /// What running calls hold, and may release.
     held: i128,
 }
 
-impl Room {
+impl Headroom {
     pub(crate) fn new(unspent: i128, held: i128) -> Self {
         Self { left: unspent - held, held }
     }
@@ -77,12 +77,12 @@ pub(crate) enum Fit {
 }
 
 impl Demand {
-    pub(crate) fn fit(self, room: Room) -> Fit {
+    pub(crate) fn fit(self, headroom: Headroom) -> Fit {
         let within = |available: i128| {
             let amount = u64::try_from(available.min(self.wanted.into())).ok()?;
             (amount >= self.least).then_some(amount)
         };
-        match (within(room.left), within(room.unspent())) {
+        match (within(headroom.left), within(headroom.unspent())) {
             (_, None) => Fit::Never,
             (Some(now), Some(later)) if now == later || !self.prefers_waiting => Fit::Now(now),
             (_, Some(later)) => Fit::Later(later),
@@ -114,31 +114,31 @@ pub(crate) struct Need {
 ///
 /// A nested call skips ahead of all but its siblings, since the others may be waiting for its
 /// parent's hold.
-pub(super) fn goes_after(parent: Option<Identity>, earlier_parent: Option<Identity>) -> bool {
+pub(super) fn queues_behind(parent: Option<Identity>, earlier_parent: Option<Identity>) -> bool {
     parent.is_none() || parent == earlier_parent
 }
 
 /// Divides a limit's headroom among its waiters, in order of arrival.
 pub(super) struct Turns {
-    room: Room,
+    headroom: Headroom,
     /// The parents of the waiters that must keep waiting.
     waiting: HashSet<Option<Identity>>,
 }
 
 impl Turns {
-    pub(super) fn new(room: Room) -> Self {
-        Self { room, waiting: HashSet::new() }
+    pub(super) fn new(headroom: Headroom) -> Self {
+        Self { headroom, waiting: HashSet::new() }
     }
 
     /// Returns what the next waiter gets. `Fit::Later` means that it keeps waiting.
     pub(super) fn next(&mut self, need: Need) -> Fit {
-        let is_behind = || self.waiting.iter().any(|&earlier| goes_after(need.parent, earlier));
-        let fit = match need.demand.fit(self.room.inside(need.enclosing)) {
+        let is_behind = || self.waiting.iter().any(|&earlier| queues_behind(need.parent, earlier));
+        let fit = match need.demand.fit(self.headroom.inside(need.enclosing)) {
             Fit::Now(amount) if is_behind() => Fit::Later(amount),
             fit => fit,
         };
         match fit {
-            Fit::Now(amount) => self.room = self.room.after_holding(amount),
+            Fit::Now(amount) => self.headroom = self.headroom.after_holding(amount),
             Fit::Later(_) => drop(self.waiting.insert(need.parent)),
             Fit::Never => {}
         }

@@ -10,7 +10,7 @@ use super::{Call, Host, Run};
 use crate::authority::Attempt;
 use crate::error::Error;
 use crate::protocol::{Balance, ReservationCreateRequest, Unit};
-use crate::waiting::{Demand, Fit, Identity, Limit, ReadRoom, Room};
+use crate::waiting::{Demand, Fit, Headroom, Identity, Limit, ReadHeadroom};
 
 /// Returns the runs and the accounts that `request` is held on.
 pub(super) fn limits_of(
@@ -34,31 +34,35 @@ pub(super) enum Source {
 pub(super) struct Constraint {
     pub(super) limit: Limit,
     pub(super) source: Source,
-    pub(super) room: Room,
+    pub(super) headroom: Headroom,
     /// How much of the limit the enclosing calls hold.
     pub(super) enclosing: u64,
 }
 
 /// The current state of all of a call's limits.
 #[derive(Default)]
-pub(super) struct Outlook {
+pub(super) struct LimitSnapshot {
     pub(super) constraints: Vec<Constraint>,
     /// The balances could not be read, so `constraints` lacks the accounts.
     pub(super) has_failed: bool,
 }
 
-impl Outlook {
-    pub(super) fn fit_by(&self, demand: Demand, room_of: impl Fn(&Constraint) -> Room) -> Fit {
-        let room = self.constraints.iter().map(room_of).reduce(Room::and);
-        room.map_or(Fit::Now(demand.wanted), |room| demand.fit(room))
+impl LimitSnapshot {
+    pub(super) fn fit_by(
+        &self,
+        demand: Demand,
+        headroom_of: impl Fn(&Constraint) -> Headroom,
+    ) -> Fit {
+        let headroom = self.constraints.iter().map(headroom_of).reduce(Headroom::and);
+        headroom.map_or(Fit::Now(demand.wanted), |headroom| demand.fit(headroom))
     }
 
     pub(super) fn fit(&self, demand: Demand) -> Fit {
-        self.fit_by(demand, |it| it.room.inside(it.enclosing))
+        self.fit_by(demand, |it| it.headroom.inside(it.enclosing))
     }
 
     pub(super) fn tightest(&self) -> Option<&Constraint> {
-        self.constraints.iter().min_by_key(|it| it.room.left())
+        self.constraints.iter().min_by_key(|it| it.headroom.left())
     }
 
     pub(super) fn balances(&self) -> impl Iterator<Item = &Balance> {
@@ -71,7 +75,7 @@ impl Outlook {
     /// Adds the figures of the account that refused, where a server's error lacks them.
     pub(super) fn add_figures(&self, refusal: Error, asked: u64) -> Error {
         let spent_then_tightest = |it: &&Balance| {
-            let with_holds = it.remaining.amount.saturating_add_unsigned(Room::of(it).held());
+            let with_holds = it.remaining.amount.saturating_add_unsigned(Headroom::of(it).held());
             (with_holds.min(asked.cast_signed()), it.remaining.amount)
         };
         let balance = self.balances().min_by_key(spent_then_tightest);
@@ -122,48 +126,48 @@ impl Admission {
         }
     }
 
-    fn constraint(&self, limit: Limit, source: Source, room: Room) -> Constraint {
+    fn constraint(&self, limit: Limit, source: Source, headroom: Headroom) -> Constraint {
         let holds = self.enclosing_calls().map(|call| call.hold_on(&limit, self.host.engine()));
-        Constraint { enclosing: holds.fold(0, u64::saturating_add), limit, source, room }
+        Constraint { enclosing: holds.fold(0, u64::saturating_add), limit, source, headroom }
     }
 
-    pub(super) async fn outlook(&self, demand: Demand) -> Outlook {
-        let (unit, mut outlook) = (self.unit(), Outlook::default());
+    pub(super) async fn snapshot(&self, demand: Demand) -> LimitSnapshot {
+        let (unit, mut snapshot) = (self.unit(), LimitSnapshot::default());
         for run in self.counted_run().into_iter().flat_map(Run::chain) {
-            if let Some(room) = run.room_in(unit) {
+            if let Some(headroom) = run.headroom_in(unit) {
                 let source = Source::Run(Arc::clone(run));
-                outlook.constraints.push(self.constraint(run.limit_in(unit), source, room));
+                snapshot.constraints.push(self.constraint(run.limit_in(unit), source, headroom));
             }
         }
-        if outlook.fit(demand) != Fit::Never {
+        if snapshot.fit(demand) != Fit::Never {
             let is_hung = self.host.engine().settler.outage_refusal().is_some();
             let balances = if is_hung { None } else { self.read_balances()().await };
-            outlook.has_failed = balances.is_none();
+            snapshot.has_failed = balances.is_none();
             for balance in balances.unwrap_or_default() {
                 let limit = Limit::Account(balance.scope_path.as_str().into(), unit);
-                let room = Room::of(&balance);
-                outlook.constraints.push(self.constraint(
+                let headroom = Headroom::of(&balance);
+                snapshot.constraints.push(self.constraint(
                     limit,
                     Source::Account(balance.into()),
-                    room,
+                    headroom,
                 ));
             }
         }
-        outlook
+        snapshot
     }
 
-    pub(super) fn read_room(&self, source: &Source) -> ReadRoom {
+    pub(super) fn read_headroom(&self, source: &Source) -> ReadHeadroom {
         match source {
             Source::Run(run) => {
                 let (run, unit) = (Arc::clone(run), self.unit());
-                Box::new(move || Box::pin(ready(run.room_in(unit))))
+                Box::new(move || Box::pin(ready(run.headroom_in(unit))))
             }
             Source::Account(balance) => {
                 let (read_balances, path) = (self.read_balances(), balance.scope_path.clone());
                 Box::new(move || {
                     let (balances, path) = (read_balances(), path.clone());
                     Box::pin(async move {
-                        balances.await?.iter().find(|it| it.scope_path == path).map(Room::of)
+                        balances.await?.iter().find(|it| it.scope_path == path).map(Headroom::of)
                     })
                 })
             }

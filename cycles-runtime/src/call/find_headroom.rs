@@ -3,7 +3,7 @@
 
 use super::Hold;
 use super::admit::{Admission, Verdict};
-use super::outlook::{Constraint, limits_of};
+use super::snapshot::{Constraint, limits_of};
 use super::spec::Leniency;
 use crate::error::{Error, ErrorKind};
 use crate::in_flight::Phase;
@@ -15,7 +15,7 @@ const MAX_RACES: usize = 3;
 
 impl Admission {
     /// Whether the call's limits must be read to decide what to do about `refusal`.
-    pub(super) fn must_look_into(&self, refusal: &Error) -> bool {
+    pub(super) fn needs_limit_snapshot(&self, refusal: &Error) -> bool {
         let adapts = self.ticket.is_some() || self.leniency != Leniency::None;
         let is_worth_it = match refusal.kind() {
             ErrorKind::RunCeiling => refusal.details().contains_key("requested"),
@@ -42,7 +42,7 @@ impl Admission {
         if self.ticket.is_none() || self.request.estimate.amount == 0 {
             return None;
         }
-        self.host.engine().settler.queues.taken_among(|| {
+        self.host.engine().settler.queues.first_contended(|| {
             let limits = limits_of(&*self.host, self.counted_run(), &self.request);
             limits.into_iter().map(|limit| (limit.clone(), self.parent_on(&limit)))
         })
@@ -54,16 +54,16 @@ impl Admission {
         self.delivery.tracked.enter(Phase::Waiting);
         // The budget can afford this call, so an outage must not treat its refusal as permanent.
         self.remember_allowed(&[]);
-        place.wait(at.limit.clone(), need, self.read_room(&at.source)).await
+        place.wait(at.limit.clone(), need, self.read_headroom(&at.source)).await
     }
 
     /// Waits behind the calls at `limit`, unless the call could never fit.
     pub(super) async fn queue_up(self: Box<Self>, limit: Limit) -> Result<Hold, Error> {
         let mut place = Place::new(&self.host.engine().settler.queues, self.ticket);
         let demand = self.leniency.demand(self.wanted, true);
-        let outlook = self.outlook(demand).await;
-        let ahead = outlook.constraints.iter().find(|it| it.limit == limit);
-        let turn = match (outlook.fit(demand), ahead) {
+        let snapshot = self.snapshot(demand).await;
+        let ahead = snapshot.constraints.iter().find(|it| it.limit == limit);
+        let turn = match (snapshot.fit(demand), ahead) {
             (Fit::Now(wanted) | Fit::Later(wanted), Some(ahead)) => {
                 self.wait_at(ahead, Demand { wanted, ..demand }, &mut place).await
             }
@@ -71,16 +71,18 @@ impl Admission {
         };
         match self.ask_again(turn.unwrap_or(demand.wanted)).await? {
             Verdict::Decided(outcome) => outcome,
-            Verdict::NoRoom(admission, refusal) => admission.find_room_from(place, refusal).await,
+            Verdict::DoesNotFit(admission, refusal) => {
+                admission.find_headroom_from(place, refusal).await
+            }
         }
     }
 
-    pub(super) async fn find_room(self: Box<Self>, refusal: Error) -> Result<Hold, Error> {
+    pub(super) async fn find_headroom(self: Box<Self>, refusal: Error) -> Result<Hold, Error> {
         let place = Place::new(&self.host.engine().settler.queues, self.ticket);
-        self.find_room_from(place, refusal).await
+        self.find_headroom_from(place, refusal).await
     }
 
-    async fn find_room_from(
+    async fn find_headroom_from(
         mut self: Box<Self>,
         mut place: Place,
         mut refusal: Error,
@@ -93,16 +95,16 @@ impl Admission {
             if refusal.is_busy() && !asks_again {
                 return Err(self.denied(place.busy(refusal)));
             }
-            let outlook = self.outlook(demand).await;
-            let is_blind =
-                refusal.kind() == ErrorKind::BudgetExceeded && outlook.balances().next().is_none();
-            let fit = if is_blind { Fit::Never } else { outlook.fit(demand) };
-            let amount = match (fit, outlook.tightest().filter(|_| place.can_wait())) {
+            let snapshot = self.snapshot(demand).await;
+            let lacks_balances =
+                refusal.kind() == ErrorKind::BudgetExceeded && snapshot.balances().next().is_none();
+            let fit = if lacks_balances { Fit::Never } else { snapshot.fit(demand) };
+            let amount = match (fit, snapshot.tightest().filter(|_| place.can_wait())) {
                 (Fit::Now(amount), _) if asks_again && races < MAX_RACES => {
                     races += 1;
                     amount
                 }
-                (Fit::Never, _) if outlook.has_failed && asks_again && races < MAX_RACES => {
+                (Fit::Never, _) if snapshot.has_failed && asks_again && races < MAX_RACES => {
                     races += 1;
                     asked
                 }
@@ -113,32 +115,32 @@ impl Admission {
                 }
                 (Fit::Now(_) | Fit::Later(_), None) => {
                     return Err(
-                        self.denied_for_now(place.busy(outlook.add_figures(refusal, asked)))
+                        self.denied_as_busy(place.busy(snapshot.add_figures(refusal, asked)))
                     );
                 }
                 // Ask for the minimum, because that refusal says when the call would fit. The
                 // exception is when there are no balances to go by: the call might then be
                 // admitted, and shortened needlessly.
                 (Fit::Never, _)
-                    if asked > demand.least && !(is_blind && self.leniency.shortens()) =>
+                    if asked > demand.least && !(lacks_balances && self.leniency.shortens()) =>
                 {
                     demand.least
                 }
                 (Fit::Never, _) => {
-                    let mut refusal = outlook.add_figures(refusal, asked);
-                    if !is_blind && outlook.fit_by(demand, |it| it.room) != Fit::Never {
+                    let mut refusal = snapshot.add_figures(refusal, asked);
+                    if !lacks_balances && snapshot.fit_by(demand, |it| it.headroom) != Fit::Never {
                         refusal = refusal.into_busy().with_note(
                             "the calls that it is made in hold what it needs, so waiting cannot \
                              help; lower their estimates",
                         );
-                        return Err(self.denied_for_now(refusal));
+                        return Err(self.denied_as_busy(refusal));
                     }
                     return Err(self.denied(refusal));
                 }
             };
             (self, refusal) = match self.ask_again(amount).await? {
                 Verdict::Decided(outcome) => return outcome,
-                Verdict::NoRoom(admission, refusal) => (admission, refusal),
+                Verdict::DoesNotFit(admission, refusal) => (admission, refusal),
             };
         }
     }
