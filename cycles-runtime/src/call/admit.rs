@@ -361,7 +361,7 @@ impl Admission {
             .with_info(reply.info.clone()),
             (None, Some(_)) if reply.remaining_ttl_ms == Some(0) => Error::new(
                 ErrorKind::Unreachable,
-                "the hold had expired by the time its answer came; try again, or use a longer `ttl`",
+                "the hold expired before the reply arrived; try again, or use a longer `ttl`",
             ),
             (None, Some(id)) => {
                 let authority = Arc::clone(&self.delivery.route.authority);

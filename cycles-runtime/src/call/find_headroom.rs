@@ -130,7 +130,7 @@ impl Admission {
                     let mut refusal = snapshot.add_figures(refusal, asked);
                     if !lacks_balances && snapshot.fit_by(demand, |it| it.headroom) != Fit::Never {
                         refusal = refusal.into_busy().with_note(
-                            "the calls that it is made in hold what it needs, so waiting cannot \
+                            "the enclosing calls hold the budget that it needs, so waiting cannot \
                              help; lower their estimates",
                         );
                         return Err(self.denied_as_busy(refusal));

@@ -24,7 +24,7 @@ pub(super) fn cut(field: &str, labels: &mut Metadata) -> Vec<String> {
     }
     if cut_fields(labels, MAX_DEPTH) {
         reports.push(format!(
-            "`{field}` is cut where it is over {MAX_DEPTH} levels deep or has a reserved key"
+            "`{field}` was cut where it is over {MAX_DEPTH} levels deep or has a reserved key"
         ));
     }
     let too_large = cut_to_size(labels);
@@ -33,7 +33,7 @@ pub(super) fn cut(field: &str, labels: &mut Metadata) -> Vec<String> {
             too_large.iter().take(MAX_KEYS_SHOWN).map(|key| excerpt(key, 40)).collect();
         let more = if too_large.len() > MAX_KEYS_SHOWN { " and more" } else { "" };
         reports.push(format!(
-            "`{field}` is over the limit of {} KiB, so its largest entries are cut: {}{more}",
+            "`{field}` is over the limit of {} KiB, so its largest entries were cut: {}{more}",
             MAX_BYTES >> 10,
             named.join(", ")
         ));

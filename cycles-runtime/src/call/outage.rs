@@ -108,7 +108,7 @@ impl Allowance {
         if let Some(denial) = state.denials.refusal(&causes, asked.amount, now) {
             return Err(denial
                 .into_permanent()
-                .with_note("that was the last answer before an outage"));
+                .with_note("this was the last decision before the outage"));
         }
         if asked.unit != limit.unit {
             let note = format!(
@@ -124,7 +124,7 @@ impl Allowance {
         if used.saturating_add(asked.amount) > limit.amount {
             let used = Amount::new(limit.unit, used);
             let message = format!(
-                "the authority is down, and calls are at their ceiling, outage_limit = {limit}: \
+                "the authority is down, and calls have reached the limit, outage_limit = {limit}: \
                  {used} used, {asked} asked"
             );
             let refusal = Error::new(ErrorKind::OutageLimit, message);

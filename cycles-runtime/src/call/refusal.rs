@@ -31,7 +31,7 @@ impl Admission {
         let note = match (error.kind(), detail("expected_units"), detail("remaining")) {
             (ErrorKind::UnitMismatch, Some(units), _) => {
                 format!(
-                    "the call is in {unit} and the budget in {units}, so change the call's `unit`"
+                    "the call is in {unit} but the budget is in {units}, so change the call's `unit`"
                 )
             }
             (ErrorKind::UnitMismatch | ErrorKind::NotFound, ..) => {
@@ -53,7 +53,7 @@ impl Admission {
             Decision::Allow | Decision::AllowWithCaps => return None,
             Decision::Deny => (ErrorKind::from_reason(reason), format!("denied ({reason})")),
             Decision::Unknown => {
-                (ErrorKind::UnexpectedReply, "the decision is not one this release knows".into())
+                (ErrorKind::UnexpectedReply, "this release does not recognize the decision".into())
             }
         };
         write!(message, ": asked {}", self.asked()).unwrap_or_default();

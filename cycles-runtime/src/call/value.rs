@@ -125,7 +125,7 @@ impl Quantity {
     /// Returns the amount for a call in `unit`, or a phrase that explains why it is unusable.
     pub(super) fn in_unit(self, unit: Unit) -> Result<u64, String> {
         match (self.amount.filter(|&amount| amount <= limits::AMOUNT), self.unit) {
-            (_, Some(own)) if own != unit => Err(format!("is in {own}, and the call in {unit}")),
+            (_, Some(own)) if own != unit => Err(format!("is in {own}, but the call is in {unit}")),
             (Some(amount), _) => Ok(amount),
             (None, _) => Err("is `None`, an `Err`, negative or above `i64::MAX`".to_owned()),
         }

@@ -158,7 +158,7 @@ impl BudgetAccount {
                 Err(Error::new(ErrorKind::UnitMismatch, message))
             }
             _ => Err(Error::invalid(format!(
-                "several budgets go by {:?}; give each a `name`",
+                "several budgets match {:?}; give each a `name`",
                 self.budget
             ))),
         }

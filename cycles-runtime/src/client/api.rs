@@ -148,7 +148,7 @@ impl Api {
         }
         let reply: Reply<Envelope> = self.send(Request::Evidence(evidence_id.to_owned())).await?;
         if reply.evidence_id != evidence_id {
-            let message = "the server sent other evidence than was asked for";
+            let message = "the server returned evidence with a different id than requested";
             return Err(Error::new(ErrorKind::UnexpectedReply, message).with_info(reply.info));
         }
         Ok(reply)

@@ -222,7 +222,7 @@ impl SpendQuery {
         for (name, value) in &self.filters {
             let Column::Text(field) = Column::parse(name)? else {
                 return Err(Error::invalid(format!(
-                    "`{name}` is no filter; give a range, with since and until"
+                    "`{name}` cannot be used as a filter; give a range, with since and until"
                 )));
             };
             let value =

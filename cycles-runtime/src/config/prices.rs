@@ -49,7 +49,7 @@ fn read_entry(reader: &mut FileReader<'_>, table: &DeTable<'_>, at: usize) {
         is_valid = false;
     }
     if entry.like.is_some() && !selector.is_ordinary() {
-        let problem = "`like` gives every tier and length of context; write it in an entry without `tier` and `above_input_tokens`";
+        let problem = "`like` copies the rates of every tier and context length; write it in an entry without `tier` and `above_input_tokens`";
         reader.config.problem(&source, "price", problem);
     } else if is_valid {
         reader.config.add_price(selector, entry, &source);

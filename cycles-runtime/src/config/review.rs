@@ -44,7 +44,7 @@ impl Config {
             && settings.journal_enabled.value
             && self.journal_dir().is_none()
         {
-            add(&settings.journal_dir, "there is no home folder; set CYCLES_JOURNAL_DIR");
+            add(&settings.journal_dir, "there is no home directory; set CYCLES_JOURNAL_DIR");
         }
         if settings.on_outage.value == OnOutage::Allow && settings.outage_limit.value.is_none() {
             let problem = "say how much calls may spend in an outage, as in outage_limit = \"$5\"";
@@ -62,7 +62,7 @@ impl Config {
         match (section, name) {
             ("server", "base_url") | ("retry", "enabled" | "flush_timeout") => None,
             ("", "wait") if settings.mode.value == Mode::Shadow => {
-                Some("mode is \"shadow\", so no call is held up")
+                Some("mode is \"shadow\", so no call waits")
             }
             ("", "outage_limit") if settings.on_outage.value == OnOutage::Refuse => {
                 Some("on_outage is \"refuse\"")
@@ -79,7 +79,7 @@ impl Config {
                 .then_some("ledger.url has a connect_timeout, or PGCONNECT_TIMEOUT is set"),
             ("server", _) if !self.has_server() => Some("no server is configured"),
             ("journal", _) if !self.has_server() && (!is_stored || self.is_scripted) => {
-                Some("no server is configured, and no ledger's file or database")
+                Some("no server is configured, and no ledger file or database")
             }
             ("ledger", _) if self.has_server() => Some("the server keeps the budgets"),
             ("ledger" | "journal", _) if !self.has_server() && self.budgets.is_empty() => {
@@ -143,7 +143,7 @@ impl Config {
             && (self.has_server() || self.settings.storage().outlives_process())
             && !self.settings.journal_enabled.value
         {
-            let risk = "the journal is off, so what calls spend in an outage dies with the process";
+            let risk = "the journal is off, so spend during an outage is lost if the process exits";
             notices.push(format!("on_outage ({}): {risk}", self.settings.on_outage.source));
         }
         if self.is_counted_by_outer_run() {

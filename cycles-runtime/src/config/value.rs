@@ -128,7 +128,9 @@ fn path(written: Written<'_>) -> Result<PathBuf, String> {
         return Err("the path is empty".to_owned());
     }
     match Path::new(written.text).strip_prefix("~") {
-        Ok(rest) => Ok(std::env::home_dir().ok_or("there is no home folder for `~`")?.join(rest)),
+        Ok(rest) => {
+            Ok(std::env::home_dir().ok_or("there is no home directory for `~`")?.join(rest))
+        }
         Err(_) => Ok(written.dir.join(written.text)),
     }
 }

@@ -56,7 +56,7 @@ impl Occurrence {
                 format!("{id}: the hold was gone, so {} was charged as an event", spend(charged))
             }
             Self::Abandoned { reservation_id: id, actual, .. } => {
-                format!("{id}: gave up on {}, which no journal holds", spend(actual))
+                format!("{id}: gave up on {}, which is not in any journal", spend(actual))
             }
             Self::ReleaseFailed { reservation_id: id, error, .. } => {
                 format!("{id}: not released, so the hold will expire: {error}")
@@ -65,13 +65,13 @@ impl Occurrence {
                 format!("{id}: not extended, retrying in {delay:.1?}: {error}")
             }
             Self::LeaseClamped { reservation_id: id, .. } => {
-                format!("{id}: the server limits how far a hold reaches; extensions will run out")
+                format!("{id}: the server caps each hold's expiry; extensions will run out")
             }
             Self::LeaseLost { reservation_id: id, reason, .. } => {
-                format!("{id}: the heartbeat stops and the work goes on: {reason}")
+                format!("{id}: the heartbeat has stopped, but the work continues: {reason}")
             }
             Self::HoldReplaced { reservation_id: id, replacement_id, .. } => {
-                format!("{id}: the hold had lapsed, and {replacement_id} replaces it")
+                format!("{id}: the hold expired, and {replacement_id} replaces it")
             }
             Self::OutageBegan { error } => format!("the authority is down: {error}"),
             Self::OutageEnded { lasted } => format!("the authority is back after {lasted:.1?}"),
@@ -85,7 +85,7 @@ impl Occurrence {
             }
             Self::JournalFailure { reason } => format!("the journal failed: {reason}"),
             Self::LedgerReplaced { path } => format!(
-                "the ledger {} was deleted or replaced; budgets now count from what is there",
+                "the ledger {} was deleted or replaced; budgets now use the file at that path",
                 path.display()
             ),
             Self::Notice { message } => message.clone(),

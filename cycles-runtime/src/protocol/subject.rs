@@ -74,7 +74,7 @@ macro_rules! level_setters {
     };
     ($what:literal: $($name:ident $level:ident),*) => {$(
         #[doc = concat!($what, " `", stringify!($name), "`.")]
-        #[must_use = "this gives the changed value"]
+        #[must_use = "this returns the changed value"]
         pub fn $name(self, value: impl Into<String>) -> Self {
             self.with_level($crate::protocol::Level::$level, value.into())
         }

@@ -67,7 +67,7 @@ impl Fault {
     pub fn deny(kind: ErrorKind) -> Self {
         assert!(
             kind.code().is_some() || kind == ErrorKind::Denied,
-            "no authority answers with {kind:?}; for an outage, `intercept` with \
+            "no ledger or server returns {kind:?}; for an outage, `intercept` with \
              `Fault::lose_request`, and for a bare error use `Error::from_kind`"
         );
         Self(Effect::Deny(kind))

@@ -94,13 +94,16 @@ impl Place {
                 "too many calls are waiting already".to_owned()
             }
             (Some(ticket), Some(Ending::TimedOut)) => {
-                format!("no room came within wait = {}", humantime::format_duration(ticket.wait))
+                format!(
+                    "not enough was released within wait = {}",
+                    humantime::format_duration(ticket.wait)
+                )
             }
             _ => "try again shortly".to_owned(),
         };
         refusal
             .into_busy()
-            .with_note(&format!("only running calls' holds are in the way: {outcome}"))
+            .with_note(&format!("blocked only by the holds of running calls: {outcome}"))
     }
 }
 
