@@ -99,7 +99,7 @@ async fn settle_by(
 ) -> FlushReport {
     let is_awaited = |phase| match phase {
         Phase::Waiting | Phase::Running | Phase::Holding => finish == Finish::Shutdown,
-        Phase::Reserving | Phase::Reading | Phase::Releasing => true,
+        Phase::Reserving | Phase::Reading | Phase::RecordingShadow => true,
     };
     let halfway = deadline - (deadline - Instant::now()) / 2;
     loop {
@@ -166,7 +166,7 @@ pub(crate) fn report(
     let calls_in_flight =
         count(&|phase| matches!(phase, Phase::Reserving | Phase::Waiting | Phase::Running));
     let [reading, releasing] =
-        [Phase::Reading, Phase::Releasing].map(|it| count(&|phase| phase == it));
+        [Phase::Reading, Phase::RecordingShadow].map(|it| count(&|phase| phase == it));
     let jobs = settler.unsettled(mark);
     let on_disk = backlog.clone().unwrap_or_default();
     FlushReport {

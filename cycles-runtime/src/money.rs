@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::Error;
-use crate::number::{Flaw, count, is_negative, scaled};
+use crate::number::{NumberError, count, is_negative, scaled};
 use crate::protocol::{Amount, Unit, limits};
 use crate::text::excerpt;
 
@@ -94,14 +94,14 @@ impl Usd {
 
     pub(crate) const fn parse(text: &str) -> Result<Self, &'static str> {
         if is_negative(text) {
-            return Err(Flaw::Negative.message());
+            return Err(NumberError::Negative.message());
         }
         let [b'$', number @ ..] = text.as_bytes() else {
             return Err("dollars start with a dollar sign, as in \"$0.02\"");
         };
         match scaled(number.trim_ascii(), 8) {
             Ok(microcents) => Ok(Self(microcents)),
-            Err(Flaw::TooFine) => Err("the smallest sum is one microcent, $0.00000001"),
+            Err(NumberError::TooFine) => Err("the smallest sum is one microcent, $0.00000001"),
             Err(flaw) => Err(flaw.message()),
         }
     }
@@ -317,7 +317,7 @@ impl FromStr for Amount {
         let number = number.trim();
         let whole = |unit| count(number).map(|amount| Self::new(unit, amount));
         let amount = match noun.replace([' ', '-'], "_").trim_end_matches('s') {
-            _ if is_negative(number) => Err(Flaw::Negative.message()),
+            _ if is_negative(number) => Err(NumberError::Negative.message()),
             "" | "usd" if number.starts_with('$') => dollars(number),
             "usd" | "dollar" => dollars(&format!("${number}")),
             _ => noun.parse().map_or(Err(WRITE_AN_AMOUNT), whole),

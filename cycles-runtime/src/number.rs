@@ -6,15 +6,15 @@ use crate::protocol::limits;
 pub(crate) fn count(text: &str) -> Result<u64, &'static str> {
     // In much of the world "1.000" is a thousand, so a decimal point is rejected even before zeros.
     let number = if text.contains('.') && !is_negative(text) {
-        Err(Flaw::TooFine)
+        Err(NumberError::TooFine)
     } else {
         scaled(text.as_bytes(), 0)
     };
-    number.map_err(Flaw::message)
+    number.map_err(NumberError::message)
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Flaw {
+pub(crate) enum NumberError {
     NotANumber,
     Negative,
     Comma,
@@ -22,7 +22,7 @@ pub(crate) enum Flaw {
     TooLarge,
 }
 
-impl Flaw {
+impl NumberError {
     pub(crate) const fn message(self) -> &'static str {
         match self {
             Self::NotANumber => "the number must be in digits",
@@ -51,16 +51,16 @@ pub(crate) const fn is_negative(text: &str) -> bool {
 }
 
 /// Parses a decimal number, and returns it multiplied by 10 to the power of `places`.
-pub(crate) const fn scaled(mut text: &[u8], mut places: u32) -> Result<u64, Flaw> {
+pub(crate) const fn scaled(mut text: &[u8], mut places: u32) -> Result<u64, NumberError> {
     if starts_with_minus(text) {
-        return Err(Flaw::Negative);
+        return Err(NumberError::Negative);
     }
     let mut value: u64 = 0;
     let (mut any_digit, mut past_point) = (false, false);
     while let [byte, rest @ ..] = text {
         match *byte {
             b'0' if past_point && places == 0 => {}
-            b'1'..=b'9' if past_point && places == 0 => return Err(Flaw::TooFine),
+            b'1'..=b'9' if past_point && places == 0 => return Err(NumberError::TooFine),
             b'0'..=b'9' => {
                 value = value.saturating_mul(10).saturating_add((*byte - b'0') as u64);
                 places -= past_point as u32;
@@ -69,14 +69,14 @@ pub(crate) const fn scaled(mut text: &[u8], mut places: u32) -> Result<u64, Flaw
             b'.' if !past_point => past_point = true,
             b'_' if any_digit => {}
             b',' if !past_point && value > 0 && starts_with_three_digits(rest) => {}
-            b',' => return Err(Flaw::Comma),
-            _ => return Err(Flaw::NotANumber),
+            b',' => return Err(NumberError::Comma),
+            _ => return Err(NumberError::NotANumber),
         }
         text = rest;
     }
     match value.saturating_mul(10_u64.pow(places)) {
-        _ if !any_digit => Err(Flaw::NotANumber),
-        value if value > limits::AMOUNT => Err(Flaw::TooLarge),
+        _ if !any_digit => Err(NumberError::NotANumber),
+        value if value > limits::AMOUNT => Err(NumberError::TooLarge),
         value => Ok(value),
     }
 }

@@ -126,7 +126,7 @@ pub(crate) struct Receipted {
 }
 
 impl Receipted {
-    pub(crate) fn landed(&self, response: &Response) {
+    pub(crate) fn confirmed(&self, response: &Response) {
         let mut line = lock(&self.line);
         line.settled = true;
         if let Response::Event(event) = response {

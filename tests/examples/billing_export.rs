@@ -1,7 +1,7 @@
 //! Bills every charge once, although the exporter keeps being killed.
 //!
-//! Three processes make calls. A fourth follows the ledger's feed and posts each charge to a stand-in
-//! for a billing service, and is killed at random. It needs no key, and uses only loopback.
+//! Three processes make calls. A fourth follows the ledger's feed and posts each charge to a mock
+//! billing service, and is killed at random. It needs no key, and uses only loopback.
 //!
 //! ```sh
 //! cargo run -p cycles-tests --example billing_export                   # on a file
@@ -91,7 +91,7 @@ async fn start_billing_service(billed: Billed) -> Result<String> {
     Ok(url)
 }
 
-/// Starts this program in another role, with `home` as its folder and none of this one's variables.
+/// Starts this program in another role, with `home` as its directory and none of this one's variables.
 fn start(home: &Path, role: [&str; 2]) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     Ok(command.args(role).env_clear().env("HOME", home).current_dir(home).spawn()?)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the benchmark's section `proxy`. It fetches LiteLLM and Debian's nginx into the target folder,
+# Runs the benchmark's section `proxy`. It fetches LiteLLM and Debian's nginx into the target directory,
 # and then runs everything in a network namespace that has only loopback.
 source "$(dirname "$0")/../../.ci/common"
 

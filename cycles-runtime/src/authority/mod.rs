@@ -137,14 +137,14 @@ pub(crate) struct Attempt {
     /// Calls on other accounts are waiting for this attempt, so it must not wait for a locked
     /// account.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
-    pub(crate) holds_up_others: bool,
+    pub(crate) blocks_other_calls: bool,
     /// Closed when the caller no longer wants the response.
     pub(crate) caller: Option<oneshot::Sender<()>>,
 }
 
 impl Attempt {
     pub(crate) fn new(trace: Trace, timeout: Duration) -> Self {
-        Self { trace, timeout, is_repeat: false, holds_up_others: false, caller: None }
+        Self { trace, timeout, is_repeat: false, blocks_other_calls: false, caller: None }
     }
 
     /// Awaits `waiting`, a place in a queue, and cancels it if the caller is dropped first.

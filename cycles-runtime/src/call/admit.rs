@@ -383,7 +383,7 @@ impl Admission {
 
     fn report_hold(&self, id: &str) {
         let engine = self.host.engine();
-        if engine.settler.reporter.hears_routine() {
+        if engine.settler.reporter.wants_routine_events() {
             let ReservationCreateRequest { subject, action, estimate, .. } = &*self.request;
             let (subject, action, estimate) = (subject.clone(), action.clone(), *estimate);
             engine.report(&Occurrence::Reserved {

@@ -56,7 +56,7 @@ pub(super) async fn reserve(
     let mut attempt =
         Attempt { caller: Some(caller), ..Attempt::new(delivery.trace, settler.timeout) };
     if !request.dry_run && settler.is_behind(&delivery.route, request) {
-        let waiting = Arc::clone(settler).make_way(delivery.route.clone(), target());
+        let waiting = Arc::clone(settler).wait_for_earlier_spend(delivery.route.clone(), target());
         let waited = attempt.unless_abandoned(settler.executor.spawn(waiting)).await;
         waited.flatten().flatten().map_err(|error| failed(error, began, true))?;
         began = settler.begin_reserve();

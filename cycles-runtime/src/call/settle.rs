@@ -146,7 +146,7 @@ impl Open {
         if is_estimate {
             mark_as_estimated(&mut metadata);
         }
-        if is_estimate && engine.settler.reporter.hears_routine() {
+        if is_estimate && engine.settler.reporter.wants_routine_events() {
             engine.report(&Occurrence::EstimateUsed {
                 reservation_id: id.to_string(),
                 subject: request.subject.clone(),

@@ -48,7 +48,7 @@ impl Prediction {
             metrics,
             metadata,
         };
-        delivery.tracked.enter(Phase::Releasing);
+        delivery.tracked.enter(Phase::RecordingShadow);
         Some(capabilities.start(&executor, async move {
             let attempt = Attempt::new(delivery.trace, settler.timeout);
             if let Some(recorded) = delivery.route.authority.record_shadow(ending, attempt)

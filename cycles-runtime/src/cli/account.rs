@@ -19,15 +19,15 @@ struct Named {
     ids: Vec<AccountId>,
 }
 
-pub(super) async fn survey<T: Send + Unpin + 'static>(
+pub(super) async fn spawn_read<T: Send + Unpin + 'static>(
     client: &Client,
     work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    client.ledger(NO_ACCOUNTS)?.survey(&client.0.core.engine.settler.executor, work).await?
+    client.ledger(NO_ACCOUNTS)?.spawn_read(&client.0.core.engine.settler.executor, work).await?
 }
 
 async fn stored(client: &Client, ids: Vec<AccountId>) -> Result<bool, Error> {
-    survey(client, move |reader| {
+    spawn_read(client, move |reader| {
         ids.iter().try_fold(false, |any, id| Ok(any || reader.is_stored(id)?))
     })
     .await
@@ -67,7 +67,7 @@ async fn if_unused(
     id: &AccountId,
 ) -> Result<Option<(String, Option<String>)>, Error> {
     let id = id.clone();
-    survey(client, move |reader| {
+    spawn_read(client, move |reader| {
         let budget = reader.plan.covering(&id.path, id.unit);
         let Some((budget, typed)) =
             budget.and_then(|budget| Some((budget, budget.holder(&id.path)?)))
@@ -244,7 +244,7 @@ pub(super) async fn reset(
 pub(super) async fn filter(client: &Client, words: &[String]) -> Result<String, Error> {
     let Some(name) = words.first() else { return Ok(String::new()) };
     let mut budgets = client.0.core.config.budgets.values().map(|(budget, _)| budget);
-    match budgets.find(|budget| words.len() == 1 && budget.goes_by() == name) {
+    match budgets.find(|budget| words.len() == 1 && budget.display_name() == name) {
         Some(budget) if budget.name.is_some() => Ok(budget.pattern.clone()),
         Some(budget) => Ok(budget.scope.clone()),
         None => Ok(find(client, words)

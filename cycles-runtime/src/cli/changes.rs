@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use super::account::survey;
+use super::account::spawn_read;
 use super::ledger::persistent;
 use super::range::Range;
 use super::report::local;
@@ -43,7 +43,8 @@ fn title(plan: &Plan, AccountId { path, unit }: &AccountId) -> String {
 pub(super) async fn list(client: &Client, range: &Range, as_json: bool) -> Result<(), Error> {
     let (plan, (range, zone)) = (persistent(client, "reported on")?.plan(), range.read()?);
     let mut rows = Vec::new();
-    for Entry { at_ms, fact, .. } in survey(client, move |reader| reader.changes(range)).await? {
+    for Entry { at_ms, fact, .. } in spawn_read(client, move |reader| reader.changes(range)).await?
+    {
         let Fact::Change(change) = fact else { continue };
         if as_json {
             let (AccountId { path, unit }, time) = (&change.account, timestamp(at_ms).to_string());

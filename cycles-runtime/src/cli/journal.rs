@@ -16,7 +16,7 @@ use crate::text::printable;
 
 fn visit(client: &Client, mut visit: impl FnMut(Listed)) -> Result<(), Error> {
     if client.0.route.journal().is_none() {
-        let why = client.0.core.config.inert("journal.dir").unwrap_or_default();
+        let why = client.0.core.config.why_ignored("journal.dir").unwrap_or_default();
         return Err(Error::new(ErrorKind::InvalidConfig, format!("there is no journal: {why}")));
     }
     for journal in client.0.core.engine.settler.journals() {

@@ -65,7 +65,7 @@ pub(super) async fn connect(client: &Client) -> Result<Option<String>, Error> {
         Backend::Ledger(embedded) => match embedded.ledger.database() {
             Some(database) => Ok(Some(format!(
                 "PostgreSQL {}, with all the rights needed",
-                database.rehearse().await?
+                database.check_access().await?
             ))),
             None => Ok(None),
         },
@@ -103,9 +103,7 @@ pub(super) async fn upgrade(client: &Client) -> Result<(), Error> {
         return Ok(());
     };
     if database.upgrade().await? {
-        print_line(
-            "The schema now has format 2. Replicas of release 06194be can no longer use it.",
-        );
+        print_line("The schema now has format 2. Replicas of version 0.1.0 can no longer use it.");
     } else {
         print_line("Nothing to do: there is no schema of an older format.");
     }

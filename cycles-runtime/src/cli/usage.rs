@@ -2,7 +2,7 @@
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
-use crate::number::Flaw;
+use crate::number::NumberError;
 use crate::text::nearest;
 
 /// These commands cannot be undone, so they are never suggested for a typo.
@@ -13,7 +13,7 @@ pub(super) fn reword(mut error: clap::Error) -> clap::Error {
     if let Some(ContextValue::String(option)) = error.get(ContextKind::InvalidArg)
         && matches!(option.as_bytes(), [b'-', b'$' | b'0'..=b'9', ..])
     {
-        let message = format!("cannot read the amount: {}\n", Flaw::Negative.message());
+        let message = format!("cannot read the amount: {}\n", NumberError::Negative.message());
         return clap::Error::raw(ErrorKind::InvalidValue, message);
     }
     if let Some(ContextValue::Strings(offered)) = error.remove(ContextKind::SuggestedSubcommand)

@@ -167,7 +167,7 @@ impl BudgetAccount {
     /// Returns the account's current state, even if it has never been used.
     pub async fn standing(&self) -> Result<Standing, Error> {
         let (id, executor) = (self.locate(None)?, &self.client.0.core.engine.settler.executor);
-        let read = self.ledger()?.survey(executor, move |reader| {
+        let read = self.ledger()?.spawn_read(executor, move |reader| {
             reader.account(id).map(|tally| Standing::of(&tally.id, &tally.account, tally.budget))
         });
         read.await?

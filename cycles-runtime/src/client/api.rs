@@ -48,7 +48,7 @@ impl Api {
         let shared_settler = Arc::clone(settler);
         let asked = async move {
             let answer = authority.send(request, attempt).await;
-            shared_settler.heard(answer.as_ref().err());
+            shared_settler.record_result(answer.as_ref().err());
             typed::<Arc<T>>(answer)
         };
         Ok(capabilities.start(&settler.executor, asked).await??.map(Arc::unwrap_or_clone))

@@ -129,7 +129,7 @@ fn ledger_journal(
         Storage::File(path) if journal_dir.source == Source::Default => {
             let mut dir = absolute(ledger_path.key, path)?;
             dir.as_mut_os_string().push("-pending");
-            return Ok(Some(Journal::beside(writer(builder)?, dir)));
+            return Ok(Some(Journal::in_directory(writer(builder)?, dir)));
         }
         Storage::File(path) => format!("file:{}", absolute(ledger_path.key, path)?.display()),
         Storage::Database(address) => address.to_string(),

@@ -175,7 +175,7 @@ impl FeedCharge {
 impl FeedAccount {
     fn of(AccountId { path, unit }: &AccountId, plan: &Plan) -> Self {
         Self {
-            budget: plan.covering(path, *unit).map(|budget| budget.goes_by().to_owned()),
+            budget: plan.covering(path, *unit).map(|budget| budget.display_name().to_owned()),
             keys: keys_in_path(path).map(|(key, value)| (key.to_string(), value)).collect(),
             unit: Some(*unit).filter(|&unit| unit != Unit::Unknown),
         }

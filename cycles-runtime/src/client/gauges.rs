@@ -22,7 +22,7 @@ async fn refresh(core: Weak<Core>) {
     while let Some(core) = core.upgrade().filter(|core| !core.engine.settler.is_closed()) {
         telemetry::describe();
         if let Backend::Ledger(embedded) = &core.backend {
-            embedded.ledger.survey(&core.engine.settler.executor, |reader| {
+            embedded.ledger.spawn_read(&core.engine.settler.executor, |reader| {
                 for id in reader.plan.fixed_accounts() {
                     let tally = reader.account(id)?;
                     tally.budget.inspect(|budget| {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::Client;
 use crate::error::Error;
 use crate::ledger::{
-    Field, Key, Keys, Period, Question, SpendGroup, Sums, Window, time_zone, timestamp,
+    Field, Key, Keys, Period, SpendFilter, SpendGroup, Sums, Window, time_zone, timestamp,
 };
 use crate::protocol::{Unit, is_default, limits};
 use crate::time::{system_time, unix_ms};
@@ -205,7 +205,7 @@ impl SpendQuery {
         self
     }
 
-    fn question(&self) -> Result<Question, Error> {
+    fn question(&self) -> Result<SpendFilter, Error> {
         if self.range.start_ms > self.range.end_ms {
             return Err(Error::invalid("the range starts after it ends"));
         }
@@ -233,11 +233,14 @@ impl SpendQuery {
             }
         }
         limits::count("filter", filters.len(), MAX_KEYS, "keys").map_err(Error::invalid)?;
-        Ok(Question { range: self.range, is_shadow: self.is_shadow, by, periods, zone, filters })
+        Ok(SpendFilter { range: self.range, is_shadow: self.is_shadow, by, periods, zone, filters })
     }
 }
 
-fn row(question: &Question, SpendGroup { values, starts_ms, unit, sums }: SpendGroup) -> ReportRow {
+fn row(
+    question: &SpendFilter,
+    SpendGroup { values, starts_ms, unit, sums }: SpendGroup,
+) -> ReportRow {
     let texts = question.by.iter().zip(values).map(|(field, value)| {
         let shown = |value: String| {
             if let Field::Key(key) = field { key.show(&value).into_owned() } else { value }
@@ -289,14 +292,15 @@ impl IntoFuture for SpendQuery {
                  `status` its balances",
             )?;
             let question = self.question()?;
-            let read = ledger.survey(&self.client.0.core.engine.settler.executor, move |reader| {
-                let (groups, from_ms) = reader.spend(&question)?;
-                let mut rows: Vec<ReportRow> =
-                    groups.into_iter().map(|group| row(&question, group)).collect();
-                let rank = |row: &ReportRow| (row.start_ms, row.unit, Reverse(row.amount));
-                rows.sort_by(|a, b| (rank(a), &a.by).cmp(&(rank(b), &b.by)));
-                Ok(Report { rows, data_from: system_time(from_ms) })
-            });
+            let read =
+                ledger.spawn_read(&self.client.0.core.engine.settler.executor, move |reader| {
+                    let (groups, from_ms) = reader.spend(&question)?;
+                    let mut rows: Vec<ReportRow> =
+                        groups.into_iter().map(|group| row(&question, group)).collect();
+                    let rank = |row: &ReportRow| (row.start_ms, row.unit, Reverse(row.amount));
+                    rows.sort_by(|a, b| (rank(a), &a.by).cmp(&(rank(b), &b.by)));
+                    Ok(Report { rows, data_from: system_time(from_ms) })
+                });
             read.await?
         })
     }

@@ -54,7 +54,7 @@ impl Config {
     }
 
     /// Why the setting `key` has no effect, given the others.
-    pub(crate) fn inert(&self, key: &str) -> Option<&'static str> {
+    pub(crate) fn why_ignored(&self, key: &str) -> Option<&'static str> {
         let settings = &self.settings;
         let (is_stored, url) =
             (settings.storage().outlives_process(), settings.ledger_url.value.as_ref());
@@ -113,7 +113,7 @@ impl Config {
     /// Explains why `budget` or its caps can never match a call. A call cannot unset a default
     /// level, so every call's scope includes all the default levels.
     fn why_unmatched(&self, budget: &Planned) -> Option<String> {
-        if !budget.is_a_path() {
+        if !budget.is_scope_path() {
             return None;
         }
         let is_named =
@@ -136,8 +136,8 @@ impl Config {
         for setting in self.settings.all().iter().filter(|s| *s.source() != Source::Default) {
             let (key, source) = (setting.key(), setting.source());
             notices.extend(setting.remark().map(|remark| format!("{key} ({source}): {remark}")));
-            let inert = self.inert(key);
-            notices.extend(inert.map(|why| format!("{key} ({source}) is not in force: {why}")));
+            let ignored = self.why_ignored(key);
+            notices.extend(ignored.map(|why| format!("{key} ({source}) is not in force: {why}")));
         }
         if self.settings.outage_allowance().is_some()
             && (self.has_server() || self.settings.storage().outlives_process())

@@ -26,7 +26,7 @@ pub(crate) enum Phase {
     /// A dropped reply, which is still being read to find its cost.
     Reading,
     /// A shadow call, whose spend is being counted.
-    Releasing,
+    RecordingShadow,
 }
 
 /// Live calls are numbered from here as they start. Work from `Tracker::old` has lower numbers.

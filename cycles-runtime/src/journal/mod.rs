@@ -94,7 +94,7 @@ impl Journal {
     }
 
     /// Creates a journal directly in `dir`, for the one ledger file that is stored alongside it.
-    pub(crate) fn beside(writer: Writer, dir: PathBuf) -> Self {
+    pub(crate) fn in_directory(writer: Writer, dir: PathBuf) -> Self {
         let id = JournalId::new(Owner::ledger(), "file:");
         let place = Place { dir: OnceLock::from(Arc::from(&*dir)), base: dir, id };
         Self { writer, place: Arc::new(place) }

@@ -231,7 +231,7 @@ impl Record {
 
     /// Returns a copy that commits only `held`, or `None` if the commit is not above that. The
     /// fallback event keeps the whole spend.
-    pub(crate) fn cut_to(&self, held: Amount) -> Option<Self> {
+    pub(crate) fn capped_at(&self, held: Amount) -> Option<Self> {
         let mut commit = Arc::unwrap_or_clone(self.commit_body()?.typed().ok()?);
         if commit.actual.unit != held.unit || commit.actual.amount <= held.amount {
             return None;
@@ -247,7 +247,7 @@ impl Record {
 
     /// Returns a copy whose event charges as much as the budget has available, or `None` if the
     /// event already has that policy.
-    pub(crate) fn taking_what_fits(&self) -> Option<Self> {
+    pub(crate) fn with_allow_if_available(&self) -> Option<Self> {
         let mut event = Arc::unwrap_or_clone(self.event_body()?.typed().ok()?);
         let fits = OveragePolicy::AllowIfAvailable;
         (event.overage_policy.replace(fits) != Some(fits))

@@ -113,7 +113,7 @@ impl Leases {
         let grace = Duration::from_millis(request.grace_or_default());
         let may_still_hold = self.shared.executor.now() < after(expiry.at, grace + LEEWAY);
         let attempt =
-            Attempt { holds_up_others: true, ..Attempt::new(kept.held.trace, self.timeout) };
+            Attempt { blocks_other_calls: true, ..Attempt::new(kept.held.trace, self.timeout) };
         let answer =
             kept.held.authority.send(Request::Reserve(Arc::clone(&request)), attempt).await;
         let reply = match typed::<Arc<ReservationCreateResponse>>(answer) {

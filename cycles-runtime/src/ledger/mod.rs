@@ -38,7 +38,7 @@ pub(crate) use period::unix_ms;
 pub(crate) use period::{Window, time_zone, timestamp};
 pub(crate) use plan::{Identity, Plan, Planned, check_name, definition};
 pub use plan::{OnExpiry, Overage};
-pub(crate) use read::{Cursor, FeedScan, Field, Question, Reader, SpendGroup};
+pub(crate) use read::{Cursor, FeedScan, Field, Reader, SpendFilter, SpendGroup};
 pub(crate) use rows::{Account, AccountId};
 pub(crate) use rules::{Adjustment, Tally};
 pub(crate) use scope::{filter_segments, has_segments, readable};
@@ -234,7 +234,7 @@ impl Ledger {
     }
 
     /// Runs a read for a caller on any thread. The read may be slow, so it runs on another thread.
-    pub(crate) fn survey<T: Send + 'static>(
+    pub(crate) fn spawn_read<T: Send + 'static>(
         &self,
         executor: &Executor,
         work: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,

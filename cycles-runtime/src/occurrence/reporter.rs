@@ -22,7 +22,7 @@ impl Reporter {
 
     /// Whether an observer or subscriber would receive per-call occurrences. If not, callers skip
     /// building them.
-    pub(crate) fn hears_routine(&self) -> bool {
+    pub(crate) fn wants_routine_events(&self) -> bool {
         self.has_observer() || tracing::enabled!(target: "cycles", tracing::Level::DEBUG)
     }
 

@@ -89,7 +89,8 @@ fn tally_row(tally: &Tally<'_>) -> BudgetRow {
     row.more.0.extend(period_facts(budget));
     row.more.0.extend(account.anchor_ms.map(|at| ("anchor", timestamp(at).to_string())));
     row.more.0.extend(tally.resets_ms().map(|at| ("resets", timestamp(at).to_string())));
-    (row.budget, row.account) = (Some(budget.goes_by().to_owned()), budget.holder(&tally.id.path));
+    (row.budget, row.account) =
+        (Some(budget.display_name().to_owned()), budget.holder(&tally.id.path));
     row.title = budget.title(&tally.id.path);
     row
 }
@@ -106,7 +107,7 @@ fn definition_row(budget: &Planned) -> BudgetRow {
     BudgetRow {
         scope: budget.pattern.clone(),
         title: budget.name.clone().unwrap_or_else(|| definition(budget)),
-        budget: Some(budget.goes_by().to_owned()),
+        budget: Some(budget.display_name().to_owned()),
         account: None,
         unit: budget.limit.unit.as_str(),
         limit: Known::Yes(limit),
@@ -162,10 +163,10 @@ async fn of_ledger(
         return Ok((definitions, more_defined));
     }
     let (filter, defaults) = (filter.to_vec(), client.0.defaults.clone());
-    let survey = ledger.survey(&core.engine.settler.executor, move |reader| {
+    let reading = ledger.spawn_read(&core.engine.settler.executor, move |reader| {
         most_used_accounts(reader, &filter, &defaults)
     });
-    let (mut rows, more) = survey.await??;
+    let (mut rows, more) = reading.await??;
     rows.extend(definitions);
     Ok((rows, more + more_defined))
 }

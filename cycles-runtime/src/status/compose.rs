@@ -76,7 +76,7 @@ impl Client {
             own @ Some(_) if own != setting.show() => (own, "derived client".to_owned()),
             _ => (setting.show(), setting.source().to_string()),
         };
-        let not_in_force = value.as_ref().and(self.0.core.config.inert(key));
+        let not_in_force = value.as_ref().and(self.0.core.config.why_ignored(key));
         SettingRow { key, variable: setting.variable(), value, source, not_in_force }
     }
 }

@@ -259,7 +259,7 @@ impl TestKit {
     ///
     /// Fails if the ledger is in a file or a database that cannot be read.
     pub async fn balances(&self) -> Result<Vec<Balance>, Error> {
-        let listed = self.interceptor.ledger.survey(&self.interceptor.executor, |reader| {
+        let listed = self.interceptor.ledger.spawn_read(&self.interceptor.executor, |reader| {
             let mut balances = Vec::new();
             reader.accounts(&[], None, |standing| {
                 balances.push(standing.balance());

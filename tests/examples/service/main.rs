@@ -52,7 +52,7 @@ fn metered_openai(http: reqwest::Client, config: OpenAIConfig) -> OpenAi {
     OpenAi::build(http, config).with_http_service(service)
 }
 
-/// Each user has one daily account, so that credit outlasts a change of plan.
+/// Each user has one daily account, so that credit survives a change of plan.
 fn with_budgets(builder: ClientBuilder) -> ClientBuilder {
     let each_user = |limit: Usd| Budget::new("tenant:acme", limit).per("dimensions.user");
     let daily = each_user(usd!("$0.50")).name("daily").period(Period::Day).warn_at(80);

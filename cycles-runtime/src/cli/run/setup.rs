@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::ledger::{Budget, Key, definition};
 use crate::meter::Meter;
 use crate::money::{Price, Usd};
-use crate::number::{Flaw, is_negative};
+use crate::number::{NumberError, is_negative};
 use crate::protocol::{Amount, Level, Subject, Unit, limits};
 use crate::text::printable;
 
@@ -29,7 +29,7 @@ const LOCAL_TENANT: &str = "local";
 /// Reads `--limit`.
 pub(super) fn limit(written: &str) -> Result<Amount, &'static str> {
     if is_negative(written) {
-        return Err(Flaw::Negative.message());
+        return Err(NumberError::Negative.message());
     }
     let is_counted = |amount: &Amount| matches!(amount.unit, Unit::UsdMicrocents | Unit::Tokens);
     let amount = written.parse().ok().filter(is_counted);

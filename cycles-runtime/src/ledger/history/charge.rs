@@ -16,7 +16,7 @@ pub(crate) struct RecordedCharge {
     pub(crate) labels: Labels,
     pub(crate) unit: Unit,
     pub(crate) figures: Figures,
-    /// How each account paid for the charge. Charges made by release 06194be do not record this.
+    /// How each account paid for the charge. Charges made by version 0.1.0 do not record this.
     pub(crate) shares: Option<Arc<[Share]>>,
 }
 

@@ -87,7 +87,7 @@ impl Plan {
         let mut notices = Vec::new();
         let cover = self.gather(call, unit, |index, budget| {
             notices.extend(Gaps::once(&self.gaps.reported[index.0][0], || {
-                if budget.is_a_path() {
+                if budget.is_scope_path() {
                     extra_level_notice(budget, call)
                 } else {
                     Some(missing_key_notice(

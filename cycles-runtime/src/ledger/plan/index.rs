@@ -23,7 +23,7 @@ type ByValue = HashMap<String, Vec<BudgetIndex>>;
 /// the tenant, so that scope is a path of every call with that tenant, and a lookup by path always
 /// finds it.
 fn is_listed(budget: &Planned) -> bool {
-    !(budget.is_a_path() && budget.narrowest == crate::protocol::Level::Tenant)
+    !(budget.is_scope_path() && budget.narrowest == crate::protocol::Level::Tenant)
 }
 
 impl Index {

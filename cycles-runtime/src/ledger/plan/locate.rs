@@ -72,7 +72,7 @@ impl Plan {
         }
         Err(named.first().map_or_else(
             || {
-                let known = || self.budgets.iter().map(Planned::goes_by);
+                let known = || self.budgets.iter().map(Planned::display_name);
                 let advice = match nearest(name, known()) {
                     Some(meant) => format!("the nearest is \"{meant}\""),
                     None => format!(

@@ -99,7 +99,7 @@ impl Plan {
         let budgets: Vec<Planned> = budgets.into_iter().collect();
         let (index, gaps) = (Index::new(&budgets), Gaps::new(&budgets));
         let spans_tenants =
-            budgets.iter().any(|it| !it.is_a_path() && !it.scope.starts_with("tenant:"));
+            budgets.iter().any(|it| !it.is_scope_path() && !it.scope.starts_with("tenant:"));
         let counts_tokens = budgets.iter().any(|it| it.limit.unit == Unit::Tokens);
         let mut plan = Self {
             overage,
@@ -180,7 +180,7 @@ impl Plan {
             {
                 return;
             }
-            if budget.is_a_path() {
+            if budget.is_scope_path() {
                 if budget.limit.unit == unit {
                     missed(index, budget);
                 }

@@ -114,7 +114,7 @@ impl Planned {
             }
             conditions.insert(key, values);
         }
-        let (is_a_path, mut tail) = (
+        let (is_scope_path, mut tail) = (
             budget.name.is_none() && budget.per.is_empty() && budget.when.is_empty(),
             String::new(),
         );
@@ -126,7 +126,7 @@ impl Planned {
                 open.push(key);
             }
         }
-        let owner = (!is_a_path).then(|| match &budget.name {
+        let owner = (!is_scope_path).then(|| match &budget.name {
             Some(name) => format!("{OWNER}{}", escape(name)),
             None => format!("{OWNER}~{:08x}", crc32fast::hash(definition(&budget).as_bytes())),
         });
@@ -153,7 +153,7 @@ impl Planned {
     }
 
     /// Whether the scope is a protocol scope path, which must equal one of a call's scopes.
-    pub(crate) fn is_a_path(&self) -> bool {
+    pub(crate) fn is_scope_path(&self) -> bool {
         self.owner.is_none()
     }
 
@@ -162,7 +162,7 @@ impl Planned {
     }
 
     /// Returns the name or scope by which [`Client::budget`](crate::Client::budget) finds it.
-    pub(crate) fn goes_by(&self) -> &str {
+    pub(crate) fn display_name(&self) -> &str {
         self.name.as_deref().unwrap_or(&self.scope)
     }
 
@@ -221,7 +221,7 @@ impl Planned {
 
     /// Returns a heading for the account at `path`.
     pub(crate) fn title(&self, path: &str) -> String {
-        if self.is_a_path() {
+        if self.is_scope_path() {
             return scope::readable(path);
         }
         let name = self.name.clone().unwrap_or_else(|| definition(self));
@@ -230,7 +230,7 @@ impl Planned {
 
     /// Describes the account at `path`, in a phrase that follows the words "the budget".
     pub(crate) fn describe(&self, path: &str) -> String {
-        match (self.is_a_path(), self.holder(path)) {
+        match (self.is_scope_path(), self.holder(path)) {
             (true, _) => format!("of {}", scope::readable(path)),
             (false, Some(holder)) => format!("{self} for {}", excerpt(&holder, 300)),
             (false, None) => self.to_string(),

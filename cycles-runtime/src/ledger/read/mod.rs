@@ -10,7 +10,7 @@ use foldhash::HashMap;
 pub(crate) use feed::{Cursor, FeedScan, FeedSlice};
 pub(super) use reservations::{Position, Scan, Summary};
 
-pub(crate) use spend::{Field, Question, SpendGroup};
+pub(crate) use spend::{Field, SpendFilter, SpendGroup};
 pub(super) use spend::{HistoryScan, Line};
 
 use super::Setup;

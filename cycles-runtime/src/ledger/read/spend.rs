@@ -21,7 +21,7 @@ pub(crate) enum Field {
 }
 
 #[derive(Debug)]
-pub(crate) struct Question {
+pub(crate) struct SpendFilter {
     pub(crate) range: Window,
     pub(crate) is_shadow: bool,
     pub(crate) by: Vec<Field>,
@@ -63,8 +63,8 @@ pub(crate) struct SpendGroup {
 
 impl Reader<'_> {
     /// Returns the groups of charges, and the time from which the history is complete.
-    pub(crate) fn spend(&self, question: &Question) -> Result<(Vec<SpendGroup>, u64), Error> {
-        let Question { range, by, periods, zone, filters, .. } = question;
+    pub(crate) fn spend(&self, question: &SpendFilter) -> Result<(Vec<SpendGroup>, u64), Error> {
+        let SpendFilter { range, by, periods, zone, filters, .. } = question;
         let kept_from_ms = self.kept_from_ms();
         let range = Window { start_ms: range.start_ms.max(kept_from_ms), ..*range };
         let fields: Vec<Field> =

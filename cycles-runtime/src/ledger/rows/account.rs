@@ -59,7 +59,7 @@ pub(crate) struct Account {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) warned: u8,
     /// Each limit under which a warning was reported in this period, with its threshold. Processes
-    /// may have different limits, and the higher limit then lowers `warned`. Release 06194be drops
+    /// may have different limits, and the higher limit then lowers `warned`. Version 0.1.0 drops
     /// this field.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) warned_under: Vec<(u64, u8)>,

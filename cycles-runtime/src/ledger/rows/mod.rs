@@ -89,7 +89,7 @@ impl Times {
 pub(super) enum Format {
     #[default]
     Current,
-    /// Only what release 06194be can read and rewrite, since its replicas may share the store.
+    /// Only what version 0.1.0 can read and rewrite, since its replicas may share the store.
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     Schema1,
 }

@@ -91,7 +91,7 @@ impl<'a> Rules<'a> {
     fn caps(&self, cover: &Cover) -> Option<Caps> {
         let applying = cover.accounts.iter().filter_map(|(id, index)| {
             let budget = self.plan.budget(*index);
-            budget.caps.as_ref().filter(|_| !budget.is_a_path() || id.path == cover.path)
+            budget.caps.as_ref().filter(|_| !budget.is_scope_path() || id.path == cover.path)
         });
         applying.fold(None, |so_far: Option<Caps>, caps| {
             Some(so_far.map_or_else(|| caps.clone(), |it| it.and(caps)))

@@ -74,7 +74,7 @@ fn snapshots(tallies: &[Tally<'_>]) -> Vec<Snapshot> {
 impl Warning {
     fn occurrence(&self, budget: &Planned) -> Occurrence {
         Occurrence::BudgetWarning {
-            budget: budget.goes_by().to_owned(),
+            budget: budget.display_name().to_owned(),
             account: budget.holder(&self.account.path),
             percent: self.percent,
             spent: Amount::new(self.account.unit, self.spent),

@@ -39,7 +39,7 @@ impl Tally<'_> {
             .with_detail("held", account.reserved)
             .with_detail("remaining", left.amount);
         if let Some(budget) = self.budget {
-            error = error.with_detail("budget", budget.goes_by());
+            error = error.with_detail("budget", budget.display_name());
             error = budget
                 .holder(scope)
                 .into_iter()

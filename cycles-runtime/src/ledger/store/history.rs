@@ -22,7 +22,7 @@ pub(super) const KINDS: [(&str, Kind); 3] =
     [("charge", Kind::Real), ("shadow", Kind::Shadow), ("denied", Kind::ShadowDenied)];
 const REFUND: &str = "refund";
 const WARNING: &str = "warning";
-/// The prefix of the generated id for a row that has none, such as one that release 06194be wrote.
+/// The prefix of the generated id for a row that has none, such as one that version 0.1.0 wrote.
 const UNNAMED: &str = "row_";
 
 pub(super) fn column(field: &Field) -> &'static str {
@@ -72,7 +72,7 @@ struct Detail {
     /// The time of a refund's charge, an anchor, or the expiry time of a credit.
     #[serde(skip_serializing_if = "is_default")]
     time_ms: Option<u64>,
-    /// For a warning, the account's path. It cannot use the `account` column, since release 06194be
+    /// For a warning, the account's path. It cannot use the `account` column, since version 0.1.0
     /// treats any row with an `account` as a change.
     #[serde(skip_serializing_if = "is_default")]
     path: Arc<str>,

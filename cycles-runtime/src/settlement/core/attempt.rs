@@ -186,7 +186,7 @@ impl Core {
             other => return self.enter(job, other),
         };
         self.cancel_late_write(&write);
-        self.heard(answer.as_ref().err());
+        self.record_result(answer.as_ref().err());
         match (answer, write) {
             (Ok(response), _) => self.confirmed(job, response),
             (Err(error), Write::Nothing) => self.handle_failure(job, error),

@@ -190,7 +190,7 @@ impl Core {
             return;
         };
         if let Err(error) = outcome {
-            self.heard(Some(error));
+            self.record_result(Some(error));
         }
         // A call that joined later may know of spend that this catch-up did not include.
         waiters.retain(|&id, (_, arrival)| {

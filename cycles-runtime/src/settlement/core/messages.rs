@@ -33,7 +33,7 @@ pub(crate) enum Input {
     /// A call whose reserve got no response is running anyway.
     RunningInOutage(FailedReserve, ProbeTarget),
     /// A request that is neither a reserve nor a settlement has finished, with this error if any.
-    Heard(Option<Error>),
+    RequestResult(Option<Error>),
     Probed(Probe, Result<(), Error>),
 
     /// A call waits for earlier spend in its group, until [`Effect::Wake`].

@@ -140,11 +140,11 @@ impl Core {
             Input::Reserved(answer, first_sent) => self.reserved(&answer, first_sent),
             Input::ReserveRefused(error) => {
                 self.call_answered();
-                self.heard(Some(&error));
+                self.record_result(Some(&error));
             }
             Input::ReserveFailed(failure, target) => self.reserve_failed(&failure, target),
             Input::RunningInOutage(failure, target) => self.begin_outage(&failure, target),
-            Input::Heard(error) => self.heard(error.as_ref()),
+            Input::RequestResult(error) => self.record_result(error.as_ref()),
             Input::Probed(probe, outcome) => self.probed(probe, outcome),
             Input::Waiting(group, id, waiter) => self.wait(group, id, waiter),
             Input::WaitedTooLong(group, id) => self.stop_waiting(&group, id),

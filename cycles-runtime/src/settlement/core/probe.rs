@@ -35,7 +35,7 @@ fn is_answer(error: &Error) -> bool {
 
 impl Core {
     /// Updates the authority's health with the result of any request.
-    pub(super) fn heard(&mut self, error: Option<&Error>) {
+    pub(super) fn record_result(&mut self, error: Option<&Error>) {
         match error {
             Some(error) if !is_answer(error) => self.health.is_failing |= error.is_outage(),
             _ => {
@@ -73,7 +73,7 @@ impl Core {
         // A hold that is about to be released occupies the budget that resting spend needs, so that
         // spend is not woken yet.
         if answer.reservation_id.is_none() || self.check_remaining(answer, first_sent).is_ok() {
-            self.heard(None);
+            self.record_result(None);
         }
     }
 
@@ -148,7 +148,7 @@ impl Core {
             answer => {
                 self.end_outage();
                 self.close_limit_if_settled();
-                self.heard(answer.as_ref().err());
+                self.record_result(answer.as_ref().err());
                 answer.or_else(|error| if is_answer(&error) { Ok(()) } else { Err(error) })
             }
         };

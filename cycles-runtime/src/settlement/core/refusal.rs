@@ -22,8 +22,8 @@ impl Core {
     /// Reduces a commit to the amount that is held, or an event to the amount that fits.
     pub(super) fn ask_for_less(&mut self, job: Box<Job>, refusal: Error) {
         let less = match job.record().map(|record| (record, record.mode, record.held())) {
-            Some((record, RecordMode::Event, _)) => record.taking_what_fits(),
-            Some((record, RecordMode::Commit, Some(held))) => record.cut_to(held),
+            Some((record, RecordMode::Event, _)) => record.with_allow_if_available(),
+            Some((record, RecordMode::Commit, Some(held))) => record.capped_at(held),
             Some((record, RecordMode::Commit, None)) => {
                 let request = Request::Get(Arc::clone(&record.id));
                 return self.request(job, request, State::LookingUp(refusal));
@@ -49,7 +49,7 @@ impl Core {
         let reservation = answer.and_then(Arc::<ReservationDetail>::try_from);
         match reservation.map(|it| it.reserved).or_else(held_before_expiry) {
             Ok(held) => {
-                let less = job.record().and_then(|record| record.cut_to(held));
+                let less = job.record().and_then(|record| record.capped_at(held));
                 self.try_instead(job, less, refusal);
             }
             // The commit's next attempt also finds that the hold has expired, and becomes an event.

@@ -27,7 +27,7 @@ pub(super) fn report(reporter: &Reporter, job: &Job, response: &Response) {
         Response::Event(event) => event.charged.or(actual),
         _ => None,
     };
-    if matches!(response, Response::Event(_)) || reporter.hears_routine() {
+    if matches!(response, Response::Event(_)) || reporter.wants_routine_events() {
         let (reservation_id, subject, action) = job.about();
         reporter.report(&match (&job.task, response) {
             (Task::Release { reserve, .. }, _) => {

@@ -175,7 +175,7 @@ impl Settler {
         self.queues.wake(|| confirmation::limits(job));
         let caller = lock(&self.state).callers.remove(&job.id);
         if let Some(receipted) = caller.as_ref().and_then(|caller| caller.receipted.as_ref()) {
-            receipted.landed(response);
+            receipted.confirmed(response);
         }
     }
 }

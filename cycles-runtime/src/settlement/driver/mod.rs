@@ -90,7 +90,7 @@ impl Settler {
             let (for_leases, for_exit) = (Weak::clone(settler), Weak::clone(settler));
             let on_answer = move || {
                 if let Some(settler) = for_leases.upgrade() {
-                    settler.heard(None);
+                    settler.record_result(None);
                 }
             };
             let has_unsaved_spend = move |Mark(last)| {
@@ -122,7 +122,7 @@ impl Settler {
 
     /// Whether any of this client's calls is running or being settled.
     pub(crate) fn has_holds(&self) -> bool {
-        let holds = |phase| matches!(phase, Phase::Running | Phase::Releasing);
+        let holds = |phase| matches!(phase, Phase::Running | Phase::RecordingShadow);
         self.tracker.any(self.tracker.mark(), holds) || lock(&self.state).core.has_jobs()
     }
 

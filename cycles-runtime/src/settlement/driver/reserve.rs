@@ -31,8 +31,8 @@ impl Settler {
     }
 
     /// Records the result of a request that is neither a reserve nor a settlement.
-    pub(crate) fn heard(self: &Arc<Self>, error: Option<&Error>) {
-        self.handle(Input::Heard(error.cloned()));
+    pub(crate) fn record_result(self: &Arc<Self>, error: Option<&Error>) {
+        self.handle(Input::RequestResult(error.cloned()));
     }
 
     pub(crate) fn begin_reserve(self: &Arc<Self>) -> Began {
@@ -74,7 +74,7 @@ impl Settler {
         )
     }
 
-    /// Whether a reserve must wait for [`make_way`](Self::make_way).
+    /// Whether a reserve must wait for [`wait_for_earlier_spend`](Self::wait_for_earlier_spend).
     pub(crate) fn is_behind(&self, route: &Route, request: &ReservationCreateRequest) -> bool {
         let group = || route.authority.group(&request.subject, request.estimate.unit);
         route.outbox.as_ref().is_some_and(|outbox| !outbox.is_read())
@@ -84,7 +84,7 @@ impl Settler {
 
     /// Waits until the group's currently known uncovered spend is confirmed or stuck, and the
     /// expired holds of running calls have been replaced.
-    pub(crate) async fn make_way(
+    pub(crate) async fn wait_for_earlier_spend(
         self: Arc<Self>,
         route: Route,
         target: ProbeTarget,
@@ -116,7 +116,7 @@ impl Settler {
     pub(super) fn probe(self: &Arc<Self>, probe: Probe) {
         let attempt = Attempt {
             is_repeat: true,
-            holds_up_others: true,
+            blocks_other_calls: true,
             ..Attempt::new(Trace::fresh(), self.timeout)
         };
         self.await_input(async move {

@@ -112,17 +112,17 @@ impl Process {
                 self.enter(call, Stage::AwaitingJournal(journal));
                 self.after(env, env.scenario.config.timeout, Step::StopWaitingForJournal(call));
             }
-            None => self.make_way(env, call),
+            None => self.wait_for_earlier_spend(env, call),
         }
     }
 
     pub(super) fn stop_waiting_for_journal(&mut self, env: &mut Environment, call: CallId) {
         if self.running.get(&call).is_some_and(|it| matches!(it.stage, Stage::AwaitingJournal(_))) {
-            self.make_way(env, call);
+            self.wait_for_earlier_spend(env, call);
         }
     }
 
-    pub(super) fn make_way(&mut self, env: &mut Environment, call: CallId) {
+    pub(super) fn wait_for_earlier_spend(&mut self, env: &mut Environment, call: CallId) {
         self.enter(call, Stage::Reserving);
         let calls = &mut env.oracle.calls;
         let is_relevant =

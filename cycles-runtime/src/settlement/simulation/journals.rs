@@ -106,7 +106,7 @@ impl Process {
         let waiting =
             self.running.iter().filter(|(_, it)| it.stage == Stage::AwaitingJournal(journal));
         for call in waiting.map(|(&call, _)| call).collect::<Vec<_>>() {
-            self.make_way(env, call);
+            self.wait_for_earlier_spend(env, call);
         }
     }
 }

@@ -127,7 +127,7 @@ impl Process {
             Err(_) => self.after(env, left, Step::Expire(call, hold.clone())),
         }
         if kind.is_none() && (was_failing || is_in_body) {
-            self.handle(env, Input::Heard(None));
+            self.handle(env, Input::RequestResult(None));
         }
     }
 

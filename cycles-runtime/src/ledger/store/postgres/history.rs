@@ -1,7 +1,7 @@
 //! Reads and writes the table `history`, in either format of the schema.
 //!
 //! Format 1 lacks some columns. Until the schema is upgraded, a charge or a warning stores them as
-//! JSON in `key`, which release 06194be neither reads nor rewrites in such a row.
+//! JSON in `key`, which version 0.1.0 neither reads nor rewrites in such a row.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

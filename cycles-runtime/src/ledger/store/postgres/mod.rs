@@ -137,7 +137,7 @@ impl Database {
         let _clock = shared.hold_paused_clock();
         let answers = shared.answers.load(Ordering::SeqCst);
         let participant = Arc::clone(&shared.participant);
-        let lock_wait = if op.waits_for_locks() && !attempt.holds_up_others {
+        let lock_wait = if op.waits_for_locks() && !attempt.blocks_other_calls {
             timeout.min(shared.timeouts.statement)
         } else {
             Duration::ZERO

@@ -135,7 +135,7 @@ impl Shared {
         statements.map(|it| it.replace("{schema}", &self.address.schema.to_string())).collect()
     }
 
-    /// Returns the SQL for the last step to format 2, after which release 06194be cannot write.
+    /// Returns the SQL for the last step to format 2, after which version 0.1.0 cannot write.
     pub(super) fn switch_to_format_2(&self) -> String {
         let schema = &self.address.schema;
         format!(
@@ -182,7 +182,7 @@ impl Shared {
 
 #[cfg(feature = "cli")]
 impl Shared {
-    async fn rehearse(&self, connection: Arc<Connection>) -> Result<String, DatabaseFailure> {
+    async fn check_access(&self, connection: Arc<Connection>) -> Result<String, DatabaseFailure> {
         let begin = begin_write(self.max_lock_wait());
         connection.run(script(format!("{begin}; SET TRANSACTION READ WRITE"))).await?;
         self.create(&connection).await?;
@@ -209,7 +209,7 @@ impl Shared {
 #[cfg(feature = "cli")]
 impl super::Database {
     /// Tests everything that a client needs to do, and rolls it back. Returns the server's version.
-    pub(crate) async fn rehearse(&self) -> Result<String, crate::error::Error> {
-        self.run(|shared| async move { shared.pool.with(|it| shared.rehearse(it)).await }).await
+    pub(crate) async fn check_access(&self) -> Result<String, crate::error::Error> {
+        self.run(|shared| async move { shared.pool.with(|it| shared.check_access(it)).await }).await
     }
 }
