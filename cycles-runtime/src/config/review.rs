@@ -62,7 +62,7 @@ impl Config {
         match (section, name) {
             ("server", "base_url") | ("retry", "enabled" | "flush_timeout") => None,
             ("", "wait") if settings.mode.value == Mode::Shadow => {
-                Some("mode is \"shadow\", so no call waits")
+                Some("mode is \"shadow\", so no call is held up")
             }
             ("", "outage_limit") if settings.on_outage.value == OnOutage::Refuse => {
                 Some("on_outage is \"refuse\"")
@@ -79,7 +79,7 @@ impl Config {
                 .then_some("ledger.url has a connect_timeout, or PGCONNECT_TIMEOUT is set"),
             ("server", _) if !self.has_server() => Some("no server is configured"),
             ("journal", _) if !self.has_server() && (!is_stored || self.is_scripted) => {
-                Some("no server is configured, and no ledger file or database")
+                Some("no server is configured, and no ledger's file or database")
             }
             ("ledger", _) if self.has_server() => Some("the server keeps the budgets"),
             ("ledger" | "journal", _) if !self.has_server() && self.budgets.is_empty() => {

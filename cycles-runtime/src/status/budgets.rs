@@ -173,16 +173,14 @@ async fn of_ledger(
 
 async fn of_server(client: &Client, filter: &[String]) -> Result<(Vec<BudgetRow>, usize), Error> {
     let Some((level, value)) = client.0.defaults.levels().next() else {
-        return Err(Error::invalid(
-            "set `tenant`, to choose whose budgets to fetch from the server",
-        ));
+        return Err(Error::invalid("set `tenant`, to say whose budgets to ask the server for"));
     };
     let widest = Subject::new().with_level(level, value.to_owned());
     let query = BalanceQuery { include_children: Some(true), limit: Some(200), ..widest.into() };
     let fetched = client.api().balances(query).take(MAX_FETCHED + 1);
     let mut balances: Vec<Balance> = fetched.try_collect().await?;
     if balances.len() > MAX_FETCHED {
-        return Err(Error::invalid(format!("the server has over {MAX_FETCHED} budgets")));
+        return Err(Error::invalid(format!("the server has over {MAX_FETCHED} of them")));
     }
     balances.retain(|balance| has_segments(&balance.scope_path, filter));
     Ok(most_used(balances, share_left, balance_row))
