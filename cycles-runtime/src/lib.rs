@@ -20,7 +20,8 @@
 //! ```
 //!
 //! [`#[cycles]`](macro@cycles) is the reference for the attribute. A [`Client`] keeps budgets in an
-//! embedded ledger or on a Cycles server, and [`current`] gives a body its call.
+//! embedded ledger or on a Cycles server, and [`current`] returns the call that a body is running in.
+//! New users should start with `docs/guide.md` in the repository.
 //!
 //! # Features
 //!
@@ -28,8 +29,8 @@
 //! |---|---|
 //! | `rustls` (default) | https, with aws-lc-rs unless the program has installed another provider |
 //! | `rustls-no-provider` | https, with only the provider that the program has installed |
-//! | `sqlite` | an embedded ledger in a file, which lasts and which processes share |
-//! | `postgres` | the same ledger in PostgreSQL, which machines share |
+//! | `sqlite` | an embedded ledger in a file, which survives restarts and which processes can share |
+//! | `postgres` | the same ledger in PostgreSQL, which machines can share |
 //! | `evidence` | the `evidence` module, which verifies a server's signed evidence |
 //! | `meter` | the `meter` module, which budgets each model request of an HTTP client |
 //! | `proxy` | `Meter::proxy`: the meter behind a loopback URL, for any client that takes a base URL |
@@ -43,8 +44,10 @@
 //! of the build too, write `default-features = false, features = ["rustls-no-provider"]`.
 
 #![warn(missing_docs)]
+// On docs.rs, each item shows the feature that it needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
-// Imports point down this list.
+// A module imports only from those below it.
 #[doc(hidden)]
 #[path = "expansion/mod.rs"]
 pub mod __private;
