@@ -86,8 +86,8 @@ impl Participant {
             let more = listed.len().saturating_sub(MAX_DIFFERENCES_LISTED);
             listed.splice(listed.len() - more.., (more > 0).then(|| format!("and {more} more")));
             let message = format!(
-                "the ledger {store} was last opened with other budgets: {}. A budget counts the calls \
-                 of every process that defines it, and each process enforces its own limit; \
+                "the ledger {store} was last opened with other budgets: {}. All processes that \
+                 define a budget count their calls in it, and each enforces its own limit; \
                  calls from processes without the budget are not counted",
                 listed.join("; ")
             );
