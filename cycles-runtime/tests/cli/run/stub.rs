@@ -1,13 +1,19 @@
 //! A provider on loopback that speaks four APIs, and adds up what it would bill.
+//!
+//! It uses hyper directly, because a dev-dependency would also slow the build of the example.
 
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
-use axum::body::{Body, Bytes};
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, Uri};
-use axum::response::{IntoResponse, Response};
 use cycles_runtime::Usd;
 use futures_util::{StreamExt, stream};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Body, Bytes, Frame, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, StatusCode};
+use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 
 pub(super) const KEY: &str = "made-up-key";
@@ -35,8 +41,15 @@ impl Stub {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let stub = Self { url, books: Arc::default() };
-        let routes = axum::Router::new().fallback(answer).with_state(stub.clone());
-        tokio::spawn(axum::serve(listener, routes).into_future());
+        let serving = stub.clone();
+        let service = service_fn(move |request| answer(serving.clone(), request));
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                tokio::spawn(
+                    http1::Builder::new().serve_connection(TokioIo::new(socket), service.clone()),
+                );
+            }
+        });
         stub
     }
 
@@ -108,16 +121,34 @@ fn as_event(event: &Value) -> String {
     format!("{}data: {event}\n\n", name.unwrap_or_default())
 }
 
+type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+fn success(
+    content_type: &str,
+    body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static,
+) -> Response {
+    hyper::Response::builder()
+        .header("content-type", content_type)
+        .body(body.boxed_unsync())
+        .unwrap()
+}
+
+fn failure(status: StatusCode) -> Response {
+    hyper::Response::builder().status(status).body(UnsyncBoxBody::default()).unwrap()
+}
+
 /// A stream that is asked to `stall` does so after its first event.
-async fn answer(State(stub): State<Stub>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
-    let path = uri.path();
+async fn answer(stub: Stub, request: Request<Incoming>) -> hyper::Result<Response> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let (path, headers) = (head.uri.path(), &head.headers);
     stub.books.lock().unwrap().paths.push(path.to_owned());
     let Ok(request) = serde_json::from_slice::<Value>(&body) else {
-        return StatusCode::NOT_FOUND.into_response();
+        return Ok(failure(StatusCode::NOT_FOUND));
     };
     let is_ollama = path.ends_with("/api/chat");
     if !is_ollama && !headers.values().any(|value| value.as_bytes().ends_with(KEY.as_bytes())) {
-        return StatusCode::UNAUTHORIZED.into_response();
+        return Ok(failure(StatusCode::UNAUTHORIZED));
     }
     let limits = [
         "/max_tokens",
@@ -136,7 +167,7 @@ async fn answer(State(stub): State<Stub>, uri: Uri, headers: HeaderMap, body: By
         _ => gemini(written),
     };
     if request["stream"] != true && !path.ends_with(":streamGenerateContent") {
-        return axum::Json(whole).into_response();
+        return Ok(success("application/json", Full::from(whole.to_string())));
     }
     let (kind, mut chunks): (_, Vec<String>) = if is_ollama {
         ("application/x-ndjson", events.iter().map(|event| format!("{event}\n")).collect())
@@ -148,6 +179,5 @@ async fn answer(State(stub): State<Stub>, uri: Uri, headers: HeaderMap, body: By
         Some("stall") => stream::iter(chunks).take(1).chain(stream::pending()).boxed(),
         _ => stream::iter(chunks).boxed(),
     };
-    ([("content-type", kind)], Body::from_stream(chunks.map(Ok::<_, std::io::Error>)))
-        .into_response()
+    Ok(success(kind, StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk.into()))))))
 }
