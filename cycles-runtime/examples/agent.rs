@@ -1,11 +1,11 @@
 //! A runaway agent, stopped by its budget. It needs no key, server or network.
 
-use std::time::Duration;
-
-use cycles_runtime::{Budget, Client, Error, Price, Usd, current, cycles, usd};
+use cycles_runtime::{Budget, Client, Error, Price, Usd, cycles, usd};
 
 const PRICE: Price = Price::per_million_tokens(usd!("$3"), usd!("$15"));
 const MAX_OUTPUT_TOKENS: u64 = 1_000;
+const BUDGET: Usd = usd!("$1");
+const BAR_WIDTH: u64 = 40;
 
 struct Reply {
     input_tokens: u64,
@@ -19,49 +19,41 @@ impl Reply {
 }
 
 /// A simulated model, which never thinks that the task is done.
-#[cycles(
-    estimate = PRICE.cost(context_tokens, MAX_OUTPUT_TOKENS),
-    actual = Reply::cost,
-    agent = user,
-    action_kind = "llm.completion",
-    action_name = "simulated-model",
-)]
-async fn think(user: &str, context_tokens: u64) -> Result<Reply, Error> {
-    if let Some(call) = current() {
-        let left: Vec<_> =
-            call.balances().iter().map(|b| format!("{} {}", b.scope, b.remaining)).collect();
-        println!("{user:>5} holds {:<7} left: {}", call.estimate(), left.join(", "));
-    }
-    tokio::time::sleep(Duration::from_millis(40)).await;
+#[cycles(estimate = PRICE.cost(context_tokens, MAX_OUTPUT_TOKENS), actual = Reply::cost)]
+async fn think(context_tokens: u64) -> Result<Reply, Error> {
     Ok(Reply { input_tokens: context_tokens, output_tokens: 800 })
 }
 
-/// Each step feeds on the ones before, so each costs more.
-async fn agent(user: &'static str, mut context_tokens: u64) -> Result<(), Error> {
-    loop {
-        match think(user, context_tokens).await {
-            Ok(reply) => context_tokens += 5 * reply.output_tokens,
+fn bar(spent_microcents: u64) -> String {
+    let is_spent = |cell| cell < spent_microcents * BAR_WIDTH / BUDGET.microcents();
+    (0..BAR_WIDTH).map(|cell| if is_spent(cell) { '#' } else { '.' }).collect()
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), Error> {
+    let budget = Budget::new("tenant:acme", BUDGET).name("agent");
+    let client = Client::builder().tenant("acme").budget(budget).build()?;
+    cycles_runtime::set_default_client(client.clone());
+
+    println!(
+        "An agent loops on a simulated model, with a budget of {BUDGET}. No real money is spent.\n"
+    );
+    println!("step  context    cost   spent");
+    for step in 1.. {
+        // Each step reads the results of all earlier steps, so each costs more.
+        let context_tokens = step * 8_000;
+        match think(context_tokens).await {
+            Ok(reply) => {
+                let spent = client.budget("agent").standing().await?.spent;
+                let (cost, bar) = (reply.cost(), bar(spent.amount));
+                println!("{step:>4}  {context_tokens:>7}  {cost:<6}  {spent:<6}  [{bar}]");
+            }
             Err(error) if error.is_ceiling() => {
-                println!("{user:>5} is stopped: {error}");
-                return Ok(());
+                println!("\nStep {step} was refused before it ran:\n{error}");
+                break;
             }
             Err(error) => return Err(error),
         }
     }
-}
-
-#[tokio::main]
-async fn main() -> Result<(), Error> {
-    let client = Client::builder()
-        .tenant("acme")
-        .budget(Budget::new("tenant:acme", usd!("$1")))
-        .budget(Budget::new("tenant:acme", usd!("$0.35")).name("each agent").per("agent"))
-        .build()?;
-    cycles_runtime::set_default_client(client.clone());
-
-    println!("Three agents loop on a simulated model; no real money is spent.");
-    println!("Each may spend $0.35, and together $1.\n");
-    tokio::try_join!(agent("ada", 2_000), agent("bob", 9_000), agent("cyd", 30_000))?;
-    println!("\n{}", client.status().await.line());
     Ok(())
 }

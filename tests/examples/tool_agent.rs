@@ -1,4 +1,4 @@
-//! An agent with tools, under run ceilings. Tools cost risk points, and when the large model's
+//! An agent with tools, under run limits. Tools cost risk points, and when the large model's
 //! budget is spent the small one takes over.
 //!
 //! Running it needs `OPENAI_API_KEY`, and spends up to ten cents. Its tools are simulated.

@@ -37,7 +37,7 @@ where
         self.inner.poll_ready(cx)
     }
 
-    /// The inner future is made at once, and polled only if the user has room for the estimate.
+    /// The inner future is made at once, and polled only if the estimate fits the user's budget.
     #[cycles(
         estimate = question.text.len() + self.max_output_tokens,
         actual = |answer| answer.total_tokens,

@@ -36,7 +36,7 @@ use tokio::net::TcpListener;
 use tokio::sync::RwLock;
 use tower::ServiceBuilder;
 
-/// A soft limit lets a user pass a budget by what a running reply costs, which this bounds.
+/// A soft limit lets a user exceed a budget by what a running reply costs, which this bounds.
 const MAX_OUTPUT_TOKENS: u32 = 500;
 /// How long a question waits while the user's other questions hold the money.
 const WAIT: Duration = Duration::from_secs(10);
