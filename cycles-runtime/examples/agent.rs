@@ -38,7 +38,7 @@ async fn main() -> Result<(), Error> {
     println!(
         "An agent loops on a simulated model, with a budget of {BUDGET}. No real money is spent.\n"
     );
-    println!("step  context    cost   spent");
+    println!("step  context  cost    spent");
     for step in 1.. {
         // Each step reads the results of all earlier steps, so each costs more.
         let context_tokens = step * 8_000;
