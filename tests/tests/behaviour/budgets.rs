@@ -384,3 +384,10 @@ async fn spend_that_is_stuck_keeps_its_room_on_a_named_budget_across_tenants() {
         call("another", 41).await.unwrap_err().is_ceiling() && call("another", 40).await.is_ok()
     );
 }
+
+#[tokio::test]
+async fn a_call_that_lacks_a_budgets_keys_is_told_to_set_them() {
+    let kit = TestKit::new([tokens(10).per("dimensions.user").when("dimensions.plan", "free")]);
+    let refusal = kit.scope(spend(1, 1)).await.unwrap_err().to_string();
+    assert!(refusal.contains("add one for tenant:test, or set the keys"), "{refusal}");
+}

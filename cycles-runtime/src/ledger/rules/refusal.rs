@@ -125,6 +125,10 @@ impl Plan {
             return mismatch(budget.to_string(), &budget.scope, vec![budget.limit.unit.as_str()]);
         }
         let tried = scopes(path).collect::<Vec<_>>().join(" or ");
-        Error::new(ErrorKind::NotFound, format!("no budget covers this call; add one for {tried}"))
+        let message = format!(
+            "no budget covers this call; add one for {tried}, or set the keys that an existing \
+             budget's `per` and `when` need"
+        );
+        Error::new(ErrorKind::NotFound, message)
     }
 }
